@@ -1,0 +1,3 @@
+//! Aplomb keeps infrastructure true to the `.tf` files in Git.
+//!
+//! The product is the `aplomb` binary. `docs/architecture.md` describes the parts.
