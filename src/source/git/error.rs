@@ -1,0 +1,47 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::RemoteUrl;
+
+/// Each message is complete in itself, and none shows the credentials of a URL.
+#[derive(Debug, thiserror::Error)]
+pub enum GitError {
+    #[error("cannot fetch {url}: {cause}")]
+    Fetch { url: RemoteUrl, cause: String },
+    #[error("{url} has no branch `{branch}`")]
+    NoSuchBranch { url: RemoteUrl, branch: String },
+    #[error("{url} has no default branch; push a commit to it, or set `branch`")]
+    NoDefaultBranch { url: RemoteUrl },
+    #[error("commit {commit} is not in the mirror of {url}")]
+    NoSuchCommit { url: RemoteUrl, commit: String },
+    #[error("the stack's path `{path}` does not exist in commit {commit}")]
+    NoSuchPath { path: PathBuf, commit: String },
+    #[error(
+        "`{path}` is a file or a symlink in commit {commit}, but the stack's path needs a folder there"
+    )]
+    NotAFolder { path: PathBuf, commit: String },
+    #[error("`{path}` is a Git submodule in commit {commit}, and submodules are not supported yet")]
+    Submodule { path: PathBuf, commit: String },
+    #[error("commit {commit} holds the path {path:?}, which is not safe to check out")]
+    UnsafePath { path: PathBuf, commit: String },
+    #[error(
+        "commit {commit} holds more than {entries} files and folders, or {mib} MiB of their paths"
+    )]
+    TooManyFiles { entries: usize, mib: usize, commit: String },
+    #[error("cannot use the Git mirror {path}: {}", cause.message())]
+    Mirror { path: PathBuf, cause: git2::Error },
+    #[error("cannot update {path}: {cause}")]
+    Disk { path: PathBuf, cause: io::Error },
+    #[error("cannot watch {path} for pushes: {cause}")]
+    Watch { path: PathBuf, cause: String },
+}
+
+impl GitError {
+    pub(super) fn disk(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Disk { path: path.to_owned(), cause }
+    }
+
+    pub(super) fn mirror(path: &Path) -> impl FnOnce(git2::Error) -> Self {
+        move |cause| Self::Mirror { path: path.to_owned(), cause }
+    }
+}

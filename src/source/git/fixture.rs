@@ -1,0 +1,76 @@
+//! A real repository for tests, made with the `git` program.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use super::{Mirror, RemoteUrl};
+
+pub struct Origin(TempDir);
+
+impl Origin {
+    pub fn new() -> Self {
+        let scratch = tempfile::tempdir().unwrap();
+        git(scratch.path(), &["init", "--initial-branch=main", "origin"]);
+        Self(scratch)
+    }
+
+    /// A path beside the repository.
+    pub fn scratch(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// A path inside the repository.
+    pub fn file(&self, path: &str) -> PathBuf {
+        self.scratch("origin").join(path)
+    }
+
+    pub fn git(&self, arguments: &[&str]) -> String {
+        git(&self.scratch("origin"), arguments)
+    }
+
+    /// Writes the files, commits every change, and gives the commit's id.
+    pub fn commit(&self, files: &[(&str, &str)]) -> String {
+        for (path, content) in files {
+            fs::create_dir_all(self.file(path).parent().unwrap()).unwrap();
+            fs::write(self.file(path), content).unwrap();
+        }
+        self.git(&["add", "--all"]);
+        self.git(&["commit", "--allow-empty", "-m", "Change it", "-m", "For a reason."]);
+        self.git(&["rev-parse", "HEAD"])
+    }
+
+    pub fn mirror(&self) -> Mirror {
+        Mirror::new(
+            self.scratch("mirrors/origin.git"),
+            RemoteUrl::parse("origin", self.0.path()).unwrap(),
+        )
+    }
+}
+
+pub fn git(folder: &Path, arguments: &[&str]) -> String {
+    let output = Command::new("git")
+        .current_dir(folder)
+        .env_clear()
+        .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+        .env("GIT_CONFIG_NOSYSTEM", "1")
+        .args([
+            "-c",
+            "user.name=Ada",
+            "-c",
+            "user.email=ada@example.com",
+            "-c",
+            "maintenance.auto=false",
+        ])
+        .args(arguments)
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "git {arguments:?}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+}

@@ -1,0 +1,3 @@
+//! Where code comes from: Git repositories, and provider packages.
+
+pub mod git;
