@@ -1,0 +1,166 @@
+//! From the text of a settings file to checked settings.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use toml::de::{DeTable, DeValue};
+
+use super::entry::{Entry, nearest_safe_name};
+use super::error::{Problem, SettingsError};
+use super::secret::{Environment, Text, TextReader};
+use super::stack::Draft;
+use super::{Repository, Settings, SingleStack};
+use crate::source::git::{RemoteUrl, is_branch_name};
+
+pub const KEYS: &[&str] =
+    &["listen", "data_dir", "database_url", "log_format", "defaults", "repositories", "stacks"];
+pub const REPOSITORY_KEYS: &[&str] = &["url", "branch", "poll", "webhook_secret"];
+
+const DEFAULT_LISTEN: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 7373));
+const DEFAULT_POLL: Duration = Duration::from_secs(30);
+const DATABASE_URL_VARIABLE: &str = "APLOMB_DATABASE_URL";
+
+/// Relative paths in `text` start at `base`.
+pub fn read(text: &str, base: &Path, environment: Environment) -> Result<Settings, Problem> {
+    let document = DeTable::parse(text).map_err(|error| Problem {
+        offset: error.span().map_or(0, |span| span.start),
+        message: format!("this is not valid TOML: {}", error.message()),
+    })?;
+    let document = DeValue::Table(document.into_inner());
+    let top = Entry::root(&document).section(KEYS)?;
+    let mut texts = TextReader::new(base);
+
+    let mut repositories = BTreeMap::new();
+    for table in top.read("repositories", named_tables)?.unwrap_or_default() {
+        repositories.insert(table.key.to_owned(), repository(&table, base)?);
+    }
+    let defaults = match top.get("defaults") {
+        Some(table) => Draft::built_in().overlay(table, &repositories, &mut texts)?,
+        None => Draft::built_in(),
+    };
+    let mut stacks = BTreeMap::new();
+    for table in top.read("stacks", named_tables)?.unwrap_or_default() {
+        let stack = defaults.clone().overlay(&table, &repositories, &mut texts)?.finish(&table)?;
+        stacks.insert(table.key.to_owned(), stack);
+    }
+
+    let database_url = top.read("database_url", |entry| database_url(entry, &mut texts))?;
+    let database_override = environment
+        .non_empty(DATABASE_URL_VARIABLE)
+        .map(|_| Text::Env(DATABASE_URL_VARIABLE.into()));
+    let data_dir = top.read("data_dir", Entry::non_empty_string)?.map(|path| base.join(path));
+    let data_dir = data_dir.or_else(|| default_data_dir(&environment)).ok_or_else(|| Problem {
+        offset: 0,
+        message: "`data_dir` is needed, since neither XDG_DATA_HOME nor HOME is set".to_owned(),
+    })?;
+    Ok(Settings {
+        listen: top.read("listen", listen)?.unwrap_or(DEFAULT_LISTEN),
+        data_dir: data_dir.components().collect(),
+        log_format: top.read("log_format", Entry::choice)?.unwrap_or_default(),
+        repositories,
+        stacks,
+        secret_variables: texts.variables,
+        database_url: database_override.or(database_url),
+        environment,
+    })
+}
+
+/// Writes the arguments as a settings file, so that they meet the same checks.
+pub fn single(
+    arguments: &SingleStack,
+    base: &Path,
+    environment: Environment,
+) -> Result<Settings, SettingsError> {
+    let url = RemoteUrl::parse(&arguments.url, base).map_err(|error| {
+        SettingsError::Arguments(format!("--repo is not a repository's address: {error}"))
+    })?;
+    let repository = name_after(&url.to_string()).unwrap_or_else(|| "default".to_owned());
+    let stack =
+        arguments.path.as_deref().and_then(name_after).unwrap_or_else(|| repository.clone());
+
+    let line = |key: &str, value: Option<&str>| {
+        value.map(|value| format!("{key} = {}\n", toml::Value::from(value))).unwrap_or_default()
+    };
+    let text = [
+        format!("[repositories.\"{repository}\"]\n"),
+        line("url", Some(&arguments.url)),
+        line("branch", arguments.branch.as_deref()),
+        format!("[stacks.\"{stack}\"]\n"),
+        line("repository", Some(&repository)),
+        line("path", arguments.path.as_deref()),
+    ];
+    let mut settings = read(&text.concat(), base, environment)
+        .map_err(|problem| SettingsError::Arguments(problem.message))?;
+    for stack in settings.stacks.values_mut() {
+        stack.apply = arguments.apply.unwrap_or(stack.apply);
+    }
+    Ok(settings)
+}
+
+/// A safe name from the last part of a path or an address.
+fn name_after(location: &str) -> Option<String> {
+    let mut names =
+        location.rsplit(['/', ':']).map(|part| nearest_safe_name(part.trim_end_matches(".git")));
+    names.find(|name| !name.is_empty())
+}
+
+/// Names become folders, and some file systems ignore case.
+fn named_tables<'a>(entry: &Entry<'a>) -> Result<Vec<Entry<'a>>, Problem> {
+    let tables = entry.entries()?;
+    let mut seen = BTreeMap::new();
+    for table in &tables {
+        if let Some(other) = seen.insert(table.key.to_ascii_lowercase(), table.key) {
+            return Err(table.problem(format!("differs from `{other}` only in case")));
+        }
+    }
+    Ok(tables)
+}
+
+fn repository(table: &Entry<'_>, base: &Path) -> Result<Repository, Problem> {
+    let section = table.section(REPOSITORY_KEYS)?;
+    if let Some(entry) = section.get("webhook_secret") {
+        return Err(entry.problem("is not supported yet; pushes are found by polling"));
+    }
+    let url = section.read("url", |entry| {
+        RemoteUrl::parse(entry.string()?, base)
+            .map_err(|error| entry.problem(format!("is not a repository's address: {error}")))
+    })?;
+    let branch = section.read("branch", |entry| match entry.string()? {
+        name if is_branch_name(name) => Ok(name.to_owned()),
+        name => Err(entry.problem(format!("must be the name of a branch, not {name:?}"))),
+    })?;
+    Ok(Repository {
+        name: table.safe_name(table.key)?,
+        url: url.ok_or_else(|| table.problem("needs a `url`"))?,
+        branch,
+        poll: section.read("poll", Entry::duration)?.unwrap_or(DEFAULT_POLL),
+    })
+}
+
+fn listen(entry: &Entry<'_>) -> Result<SocketAddr, Problem> {
+    let text = entry.string()?;
+    text.parse().map_err(|_| {
+        entry.problem(format!(
+            "must be an IP address and a port, such as \"{DEFAULT_LISTEN}\", not {text:?}"
+        ))
+    })
+}
+
+fn database_url(entry: &Entry<'_>, texts: &mut TextReader<'_>) -> Result<Text, Problem> {
+    match entry.value.as_str() {
+        Some(url) if !url.starts_with("postgres://") && !url.starts_with("postgresql://") => {
+            Err(entry.problem("must start with postgres:// or postgresql://"))
+        }
+        _ => texts.text(entry),
+    }
+}
+
+fn default_data_dir(environment: &Environment) -> Option<PathBuf> {
+    let folder =
+        |name| environment.non_empty(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let data_home =
+        folder("XDG_DATA_HOME").or_else(|| Some(folder("HOME")?.join(".local/share")))?;
+    Some(data_home.join("aplomb"))
+}

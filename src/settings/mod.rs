@@ -1,0 +1,119 @@
+//! The settings file: reading and checking. `docs/settings.md` describes each setting.
+
+mod entry;
+mod error;
+mod file;
+mod secret;
+mod stack;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+pub use error::SettingsError;
+use secret::{Environment, Text};
+pub use secret::{Secret, SecretError};
+pub use stack::{ApplyMode, DriftMode, Stack, Variable};
+
+use crate::source::git::RemoteUrl;
+
+/// Checked settings. Every local path in them is absolute, and `Debug` shows no secret.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub listen: SocketAddr,
+    pub data_dir: PathBuf,
+    pub log_format: LogFormat,
+    pub repositories: BTreeMap<String, Repository>,
+    /// Each stack's `repository` is a key of `repositories`.
+    pub stacks: BTreeMap<String, Stack>,
+    /// The environment variables that any setting reads as a secret. No child inherits them.
+    pub secret_variables: BTreeSet<String>,
+    database_url: Option<Text>,
+    environment: Environment,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Repository {
+    /// Safe as a folder name and as a URL segment.
+    pub name: String,
+    pub url: RemoteUrl,
+    /// `None` follows the remote's default branch.
+    pub branch: Option<String>,
+    pub poll: Duration,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+/// What `aplomb serve --repo` is given in place of a file.
+#[derive(Clone, Debug, Default)]
+pub struct SingleStack {
+    pub url: String,
+    pub branch: Option<String>,
+    pub path: Option<String>,
+    pub apply: Option<ApplyMode>,
+}
+
+/// What a stack with `inherit_env = false` still gets, since few programs run without them.
+const ALWAYS_INHERITED: [&str; 3] = ["PATH", "HOME", "TMPDIR"];
+
+impl Settings {
+    pub fn load(path: &Path) -> Result<Self, SettingsError> {
+        let unreadable = |cause| SettingsError::Unreadable { file: path.to_owned(), cause };
+        let text = std::fs::read_to_string(path).map_err(unreadable)?;
+        let absolute = std::path::absolute(path).map_err(unreadable)?;
+        file::read(&text, absolute.parent().unwrap_or(&absolute), Environment::of_process())
+            .map_err(|problem| problem.in_file(path, &text))
+    }
+
+    /// Settings for one stack, which is named after its folder or else its repository.
+    pub fn single(stack: &SingleStack) -> Result<Self, SettingsError> {
+        let base = std::env::current_dir()
+            .map_err(|cause| SettingsError::Unreadable { file: ".".into(), cause })?;
+        file::single(stack, &base, Environment::of_process())
+    }
+
+    /// `APLOMB_DATABASE_URL`, or else the setting. `None` asks for a private PostgreSQL.
+    pub fn database_url(&self) -> Result<Option<Secret>, SecretError> {
+        self.database_url
+            .as_ref()
+            .map(|url| url.read("database_url", &self.environment))
+            .transpose()
+    }
+
+    /// The stack's input variables, with their secrets read afresh.
+    pub fn variables_of(&self, stack: &Stack) -> Result<BTreeMap<String, Variable>, SecretError> {
+        stack
+            .vars
+            .iter()
+            .map(|(name, source)| Ok((name.clone(), source.read(name, &self.environment)?)))
+            .collect()
+    }
+
+    /// The whole environment of the stack's providers and provisioners, with its secrets read afresh.
+    pub fn environment_of(
+        &self,
+        stack: &Stack,
+    ) -> Result<BTreeMap<OsString, OsString>, SecretError> {
+        let mut environment = self.environment.to_map();
+        environment.retain(|name, _| {
+            let name = name.to_string_lossy();
+            (stack.inherit_env || ALWAYS_INHERITED.contains(&&*name))
+                && !name.starts_with("APLOMB_")
+                && !self.secret_variables.contains(&*name)
+        });
+        for (name, source) in &stack.env {
+            let value = source.read(&format!("env.{name}"), &self.environment)?;
+            environment.insert(name.into(), value.expose().into());
+        }
+        Ok(environment)
+    }
+}

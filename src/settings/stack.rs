@@ -1,0 +1,289 @@
+//! The settings of one stack, laid over `[defaults]`.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
+
+use clap::ValueEnum;
+use serde_json::Value as Json;
+use toml::de::DeValue;
+
+use super::Repository;
+use super::entry::{Entry, Section, nearest};
+use super::error::Problem;
+use super::secret::{Environment, Secret, SecretError, Text, TextReader, variable_name};
+
+pub const KEYS: &[&str] = &[
+    "repository",
+    "path",
+    "apply",
+    "drift",
+    "new",
+    "workspace",
+    "var_files",
+    "vars",
+    "env",
+    "inherit_env",
+    "interval",
+    "full_check_interval",
+    "parallelism",
+    "depends_on",
+];
+const DEFAULT_PARALLELISM: NonZeroUsize = NonZeroUsize::new(10).unwrap();
+const MAX_PARALLELISM: usize = 1000;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stack {
+    /// Safe as a folder name and as a URL segment.
+    pub name: String,
+    pub repository: String,
+    /// From the top of the repository, without `.` or `..`. Empty for the top itself.
+    pub path: PathBuf,
+    pub apply: ApplyMode,
+    pub drift: DriftMode,
+    pub new: bool,
+    pub workspace: String,
+    /// From the top of the repository too, though the file gives them from `path`.
+    pub var_files: Vec<PathBuf>,
+    pub interval: Duration,
+    pub full_check_interval: Duration,
+    pub parallelism: NonZeroUsize,
+    pub(super) inherit_env: bool,
+    pub(super) vars: BTreeMap<String, VariableSource>,
+    pub(super) env: BTreeMap<String, Text>,
+}
+
+/// What happens to a plan from new inputs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ApplyMode {
+    /// Apply it
+    Auto,
+    /// Apply it, but ask before deleting or replacing anything
+    #[default]
+    Safe,
+    /// Hold it for approval
+    Manual,
+    /// Only show it
+    Never,
+}
+
+/// What happens to drift, besides being reported.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DriftMode {
+    #[default]
+    Correct,
+    Approve,
+    Report,
+}
+
+/// The value of an input variable for one run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Variable {
+    Plain(Json),
+    /// Sensitive. It is read as `-var` reads its text, according to the variable's type.
+    Secret(Secret),
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum VariableSource {
+    Plain(Json),
+    Secret(Text),
+}
+
+impl VariableSource {
+    pub fn read(&self, name: &str, environment: &Environment) -> Result<Variable, SecretError> {
+        match self {
+            Self::Plain(value) => Ok(Variable::Plain(value.clone())),
+            Self::Secret(text) => {
+                text.read(&format!("vars.{name}"), environment).map(Variable::Secret)
+            }
+        }
+    }
+}
+
+impl std::fmt::Debug for VariableSource {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            // The module may declare the variable sensitive.
+            Self::Plain(_) => f.write_str("Plain"),
+            Self::Secret(text) => text.fmt(f),
+        }
+    }
+}
+
+/// A stack's settings so far: first the built-in ones, then `[defaults]`, then its own.
+#[derive(Clone)]
+pub struct Draft<'a> {
+    stack: Stack,
+    /// These wait for the final `path`.
+    var_files: Vec<Entry<'a>>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn built_in() -> Self {
+        let stack = Stack {
+            name: String::new(),
+            repository: String::new(),
+            path: PathBuf::new(),
+            apply: ApplyMode::default(),
+            drift: DriftMode::default(),
+            new: false,
+            workspace: "default".to_owned(),
+            var_files: Vec::new(),
+            interval: Duration::from_secs(60),
+            full_check_interval: Duration::from_secs(3600),
+            parallelism: DEFAULT_PARALLELISM,
+            inherit_env: true,
+            vars: BTreeMap::new(),
+            env: BTreeMap::new(),
+        };
+        Self { stack, var_files: Vec::new() }
+    }
+
+    pub fn overlay(
+        mut self,
+        table: &Entry<'a>,
+        repositories: &BTreeMap<String, Repository>,
+        texts: &mut TextReader<'_>,
+    ) -> Result<Self, Problem> {
+        let section = table.section(KEYS)?;
+        let stack = &mut self.stack;
+        set(
+            &mut stack.repository,
+            section.read("repository", |entry| known_repository(entry, repositories))?,
+        );
+        set(&mut stack.path, section.read("path", stack_path)?);
+        set(&mut stack.apply, section.read("apply", Entry::choice)?);
+        set(&mut stack.drift, section.read("drift", Entry::choice)?);
+        set(&mut stack.new, section.read("new", Entry::boolean)?);
+        set(
+            &mut stack.workspace,
+            section.read("workspace", |entry| entry.safe_name(entry.string()?))?,
+        );
+        set(&mut stack.interval, section.read("interval", Entry::duration)?);
+        set(&mut stack.full_check_interval, section.read("full_check_interval", Entry::duration)?);
+        set(&mut stack.parallelism, section.read("parallelism", parallelism)?);
+        set(&mut stack.inherit_env, section.read("inherit_env", Entry::boolean)?);
+        set(&mut self.var_files, section.read("var_files", Entry::items)?);
+        for entry in section.read("vars", Entry::entries)?.unwrap_or_default() {
+            stack.vars.insert(entry.key.to_owned(), variable(&entry, texts)?);
+        }
+        for entry in section.read("env", Entry::entries)?.unwrap_or_default() {
+            stack.env.insert(variable_name(&entry, entry.key)?, texts.text(&entry)?);
+        }
+        refuse_dependencies(&section)?;
+        Ok(self)
+    }
+
+    pub fn finish(self, table: &Entry<'_>) -> Result<Stack, Problem> {
+        let mut stack = self.stack;
+        stack.name = table.safe_name(table.key)?;
+        if stack.repository.is_empty() {
+            return Err(table.problem("needs a `repository`"));
+        }
+        for entry in &self.var_files {
+            stack.var_files.push(inside_repository(entry, &stack.path, entry.non_empty_string()?)?);
+        }
+        Ok(stack)
+    }
+}
+
+fn set<T>(setting: &mut T, given: Option<T>) {
+    if let Some(value) = given {
+        *setting = value;
+    }
+}
+
+fn known_repository(
+    entry: &Entry<'_>,
+    repositories: &BTreeMap<String, Repository>,
+) -> Result<String, Problem> {
+    let name = entry.string()?;
+    if repositories.contains_key(name) {
+        return Ok(name.to_owned());
+    }
+    let hint = match nearest(name, repositories.keys().map(String::as_str)) {
+        Some(nearest) => format!("the nearest known one is `{nearest}`"),
+        None => "declare it under [repositories]".to_owned(),
+    };
+    // A URL is an easy thing to put here by mistake, and it may hold a password.
+    let shown = if name.contains(['/', '@']) { String::new() } else { format!(" `{name}`") };
+    Err(entry.problem(format!("names an unknown repository{shown}; {hint}")))
+}
+
+fn stack_path(entry: &Entry<'_>) -> Result<PathBuf, Problem> {
+    let text = entry.string()?;
+    if text.contains(['*', '?', '[', '{']) {
+        return Err(entry
+            .problem("is a glob, and globs are not supported yet; give each stack its own path"));
+    }
+    inside_repository(entry, Path::new(""), text)
+}
+
+fn inside_repository(entry: &Entry<'_>, start: &Path, relative: &str) -> Result<PathBuf, Problem> {
+    let mut path = start.to_owned();
+    for component in Path::new(relative).components() {
+        match component {
+            Component::Normal(name) => path.push(name),
+            Component::CurDir => {}
+            Component::ParentDir if path.pop() => {}
+            _ => {
+                return Err(entry.problem(format!(
+                    "must be a relative path inside the repository, not {relative:?}"
+                )));
+            }
+        }
+    }
+    Ok(path)
+}
+
+fn parallelism(entry: &Entry<'_>) -> Result<NonZeroUsize, Problem> {
+    let count = usize::try_from(entry.integer()?).ok().filter(|&count| count <= MAX_PARALLELISM);
+    count
+        .and_then(NonZeroUsize::new)
+        .ok_or_else(|| entry.problem(format!("must be between 1 and {MAX_PARALLELISM}")))
+}
+
+fn refuse_dependencies(section: &Section<'_>) -> Result<(), Problem> {
+    match section.get("depends_on") {
+        Some(entry) if !entry.items()?.is_empty() => {
+            Err(entry.problem("is not supported yet, and must be empty"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn variable(entry: &Entry<'_>, texts: &mut TextReader<'_>) -> Result<VariableSource, Problem> {
+    let fields = if entry.value.is_table() { entry.entries()? } else { Vec::new() };
+    match fields.as_slice() {
+        [only] if matches!(only.key, "file" | "env") => {
+            texts.text(entry).map(VariableSource::Secret)
+        }
+        [only] if only.key == "value" => to_json(only).map(VariableSource::Plain),
+        [a, b] if matches!((a.key, b.key), ("stack", "output") | ("output", "stack")) => {
+            Err(entry.problem("takes another stack's output, which is not supported yet"))
+        }
+        _ => to_json(entry).map(VariableSource::Plain),
+    }
+}
+
+fn to_json(entry: &Entry<'_>) -> Result<Json, Problem> {
+    // Going through text keeps every digit.
+    let number = |text: &str| {
+        text.parse().map(Json::Number).map_err(|_| entry.problem("must be a finite number"))
+    };
+    match entry.value {
+        DeValue::String(text) => Ok(Json::String(text.to_string())),
+        DeValue::Boolean(value) => Ok(Json::Bool(*value)),
+        DeValue::Datetime(time) => Ok(Json::String(time.to_string())),
+        DeValue::Integer(_) => number(&entry.integer()?.to_string()),
+        DeValue::Float(float) => number(float.as_str().trim_start_matches('+')),
+        DeValue::Array(_) => entry.items()?.iter().map(to_json).collect(),
+        DeValue::Table(_) => {
+            entry.entries()?.iter().map(|field| Ok((field.key, to_json(field)?))).collect()
+        }
+    }
+}

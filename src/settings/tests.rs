@@ -1,0 +1,268 @@
+use std::fs;
+
+use serde_json::json;
+
+use super::*;
+
+/// Four lines that declare the stack `app` and leave its table open.
+const STACK: &str = "[repositories.infra]\nurl = 'infra.git'\n[stacks.app]\nrepository = 'infra'\n";
+
+fn environment(variables: &[(&str, &str)]) -> Environment {
+    [("HOME", "/home/ada")].iter().chain(variables).copied().collect()
+}
+
+fn read(text: &str, variables: &[(&str, &str)]) -> Settings {
+    file::read(text, Path::new("/etc/aplomb"), environment(variables)).unwrap()
+}
+
+#[track_caller]
+fn check_error(text: &str, line: usize, expected: &str) {
+    let problem = file::read(text, Path::new("/"), environment(&[])).unwrap_err();
+    let error = problem.in_file(Path::new("a.toml"), text).to_string();
+    assert!(
+        error.starts_with(&format!("a.toml, line {line}: ")) && error.contains(expected),
+        "{text}\n{error}"
+    );
+    assert!(!error.contains("hunter2"), "{error}");
+}
+
+#[test]
+fn what_is_left_out_has_a_default() {
+    let settings = read(STACK, &[]);
+    assert_eq!(settings.listen.to_string(), "127.0.0.1:7373");
+    assert_eq!(settings.data_dir, Path::new("/home/ada/.local/share/aplomb"));
+    assert_eq!((settings.database_url().unwrap(), settings.log_format), (None, LogFormat::Text));
+    let (repository, stack) = (&settings.repositories["infra"], &settings.stacks["app"]);
+    assert_eq!((&repository.branch, repository.poll.as_secs()), (&None, 30));
+    assert_eq!((stack.apply, stack.drift, stack.new), (ApplyMode::Safe, DriftMode::Correct, false));
+    assert_eq!((stack.path.as_path(), stack.workspace.as_str()), (Path::new(""), "default"));
+    assert_eq!(
+        (stack.interval.as_secs(), stack.full_check_interval.as_secs(), stack.parallelism.get()),
+        (60, 3600, 10)
+    );
+    assert_eq!(read("", &[("XDG_DATA_HOME", "/data")]).data_dir, Path::new("/data/aplomb"));
+}
+
+#[test]
+fn a_stack_overrides_the_defaults_and_merges_their_tables() {
+    let defaults = "[defaults]\napply = 'auto'\ninterval = '1h30m'\nvar_files = ['../all.tfvars']\nvars = { a = 1, b = 1 }\n";
+    let settings = read(
+        &format!(
+            "{defaults}{STACK}path = './envs/prod/'\ninterval = '1s'\nvars.b = 2\ndepends_on = []"
+        ),
+        &[],
+    );
+    let stack = &settings.stacks["app"];
+    assert_eq!((stack.apply, stack.interval.as_secs()), (ApplyMode::Auto, 1));
+    assert_eq!(
+        (stack.path.to_str(), &stack.var_files),
+        (Some("envs/prod"), &vec![PathBuf::from("envs/all.tfvars")])
+    );
+    let expected =
+        [("a".to_owned(), Variable::Plain(json!(1))), ("b".to_owned(), Variable::Plain(json!(2)))];
+    assert_eq!(settings.variables_of(stack).unwrap(), expected.into());
+}
+
+#[test]
+fn variables_keep_their_toml_values() {
+    for (toml, json) in [
+        ("0x10", "16"),
+        ("18446744073709551617", "18446744073709551617"),
+        ("+1_000.12345678901234567890", "1000.12345678901234567890"),
+        ("2030-01-02T03:04:05Z", r#""2030-01-02T03:04:05Z""#),
+        ("[true, { file = 'a' }]", r#"[true,{"file":"a"}]"#),
+        ("{ env = 'prod', team = 'a' }", r#"{"env":"prod","team":"a"}"#),
+        ("{ value = { env = 'prod' } }", r#"{"env":"prod"}"#),
+    ] {
+        let settings = read(&format!("{STACK}vars.x = {toml}"), &[]);
+        let variables = settings.variables_of(&settings.stacks["app"]).unwrap();
+        assert_eq!(variables["x"], Variable::Plain(json.parse().unwrap()), "{toml}");
+    }
+}
+
+#[test]
+fn paths_start_at_the_file_and_secret_files_are_read_each_time() {
+    let folder = tempfile::tempdir().unwrap();
+    let (file, secret) = (folder.path().join("aplomb.toml"), folder.path().join("secret"));
+    fs::write(&file, format!("data_dir = 'data'\n{STACK}vars.x = {{ file = 'secret' }}")).unwrap();
+    let settings = Settings::load(&file).unwrap();
+    assert_eq!(settings.data_dir, folder.path().join("data"));
+    assert_eq!(
+        settings.repositories["infra"].url.to_string(),
+        folder.path().join("infra.git").to_str().unwrap()
+    );
+
+    let variables = || settings.variables_of(&settings.stacks["app"]);
+    assert!(
+        variables().unwrap_err().to_string().starts_with("cannot read the secret `vars.x` from /")
+    );
+    for (content, expected) in
+        [("one\n", "one"), (" two \r\n", " two "), ("a\nb\n", "a\nb\n"), ("", "")]
+    {
+        fs::write(&secret, content).unwrap();
+        assert!(
+            matches!(&variables().unwrap()["x"], Variable::Secret(text) if text.expose() == expected)
+        );
+    }
+    fs::write(&secret, b"\xff").unwrap();
+    assert!(matches!(variables(), Err(SecretError::NotText { .. })));
+}
+
+#[test]
+fn a_child_gets_its_own_secrets_and_no_others() {
+    let text = format!(
+        "database_url = {{ env = 'DB' }}\n{STACK}env = {{ KEY = {{ env = 'APP_KEY' }}, REGION = 'eu' }}\n\
+         [stacks.sealed]\nrepository = 'infra'\ninherit_env = false\nvars.x = {{ env = 'OTHER' }}\nenv.A = 'b'"
+    );
+    let daemon = [
+        ("APP_KEY", "k"),
+        ("OTHER", "o"),
+        ("DB", "d"),
+        ("APLOMB_X", "t"),
+        ("REGION", "us"),
+        ("PROFILE", "p"),
+    ];
+    let settings = read(&text, &daemon);
+    let child = |name: &str| -> Vec<String> {
+        let environment = settings.environment_of(&settings.stacks[name]).unwrap();
+        environment
+            .iter()
+            .map(|(name, value)| format!("{}={}", name.display(), value.display()))
+            .collect()
+    };
+    assert_eq!(child("app"), ["HOME=/home/ada", "KEY=k", "PROFILE=p", "REGION=eu"]);
+    assert_eq!(child("sealed"), ["A=b", "HOME=/home/ada"]);
+
+    let settings = read(&text, &[]);
+    let error = settings.environment_of(&settings.stacks["app"]).unwrap_err();
+    assert_eq!(
+        error.to_string(),
+        "the secret `env.KEY` comes from the environment variable `APP_KEY`, which is not set"
+    );
+}
+
+#[test]
+fn the_environment_overrides_the_database_url() {
+    for (variable, expected) in [("", "postgres://file"), ("postgres://env", "postgres://env")] {
+        let settings =
+            read("database_url = 'postgres://file'", &[("APLOMB_DATABASE_URL", variable)]);
+        assert_eq!(settings.database_url().unwrap().unwrap().expose(), expected);
+    }
+}
+
+#[test]
+fn debug_output_shows_no_secret() {
+    let text = "database_url = 'postgres://a:hunter2@db/a'\nrepositories.r.url = 'https://a:hunter2@host/r'\n\
+                [stacks.app]\nrepository = 'r'\nenv.A = 'hunter2'\nvars = { a = 'hunter2', b = { env = 'B' } }";
+    let settings = read(text, &[("B", "hunter2")]);
+    let shown =
+        format!("{settings:?} {:?}", settings.variables_of(&settings.stacks["app"]).unwrap()["b"]);
+    assert!(shown.contains("app") && !shown.contains("hunter2"), "{shown}");
+}
+
+#[test]
+fn mistakes_in_a_stack_are_named_with_their_line() {
+    for (line, expected) in [
+        (
+            "intervall = '1m'",
+            "`stacks.app.intervall` is not a setting; the nearest known one is `interval`",
+        ),
+        ("varfiles = []", "the nearest known one is `var_files`"),
+        ("interval = 60", r#"must be a duration such as "30s", "5m" or "1h30m", not an integer"#),
+        ("interval = 'soon'", r#"not "soon""#),
+        ("interval = '0s'", "must be between 100ms and a year"),
+        ("interval = '-1m'", "must be between 100ms and a year"),
+        ("full_check_interval = '9999999999h'", "must be between 100ms and a year"),
+        ("apply = 'always'", r#"must be one of "auto", "safe", "manual", "never", not "always""#),
+        ("new = 'yes'", "must be true or false, not a string"),
+        ("parallelism = 0", "must be between 1 and 1000"),
+        ("workspace = 'a/b'", "has an unusable name"),
+        ("path = 'a/../..'", "must be a relative path inside the repository"),
+        ("path = '/etc'", "must be a relative path inside the repository"),
+        ("var_files = ['a', '../b']", "`stacks.app.var_files[1]` must be a relative path inside"),
+        ("vars.x = nan", "must be a finite number"),
+        ("vars.x = { file = 1 }", "`stacks.app.vars.x.file` must be a string"),
+        ("env.X = 1", "must be a string, { file"),
+        ("env.X = { fiel = 'a' }", "the nearest known one is `file`"),
+        ("env.'A=B' = 'c'", "does not name an environment variable"),
+        ("path = 'envs/*'", "globs are not supported yet"),
+        ("depends_on = ['dns']", "`stacks.app.depends_on` is not supported yet"),
+        (
+            "vars.x = { stack = 'dns', output = 'id' }",
+            "another stack's output, which is not supported yet",
+        ),
+        ("env.X = 'hunter2", "this is not valid TOML"),
+    ] {
+        check_error(&format!("{STACK}{line}"), 5, expected);
+    }
+}
+
+#[test]
+fn mistakes_elsewhere_are_named_with_their_line() {
+    for (text, expected) in [
+        ("\nlisen = 'a'", "`lisen` is not a setting; the nearest known one is `listen`"),
+        ("\nlisten = '7373'", "must be an IP address and a port"),
+        ("\nlog_format = 'xml'", r#"must be one of "text", "json""#),
+        ("\ndatabase_url = 'mysql://a:hunter2@db'", "must start with postgres://"),
+        ("[defaults]\ndrift = 'undo'", "`defaults.drift` must be one of"),
+        ("\n[repositories.a]", "`repositories.a` needs a `url`"),
+        ("\n[repositories.'..']\nurl = 'a'", "has an unusable name"),
+        ("[repositories.a]\nurl = 'ftp://a:hunter2@host'", "is not a repository's address"),
+        ("[repositories.a]\nbranch = 'a..b'", "must be the name of a branch"),
+        (
+            "[repositories.a]\nwebhook_secret = { env = 'A' }",
+            "`repositories.a.webhook_secret` is not supported yet",
+        ),
+        ("\n[stacks.a]", "`stacks.a` needs a `repository`"),
+        ("\n[stacks.'a b']", "has an unusable name"),
+        ("[stacks.a]\n[stacks.A]", "`stacks.A` differs from `a` only in case"),
+        ("\n[[stacks]]", "`stacks` must be a table, not an array"),
+        (
+            "[stacks.a]\nrepository = 'https://a:hunter2@host'",
+            "names an unknown repository; declare it",
+        ),
+        (
+            "repositories.infra.url = 'a'\nstacks.a.repository = 'infr'",
+            "`infr`; the nearest known one is `infra`",
+        ),
+    ] {
+        check_error(text, 2, expected);
+    }
+}
+
+#[test]
+fn a_single_stack_is_named_after_its_folder_or_repository() {
+    let single = |url: &str, path: Option<&str>| {
+        let (branch, apply) = (Some("live".to_owned()), Some(ApplyMode::Auto));
+        let arguments = SingleStack { url: url.into(), branch, path: path.map(Into::into), apply };
+        file::single(&arguments, Path::new("/home/ada/my infra"), environment(&[]))
+    };
+    for (url, path, repository, stack) in [
+        ("git@example.com:infra.git", None, "infra", "infra"),
+        ("https://example.com/ops/infra/", Some("envs/prod/"), "infra", "prod"),
+        (".", Some("."), "my-infra", "my-infra"),
+        ("/srv/a\"b/.git", None, "a-b", "a-b"),
+    ] {
+        let settings = single(url, path).unwrap();
+        assert_eq!(settings.repositories[repository].branch.as_deref(), Some("live"));
+        assert_eq!(
+            (settings.stacks[stack].repository.as_str(), settings.stacks[stack].apply),
+            (repository, ApplyMode::Auto)
+        );
+    }
+    assert!(
+        single("infra", Some("../x")).unwrap_err().to_string().contains("inside the repository")
+    );
+}
+
+#[test]
+fn the_example_loads_and_every_setting_is_documented() {
+    let top = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let settings = Settings::load(&top.join("config/aplomb.toml")).unwrap();
+    assert_eq!(settings.stacks["network"].var_files, [Path::new("envs/prod/network/prod.tfvars")]);
+
+    let manual = fs::read_to_string(top.join("docs/settings.md")).unwrap();
+    for key in [file::KEYS, file::REPOSITORY_KEYS, stack::KEYS].concat() {
+        assert!(manual.contains(&format!("`{key}`")), "{key} is not in docs/settings.md");
+    }
+}
