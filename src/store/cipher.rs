@@ -1,0 +1,181 @@
+//! Encryption of whatever may hold a secret, before it is stored.
+
+use std::ffi::OsStr;
+use std::fmt;
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+use chacha20poly1305::aead::{Aead, KeyInit, Payload};
+use chacha20poly1305::{XChaCha20Poly1305, XNonce};
+use sha2::{Digest, Sha256};
+
+use super::{DataDir, DataDirError};
+
+const KEY_VARIABLE: &str = "APLOMB_ENCRYPTION_KEY";
+const KEY_FILE: &str = "encryption-key";
+const NONCE_BYTES: usize = 24;
+
+/// Seals with XChaCha20-Poly1305, whose nonces are long enough to be chosen at random.
+#[derive(Clone)]
+pub struct Cipher {
+    key_id: String,
+    key: XChaCha20Poly1305,
+}
+
+/// An encrypted value. Store both fields: the id says which key opens it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sealed {
+    pub key_id: String,
+    /// The nonce, the ciphertext and the tag.
+    pub bytes: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DatabaseKind {
+    Private,
+    External,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CipherError {
+    #[error(
+        "an external database needs {KEY_VARIABLE}, so that the key outlives this machine; \
+         make one with `openssl rand -base64 32` and keep it safe"
+    )]
+    KeyRequired,
+    #[error("{origin} must hold 32 bytes in base64, as from `openssl rand -base64 32`")]
+    BadKey { origin: String },
+    #[error(
+        "the data was encrypted with the key {wanted}, but the daemon has the key {present}; check {KEY_VARIABLE}"
+    )]
+    UnknownKey { wanted: String, present: String },
+    #[error("an encrypted value is damaged, or belongs to another record")]
+    Damaged,
+    #[error("a value is too large to encrypt")]
+    TooLarge,
+    #[error("the system gave no random numbers: {0}")]
+    Random(getrandom::Error),
+    #[error(transparent)]
+    KeyFile(#[from] DataDirError),
+}
+
+impl Cipher {
+    /// Takes the key from `APLOMB_ENCRYPTION_KEY`. Only a private database may do without that, and
+    /// its key is generated into the data folder.
+    pub fn load(data_dir: &DataDir, database: DatabaseKind) -> Result<Self, CipherError> {
+        Self::load_with(std::env::var_os(KEY_VARIABLE).as_deref(), data_dir, database)
+    }
+
+    fn load_with(
+        supplied: Option<&OsStr>,
+        data_dir: &DataDir,
+        database: DatabaseKind,
+    ) -> Result<Self, CipherError> {
+        let (text, origin) = match (supplied, database) {
+            (Some(key), _) => (key.to_string_lossy().into_owned(), KEY_VARIABLE.to_owned()),
+            (None, DatabaseKind::External) => return Err(CipherError::KeyRequired),
+            (None, DatabaseKind::Private) => {
+                (data_dir.secret(KEY_FILE)?, data_dir.path().join(KEY_FILE).display().to_string())
+            }
+        };
+        let key = STANDARD.decode(text.trim()).ok().and_then(|bytes| bytes.try_into().ok());
+        key.map(Self::new).ok_or(CipherError::BadKey { origin })
+    }
+
+    pub fn new(key: [u8; 32]) -> Self {
+        let digest = Sha256::new().chain_update("aplomb key id").chain_update(key).finalize();
+        Self {
+            key_id: URL_SAFE_NO_PAD.encode(&digest[..9]),
+            key: XChaCha20Poly1305::new(&key.into()),
+        }
+    }
+
+    /// Names the key that seals, and reveals nothing of it.
+    pub fn key_id(&self) -> &str {
+        &self.key_id
+    }
+
+    /// `context` says where the value belongs, such as its table and row. Opening needs the same
+    /// context, so a value that is copied to another row is refused.
+    pub fn seal(&self, context: &[u8], plaintext: &[u8]) -> Result<Sealed, CipherError> {
+        let mut nonce = [0; NONCE_BYTES];
+        getrandom::fill(&mut nonce).map_err(CipherError::Random)?;
+        let payload = Payload { msg: plaintext, aad: context };
+        let ciphertext =
+            self.key.encrypt(&XNonce::from(nonce), payload).map_err(|_| CipherError::TooLarge)?;
+        Ok(Sealed { key_id: self.key_id.clone(), bytes: [&nonce, ciphertext.as_slice()].concat() })
+    }
+
+    pub fn open(&self, context: &[u8], sealed: &Sealed) -> Result<Vec<u8>, CipherError> {
+        if sealed.key_id != self.key_id {
+            return Err(CipherError::UnknownKey {
+                wanted: sealed.key_id.clone(),
+                present: self.key_id.clone(),
+            });
+        }
+        let (nonce, ciphertext) =
+            sealed.bytes.split_first_chunk::<NONCE_BYTES>().ok_or(CipherError::Damaged)?;
+        let payload = Payload { msg: ciphertext, aad: context };
+        self.key.decrypt(&XNonce::from(*nonce), payload).map_err(|_| CipherError::Damaged)
+    }
+}
+
+impl fmt::Debug for Cipher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cipher").field("key_id", &self.key_id).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sealed_value_opens_only_unchanged_in_its_place_with_its_key() {
+        let cipher = Cipher::new([1; 32]);
+        let sealed = cipher.seal(b"row 1", b"password").unwrap();
+        assert_eq!(cipher.open(b"row 1", &sealed).unwrap(), b"password");
+        assert!(!sealed.bytes.windows(8).any(|window| window == b"password"));
+        assert_ne!(cipher.seal(b"row 1", b"password").unwrap(), sealed);
+
+        assert!(matches!(cipher.open(b"row 2", &sealed), Err(CipherError::Damaged)));
+        assert!(matches!(
+            Cipher::new([2; 32]).open(b"row 1", &sealed),
+            Err(CipherError::UnknownKey { .. })
+        ));
+        for index in 0..sealed.bytes.len() {
+            let (mut flipped, mut cut) = (sealed.clone(), sealed.clone());
+            flipped.bytes[index] ^= 1;
+            cut.bytes.truncate(index);
+            assert!(matches!(cipher.open(b"row 1", &flipped), Err(CipherError::Damaged)));
+            assert!(matches!(cipher.open(b"row 1", &cut), Err(CipherError::Damaged)));
+        }
+    }
+
+    #[test]
+    fn a_key_is_generated_only_for_a_private_database_without_a_supplied_one() {
+        let scratch = tempfile::tempdir().unwrap();
+        let data_dir = DataDir::open(scratch.path()).unwrap();
+        let load = |key: Option<&str>, database| {
+            Cipher::load_with(key.map(OsStr::new), &data_dir, database)
+        };
+
+        assert!(matches!(load(None, DatabaseKind::External), Err(CipherError::KeyRequired)));
+        for bad in ["", "not base64", &STANDARD.encode([1; 31]), &STANDARD.encode([1; 33])] {
+            assert!(
+                matches!(load(Some(bad), DatabaseKind::Private), Err(CipherError::BadKey { .. })),
+                "{bad}"
+            );
+        }
+        let supplied =
+            load(Some(&format!("{}\n", STANDARD.encode([1; 32]))), DatabaseKind::External).unwrap();
+        assert_eq!(supplied.key_id(), Cipher::new([1; 32]).key_id());
+        assert!(!scratch.path().join(KEY_FILE).exists());
+
+        let sealed = load(None, DatabaseKind::Private).unwrap().seal(b"", b"state").unwrap();
+        assert_eq!(
+            load(None, DatabaseKind::Private).unwrap().open(b"", &sealed).unwrap(),
+            b"state"
+        );
+    }
+}
