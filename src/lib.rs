@@ -2,6 +2,8 @@
 //!
 //! The product is the `aplomb` binary. `docs/architecture.md` describes the parts.
 
+mod lang;
 mod settings;
 mod source;
 mod store;
+mod value;

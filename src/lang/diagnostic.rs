@@ -1,0 +1,237 @@
+//! Errors and warnings for people, with the place that they are about.
+
+use std::fmt;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+
+use super::Span;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Diagnostic {
+    pub severity: Severity,
+    pub summary: String,
+    /// Why, or what to do about it.
+    pub detail: Option<String>,
+    pub span: Option<Span>,
+    /// The address of the object that it is about.
+    pub subject: Option<String>,
+}
+
+impl Diagnostic {
+    pub fn error(summary: impl ToString) -> Self {
+        Self {
+            severity: Severity::Error,
+            summary: summary.to_string(),
+            detail: None,
+            span: None,
+            subject: None,
+        }
+    }
+
+    pub fn warning(summary: impl ToString) -> Self {
+        Self { severity: Severity::Warning, ..Self::error(summary) }
+    }
+
+    /// Refuses something that OpenTofu has and aplomb lacks.
+    pub fn unsupported(feature: impl fmt::Display) -> Self {
+        Self::error(format!("aplomb does not support {feature} yet"))
+    }
+
+    pub fn at(mut self, span: &Span) -> Self {
+        self.span = Some(span.clone());
+        self
+    }
+
+    pub fn detail(mut self, detail: impl ToString) -> Self {
+        self.detail = Some(detail.to_string()).filter(|detail| !detail.is_empty());
+        self
+    }
+
+    pub fn about(mut self, subject: impl ToString) -> Self {
+        self.subject = Some(subject.to_string());
+        self
+    }
+
+    /// Adds "did you mean", if one of the candidates is near enough.
+    pub fn suggest<S: AsRef<str>>(
+        self,
+        given: &str,
+        candidates: impl IntoIterator<Item = S>,
+    ) -> Self {
+        match nearest(given, candidates) {
+            Some(name) => self.detail(format!("did you mean `{}`?", name.as_ref())),
+            None => self,
+        }
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+
+    /// The message with its file, line and source.
+    pub fn render(&self, colour: bool) -> String {
+        let level = if self.is_error() { Level::ERROR } else { Level::WARNING };
+        let title = match &self.subject {
+            Some(subject) => format!("{subject}: {}", self.summary),
+            None => self.summary.clone(),
+        };
+        let mut group = Group::with_title(level.primary_title(title));
+        if let Some(span) = &self.span {
+            let source = span.source();
+            group = if source.confidential {
+                group.element(Origin::path(&source.name).line(span.line()))
+            } else {
+                let annotation = AnnotationKind::Primary.span(span.range());
+                group.element(
+                    Snippet::source(&source.text).path(&source.name).annotation(annotation),
+                )
+            };
+        }
+        if let Some(detail) = &self.detail {
+            group = group.element(Level::NOTE.no_name().message(detail));
+        }
+        if colour { Renderer::styled() } else { Renderer::plain() }.render(&[group])
+    }
+}
+
+/// One line, for a log or a status.
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.span.iter().try_for_each(|span| write!(f, "{span}: "))?;
+        self.subject.iter().try_for_each(|subject| write!(f, "{subject}: "))?;
+        f.write_str(&self.summary)?;
+        let first_line = self.detail.as_deref().and_then(|detail| detail.lines().next());
+        first_line.into_iter().try_for_each(|line| write!(f, " ({line})"))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Diagnostics(Vec<Diagnostic>);
+
+impl Diagnostics {
+    pub fn push(&mut self, diagnostic: Diagnostic) {
+        self.0.push(diagnostic);
+    }
+
+    /// Keeps a failure's diagnostics, and hands on a success's value.
+    pub fn keep<T>(&mut self, result: Result<T, impl Into<Self>>) -> Option<T> {
+        result.map_err(|failure| self.extend(failure.into())).ok()
+    }
+
+    pub fn has_errors(&self) -> bool {
+        self.iter().any(Diagnostic::is_error)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Diagnostic> {
+        self.0.iter()
+    }
+
+    /// `value`, unless there is an error. Warnings are dropped with the success.
+    pub fn or<T>(self, value: T) -> Result<T, Self> {
+        if self.has_errors() { Err(self) } else { Ok(value) }
+    }
+
+    /// Errors first, in source order, and a message that many instances share only once.
+    pub fn tidied(mut self) -> Self {
+        let place = |d: &Diagnostic| {
+            d.span.as_ref().map(|span| (span.source().name.clone(), span.range().start))
+        };
+        self.0.sort_by_cached_key(|d| {
+            (!d.is_error(), place(d), d.summary.clone(), d.detail.clone(), d.subject.clone())
+        });
+        self.0.dedup_by(|a, b| {
+            a.span.is_some() && (&a.span, &a.summary, &a.detail) == (&b.span, &b.summary, &b.detail)
+        });
+        self
+    }
+
+    pub fn render(&self, colour: bool) -> String {
+        self.iter().map(|diagnostic| diagnostic.render(colour)).collect::<Vec<_>>().join("\n\n")
+    }
+}
+
+/// The first error in one line, and how many more there are.
+impl fmt::Display for Diagnostics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut errors = self.iter().filter(|diagnostic| diagnostic.is_error());
+        errors.next().into_iter().try_for_each(|first| first.fmt(f))?;
+        match errors.count() {
+            0 => Ok(()),
+            more => write!(f, ", and {more} more"),
+        }
+    }
+}
+
+impl std::error::Error for Diagnostics {}
+
+impl From<Diagnostic> for Diagnostics {
+    fn from(diagnostic: Diagnostic) -> Self {
+        Self(vec![diagnostic])
+    }
+}
+
+impl Extend<Diagnostic> for Diagnostics {
+    fn extend<I: IntoIterator<Item = Diagnostic>>(&mut self, more: I) {
+        self.0.extend(more);
+    }
+}
+
+impl FromIterator<Diagnostic> for Diagnostics {
+    fn from_iter<I: IntoIterator<Item = Diagnostic>>(diagnostics: I) -> Self {
+        Self(diagnostics.into_iter().collect())
+    }
+}
+
+impl IntoIterator for Diagnostics {
+    type Item = Diagnostic;
+    type IntoIter = std::vec::IntoIter<Diagnostic>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
+/// The candidate that `given` is most likely a misspelling of.
+pub fn nearest<S: AsRef<str>>(given: &str, candidates: impl IntoIterator<Item = S>) -> Option<S> {
+    let tolerance = (given.len() / 3).clamp(1, 3);
+    candidates
+        .into_iter()
+        .filter(|candidate| candidate.as_ref().len().abs_diff(given.len()) <= tolerance)
+        .map(|candidate| (strsim::osa_distance(given, candidate.as_ref()), candidate))
+        .filter(|(distance, _)| *distance <= tolerance)
+        .min_by_key(|(distance, _)| *distance)
+        .map(|(_, candidate)| candidate)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::lang::Source;
+
+    #[test]
+    fn a_message_shows_file_line_and_source() {
+        let source = Source::new("main.tf", "a = 1\nb = var.nmae\n");
+        let diagnostic = Diagnostic::error("no such variable").at(&Span::new(&source, 10..18));
+        let text = diagnostic.suggest("nmae", ["size", "name"]).render(false);
+        for part in ["main.tf:2:5", "b = var.nmae", "^^^^^^^^", "did you mean `name`?"] {
+            assert!(text.contains(part), "{part} is not in:\n{text}");
+        }
+    }
+
+    #[test]
+    fn confidential_text_is_never_quoted() {
+        let source = Source::confidential("prod.tfvars", "password = hunter2");
+        let text = Diagnostic::error("bad value").at(&Span::new(&source, 11..18)).render(false);
+        assert!(text.contains("prod.tfvars:1") && !text.contains("hunter2"), "{text}");
+    }
+}

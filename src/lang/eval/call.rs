@@ -1,0 +1,86 @@
+//! Function calls, and the two forms that look like calls but take expressions: `try` and `can`.
+
+use super::Evaluator;
+use crate::lang::ast::{Call, Expr};
+use crate::lang::functions::FunctionError;
+use crate::lang::{Diagnostic, Diagnostics};
+use crate::value::{Type, Value};
+
+impl Evaluator<'_> {
+    pub(super) fn call(&mut self, call: &Call, whole: &Expr) -> Value {
+        let Some(scope) = self.scope else {
+            return self.fail(
+                whole.error("only a constant is allowed here, so no function can be called"),
+            );
+        };
+        let name = &*call.name.name;
+        match (name.strip_prefix("core::").unwrap_or(name), call.arguments.as_slice()) {
+            ("try", [_, ..]) if !call.expand_last => {
+                return self.first_success(&call.arguments, whole);
+            }
+            ("can", [expr]) if !call.expand_last => return self.succeeds(expr),
+            _ => {}
+        }
+        let function = match scope.environment().function(name) {
+            Ok(function) => function,
+            Err(error) => return self.fail(error.at(&call.name.span)),
+        };
+        let (arguments, errors) = self.tentatively(|inner| inner.arguments(call));
+        let failed = errors.has_errors();
+        self.diagnostics.extend(errors);
+        let Some(arguments) = arguments.filter(|_| !failed) else { return Value::DYNAMIC };
+        function.call(arguments, scope.environment()).unwrap_or_else(
+            |FunctionError { argument, message }| {
+                let culprit = argument
+                    .and_then(|position| call.arguments.get(position).or(call.arguments.last()));
+                self.fail(
+                    culprit.unwrap_or(whole).error(format!("in the call to `{name}`: {message}")),
+                )
+            },
+        )
+    }
+
+    /// `None` when it is not known how many there are.
+    fn arguments(&mut self, call: &Call) -> Option<Vec<Value>> {
+        let (expanded, plain) = match call.arguments.split_last() {
+            Some((last, plain)) if call.expand_last => (Some(last), plain),
+            _ => (None, call.arguments.as_slice()),
+        };
+        let mut tail = Vec::new();
+        if let Some(expr) = expanded {
+            let sequence = self.value(expr);
+            if sequence.is_null() || !(sequence.ty().is_sequence() || sequence.ty().is_dynamic()) {
+                self.fail(expr.error("only a list, set or tuple can be expanded with `...`"));
+            }
+            tail.extend(
+                sequence.items()?.iter().map(|item| item.clone().with_marks(sequence.marks())),
+            );
+        }
+        Some(plain.iter().map(|expr| self.value(expr)).chain(tail).collect())
+    }
+
+    fn first_success(&mut self, candidates: &[Expr], whole: &Expr) -> Value {
+        let mut failures = Diagnostics::default();
+        for candidate in candidates {
+            match self.attempt(candidate) {
+                // An unknown part may still fail once it is known.
+                Ok(value) => return if value.is_wholly_known() { value } else { Value::DYNAMIC },
+                Err(errors) => failures.extend(errors),
+            }
+        }
+        let reasons: Vec<_> = failures.iter().map(Diagnostic::to_string).collect();
+        self.fail(whole.error("every argument of `try` failed").detail(reasons.join("\n")))
+    }
+
+    fn succeeds(&mut self, expr: &Expr) -> Value {
+        match self.attempt(expr) {
+            Ok(value) if !value.is_wholly_known() => Value::unknown(Type::Bool),
+            outcome => outcome.is_ok().into(),
+        }
+    }
+
+    fn attempt(&mut self, expr: &Expr) -> Result<Value, Diagnostics> {
+        let (value, errors) = self.tentatively(|inner| inner.value(expr));
+        errors.or(value)
+    }
+}

@@ -1,0 +1,121 @@
+//! Arithmetic, comparison and logic.
+
+use std::cmp::Ordering;
+
+use super::Evaluator;
+use crate::lang::ast::{Expr, Operator};
+use crate::value::{Bound, Number, NumberError, Type, Value};
+
+type Arithmetic = fn(&Number, &Number) -> Result<Number, NumberError>;
+
+fn truth(answer: Option<bool>) -> Value {
+    answer.map_or_else(|| Value::unknown(Type::Bool).not_null(), Value::from)
+}
+
+impl Evaluator<'_> {
+    pub(super) fn not(&mut self, operand: &Expr) -> Value {
+        let operand = self.typed(operand, &Type::Bool, "operand");
+        truth(operand.as_bool().map(|truth| !truth)).with_marks(operand.marks())
+    }
+
+    pub(super) fn negate(&mut self, operand: &Expr) -> Value {
+        let operand = self.typed(operand, &Type::Number, "operand");
+        let negated = operand.as_number().map(|number| number.negated().into());
+        negated
+            .unwrap_or_else(|| Value::unknown(Type::Number).not_null())
+            .with_marks(operand.marks())
+    }
+
+    pub(super) fn binary(
+        &mut self,
+        left: &Expr,
+        operator: Operator,
+        right: &Expr,
+        whole: &Expr,
+    ) -> Value {
+        let arithmetic: Arithmetic = match operator {
+            Operator::Or => return self.logic(left, right, true),
+            Operator::And => return self.logic(left, right, false),
+            Operator::Equal | Operator::NotEqual => {
+                let (a, b) = (self.value(left), self.value(right));
+                let answer = a.equals(&b).map(|equal| equal == (operator == Operator::Equal));
+                return truth(answer).with_marks(a.deep_marks() | b.deep_marks());
+            }
+            Operator::Less => return self.order(left, right, Ordering::Less, false),
+            Operator::LessOrEqual => return self.order(left, right, Ordering::Less, true),
+            Operator::Greater => return self.order(left, right, Ordering::Greater, false),
+            Operator::GreaterOrEqual => return self.order(left, right, Ordering::Greater, true),
+            Operator::Add => Number::plus,
+            Operator::Subtract => Number::minus,
+            Operator::Multiply => Number::times,
+            Operator::Divide => Number::divided_by,
+            Operator::Modulo => Number::modulo,
+        };
+        let [a, b] = [left, right].map(|operand| self.typed(operand, &Type::Number, "operand"));
+        let result = match a.as_number().zip(b.as_number()).map(|(a, b)| arithmetic(a, b)) {
+            Some(Ok(number)) => number.into(),
+            Some(Err(error)) => {
+                self.fail(whole.error(error));
+                Value::unknown(Type::Number)
+            }
+            None => Value::unknown(Type::Number).not_null(),
+        };
+        result.with_marks(a.marks() | b.marks())
+    }
+
+    fn order(&mut self, left: &Expr, right: &Expr, wanted: Ordering, or_equal: bool) -> Value {
+        let [a, b] = [left, right].map(|operand| self.typed(operand, &Type::Number, "operand"));
+        let strictly = match a.as_number().zip(b.as_number()) {
+            Some((a, b)) => Some(a.compare(b) == wanted),
+            None => order_of_ranges(&a, &b).map(|order| order == wanted),
+        };
+        let answer = match (strictly, if or_equal { a.equals(&b) } else { Some(false) }) {
+            (Some(strictly), Some(equal)) => Some(strictly || equal),
+            (Some(true), None) => Some(true),
+            _ => None,
+        };
+        truth(answer).with_marks(a.marks() | b.marks())
+    }
+
+    /// `decisive` is the operand that settles the result: true for `||`, false for `&&`. An operand
+    /// that settles it, or may yet, hides the errors of the other one.
+    fn logic(&mut self, left: &Expr, right: &Expr, decisive: bool) -> Value {
+        let [(a, a_errors), (b, b_errors)] = [left, right].map(|operand| {
+            let (value, errors) = self.tentatively(|inner| inner.value(operand));
+            let converted = value.convert(&Type::Bool);
+            (
+                converted.unwrap_or_else(|error| {
+                    self.fail(operand.error(format!("invalid operand: {error}")))
+                }),
+                errors,
+            )
+        });
+        // Null passes for false wherever one operand settles the result.
+        let known = |value: &Value| value.is_known().then(|| value.as_bool().unwrap_or(false));
+        let (answer, errors) = match (known(&a), known(&b)) {
+            (Some(truth), _) if truth == decisive => (Some(decisive), [Some(a_errors), None]),
+            (_, Some(truth)) if truth == decisive => (Some(decisive), [None, Some(b_errors)]),
+            (None, _) if !a_errors.has_errors() => (None, [None, None]),
+            (Some(_), Some(_)) => (Some(!decisive), [Some(a_errors), Some(b_errors)]),
+            _ => (None, [Some(a_errors), Some(b_errors)]),
+        };
+        self.diagnostics.extend(errors.into_iter().flatten().flatten());
+        if answer == Some(!decisive) && (a.is_null() || b.is_null()) {
+            return self
+                .fail(if a.is_null() { left } else { right }.error("invalid operand: it is null"));
+        }
+        truth(answer).with_marks(a.marks() | b.marks())
+    }
+}
+
+/// The order of two numbers whose possible values lie wholly apart.
+fn order_of_ranges(a: &Value, b: &Value) -> Option<Ordering> {
+    let (a, b) = (a.range(), b.range());
+    let below = |max: &Option<Bound>, min: &Option<Bound>| {
+        max.as_ref()
+            .zip(min.as_ref())
+            .is_some_and(|(max, min)| max.value.compare(&min.value).is_lt())
+    };
+    (below(&a.max, &b.min).then_some(Ordering::Less))
+        .or(below(&b.max, &a.min).then_some(Ordering::Greater))
+}

@@ -1,0 +1,42 @@
+//! The built-in functions, one file for each family.
+
+mod collections;
+mod conversion;
+mod sensitivity;
+mod signature;
+mod strings;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+pub use signature::{Args, Function, FunctionError, Outcome, Param};
+
+use super::Diagnostic;
+
+static BUILT_IN: LazyLock<BTreeMap<String, Function>> = LazyLock::new(|| {
+    let families =
+        [collections::functions, conversion::functions, sensitivity::functions, strings::functions];
+    families
+        .iter()
+        .flat_map(|family| family())
+        .map(|function| (function.name.clone(), function))
+        .collect()
+});
+
+/// What functions may know of the world.
+#[derive(Clone, Default)]
+pub struct Environment {
+    /// The root module's folder, which relative paths start from.
+    pub folder: PathBuf,
+}
+
+impl Environment {
+    pub fn function(&self, name: &str) -> Result<&Function, Diagnostic> {
+        let plain = name.strip_prefix("core::").unwrap_or(name);
+        BUILT_IN.get(plain).ok_or_else(|| {
+            Diagnostic::error(format!("aplomb has no function named `{name}`"))
+                .suggest(plain, BUILT_IN.keys())
+        })
+    }
+}

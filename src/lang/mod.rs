@@ -1,0 +1,18 @@
+//! The configuration language: text to a syntax tree, diagnostics with spans, and evaluation.
+
+pub mod ast;
+mod body;
+mod diagnostic;
+mod eval;
+pub mod functions;
+mod references;
+mod source;
+pub mod syntax;
+mod type_constraint;
+
+pub use body::BodyReader;
+pub use diagnostic::{Diagnostic, Diagnostics, Severity, nearest};
+pub use eval::{Bindings, Evaluator, Scope, constant};
+pub use references::{Traversal, Uses};
+pub use source::{Source, Span};
+pub use type_constraint::Constraint;

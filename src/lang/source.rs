@@ -1,0 +1,83 @@
+//! Source text and places in it.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+pub struct Source {
+    /// What a message calls it: a path relative to the root module, or where a value came from.
+    pub name: String,
+    pub text: String,
+    /// Whether the text may hold secrets, so that no message quotes it.
+    pub confidential: bool,
+}
+
+impl Source {
+    pub fn new(name: impl Into<String>, text: impl Into<String>) -> Arc<Self> {
+        Arc::new(Self { name: name.into(), text: text.into(), confidential: false })
+    }
+
+    pub fn confidential(name: impl Into<String>, text: impl Into<String>) -> Arc<Self> {
+        Arc::new(Self { name: name.into(), text: text.into(), confidential: true })
+    }
+}
+
+/// A range of bytes that always lies within its source, on character boundaries.
+#[derive(Clone)]
+pub struct Span {
+    source: Arc<Source>,
+    start: u32,
+    end: u32,
+}
+
+impl Span {
+    pub fn new(source: &Arc<Source>, range: Range<usize>) -> Self {
+        let clamp =
+            |offset: usize| source.text.floor_char_boundary(offset.min(u32::MAX as usize)) as u32;
+        Self {
+            source: source.clone(),
+            start: clamp(range.start),
+            end: clamp(range.end.max(range.start)),
+        }
+    }
+
+    pub fn source(&self) -> &Arc<Source> {
+        &self.source
+    }
+
+    pub fn range(&self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+
+    pub fn text(&self) -> &str {
+        &self.source.text[self.range()]
+    }
+
+    /// From the start of this span to the end of a later one in the same source.
+    pub fn to(&self, last: &Self) -> Self {
+        Self::new(&self.source, self.range().start..last.range().end)
+    }
+
+    /// Counted from 1.
+    pub fn line(&self) -> usize {
+        self.source.text[..self.range().start].matches('\n').count() + 1
+    }
+}
+
+impl PartialEq for Span {
+    fn eq(&self, other: &Self) -> bool {
+        self.range() == other.range() && self.source.name == other.source.name
+    }
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.source.name, self.line())
+    }
+}
+
+impl fmt::Debug for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
