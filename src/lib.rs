@@ -2,8 +2,12 @@
 //!
 //! The product is the `aplomb` binary. `docs/architecture.md` describes the parts.
 
+mod engine;
 mod lang;
+mod module;
+mod provider;
 mod settings;
 mod source;
+mod state;
 mod store;
 mod value;

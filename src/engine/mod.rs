@@ -1,0 +1,27 @@
+//! The engine: plan, the order of operations, and apply. It knows nothing of Git, SQL or HTTP.
+
+pub mod apply;
+pub mod plan;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::num::NonZeroUsize;
+
+use tokio_util::sync::CancellationToken;
+
+pub use apply::apply;
+pub use plan::{Plan, plan};
+
+use crate::provider::Providers;
+
+/// What a plan and its apply need from their caller.
+pub struct Context<'a> {
+    pub providers: &'a dyn Providers,
+    /// The most objects to work on at once.
+    pub parallelism: NonZeroUsize,
+    pub workspace: &'a str,
+    /// The whole environment of a provisioner.
+    pub environment: &'a BTreeMap<OsString, OsString>,
+    /// Once cancelled, nothing new starts. Operations that are running finish and are saved.
+    pub stop: CancellationToken,
+}

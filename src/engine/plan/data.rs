@@ -1,0 +1,194 @@
+//! A plan, as plain data.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::lang::Diagnostics;
+use crate::module::addr::{InstanceAddr, Mode, ObjectAddr, ProviderInstance, ResourceAddr};
+use crate::provider::ResourceType;
+use crate::state::{Edit, State};
+use crate::value::{Fields, Name, Path, Value};
+
+#[derive(Clone, Debug)]
+pub struct PlanOptions {
+    pub goal: Goal,
+    /// Whether to read objects from their providers first.
+    pub refresh: bool,
+    /// What `plantimestamp()` gives.
+    pub timestamp: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Goal {
+    #[default]
+    Converge,
+    Destroy,
+    /// Bring the state up to date, and change nothing.
+    RefreshOnly,
+}
+
+/// Every value in a plan carries its sensitive marks, the schema's included.
+pub struct Plan {
+    pub options: PlanOptions,
+    /// The root variables as the configuration sees them.
+    pub variables: Fields,
+    /// In address order. Objects that stay as they are have a `NoOp`.
+    pub changes: Vec<Change>,
+    /// Objects that the refresh found changed or gone, whether or not the plan minds.
+    pub drift: Vec<Drift>,
+    /// Data sources that were read while planning.
+    pub readings: Vec<Reading>,
+    pub outputs: Vec<OutputChange>,
+    pub warnings: Diagnostics,
+    /// The state that the plan started from. An apply is refused once its serial has moved.
+    pub base: State,
+    /// What the refresh learnt. An apply commits these first.
+    pub refreshed: Vec<Edit>,
+}
+
+#[derive(Clone)]
+pub struct Change {
+    pub object: ObjectAddr,
+    /// The address that the object had in state, if that was another.
+    pub previous: Option<InstanceAddr>,
+    pub provider: ProviderInstance,
+    pub kind: Arc<ResourceType>,
+    pub action: Action,
+    pub reason: Option<Reason>,
+    /// As refreshed. Null when there is no object.
+    pub before: Value,
+    /// Null when there will be none.
+    pub after: Value,
+    /// The attributes that force a replacement.
+    pub replace_paths: Vec<Path>,
+    /// Every resource that its block depends on, directly or not.
+    pub dependencies: Arc<[ResourceAddr]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    NoOp,
+    Create,
+    /// Of a data source, during the apply.
+    Read,
+    Update,
+    DeleteThenCreate,
+    CreateThenDelete,
+    Delete,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Tainted,
+    CannotUpdate,
+    NoResourceConfig,
+    NoModule,
+    WrongRepetition,
+    CountIndex,
+    EachKey,
+    ConfigUnknown,
+    DependencyPending,
+}
+
+#[derive(Clone)]
+pub struct Drift {
+    pub instance: InstanceAddr,
+    pub previous: Option<InstanceAddr>,
+    pub provider: ProviderInstance,
+    pub kind: Arc<ResourceType>,
+    pub stored: Value,
+    /// Null when the object is gone. The same as `stored` when only its address moved.
+    pub actual: Value,
+}
+
+#[derive(Clone)]
+pub struct Reading {
+    pub instance: InstanceAddr,
+    pub provider: ProviderInstance,
+    pub kind: Arc<ResourceType>,
+    pub value: Value,
+    /// Whether the answer differs from the one in state.
+    pub changed: bool,
+}
+
+#[derive(Clone)]
+pub struct OutputChange {
+    pub name: Name,
+    /// `NoOp`, `Create`, `Update` or `Delete`.
+    pub action: Action,
+    pub before: Value,
+    pub after: Value,
+    pub was_sensitive: bool,
+    pub sensitive: bool,
+}
+
+/// The closing count. A replacement is one to add and one to destroy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Summary {
+    pub add: usize,
+    pub change: usize,
+    pub destroy: usize,
+}
+
+impl Default for PlanOptions {
+    fn default() -> Self {
+        Self { goal: Goal::default(), refresh: true, timestamp: Timestamp::now() }
+    }
+}
+
+impl Plan {
+    pub fn summary(&self) -> Summary {
+        let count = |test: fn(Action) -> bool| {
+            let managed = self.changes.iter().filter(|change| change.kind.mode == Mode::Managed);
+            managed.filter(|change| test(change.action)).count()
+        };
+        Summary {
+            add: count(Action::creates),
+            change: count(|action| action == Action::Update),
+            destroy: count(Action::deletes),
+        }
+    }
+
+    /// Whether an apply would do no more than save what the refresh learnt.
+    pub fn is_empty(&self) -> bool {
+        let drift_matters = self.options.goal == Goal::RefreshOnly && !self.drift.is_empty();
+        !drift_matters
+            && self
+                .changes
+                .iter()
+                .all(|change| change.action == Action::NoOp && change.previous.is_none())
+            && self.outputs.iter().all(|output| output.action == Action::NoOp)
+    }
+
+    pub fn change(&self, object: &ObjectAddr) -> Option<&Change> {
+        self.changes.get(self.changes.binary_search_by(|change| change.object.cmp(object)).ok()?)
+    }
+}
+
+impl Action {
+    pub fn creates(self) -> bool {
+        matches!(self, Self::Create | Self::DeleteThenCreate | Self::CreateThenDelete)
+    }
+
+    pub fn deletes(self) -> bool {
+        matches!(self, Self::Delete | Self::DeleteThenCreate | Self::CreateThenDelete)
+    }
+}
+
+impl Reason {
+    /// As `action_reason` in a JSON plan.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Tainted => "replace_because_tainted",
+            Self::CannotUpdate => "replace_because_cannot_update",
+            Self::NoResourceConfig => "delete_because_no_resource_config",
+            Self::NoModule => "delete_because_no_module",
+            Self::WrongRepetition => "delete_because_wrong_repetition",
+            Self::CountIndex => "delete_because_count_index",
+            Self::EachKey => "delete_because_each_key",
+            Self::ConfigUnknown => "read_because_config_unknown",
+            Self::DependencyPending => "read_because_dependency_pending",
+        }
+    }
+}

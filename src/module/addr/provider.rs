@@ -1,0 +1,94 @@
+//! Addresses of providers and of their configurations.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::{AddrError, InstanceKey, ModulePath};
+use crate::value::Name;
+
+const DEFAULT_HOST: &str = "registry.opentofu.org";
+
+/// Where a provider is published. Always lower case, and safe as three folder names.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ProviderSource {
+    pub host: Name,
+    pub namespace: Name,
+    pub name: Name,
+}
+
+/// A `provider` block, or the empty one that is implied.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ProviderAddr {
+    pub module: ModulePath,
+    pub source: ProviderSource,
+    pub alias: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ProviderInstance {
+    pub block: ProviderAddr,
+    pub key: Option<InstanceKey>,
+}
+
+impl ProviderSource {
+    pub fn built_in() -> Self {
+        Self { host: "terraform.io".into(), namespace: "builtin".into(), name: "terraform".into() }
+    }
+
+    pub fn is_built_in(&self) -> bool {
+        (&*self.host, &*self.namespace, &*self.name) == ("terraform.io", "builtin", "terraform")
+    }
+
+    /// What a local name means when no `required_providers` entry says otherwise.
+    pub fn implied(local_name: &str) -> Result<Self, AddrError> {
+        if local_name == "terraform" { Ok(Self::built_in()) } else { local_name.parse() }
+    }
+}
+
+impl FromStr for ProviderSource {
+    type Err = AddrError;
+
+    fn from_str(text: &str) -> Result<Self, AddrError> {
+        let lower = text.to_lowercase();
+        let spelt_with = |part: &str, extra: &[char]| {
+            part.starts_with(char::is_alphanumeric)
+                && part.chars().all(|c| c.is_alphanumeric() || extra.contains(&c))
+        };
+        let invalid = || AddrError::new(text, "a provider source, such as hashicorp/aws");
+        let (host, namespace, name) = match lower.split('/').collect::<Vec<_>>()[..] {
+            [name] => (DEFAULT_HOST, "hashicorp", name),
+            [namespace, name] => (DEFAULT_HOST, namespace, name),
+            [host, namespace, name] => (host, namespace, name),
+            _ => return Err(invalid()),
+        };
+        if spelt_with(host, &['-', '.', ':'])
+            && spelt_with(namespace, &['-', '_'])
+            && spelt_with(name, &['-'])
+        {
+            Ok(Self { host: host.into(), namespace: namespace.into(), name: name.into() })
+        } else {
+            Err(invalid())
+        }
+    }
+}
+
+impl fmt::Display for ProviderSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}/{}", self.host, self.namespace, self.name)
+    }
+}
+
+impl fmt::Display for ProviderAddr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let dot = if self.module.is_root() { "" } else { "." };
+        write!(f, "{}{dot}provider[\"{}\"]", self.module, self.source)?;
+        self.alias.iter().try_for_each(|alias| write!(f, ".{alias}"))
+    }
+}
+
+impl fmt::Display for ProviderInstance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.block.fmt(f)?;
+        self.key.iter().try_for_each(|key| key.fmt(f))
+    }
+}

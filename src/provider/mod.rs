@@ -1,0 +1,118 @@
+//! Providers: their schemas, the calls that the engine makes, and the processes that answer them.
+
+mod schema;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+pub use schema::{Attribute, Block, NestedBlock, Nesting, ProviderSchema, ResourceType};
+
+use crate::lang::{Diagnostic, Severity};
+use crate::module::addr::ProviderSource;
+use crate::state::Attributes;
+use crate::value::{Path, Value};
+
+/// Where one run gets its providers.
+#[async_trait]
+pub trait Providers: Send + Sync {
+    async fn schema(&self, source: &ProviderSource) -> Result<Arc<ProviderSchema>, Diagnostic>;
+
+    /// A provider for the calls that need no configuration.
+    async fn unconfigured(&self, source: &ProviderSource) -> Result<Arc<dyn Provider>, Diagnostic>;
+
+    /// A provider that has validated `config` and been configured with it, and with nothing else.
+    async fn configured(&self, source: &ProviderSource, config: &Value)
+    -> Reply<Arc<dyn Provider>>;
+
+    /// Ends the use of every provider handed out so far. Later calls get fresh ones.
+    async fn release(&self);
+}
+
+/// Values go in and come out unmarked, with the type that the schema gives.
+#[async_trait]
+pub trait Provider: Send + Sync {
+    /// Checks the body of a `provider` block.
+    async fn validate_config(&self, config: &Value) -> Reply<()>;
+
+    /// Checks the body of a resource or data block.
+    async fn validate(&self, kind: &ResourceType, config: &Value) -> Reply<()>;
+
+    /// Reads stored attributes, which an older schema may have written.
+    async fn upgrade(&self, kind: &ResourceType, version: u64, stored: &Attributes)
+    -> Reply<Value>;
+
+    /// The object as it is now, or null if it is gone.
+    async fn read(&self, kind: &ResourceType, current: &Remote) -> Reply<Remote>;
+
+    async fn plan(&self, kind: &ResourceType, request: PlanRequest<'_>) -> Reply<Planned>;
+
+    /// A reply with errors still has a value if the provider answered. Without one, nobody knows
+    /// what happened to the object.
+    async fn apply(&self, kind: &ResourceType, request: ApplyRequest<'_>) -> Reply<Applied>;
+
+    async fn read_data(&self, kind: &ResourceType, config: &Value) -> Reply<Value>;
+}
+
+pub struct Reply<T> {
+    /// `None` only together with an error.
+    pub value: Option<T>,
+    pub problems: Vec<Problem>,
+}
+
+/// An error or a warning from a provider.
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub diagnostic: Diagnostic,
+    /// The place in the configuration that it is about. Empty for the whole block.
+    pub attribute: Path,
+}
+
+/// An object with the data that only its provider reads.
+#[derive(Clone)]
+pub struct Remote {
+    pub value: Value,
+    pub private: Vec<u8>,
+}
+
+#[derive(Clone, Copy)]
+pub struct PlanRequest<'a> {
+    /// Null for a create.
+    pub prior: &'a Remote,
+    /// Null for a delete, as `config` is.
+    pub proposed: &'a Value,
+    pub config: &'a Value,
+}
+
+pub struct Planned {
+    pub object: Remote,
+    pub requires_replace: Vec<Path>,
+    /// The provider is built on the old SDK, which cannot keep every rule.
+    pub legacy: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct ApplyRequest<'a> {
+    pub prior: &'a Value,
+    pub planned: &'a Remote,
+    pub config: &'a Value,
+}
+
+pub struct Applied {
+    pub object: Remote,
+    pub legacy: bool,
+}
+
+impl<T> Reply<T> {
+    pub fn ok(value: T) -> Self {
+        Self { value: Some(value), problems: Vec::new() }
+    }
+
+    pub fn failed(diagnostic: Diagnostic) -> Self {
+        Self { value: None, problems: vec![Problem { diagnostic, attribute: Path::default() }] }
+    }
+
+    pub fn has_errors(&self) -> bool {
+        self.problems.iter().any(|problem| problem.diagnostic.severity == Severity::Error)
+    }
+}

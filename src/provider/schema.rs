@@ -1,0 +1,224 @@
+//! What a provider says its configuration and its resources look like.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::module::addr::Mode;
+use crate::value::{Fields, Name, Path, Step, Type, Value};
+
+#[derive(Debug, Default)]
+pub struct ProviderSchema {
+    /// Of the `provider` block.
+    pub config: Arc<Block>,
+    types: BTreeMap<Mode, BTreeMap<Name, Arc<ResourceType>>>,
+}
+
+#[derive(Debug)]
+pub struct ResourceType {
+    pub mode: Mode,
+    pub name: Name,
+    pub version: u64,
+    pub block: Arc<Block>,
+}
+
+#[derive(Debug)]
+pub struct Block {
+    pub attributes: BTreeMap<Name, Attribute>,
+    pub blocks: BTreeMap<Name, NestedBlock>,
+    /// The type of the objects that it describes.
+    pub ty: Type,
+}
+
+#[derive(Clone, Debug)]
+pub struct Attribute {
+    /// With `nested`, the type that follows from it.
+    pub ty: Type,
+    /// Set when the attribute holds objects whose own attributes have flags.
+    pub nested: Option<NestedBlock>,
+    pub required: bool,
+    pub optional: bool,
+    pub computed: bool,
+    pub sensitive: bool,
+    pub write_only: bool,
+    pub deprecated: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct NestedBlock {
+    pub nesting: Nesting,
+    pub block: Arc<Block>,
+    pub min_items: usize,
+    /// Zero for no limit.
+    pub max_items: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Nesting {
+    Single,
+    /// As `Single`, but an absent block is an object of nulls.
+    Group,
+    List,
+    Set,
+    Map,
+}
+
+impl ProviderSchema {
+    pub fn new(config: Block, types: impl IntoIterator<Item = ResourceType>) -> Self {
+        let mut schema = Self { config: Arc::new(config), types: BTreeMap::new() };
+        for kind in types {
+            schema.types.entry(kind.mode).or_default().insert(kind.name.clone(), Arc::new(kind));
+        }
+        schema
+    }
+
+    pub fn resource_type(&self, mode: Mode, name: &str) -> Option<Arc<ResourceType>> {
+        self.types.get(&mode)?.get(name).cloned()
+    }
+
+    pub fn type_names(&self, mode: Mode) -> impl Iterator<Item = &Name> {
+        self.types.get(&mode).into_iter().flat_map(BTreeMap::keys)
+    }
+}
+
+impl Default for Block {
+    fn default() -> Self {
+        Self::new(BTreeMap::new(), BTreeMap::new())
+    }
+}
+
+impl Block {
+    pub fn new(attributes: BTreeMap<Name, Attribute>, blocks: BTreeMap<Name, NestedBlock>) -> Self {
+        let plain = attributes.iter().map(|(name, attribute)| (name.clone(), attribute.ty.clone()));
+        let nested = blocks.iter().map(|(name, nested)| (name.clone(), nested.block_type()));
+        Self { ty: Type::object(plain.chain(nested)), attributes, blocks }
+    }
+
+    /// A block of arguments alone.
+    pub fn of<'a>(attributes: impl IntoIterator<Item = (&'a str, Attribute)>) -> Self {
+        Self::new(
+            attributes.into_iter().map(|(name, attribute)| (name.into(), attribute)).collect(),
+            BTreeMap::new(),
+        )
+    }
+
+    /// The value of a block with nothing written in it.
+    pub fn empty_value(&self) -> Value {
+        let plain = self
+            .attributes
+            .iter()
+            .map(|(name, attribute)| (name.clone(), Value::null(attribute.ty.clone())));
+        Value::object(
+            plain.chain(
+                self.blocks.iter().map(|(name, nested)| (name.clone(), nested.empty_value())),
+            ),
+        )
+    }
+
+    /// The paths in `value` to each attribute that passes `test`, whether it is null or not.
+    /// Unknown and null objects have none.
+    pub fn paths_where(&self, value: &Value, test: &impl Fn(&Attribute) -> bool) -> Vec<Path> {
+        let mut found = Vec::new();
+        self.find_paths(value, &Path::default(), test, &mut found);
+        found
+    }
+
+    fn find_paths(
+        &self,
+        value: &Value,
+        path: &Path,
+        test: &impl Fn(&Attribute) -> bool,
+        found: &mut Vec<Path>,
+    ) {
+        for (name, field) in value.fields().into_iter().flatten() {
+            let here = || path.join(Step::Attr(name.clone()));
+            let nested = match self.attributes.get(name) {
+                Some(attribute) if test(attribute) => {
+                    found.push(here());
+                    continue;
+                }
+                Some(attribute) => attribute.nested.as_ref(),
+                None => self.blocks.get(name),
+            };
+            match nested {
+                Some(NestedBlock { nesting: Nesting::Single | Nesting::Group, block, .. }) => {
+                    block.find_paths(field, &here(), test, found)
+                }
+                Some(NestedBlock { block, .. }) => {
+                    for (step, element) in field.steps() {
+                        block.find_paths(element, &here().join(step), test, found);
+                    }
+                }
+                None => {}
+            }
+        }
+    }
+
+    /// `value` with the marks that the schema calls for.
+    pub fn mark_sensitive(&self, value: &Value) -> Value {
+        value.with_sensitive_paths(&self.paths_where(value, &|attribute| attribute.sensitive))
+    }
+}
+
+impl Attribute {
+    pub fn optional(ty: Type) -> Self {
+        Self {
+            ty,
+            nested: None,
+            required: false,
+            optional: true,
+            computed: false,
+            sensitive: false,
+            write_only: false,
+            deprecated: false,
+        }
+    }
+
+    pub fn required(ty: Type) -> Self {
+        Self { required: true, optional: false, ..Self::optional(ty) }
+    }
+
+    pub fn computed(ty: Type) -> Self {
+        Self { computed: true, optional: false, ..Self::optional(ty) }
+    }
+}
+
+impl NestedBlock {
+    /// The type as a nested attribute.
+    pub fn ty(&self) -> Type {
+        self.nesting.wrap(self.block.ty.clone())
+    }
+
+    /// The type as a block. Blocks with a dynamic attribute can differ in type, so a list of them
+    /// is a tuple, and a map of them an object.
+    pub fn block_type(&self) -> Type {
+        match self.nesting {
+            Nesting::List | Nesting::Map if self.block.ty.has_dynamic() => Type::Dynamic,
+            _ => self.ty(),
+        }
+    }
+
+    /// The value when no such block is written.
+    pub fn empty_value(&self) -> Value {
+        let element = self.block.ty.clone();
+        match self.nesting {
+            Nesting::Single => Value::null(element),
+            Nesting::Group => self.block.empty_value(),
+            Nesting::List if element.has_dynamic() => Value::tuple([]),
+            Nesting::Map if element.has_dynamic() => Value::object(Fields::new()),
+            Nesting::List => Value::list(element, []),
+            Nesting::Set => Value::set(element, []),
+            Nesting::Map => Value::map(element, Fields::new()),
+        }
+    }
+}
+
+impl Nesting {
+    pub fn wrap(self, element: Type) -> Type {
+        match self {
+            Self::Single | Self::Group => element,
+            Self::List => Type::list(element),
+            Self::Set => Type::set(element),
+            Self::Map => Type::map(element),
+        }
+    }
+}

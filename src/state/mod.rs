@@ -1,0 +1,46 @@
+//! What exists: objects, outputs, the version 4 state file and the journal.
+
+mod journal;
+mod object;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+pub use journal::{Edit, Intent, Journal, JournalError, Operation};
+pub use object::{Attributes, Object, Output};
+
+use crate::module::addr::{ObjectAddr, ProviderSource};
+use crate::value::Name;
+
+#[derive(Clone, Debug, Default)]
+pub struct State {
+    /// Tells this state from any other that happens to have the same serial.
+    pub lineage: String,
+    /// Rises with every write.
+    pub serial: u64,
+    pub objects: BTreeMap<ObjectAddr, Arc<Object>>,
+    pub outputs: BTreeMap<Name, Output>,
+    /// Provider calls that began and whose result was never recorded.
+    pub intents: BTreeMap<Uuid, Intent>,
+}
+
+impl State {
+    pub fn edit(&mut self, edit: Edit) {
+        match edit {
+            Edit::Put(addr, object) => drop(self.objects.insert(addr, object)),
+            Edit::Remove(addr) => drop(self.objects.remove(&addr)),
+            Edit::SetOutput(name, output) => drop(self.outputs.insert(name, output)),
+            Edit::RemoveOutput(name) => drop(self.outputs.remove(&name)),
+            Edit::Open(intent) => drop(self.intents.insert(intent.id, intent)),
+            Edit::Close(id) => drop(self.intents.remove(&id)),
+        }
+    }
+
+    /// The providers that its objects need, the built-in one aside.
+    pub fn providers(&self) -> BTreeSet<&ProviderSource> {
+        let sources = self.objects.values().map(|object| &object.provider.block.source);
+        sources.filter(|source| !source.is_built_in()).collect()
+    }
+}

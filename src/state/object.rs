@@ -1,0 +1,88 @@
+//! A stored object and a stored output, and the JSON that a journal keeps them as.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use crate::module::addr::{ProviderInstance, ResourceAddr};
+use crate::value::{Path, PathError, Type, Value, json};
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Object {
+    pub provider: ProviderInstance,
+    pub schema_version: u64,
+    pub attributes: Attributes,
+    /// Where the object's values are marked sensitive.
+    pub sensitive: Vec<Path>,
+    /// Further places to hide when it is shown without its schema. A state file leaves these out.
+    pub also_hidden: Vec<Path>,
+    /// The provider's own data, in base64.
+    pub private: String,
+    /// Every resource that it depended on, directly or not. Deletions are ordered by these.
+    pub dependencies: Arc<[ResourceAddr]>,
+    pub create_before_destroy: bool,
+    /// Its creation did not finish, so the next plan replaces it.
+    pub tainted: bool,
+    /// Fields of a state file that this engine does not use, kept so that nothing is lost.
+    pub other: BTreeMap<String, Json>,
+}
+
+/// Only a provider can say what these mean, given their schema version.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Attributes {
+    /// The text of a JSON object.
+    Json(String),
+    /// The form of Terraform 0.11, which stays in a state file until the object is next written.
+    Flat(BTreeMap<String, String>),
+}
+
+/// The value is wholly known and unmarked.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "StoredOutput", into = "StoredOutput")]
+pub struct Output {
+    pub value: Value,
+    pub sensitive: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredOutput {
+    value: Json,
+    #[serde(rename = "type")]
+    ty: Json,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    sensitive: bool,
+}
+
+impl From<Output> for StoredOutput {
+    fn from(Output { value, sensitive }: Output) -> Self {
+        let ty = value.ty();
+        // The engine refuses an output that JSON cannot hold before it gets here.
+        Self { value: json::encode(&value, &ty).unwrap_or_default(), ty: ty.to_json(), sensitive }
+    }
+}
+
+impl TryFrom<StoredOutput> for Output {
+    type Error = PathError;
+
+    fn try_from(StoredOutput { value, ty, sensitive }: StoredOutput) -> Result<Self, PathError> {
+        let ty = Type::from_json(&ty).map_err(PathError::new)?;
+        Ok(Self { value: json::decode(&value, &ty)?, sensitive })
+    }
+}
+
+/// Shows no attributes, because they may be secret.
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Object").field("provider", &self.provider).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Output {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Output").field("sensitive", &self.sensitive).finish_non_exhaustive()
+    }
+}
