@@ -4,6 +4,8 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::Diagnostic;
+
 pub struct Source {
     /// What a message calls it: a path relative to the root module, or where a value came from.
     pub name: String,
@@ -19,6 +21,30 @@ impl Source {
 
     pub fn confidential(name: impl Into<String>, text: impl Into<String>) -> Arc<Self> {
         Arc::new(Self { name: name.into(), text: text.into(), confidential: true })
+    }
+
+    /// A file's contents, which must be UTF-8.
+    pub fn from_bytes(
+        name: impl Into<String>,
+        bytes: impl Into<Vec<u8>>,
+        confidential: bool,
+    ) -> Result<Arc<Self>, Diagnostic> {
+        let name = name.into();
+        match String::from_utf8(bytes.into()) {
+            Ok(text) => Ok(Arc::new(Self { name, text, confidential })),
+            Err(error) => {
+                let summary = match error.as_bytes() {
+                    [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => "this file is encoded as UTF-16",
+                    _ => "this line is not valid UTF-8",
+                };
+                let offset = error.utf8_error().valid_up_to();
+                let text = String::from_utf8_lossy(&error.as_bytes()[..offset]).into_owned();
+                let readable = Arc::new(Self { name, text, confidential });
+                Err(Diagnostic::error(summary)
+                    .at(&Span::new(&readable, offset..offset))
+                    .detail("save the file as UTF-8"))
+            }
+        }
     }
 }
 
