@@ -6,6 +6,7 @@ mod engine;
 mod lang;
 mod module;
 mod provider;
+mod report;
 mod settings;
 mod source;
 mod state;

@@ -21,7 +21,8 @@ pub fn quoted(text: &str) -> String {
     out
 }
 
-fn is_invisible(character: char) -> bool {
+/// Whether a reader could not see it, or a terminal would act on it.
+pub fn is_invisible(character: char) -> bool {
     let formatting = matches!(character, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}');
     formatting || character.is_control() || (character.is_whitespace() && character != ' ')
 }

@@ -1,0 +1,123 @@
+//! Everything that exists before or after a plan, as a tree of modules.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value as Json, json};
+
+use super::{identity, masks, put};
+use crate::engine::plan::{Action, Plan};
+use crate::module::LANGUAGE_VERSION;
+use crate::module::addr::{Mode, ModuleInstance, ObjectAddr, ProviderInstance};
+use crate::provider::ResourceType;
+use crate::report::listed_changes;
+use crate::report::secrets::{Secrets, output_sides, plain, secret_places};
+use crate::value::Value;
+
+pub fn planned(plan: &Plan, secrets: Secrets) -> Json {
+    let places = secret_places(plan);
+    let remaining = listed_changes(plan).into_iter().filter(|change| !change.after.is_null());
+    let resources = remaining.map(|change| {
+        let value = secrets.filter(&change.after, &places(change));
+        (change.object.clone(), resource(&change.object, &change.provider, &change.kind, &value))
+    });
+    let outputs = plan.outputs.iter().filter(|output| output.action != Action::Delete);
+    let outputs = outputs.map(|change| {
+        let [_, after] = output_sides(change);
+        (&*change.name, output(&after, secrets))
+    });
+    tree(resources.collect(), outputs.collect())
+}
+
+/// The state as the refresh left it, which includes each output whose new value is already known.
+pub fn prior_state(plan: &Plan, secrets: Secrets) -> Option<Json> {
+    let mut state = plan.base.clone();
+    plan.refreshed.iter().for_each(|edit| state.edit(edit.clone()));
+    let places = secret_places(plan);
+    let managed = plan.changes.iter().filter(|change| change.kind.mode == Mode::Managed);
+    let managed = managed.filter(|change| !change.before.is_null()).map(|change| {
+        let value = secrets.filter(&change.before, &places(change));
+        (change.object.clone(), &change.provider, &change.kind, value)
+    });
+    let read = plan.readings.iter().map(|reading| {
+        let value = secrets.filter(&reading.value, &[]);
+        (reading.instance.current(), &reading.provider, &reading.kind, value)
+    });
+    let resources = managed.chain(read).map(|(addr, provider, kind, value)| {
+        let mut json = resource(&addr, provider, kind, &value);
+        put(&mut json, "deposed_key", addr.deposed.as_deref());
+        if let Some(object) = state.objects.get(&addr) {
+            put(&mut json, "depends_on", json!(object.dependencies));
+            put(&mut json, "tainted", object.tainted);
+        }
+        (addr, json)
+    });
+    let outputs = plan.outputs.iter().filter_map(|change| {
+        let [before, after] = output_sides(change);
+        let settled = change.action != Action::Delete && after.is_wholly_known();
+        let value = if settled { after } else { before };
+        (!value.is_null()).then(|| (&*change.name, output(&value, secrets)))
+    });
+    let (resources, outputs): (BTreeMap<_, _>, Vec<_>) = (resources.collect(), outputs.collect());
+    (!resources.is_empty() || !outputs.is_empty()).then(|| {
+        json!({
+            "format_version": "1.0",
+            "terraform_version": LANGUAGE_VERSION.to_string(),
+            "values": tree(resources, outputs),
+        })
+    })
+}
+
+fn resource(
+    addr: &ObjectAddr,
+    provider: &ProviderInstance,
+    kind: &ResourceType,
+    value: &Value,
+) -> Json {
+    let mut json = identity(&addr.instance, provider);
+    json["schema_version"] = kind.version.into();
+    json["sensitive_values"] = masks::sensitive(value);
+    put(&mut json, "values", plain(value));
+    json
+}
+
+fn output(value: &Value, secrets: Secrets) -> Json {
+    let mut json = json!({ "sensitive": value.marks().is_sensitive() });
+    if value.is_wholly_known() {
+        let value = secrets.filter(value, &[]);
+        json["value"] = plain(&value);
+        json["type"] = value.ty().to_json();
+    }
+    json
+}
+
+fn tree(resources: BTreeMap<ObjectAddr, Json>, outputs: Vec<(&str, Json)>) -> Json {
+    let mut root = Module::default();
+    for (addr, resource) in resources {
+        let calls = &addr.instance.module.0;
+        let module = (1..=calls.len()).fold(&mut root, |parent, depth| {
+            parent.children.entry(ModuleInstance(calls[..depth].into())).or_default()
+        });
+        module.resources.push(resource);
+    }
+    let mut json = json!({});
+    json["root_module"] = root.into_json(&ModuleInstance::default());
+    put(&mut json, "outputs", Json::from_iter(outputs));
+    json
+}
+
+#[derive(Default)]
+struct Module {
+    resources: Vec<Json>,
+    children: BTreeMap<ModuleInstance, Module>,
+}
+
+impl Module {
+    fn into_json(self, address: &ModuleInstance) -> Json {
+        let children = self.children.into_iter().map(|(address, child)| child.into_json(&address));
+        let mut json = json!({});
+        put(&mut json, "address", address.to_string());
+        put(&mut json, "resources", self.resources);
+        put(&mut json, "child_modules", Json::from_iter(children));
+        json
+    }
+}

@@ -1,0 +1,30 @@
+//! A plan as text, JSON and a drift report. This is the one place that hides secrets.
+
+mod drift;
+#[cfg(test)]
+mod fixture;
+mod json;
+mod secrets;
+mod stored;
+mod text;
+
+pub use drift::{DriftKind, DriftedAttribute, DriftedObject, drift};
+pub use json::json;
+pub use secrets::Secrets;
+pub use stored::{object_attributes, output_value};
+pub use text::{outputs_text, printable, text};
+
+use crate::engine::plan::{Action, Change, Goal, Plan};
+use crate::module::addr::Mode;
+
+/// The changes that a plan lists, outer modules first.
+fn listed_changes(plan: &Plan) -> Vec<&Change> {
+    if plan.options.goal == Goal::RefreshOnly {
+        return Vec::new();
+    }
+    let listed =
+        |change: &&Change| change.kind.mode == Mode::Managed || change.action == Action::Read;
+    let mut changes: Vec<_> = plan.changes.iter().filter(listed).collect();
+    changes.sort_by_key(|change| change.object.instance.module.0.len());
+    changes
+}
