@@ -111,7 +111,7 @@ impl<'a> Evaluator<'a> {
             ExprKind::Call(call) => self.call(call, expr),
             ExprKind::Not(operand) => self.not(operand),
             ExprKind::Negate(operand) => self.negate(operand),
-            ExprKind::Binary(left, operator, right) => self.binary(left, *operator, right, expr),
+            ExprKind::Binary(..) => self.binary(expr),
             ExprKind::Conditional(parts) => self.conditional(parts),
             ExprKind::For(parts) => self.comprehension(parts),
             ExprKind::Template(parts) => self.template(parts),
@@ -133,6 +133,11 @@ impl<'a> Evaluator<'a> {
     /// Evaluates to a value of the given type that is not null. `role` names it in an error.
     fn typed(&mut self, expr: &Expr, ty: &Type, role: &str) -> Value {
         let value = self.value(expr);
+        self.converted(value, expr, ty, role)
+    }
+
+    /// The same for a value that `expr` has already given.
+    fn converted(&mut self, value: Value, expr: &Expr, ty: &Type, role: &str) -> Value {
         let problem = match value.convert(ty) {
             Ok(_) if value.is_null() => "it is null".to_owned(),
             Ok(converted) => return converted,
@@ -172,6 +177,12 @@ impl<'a> Evaluator<'a> {
             let value = self.value(value);
             marks |= name.marks();
             match name.as_str() {
+                // In native syntax the last one wins.
+                Some(name)
+                    if matches!(key.kind, ExprKind::JsonString(_)) && fields.contains_key(name) =>
+                {
+                    return self.fail(key.error("this key is in the JSON object twice"));
+                }
                 Some(name) => drop(fields.insert(name.into(), value)),
                 None => known = false,
             }

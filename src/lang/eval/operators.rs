@@ -3,10 +3,18 @@
 use std::cmp::Ordering;
 
 use super::Evaluator;
-use crate::lang::ast::{Expr, Operator};
+use crate::lang::Diagnostics;
+use crate::lang::ast::{Expr, ExprKind, Operator};
 use crate::value::{Bound, Number, NumberError, Type, Value};
 
 type Arithmetic = fn(&Number, &Number) -> Result<Number, NumberError>;
+
+/// An evaluated operand, whose errors the operator may yet hide.
+struct Operand<'e> {
+    expr: &'e Expr,
+    value: Value,
+    errors: Diagnostics,
+}
 
 fn truth(answer: Option<bool>) -> Value {
     answer.map_or_else(|| Value::unknown(Type::Bool).not_null(), Value::from)
@@ -26,18 +34,51 @@ impl Evaluator<'_> {
             .with_marks(operand.marks())
     }
 
-    pub(super) fn binary(
+    /// `a + b + c` nests to the left. A loop climbs such a chain, so its length costs no stack.
+    pub(super) fn binary(&mut self, whole: &Expr) -> Value {
+        let (mut first, mut operations) = (whole, Vec::new());
+        while let ExprKind::Binary(left, operator, right) = &first.kind {
+            operations.push((*operator, &**right, first));
+            first = left;
+        }
+        let mut left = self.operand(first);
+        for (operator, right, expr) in operations.into_iter().rev() {
+            let right = self.operand(right);
+            let (value, errors) =
+                self.tentatively(|inner| inner.operation(left, operator, right, expr));
+            left = Operand { expr, value, errors };
+        }
+        self.reported(left)
+    }
+
+    fn operand<'e>(&mut self, expr: &'e Expr) -> Operand<'e> {
+        let (value, errors) = self.tentatively(|inner| inner.value(expr));
+        Operand { expr, value, errors }
+    }
+
+    fn reported(&mut self, operand: Operand<'_>) -> Value {
+        self.diagnostics.extend(operand.errors);
+        operand.value
+    }
+
+    fn number(&mut self, operand: Operand<'_>) -> Value {
+        let expr = operand.expr;
+        let value = self.reported(operand);
+        self.converted(value, expr, &Type::Number, "operand")
+    }
+
+    fn operation(
         &mut self,
-        left: &Expr,
+        left: Operand<'_>,
         operator: Operator,
-        right: &Expr,
+        right: Operand<'_>,
         whole: &Expr,
     ) -> Value {
         let arithmetic: Arithmetic = match operator {
             Operator::Or => return self.logic(left, right, true),
             Operator::And => return self.logic(left, right, false),
             Operator::Equal | Operator::NotEqual => {
-                let (a, b) = (self.value(left), self.value(right));
+                let (a, b) = (self.reported(left), self.reported(right));
                 let answer = a.equals(&b).map(|equal| equal == (operator == Operator::Equal));
                 return truth(answer).with_marks(a.deep_marks() | b.deep_marks());
             }
@@ -51,7 +92,7 @@ impl Evaluator<'_> {
             Operator::Divide => Number::divided_by,
             Operator::Modulo => Number::modulo,
         };
-        let [a, b] = [left, right].map(|operand| self.typed(operand, &Type::Number, "operand"));
+        let (a, b) = (self.number(left), self.number(right));
         let result = match a.as_number().zip(b.as_number()).map(|(a, b)| arithmetic(a, b)) {
             Some(Ok(number)) => number.into(),
             Some(Err(error)) => {
@@ -63,8 +104,14 @@ impl Evaluator<'_> {
         result.with_marks(a.marks() | b.marks())
     }
 
-    fn order(&mut self, left: &Expr, right: &Expr, wanted: Ordering, or_equal: bool) -> Value {
-        let [a, b] = [left, right].map(|operand| self.typed(operand, &Type::Number, "operand"));
+    fn order(
+        &mut self,
+        left: Operand<'_>,
+        right: Operand<'_>,
+        wanted: Ordering,
+        or_equal: bool,
+    ) -> Value {
+        let (a, b) = (self.number(left), self.number(right));
         let strictly = match a.as_number().zip(b.as_number()) {
             Some((a, b)) => Some(a.compare(b) == wanted),
             None => order_of_ranges(&a, &b).map(|order| order == wanted),
@@ -79,17 +126,18 @@ impl Evaluator<'_> {
 
     /// `decisive` is the operand that settles the result: true for `||`, false for `&&`. An operand
     /// that settles it, or may yet, hides the errors of the other one.
-    fn logic(&mut self, left: &Expr, right: &Expr, decisive: bool) -> Value {
-        let [(a, a_errors), (b, b_errors)] = [left, right].map(|operand| {
-            let (value, errors) = self.tentatively(|inner| inner.value(operand));
-            let converted = value.convert(&Type::Bool);
-            (
-                converted.unwrap_or_else(|error| {
-                    self.fail(operand.error(format!("invalid operand: {error}")))
-                }),
-                errors,
-            )
-        });
+    fn logic(&mut self, left: Operand<'_>, right: Operand<'_>, decisive: bool) -> Value {
+        let nullable = if left.value.is_null() { left.expr } else { right.expr };
+        let [(a, a_errors), (b, b_errors)] =
+            [left, right].map(|Operand { expr, value, errors }| {
+                let converted = value.convert(&Type::Bool);
+                (
+                    converted.unwrap_or_else(|error| {
+                        self.fail(expr.error(format!("invalid operand: {error}")))
+                    }),
+                    errors,
+                )
+            });
         // Null passes for false wherever one operand settles the result.
         let known = |value: &Value| value.is_known().then(|| value.as_bool().unwrap_or(false));
         let (answer, errors) = match (known(&a), known(&b)) {
@@ -101,8 +149,7 @@ impl Evaluator<'_> {
         };
         self.diagnostics.extend(errors.into_iter().flatten().flatten());
         if answer == Some(!decisive) && (a.is_null() || b.is_null()) {
-            return self
-                .fail(if a.is_null() { left } else { right }.error("invalid operand: it is null"));
+            return self.fail(nullable.error("invalid operand: it is null"));
         }
         truth(answer).with_marks(a.marks() | b.marks())
     }
