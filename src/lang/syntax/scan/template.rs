@@ -147,9 +147,7 @@ impl Scanner<'_> {
             if self.at_sequence() {
                 self.sequence(&mut template)?;
             } else if self.at_lone_return() {
-                // OpenTofu takes everything from here on as text.
-                template.push_text(unescaped_marks(self.rest()));
-                self.skip(self.rest());
+                template.push_text(self.remainder_as_text());
             } else {
                 template.push_text(self.unquoted_text());
             }
@@ -178,7 +176,7 @@ impl Scanner<'_> {
     fn quoted_text(&mut self) -> Result<String, Diagnostic> {
         let mut text = String::new();
         loop {
-            self.plain_text(&mut text, b"\"\\\r\n");
+            self.plain_text(&mut text, |byte| matches!(byte, b'"' | b'\\' | b'\r' | b'\n'));
             match self.peek() {
                 Some(b'\\') => text.push(self.escape()?),
                 Some(b'"' | b'$' | b'%') => return Ok(text),
@@ -195,30 +193,49 @@ impl Scanner<'_> {
     /// Text up to the next sequence or through the next line break.
     fn unquoted_text(&mut self) -> String {
         let mut text = String::new();
-        self.plain_text(&mut text, b"\r\n");
-        if let Some(line_break) = self.line_break() {
-            self.skip(line_break);
-            text.push_str(line_break);
+        self.plain_text(&mut text, |byte| matches!(byte, b'\r' | b'\n'));
+        let Some(line_break) = self.line_break() else { return text };
+        // OpenTofu ends a piece one byte after a `$` or `%` if a line break follows, so a strip
+        // marker on the next line leaves that byte.
+        let taken = match (text.as_bytes(), line_break) {
+            ([.., b'$' | b'%', _], _) => "",
+            ([.., b'$' | b'%'], "\r\n") => "\r",
+            _ => line_break,
+        };
+        self.skip(taken);
+        text + taken
+    }
+
+    /// OpenTofu looks for no more sequences in a template file after a lone carriage return.
+    fn remainder_as_text(&mut self) -> String {
+        let mut text = String::new();
+        while let Some(c) = self.rest().chars().next() {
+            self.position += c.len_utf8();
+            text.push(c);
+            let doubled = (c == '$' && self.skip("$")) || (c == '%' && self.skip("%"));
+            if doubled && self.peek() != Some(b'{') {
+                text.push(c);
+            }
         }
         text
     }
 
-    /// Adds text up to a sequence, one of `stops` or the end.
-    fn plain_text(&mut self, text: &mut String, stops: &[u8]) {
-        let rest = self.rest();
-        let mut length = 0;
+    /// Adds text up to a sequence, an ASCII stop or the end.
+    fn plain_text(&mut self, text: &mut String, is_stop: fn(u8) -> bool) {
+        let mut start = self.position;
         loop {
-            length += match &rest.as_bytes()[length..] {
-                [b'$', b'$', b'{', ..] | [b'%', b'%', b'{', ..] => 3,
-                [] | [b'$' | b'%', b'{', ..] => break,
-                [b'"' | b'\\' | b'\r' | b'\n', ..] if stops.contains(&rest.as_bytes()[length]) => {
-                    break;
+            match self.input.text.as_bytes()[self.position..] {
+                [b'$', b'$', b'{', ..] | [b'%', b'%', b'{', ..] => {
+                    text.push_str(&self.input.text[start..self.position]);
+                    start = self.position + 1;
+                    self.position += 3;
                 }
-                _ => 1,
-            };
+                [] | [b'$' | b'%', b'{', ..] => break,
+                [byte, ..] if is_stop(byte) => break,
+                _ => self.position += 1,
+            }
         }
-        text.push_str(&unescaped_marks(&rest[..length]));
-        self.position += length;
+        text.push_str(&self.input.text[start..self.position]);
     }
 
     fn escape(&mut self) -> Result<char, Diagnostic> {
@@ -321,13 +338,5 @@ impl Scanner<'_> {
         };
         template.directives.push(directive);
         Ok(piece)
-    }
-}
-
-fn unescaped_marks(text: &str) -> String {
-    if text.contains('{') {
-        text.replace("$${", "${").replace("%%{", "%{")
-    } else {
-        text.to_owned()
     }
 }
