@@ -1,6 +1,7 @@
 //! The engine: plan, the order of operations, and apply. It knows nothing of Git, SQL or HTTP.
 
 pub mod apply;
+mod contract;
 pub mod plan;
 
 use std::collections::BTreeMap;

@@ -1,6 +1,8 @@
 //! Providers: their schemas, the calls that the engine makes, and the processes that answer them.
 
+mod builtin;
 mod schema;
+mod stored;
 
 use std::sync::Arc;
 
