@@ -1,6 +1,8 @@
 //! Providers: their schemas, the calls that the engine makes, and the processes that answer them.
 
 mod builtin;
+mod plugin;
+mod processes;
 mod schema;
 mod stored;
 
@@ -8,6 +10,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+pub use processes::{Binary, Processes};
 pub use schema::{Attribute, Block, NestedBlock, Nesting, ProviderSchema, ResourceType};
 
 use crate::lang::{Diagnostic, Severity};
@@ -105,13 +108,26 @@ pub struct Applied {
     pub legacy: bool,
 }
 
+impl From<Diagnostic> for Problem {
+    fn from(diagnostic: Diagnostic) -> Self {
+        Self { diagnostic, attribute: Path::default() }
+    }
+}
+
 impl<T> Reply<T> {
     pub fn ok(value: T) -> Self {
         Self { value: Some(value), problems: Vec::new() }
     }
 
     pub fn failed(diagnostic: Diagnostic) -> Self {
-        Self { value: None, problems: vec![Problem { diagnostic, attribute: Path::default() }] }
+        Self { value: None, problems: vec![diagnostic.into()] }
+    }
+
+    /// Reads the value, if there is one. A failure joins the problems.
+    pub fn and_then<U>(self, read: impl FnOnce(T) -> Result<U, Diagnostic>) -> Reply<U> {
+        let Self { value, mut problems } = self;
+        let value = value.and_then(|value| read(value).map_err(|e| problems.push(e.into())).ok());
+        Reply { value, problems }
     }
 
     pub fn has_errors(&self) -> bool {

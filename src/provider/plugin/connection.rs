@@ -1,0 +1,145 @@
+//! gRPC to one plugin process.
+
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+use tonic::client::Grpc;
+use tonic::codegen::http::uri::PathAndQuery;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Request, Response, Status};
+use tonic_prost::ProstCodec;
+
+use super::process::Process;
+use super::values;
+use super::wire::{Call, Nothing, Protocol};
+use crate::lang::Diagnostic;
+use crate::module::addr::ProviderSource;
+use crate::provider::Reply;
+
+const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(60);
+const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(2);
+/// The most that the provider SDKs send.
+const MAX_MESSAGE_BYTES: usize = 256 << 20;
+
+/// Told of each call: the provider, the method, and whether it went without an error.
+pub type CallObserver = Arc<dyn Fn(&ProviderSource, &'static str, bool) + Send + Sync>;
+
+pub struct Connection {
+    /// What messages call the provider.
+    pub name: String,
+    pub protocol: Protocol,
+    source: ProviderSource,
+    observer: Option<CallObserver>,
+    client: Grpc<Channel>,
+    process: Process,
+}
+
+impl Connection {
+    pub async fn open(
+        name: String,
+        source: &ProviderSource,
+        command: Command,
+        observer: Option<CallObserver>,
+    ) -> Result<Self, Diagnostic> {
+        let program = Path::new(command.get_program()).display().to_string();
+        let folder = command.get_current_dir().unwrap_or(Path::new(".")).display().to_string();
+        let failed = |cause: String| {
+            Diagnostic::error(format!("{name} did not start"))
+                .detail(format!("{program}, run in {folder}: {}", cause.trim_end()))
+        };
+        let (process, handshake) =
+            Process::start(command, HANDSHAKE_DEADLINE).await.map_err(failed)?;
+        let connected = async {
+            let endpoint = Endpoint::from_shared(format!("unix://{}", handshake.socket))?;
+            endpoint.connect_timeout(HANDSHAKE_DEADLINE).connect().await
+        };
+        let channel = connected.await.map_err(|cause| {
+            failed(format!("its socket cannot be reached: {}", root_cause(&cause)))
+        })?;
+        let client = Grpc::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        tokio::spawn(discard_prints(client.clone()));
+        Ok(Self {
+            name,
+            protocol: handshake.protocol,
+            source: source.clone(),
+            observer,
+            client,
+            process,
+        })
+    }
+
+    /// The reply has a value whenever the provider answered, even with errors.
+    pub async fn call<C: Call>(&self, request: C) -> Reply<C::Response> {
+        let reply = match self.unary(C::path(self.protocol), request).await {
+            Ok(response) => Reply {
+                problems: C::diagnostics(&response).iter().map(values::problem).collect(),
+                value: Some(response),
+            },
+            Err(status) => Reply::failed(self.no_answer(C::NAME, &status).await),
+        };
+        if let Some(observer) = &self.observer {
+            observer(&self.source, C::NAME, !reply.has_errors());
+        }
+        reply
+    }
+
+    pub async fn close(&self) {
+        // The plugin drops the connection without answering.
+        let shutdown = self.unary::<_, Nothing>("/plugin.GRPCController/Shutdown", Nothing {});
+        if timeout(SHUTDOWN_DEADLINE, shutdown).await.is_ok() {
+            self.process.wait().await;
+        }
+        self.process.kill();
+    }
+
+    pub fn kill(&self) {
+        self.process.kill();
+    }
+
+    async fn unary<In, Out>(&self, path: &'static str, request: In) -> Result<Out, Status>
+    where
+        In: prost::Message + 'static,
+        Out: prost::Message + Default + 'static,
+    {
+        let mut client = self.client.clone();
+        client.ready().await.map_err(|cause| Status::from_error(cause.into()))?;
+        let path = PathAndQuery::from_static(path);
+        let codec = ProstCodec::default();
+        client.unary(Request::new(request), path, codec).await.map(Response::into_inner)
+    }
+
+    async fn no_answer(&self, method: &str, status: &Status) -> Diagnostic {
+        let name = &self.name;
+        match self.process.obituary().await {
+            Some((exit, output)) => {
+                Diagnostic::error(format!("{name} ended before it answered {method} ({exit})"))
+                    .detail(output)
+            }
+            None => Diagnostic::error(format!("{name} did not answer {method}")).detail(format!(
+                "{:?}: {}",
+                status.code(),
+                status.message()
+            )),
+        }
+    }
+}
+
+/// Once a plugin serves, what it prints goes to this stream, and it blocks if nobody reads that.
+/// A panic still goes to its standard error.
+async fn discard_prints(mut client: Grpc<Channel>) -> Option<()> {
+    client.ready().await.ok()?;
+    let path = PathAndQuery::from_static("/plugin.GRPCStdio/StreamStdio");
+    let codec = ProstCodec::<Nothing, Nothing>::default();
+    let prints = client.server_streaming(Request::new(Nothing {}), path, codec).await;
+    let mut prints = prints.ok()?.into_inner();
+    loop {
+        prints.message().await.ok()??;
+    }
+}
+
+fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

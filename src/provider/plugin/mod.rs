@@ -1,0 +1,73 @@
+//! Providers that run as processes and speak plugin protocol 5 or 6.
+
+mod calls;
+mod connection;
+mod handshake;
+mod output;
+mod process;
+mod schema;
+mod values;
+mod wire;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+
+pub use connection::CallObserver;
+pub use schema::Announcement;
+
+use super::Binary;
+use crate::lang::Diagnostic;
+use crate::module::addr::ProviderSource;
+use connection::Connection;
+
+/// How to start one provider.
+pub struct Launch<'a> {
+    pub source: &'a ProviderSource,
+    pub binary: &'a Binary,
+    /// Providers resolve relative paths against it.
+    pub folder: &'a Path,
+    pub environment: &'a BTreeMap<OsString, OsString>,
+    pub observer: Option<CallObserver>,
+}
+
+/// One running provider. Dropping it kills the process.
+pub struct Plugin {
+    connection: Connection,
+    announcement: Arc<Announcement>,
+}
+
+impl Plugin {
+    /// `known` is what an earlier process of the same binary announced.
+    pub async fn start(
+        launch: Launch<'_>,
+        known: Option<Arc<Announcement>>,
+    ) -> Result<Self, Diagnostic> {
+        let name = format!("the provider {} {}", launch.source, launch.binary.version);
+        let mut command = Command::new(&launch.binary.path);
+        command.current_dir(launch.folder).env_clear().envs(launch.environment);
+        let connection = Connection::open(name, launch.source, command, launch.observer).await?;
+        let announcement = match known {
+            Some(known) if known.capabilities.schema_call_is_optional => known,
+            // Any other provider may do some of its set-up in this call.
+            Some(known) => schema::ask(&connection).await.map(|_| known)?,
+            None => Arc::new(schema::read(&connection, schema::ask(&connection).await?)?),
+        };
+        Ok(Self { connection, announcement })
+    }
+
+    pub fn announcement(&self) -> &Arc<Announcement> {
+        &self.announcement
+    }
+
+    /// Asks the process to end, and kills it if it does not.
+    pub async fn stop(&self) {
+        self.connection.close().await;
+    }
+
+    pub fn kill(&self) {
+        self.connection.kill();
+    }
+}

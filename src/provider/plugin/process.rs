@@ -1,0 +1,245 @@
+//! The life of one plugin process, from its start to its being reaped.
+
+use std::fs::Permissions;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, ChildStderr, ChildStdout, Command, ExitStatus, Stdio};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use std::{env, thread};
+
+use rustix::io::retry_on_intr;
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+use tempfile::TempDir;
+use tokio::io::BufReader;
+use tokio::sync::{oneshot, watch};
+use tokio::time::timeout;
+
+use super::handshake::{self, Handshake};
+use super::output::{Tail, drain, next_line};
+
+/// A socket's whole path must fit in about a hundred bytes.
+const MAX_TEMP_PATH: usize = 60;
+/// How long a process that is known to be ending may take.
+const EXIT_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Dropping it kills the process and everything in its group.
+pub struct Process {
+    life: Arc<Life>,
+    exit: watch::Receiver<Option<ExitStatus>>,
+    tail: watch::Receiver<Tail>,
+}
+
+#[derive(Default)]
+struct Life {
+    stage: Mutex<Stage>,
+    ended: Condvar,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Stage {
+    #[default]
+    Starting,
+    /// Not reaped yet, so the id cannot have passed to another process.
+    Running(Pid),
+    Ended,
+}
+
+type Pipes = (ChildStdout, ChildStderr);
+
+impl Process {
+    /// The error says why the program is of no use.
+    pub async fn start(command: Command, deadline: Duration) -> Result<(Self, Handshake), String> {
+        let (tail_sender, tail) = watch::channel(Tail::default());
+        let (exit_sender, exit) = watch::channel(None);
+        let process = Self { life: Arc::default(), exit, tail };
+        let pipes = async {
+            let (stdout, stderr) = process.supervised(command, exit_sender).await?;
+            let stdout = BufReader::new(tokio::process::ChildStdout::from_std(stdout)?);
+            io::Result::Ok((stdout, BufReader::new(tokio::process::ChildStderr::from_std(stderr)?)))
+        };
+        let (mut stdout, stderr) = pipes.await.map_err(|cause| cause.to_string())?;
+        tokio::spawn(drain(stderr, tail_sender.clone()));
+        let line = timeout(deadline, next_line(&mut stdout)).await;
+        tokio::spawn(drain(stdout, tail_sender));
+        match line {
+            Ok(Some(line)) => Ok((process, handshake::parse(&line)?)),
+            Ok(None) => Err(match process.obituary().await {
+                Some((status, output)) => {
+                    format!("it ended without a plugin handshake ({status})\n{output}")
+                }
+                None => "it closed its output without a plugin handshake".into(),
+            }),
+            Err(_) => Err(format!(
+                "it gave no plugin handshake within {deadline:?}\n{}",
+                process.tail.borrow().text()
+            )),
+        }
+    }
+
+    /// The parent-death signal comes when the spawning thread ends, and tokio's threads come and
+    /// go. So each process has a thread of its own, which lasts until it has reaped it.
+    async fn supervised(
+        &self,
+        command: Command,
+        exit: watch::Sender<Option<ExitStatus>>,
+    ) -> io::Result<Pipes> {
+        let (started, pipes) = oneshot::channel();
+        let life = self.life.clone();
+        thread::Builder::new().name("provider".into()).spawn(move || {
+            match life.begin(command) {
+                Ok((mut child, socket_folder)) => {
+                    let pipes = child.stdout.take().zip(child.stderr.take());
+                    let _ = started.send(pipes.ok_or_else(|| io::ErrorKind::BrokenPipe.into()));
+                    exit.send_replace(life.see_out(child, socket_folder));
+                }
+                Err(cause) => drop(started.send(Err(cause))),
+            }
+        })?;
+        pipes.await.map_err(io::Error::other)?
+    }
+
+    /// How the process ended and what it last printed, or `None` if it lives on.
+    pub async fn obituary(&self) -> Option<(ExitStatus, String)> {
+        let status = self.wait().await?;
+        let mut tail = self.tail.clone();
+        let drained = async { while tail.changed().await.is_ok() {} };
+        let _ = timeout(EXIT_PATIENCE, drained).await;
+        Some((status, self.tail.borrow().text()))
+    }
+
+    /// Waits a short while for the process to end.
+    pub async fn wait(&self) -> Option<ExitStatus> {
+        let mut exit = self.exit.clone();
+        *timeout(EXIT_PATIENCE, exit.wait_for(Option::is_some)).await.ok()?.ok()?
+    }
+
+    /// Blocks for the moment that a killed process takes to go.
+    pub fn kill(&self) {
+        let mut stage = self.life.stage();
+        match *stage {
+            Stage::Running(pid) => {
+                let _ = kill_process_group(pid, Signal::KILL);
+                let running = |stage: &mut Stage| *stage != Stage::Ended;
+                drop(self.life.ended.wait_timeout_while(stage, EXIT_PATIENCE, running));
+            }
+            _ => *stage = Stage::Ended,
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+impl Life {
+    fn stage(&self) -> MutexGuard<'_, Stage> {
+        self.stage.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn begin(&self, mut command: Command) -> io::Result<(Child, TempDir)> {
+        let mut stage = self.stage();
+        if *stage == Stage::Ended {
+            return Err(io::ErrorKind::Interrupted.into());
+        }
+        let socket_folder = socket_folder()?;
+        handshake::invite(&mut command, socket_folder.path());
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        // A terminal's Ctrl-C must not reach a provider in the middle of an operation.
+        command.process_group(0);
+        #[cfg(target_os = "linux")]
+        die_with_this_thread(&mut command);
+        let child = command.spawn()?;
+        *stage = Stage::Running(Pid::from_child(&child));
+        Ok((child, socket_folder))
+    }
+
+    /// Waits for the end of the process, and clears away what it leaves.
+    fn see_out(&self, mut child: Child, socket_folder: TempDir) -> Option<ExitStatus> {
+        let pid = Pid::from_child(&child);
+        let without_reaping = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        let _ = retry_on_intr(|| waitid(WaitId::Pid(pid), without_reaping));
+        let mut stage = self.stage();
+        let _ = kill_process_group(pid, Signal::KILL);
+        let status = child.wait().ok();
+        drop(socket_folder);
+        *stage = Stage::Ended;
+        self.ended.notify_all();
+        status
+    }
+}
+
+fn socket_folder() -> io::Result<TempDir> {
+    let temp = Some(env::temp_dir()).filter(|temp| temp.as_os_str().len() <= MAX_TEMP_PATH);
+    let temp = temp.unwrap_or_else(|| "/tmp".into());
+    let private = Permissions::from_mode(0o700);
+    (tempfile::Builder::new().prefix("aplomb-").permissions(private).tempdir_in(temp))
+        .map_err(|cause| io::Error::other(format!("no folder for its socket: {cause}")))
+}
+
+#[cfg(target_os = "linux")]
+fn die_with_this_thread(command: &mut Command) {
+    use rustix::process::{getpid, getppid, set_parent_process_death_signal};
+    let parent = getpid();
+    // SAFETY: the closure makes two system calls, which are allowed between fork and exec, and
+    // allocates nothing.
+    unsafe {
+        command.pre_exec(move || {
+            set_parent_process_death_signal(Some(Signal::KILL))?;
+            // The parent may have died before the signal was asked for.
+            if getppid() == Some(parent) { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::path::Path;
+
+    use rustix::process::{getpgid, test_kill_process};
+
+    use super::*;
+
+    const GENEROUS: Duration = Duration::from_secs(60);
+
+    fn shell(script: &str) -> Command {
+        let mut command = Command::new("sh");
+        command.args(["-c", script]);
+        command
+    }
+
+    #[tokio::test]
+    async fn a_program_that_is_no_plugin_is_refused_with_the_cause() {
+        let table = [
+            (shell("echo hello; sleep 600"), GENEROUS, "first line of output is \"hello\""),
+            (shell("echo no licence >&2; exit 3"), GENEROUS, "(exit status: 3)\nno licence"),
+            (shell("sleep 600"), Duration::from_millis(50), "no plugin handshake within 50ms"),
+            (Command::new("/no/such/program"), GENEROUS, "No such file"),
+        ];
+        for (command, deadline, expected) in table {
+            let cause = Process::start(command, deadline).await.err().unwrap();
+            assert!(cause.contains(expected), "{cause}");
+        }
+    }
+
+    #[tokio::test]
+    async fn dropping_a_process_ends_its_group_and_removes_its_private_folder() {
+        let script = r#"sleep 600 & echo "1|5|unix|$PLUGIN_UNIX_SOCKET_DIR|grpc"; wait"#;
+        let (process, handshake) = Process::start(shell(script), GENEROUS).await.unwrap();
+        let Stage::Running(pid) = *process.life.stage() else { panic!("it is not running") };
+        let folder = Path::new(&handshake.socket);
+        assert_eq!(fs::metadata(folder).unwrap().permissions().mode() & 0o777, 0o700);
+        assert_eq!(getpgid(Some(pid)), Ok(pid));
+
+        let mut tail = process.tail.clone();
+        drop(process);
+        assert!(test_kill_process(pid).is_err());
+        assert!(!folder.exists());
+        // The pipes close only once the background `sleep` has gone too.
+        timeout(GENEROUS, async { while tail.changed().await.is_ok() {} }).await.unwrap();
+    }
+}

@@ -1,0 +1,167 @@
+//! Providers as fresh processes, for one run.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::mem;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use async_trait::async_trait;
+use futures_util::future::join_all;
+
+use super::builtin::BuiltIn;
+use super::plugin::{Announcement, CallObserver, Launch, Plugin};
+use super::{Provider, ProviderSchema, Providers, Reply};
+use crate::lang::Diagnostic;
+use crate::module::addr::ProviderSource;
+use crate::value::Value;
+
+/// An installed provider.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Binary {
+    /// Absolute, because the program runs in another folder.
+    pub path: PathBuf,
+    pub version: semver::Version,
+}
+
+/// Starts each provider when it is first needed. Dropping it kills those that still run.
+pub struct Processes {
+    installed: BTreeMap<ProviderSource, Installed>,
+    folder: PathBuf,
+    environment: BTreeMap<OsString, OsString>,
+    observer: Option<CallObserver>,
+    running: Mutex<Vec<Arc<Plugin>>>,
+}
+
+struct Installed {
+    binary: Binary,
+    announcement: OnceLock<Arc<Announcement>>,
+    first: tokio::sync::Mutex<Option<First>>,
+}
+
+/// The process that answers every call that needs no configuration, and takes the first one.
+struct First {
+    /// A failure is kept too, so that each caller does not wait for it again.
+    plugin: Result<Arc<Plugin>, Diagnostic>,
+    claimed: bool,
+}
+
+impl Processes {
+    /// `folder` is the root module's, and `environment` is all that a provider inherits.
+    pub fn new(
+        binaries: BTreeMap<ProviderSource, Binary>,
+        folder: PathBuf,
+        environment: BTreeMap<OsString, OsString>,
+    ) -> Self {
+        let installed = binaries.into_iter().map(|(source, binary)| {
+            (source, Installed { binary, announcement: OnceLock::new(), first: Default::default() })
+        });
+        let installed = installed.collect();
+        Self { installed, folder, environment, observer: None, running: Mutex::default() }
+    }
+
+    /// Tells `observer` of each call to a process: its name in protocol 6, and whether it went
+    /// without an error.
+    pub fn on_call(
+        mut self,
+        observer: impl Fn(&ProviderSource, &'static str, bool) + Send + Sync + 'static,
+    ) -> Self {
+        self.observer = Some(Arc::new(observer));
+        self
+    }
+
+    fn installed(&self, source: &ProviderSource) -> Result<&Installed, Diagnostic> {
+        let missing = || Diagnostic::error(format!("the provider {source} is not installed"));
+        self.installed.get(source).ok_or_else(missing)
+    }
+
+    fn running(&self) -> MutexGuard<'_, Vec<Arc<Plugin>>> {
+        self.running.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn start(&self, source: &ProviderSource) -> Result<Arc<Plugin>, Diagnostic> {
+        let Installed { binary, announcement, .. } = self.installed(source)?;
+        let (folder, environment) = (&self.folder, &self.environment);
+        let launch =
+            Launch { source, binary, folder, environment, observer: self.observer.clone() };
+        let plugin = Arc::new(Plugin::start(launch, announcement.get().cloned()).await?);
+        announcement.get_or_init(|| plugin.announcement().clone());
+        self.running().push(plugin.clone());
+        Ok(plugin)
+    }
+
+    async fn with_first<T>(
+        &self,
+        source: &ProviderSource,
+        take: impl FnOnce(&mut First) -> Result<T, Diagnostic>,
+    ) -> Result<T, Diagnostic> {
+        let mut slot = self.installed(source)?.first.lock().await;
+        match &mut *slot {
+            Some(first) => take(first),
+            None => take(slot.insert(First { plugin: self.start(source).await, claimed: false })),
+        }
+    }
+
+    /// A process that nobody has configured, and that nobody else will.
+    async fn claim(&self, source: &ProviderSource) -> Result<Arc<Plugin>, Diagnostic> {
+        let claim = |first: &mut First| {
+            let plugin = first.plugin.clone()?;
+            Ok((!mem::replace(&mut first.claimed, true)).then_some(plugin))
+        };
+        match self.with_first(source, claim).await? {
+            Some(plugin) => Ok(plugin),
+            None => self.start(source).await,
+        }
+    }
+}
+
+#[async_trait]
+impl Providers for Processes {
+    async fn schema(&self, source: &ProviderSource) -> Result<Arc<ProviderSchema>, Diagnostic> {
+        if source.is_built_in() {
+            return Ok(BuiltIn::schema());
+        }
+        if let Some(known) = self.installed(source)?.announcement.get() {
+            return Ok(known.schema.clone());
+        }
+        let plugin = self.with_first(source, |first| first.plugin.clone()).await?;
+        Ok(plugin.announcement().schema.clone())
+    }
+
+    async fn unconfigured(&self, source: &ProviderSource) -> Result<Arc<dyn Provider>, Diagnostic> {
+        if source.is_built_in() {
+            return Ok(Arc::new(BuiltIn));
+        }
+        Ok(self.with_first(source, |first| first.plugin.clone()).await?)
+    }
+
+    async fn configured(
+        &self,
+        source: &ProviderSource,
+        config: &Value,
+    ) -> Reply<Arc<dyn Provider>> {
+        if source.is_built_in() {
+            return Reply::ok(Arc::new(BuiltIn));
+        }
+        match self.claim(source).await {
+            Ok(plugin) => plugin.configure(config).await.and_then(|()| Ok(plugin as _)),
+            Err(failure) => Reply::failed(failure),
+        }
+    }
+
+    async fn release(&self) {
+        for installed in self.installed.values() {
+            *installed.first.lock().await = None;
+        }
+        // They stay listed until they have stopped, in case this future is dropped.
+        let stopping = self.running().clone();
+        join_all(stopping.iter().map(|plugin| plugin.stop())).await;
+        self.running().retain(|plugin| !stopping.iter().any(|other| Arc::ptr_eq(plugin, other)));
+    }
+}
+
+impl Drop for Processes {
+    fn drop(&mut self) {
+        self.running().iter().for_each(|plugin| plugin.kill());
+    }
+}
