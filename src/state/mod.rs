@@ -1,5 +1,6 @@
 //! What exists: objects, outputs, the version 4 state file and the journal.
 
+mod file;
 mod journal;
 mod object;
 
@@ -8,6 +9,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
+pub use file::{StateFile, StateFileError};
 pub use journal::{Edit, Intent, Journal, JournalError, Operation};
 pub use object::{Attributes, Object, Output};
 
