@@ -2,6 +2,7 @@
 //!
 //! The product is the `aplomb` binary. `docs/architecture.md` describes the parts.
 
+mod cli;
 mod engine;
 mod lang;
 mod module;
@@ -12,3 +13,5 @@ mod source;
 mod state;
 mod store;
 mod value;
+
+pub use cli::main;

@@ -1,0 +1,65 @@
+//! The commands.
+
+mod apply;
+mod console;
+mod one_shot;
+mod options;
+mod plan;
+
+use std::process::ExitCode;
+
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::lang::{Diagnostic, Diagnostics};
+
+/// Parsing and evaluation recurse as deeply as a configuration nests.
+const STACK_BYTES: usize = 16 << 20;
+
+#[derive(Parser)]
+#[command(name = "aplomb", version, about)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show what an apply would change
+    Plan(plan::Arguments),
+    /// Plan, ask, and make the changes
+    Apply(apply::Arguments),
+}
+
+pub fn main() -> ExitCode {
+    let parsed = Cli::command().try_get_matches();
+    match parsed.and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches))) {
+        Ok((cli, matches)) => on_a_worker(run(cli.command, matches)).unwrap_or_else(|errors| {
+            console::complain(errors);
+            ExitCode::FAILURE
+        }),
+        // Not clap's own status, 2, which here means that a plan has changes.
+        Err(usage) if usage.print().is_err() || usage.use_stderr() => ExitCode::FAILURE,
+        Err(_help) => ExitCode::SUCCESS,
+    }
+}
+
+async fn run(command: Command, matches: ArgMatches) -> Result<ExitCode, Diagnostics> {
+    let matches = matches.subcommand().map_or(&matches, |(_, matches)| matches);
+    match command {
+        Command::Plan(arguments) => plan::run(arguments, matches).await,
+        Command::Apply(arguments) => apply::run(arguments, matches).await,
+    }
+}
+
+/// The size of the main thread's stack is not ours to choose, so no command runs there.
+fn on_a_worker(
+    command: impl Future<Output = Result<ExitCode, Diagnostics>> + Send + 'static,
+) -> Result<ExitCode, Diagnostics> {
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(STACK_BYTES)
+        .build()
+        .map_err(|error| Diagnostic::error(format!("cannot start threads: {error}")))?;
+    let ended = runtime.block_on(runtime.spawn(command));
+    ended.unwrap_or_else(|failure| std::panic::resume_unwind(failure.into_panic()))
+}

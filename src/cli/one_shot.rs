@@ -1,0 +1,111 @@
+//! One run of the engine on a folder and a state file.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+
+use clap::ArgMatches;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use super::console;
+use super::options::Options;
+use crate::engine::plan::PlanOptions;
+use crate::engine::{self, Context, Plan};
+use crate::lang::{Diagnostic, Diagnostics};
+use crate::module::addr::ObjectAddr;
+use crate::module::{Configuration, Files, Inputs};
+use crate::provider::Processes;
+use crate::source;
+use crate::state::{Operation, State, StateFile};
+
+pub struct OneShot {
+    options: Options,
+    plan_options: PlanOptions,
+    configuration: Configuration,
+    state: State,
+    providers: Processes,
+    environment: BTreeMap<OsString, OsString>,
+    pub stop: CancellationToken,
+}
+
+impl OneShot {
+    /// Reads the configuration, then locks and reads the state. No provider starts yet.
+    pub async fn prepare(
+        options: Options,
+        matches: &ArgMatches,
+    ) -> Result<(Self, StateFile), Diagnostics> {
+        let plan_options = options.for_plan()?;
+        let ours = |name: &OsString| name.as_encoded_bytes().starts_with(b"APLOMB_");
+        let environment: BTreeMap<_, _> =
+            std::env::vars_os().filter(|(name, _)| !ours(name)).collect();
+        let inputs =
+            Inputs { environment: environment.clone(), assignments: options.assignments(matches)? };
+        let folder = options.folder.canonicalize().map_err(|error| {
+            Diagnostic::error(format!(
+                "cannot use the folder {}: {error}",
+                options.folder.display()
+            ))
+        })?;
+        let configuration =
+            Configuration::load(&Files { folder: folder.clone(), only: None }, &inputs)?;
+
+        let stop = stop_on_signals()
+            .map_err(|error| Diagnostic::error(format!("cannot listen for signals: {error}")))?;
+        let file = StateFile::open(&options.state_path()).map_err(Diagnostic::error)?;
+        let state = file.state().await;
+        let binaries = source::providers::find(&configuration.providers(), &state, &environment)?;
+        let providers = Processes::new(binaries, folder, environment.clone());
+        Ok((
+            Self { options, plan_options, configuration, state, providers, environment, stop },
+            file,
+        ))
+    }
+
+    pub fn context(&self) -> Context<'_> {
+        Context {
+            providers: &self.providers,
+            parallelism: self.options.parallelism,
+            workspace: &self.options.workspace,
+            environment: &self.environment,
+            stop: self.stop.clone(),
+        }
+    }
+
+    /// Plans, and shows the warnings.
+    pub async fn plan(&self) -> Result<Plan, Diagnostics> {
+        for object in self.uncertain() {
+            let warning = Diagnostic::warning("an earlier apply ended while it was creating this");
+            console::complain(warning.about(object).detail(
+                "The object may exist although the state does not have it. Look for it, and \
+                 remove it, before it is created again.",
+            ));
+        }
+        let options = self.plan_options.clone();
+        let plan = engine::plan(&self.configuration, &self.state, options, &self.context()).await?;
+        console::complain(plan.warnings.clone());
+        Ok(plan)
+    }
+
+    /// The objects whose creation began, and whose result was never recorded.
+    pub fn uncertain(&self) -> BTreeSet<&ObjectAddr> {
+        let creates =
+            self.state.intents.values().filter(|intent| intent.operation == Operation::Create);
+        creates.map(|intent| &intent.object).collect()
+    }
+}
+
+fn stop_on_signals() -> std::io::Result<CancellationToken> {
+    let stop = CancellationToken::new();
+    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+        let (mut signals, stop) = (signal(kind)?, stop.clone());
+        tokio::spawn(async move {
+            while signals.recv().await.is_some() {
+                stop.cancel();
+                console::complain(Diagnostic::warning(
+                    "stopping: what is running will finish and be saved",
+                ));
+            }
+        });
+    }
+    Ok(stop)
+}

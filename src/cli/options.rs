@@ -1,0 +1,120 @@
+//! The options that `plan` and `apply` share.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::{ArgAction, ArgMatches, Args};
+
+use crate::engine::plan::{Goal, PlanOptions};
+use crate::lang::{Diagnostic, Diagnostics};
+use crate::module::Assignment;
+use crate::value::normalized;
+
+const DEFAULT_WORKSPACE: &str = "default";
+const STATE_NAME: &str = "terraform.tfstate";
+
+#[derive(Args)]
+pub struct Options {
+    /// The folder of the root module
+    #[arg(value_name = "DIR", default_value = ".")]
+    pub folder: PathBuf,
+    /// The state file [default: the workspace's terraform.tfstate in DIR]
+    #[arg(long, value_name = "FILE")]
+    state: Option<PathBuf>,
+    /// Set a variable. The last --var or --var-file to set it wins
+    #[arg(long, value_name = "NAME=VALUE")]
+    var: Vec<String>,
+    /// Set variables from a .tfvars or .tfvars.json file
+    #[arg(long, value_name = "FILE")]
+    var_file: Vec<PathBuf>,
+    /// Destroy every object in the state
+    #[arg(long, conflicts_with = "refresh_only")]
+    destroy: bool,
+    /// Only bring the state up to date with the real objects
+    #[arg(long)]
+    refresh_only: bool,
+    /// Whether to read the real objects first
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, default_value_t = true)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    refresh: bool,
+    /// The most objects to work on at once
+    #[arg(long, value_name = "N", default_value = "10")]
+    pub parallelism: NonZeroUsize,
+    /// The value of terraform.workspace
+    #[arg(long, value_name = "NAME", env = "TF_WORKSPACE", default_value = DEFAULT_WORKSPACE)]
+    #[arg(value_parser = workspace_name)]
+    pub workspace: String,
+    #[arg(long, hide = true)]
+    target: Vec<String>,
+    #[arg(long, hide = true)]
+    exclude: Vec<String>,
+    #[arg(long, hide = true)]
+    replace: Vec<String>,
+}
+
+/// It names a folder, so it cannot be a path.
+fn workspace_name(name: &str) -> Result<String, &'static str> {
+    match name {
+        "" => Ok(DEFAULT_WORKSPACE.to_owned()),
+        _ if name.contains('/') || matches!(name, "." | "..") => {
+            Err("a workspace needs a plain name")
+        }
+        _ => Ok(name.to_owned()),
+    }
+}
+
+impl Options {
+    pub fn for_plan(&self) -> Result<PlanOptions, Diagnostics> {
+        let lacking = [
+            ("--target", &self.target),
+            ("--exclude", &self.exclude),
+            ("--replace", &self.replace),
+        ];
+        let given = lacking.into_iter().filter(|(_, addresses)| !addresses.is_empty());
+        let mut refusals: Diagnostics =
+            given.map(|(flag, _)| Diagnostic::unsupported(flag)).collect();
+        if self.refresh_only && !self.refresh {
+            refusals.push(Diagnostic::error(
+                "--refresh-only and --refresh=false contradict each other",
+            ));
+        }
+        let goal = match (self.destroy, self.refresh_only) {
+            (true, _) => Goal::Destroy,
+            (_, true) => Goal::RefreshOnly,
+            _ => Goal::Converge,
+        };
+        refusals.or(PlanOptions { goal, refresh: self.refresh, ..PlanOptions::default() })
+    }
+
+    /// Each workspace has its own by default, where OpenTofu keeps it.
+    pub fn state_path(&self) -> PathBuf {
+        match (&self.state, self.workspace.as_str()) {
+            (Some(path), _) => path.clone(),
+            (None, DEFAULT_WORKSPACE) => self.folder.join(STATE_NAME),
+            (None, name) => self.folder.join("terraform.tfstate.d").join(name).join(STATE_NAME),
+        }
+    }
+
+    /// `--var` and `--var-file`, in the order in which they were given.
+    pub fn assignments(&self, matches: &ArgMatches) -> Result<Vec<Assignment>, Diagnostic> {
+        let texts = self.var.iter().map(|text| match text.split_once('=') {
+            Some((name, text)) => Ok(Assignment::Text {
+                name: normalized(name),
+                text: text.to_owned(),
+                sensitive: false,
+            }),
+            // It is not quoted, because it may be a secret that lost its name.
+            None => Err(Diagnostic::error("a --var has no `=`").detail("write --var NAME=VALUE")),
+        });
+        let files = self.var_file.iter().map(|path| {
+            std::path::absolute(path).map(Assignment::File).map_err(|error| {
+                Diagnostic::error(format!("cannot find {}: {error}", path.display()))
+            })
+        });
+        let positions = |id| matches.indices_of(id).into_iter().flatten();
+        let mut all: Vec<_> =
+            positions("var").zip(texts).chain(positions("var_file").zip(files)).collect();
+        all.sort_by_key(|(position, _)| *position);
+        all.into_iter().map(|(_, assignment)| assignment).collect()
+    }
+}
