@@ -38,8 +38,11 @@ impl OneShot {
         let ours = |name: &OsString| name.as_encoded_bytes().starts_with(b"APLOMB_");
         let environment: BTreeMap<_, _> =
             std::env::vars_os().filter(|(name, _)| !ours(name)).collect();
-        let inputs =
-            Inputs { environment: environment.clone(), assignments: options.assignments(matches)? };
+        let inputs = Inputs {
+            workspace: options.workspace.clone(),
+            environment: environment.clone(),
+            assignments: options.assignments(matches)?,
+        };
         let folder = options.folder.canonicalize().map_err(|error| {
             Diagnostic::error(format!(
                 "cannot use the folder {}: {error}",
@@ -65,7 +68,7 @@ impl OneShot {
         Context {
             providers: &self.providers,
             parallelism: self.options.parallelism,
-            workspace: &self.options.workspace,
+
             environment: &self.environment,
             stop: self.stop.clone(),
         }

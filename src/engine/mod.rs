@@ -2,7 +2,15 @@
 
 pub mod apply;
 mod contract;
+mod form;
+mod ignore;
+mod order;
 pub mod plan;
+mod program;
+mod proposal;
+mod run;
+mod stored;
+mod validate;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -20,7 +28,6 @@ pub struct Context<'a> {
     pub providers: &'a dyn Providers,
     /// The most objects to work on at once.
     pub parallelism: NonZeroUsize,
-    pub workspace: &'a str,
     /// The whole environment of a provisioner.
     pub environment: &'a BTreeMap<OsString, OsString>,
     /// Once cancelled, nothing new starts. Operations that are running finish and are saved.

@@ -13,7 +13,7 @@ mod type_constraint;
 
 pub use body::BodyReader;
 pub use diagnostic::{Diagnostic, Diagnostics, Severity, nearest};
-pub use eval::{Bindings, Evaluator, Scope, constant};
+pub use eval::{Bindings, Evaluator, Scope, constant, follow};
 pub use literal::{is_invisible, quoted};
 pub use references::{Traversal, Uses};
 pub use source::{Source, Span};

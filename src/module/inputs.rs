@@ -16,8 +16,10 @@ pub struct Files {
     pub only: Option<BTreeSet<PathBuf>>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Inputs {
+    /// What `terraform.workspace` gives.
+    pub workspace: String,
     /// Searched for `TF_VAR_*`, which everything else overrides.
     pub environment: BTreeMap<OsString, OsString>,
     /// Later ones win. All of them override the `.tfvars` files that load by themselves.

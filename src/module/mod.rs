@@ -1,35 +1,78 @@
 //! Addresses, and files to a checked module tree.
 
 pub mod addr;
+pub mod blocks;
 mod inputs;
+mod load;
+mod reference;
 mod version;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 pub use inputs::{Assignment, Files, Inputs};
+pub use reference::Reference;
 pub use version::VersionConstraint;
 
-use crate::lang::{Diagnostic, Diagnostics};
-use crate::value::Fields;
-use addr::ProviderSource;
+use crate::lang::Diagnostics;
+use crate::value::{Fields, Name};
+use addr::{ModulePath, ProviderSource};
+use blocks::Declarations;
 
 /// The OpenTofu release whose behaviour this engine has.
 pub const LANGUAGE_VERSION: semver::Version = semver::Version::new(1, 11, 5);
 
 /// A module tree with the values of its root variables.
 pub struct Configuration {
+    pub root: Arc<Module>,
+    pub folder: PathBuf,
+    pub workspace: String,
     /// The root variables that were given a value, before conversion. Secrets are marked.
     pub variables: Fields,
+    pub warnings: Diagnostics,
+}
+
+/// One call of a module, or the root.
+#[derive(Default)]
+pub struct Module {
+    pub path: ModulePath,
+    /// Relative to the root module, as `path.module` gives it.
+    pub folder: String,
+    /// Shared by all calls of the same folder.
+    pub declared: Arc<Declarations>,
+    pub children: BTreeMap<Name, Arc<Module>>,
 }
 
 impl Configuration {
     /// Reads files, so it blocks.
-    pub fn load(_files: &Files, _inputs: &Inputs) -> Result<Self, Diagnostics> {
-        Err(Diagnostic::unsupported("loading").into())
+    pub fn load(files: &Files, inputs: &Inputs) -> Result<Self, Diagnostics> {
+        load::configuration(files, inputs).map_err(Diagnostics::tidied)
     }
 
     /// The providers that any module uses, the built-in one aside.
     pub fn providers(&self) -> BTreeMap<ProviderSource, VersionConstraint> {
-        BTreeMap::new()
+        let mut required = BTreeMap::<_, VersionConstraint>::new();
+        for module in self.root.with_descendants() {
+            for requirement in
+                module.declared.requirements.values().filter(|needed| !needed.source.is_built_in())
+            {
+                required.entry(requirement.source.clone()).or_default().add(&requirement.version);
+            }
+        }
+        required
+    }
+}
+
+impl Module {
+    /// Parents before their children.
+    pub fn with_descendants(self: &Arc<Self>) -> Vec<Arc<Self>> {
+        std::iter::once(self.clone())
+            .chain(self.children.values().flat_map(Self::with_descendants))
+            .collect()
+    }
+
+    pub fn descendant(self: &Arc<Self>, calls: &[Name]) -> Option<&Arc<Self>> {
+        calls.iter().try_fold(self, |module, call| module.children.get(call))
     }
 }

@@ -29,6 +29,17 @@ impl VersionConstraint {
             && self.0.iter().all(|clause| clause.allows(version))
     }
 
+    /// Whether it allows `version` or a later one with the same major number.
+    pub fn allows_from(&self, version: &Version) -> bool {
+        let named = self.0.iter().map(|clause| &clause.version).chain([version]);
+        let mut candidates = named.flat_map(|at| {
+            [0, 1].map(|step| Version::new(at.major, at.minor, at.patch.saturating_add(step)))
+        });
+        candidates.any(|candidate| {
+            candidate.major == version.major && candidate >= *version && self.allows(&candidate)
+        })
+    }
+
     pub fn add(&mut self, other: &Self) {
         for clause in &other.0 {
             if !self.0.contains(clause) {

@@ -68,6 +68,7 @@ pub fn plan_of(action: Action, before: Json, after: Json) -> Plan {
         after: thing(&after),
         replace_paths: Vec::new(),
         dependencies: Arc::default(),
+        private: Vec::new(),
     };
     Plan {
         options: Default::default(),
@@ -79,6 +80,7 @@ pub fn plan_of(action: Action, before: Json, after: Json) -> Plan {
         warnings: Default::default(),
         base: Default::default(),
         refreshed: Vec::new(),
+        program: Arc::default(),
     }
 }
 

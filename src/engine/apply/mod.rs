@@ -1,26 +1,29 @@
 //! Applying a plan, with each result in the journal before anything that depends on it starts.
 
+mod applier;
+mod operation;
 mod progress;
+mod provisioner;
 
 pub use progress::{ApplyReport, Event, Observer, Outcome, Status};
+pub(super) use provisioner::LOCAL_EXEC;
 
 use super::{Context, Plan};
-use crate::lang::Diagnostic;
 use crate::state::Journal;
+use applier::Applier;
 
 /// Never drop this future half-way: use [`Context::stop`]. Releases the providers before it returns.
 ///
-/// Intents that were open when the plan was made are closed as their objects are planned anew, so
-/// the caller decides first whether an interrupted create may be repeated.
+/// Intents that were open when the plan was made are closed, since the plan has taken their objects
+/// as it found them. So the caller decides first whether an interrupted create may be repeated. A
+/// plan that is empty leaves those of creates open.
 pub async fn apply(
-    _plan: &Plan,
-    _journal: &dyn Journal,
-    _observer: Observer<'_>,
-    _context: &Context<'_>,
+    plan: &Plan,
+    journal: &dyn Journal,
+    observer: Observer<'_>,
+    context: &Context<'_>,
 ) -> ApplyReport {
-    ApplyReport {
-        outcomes: Vec::new(),
-        diagnostics: Diagnostic::unsupported("applying").into(),
-        wrote_state: false,
-    }
+    let report = Box::pin(Applier::new(plan, journal, observer, context).apply()).await;
+    context.providers.release().await;
+    report
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use crate::engine::program::Program;
 use crate::lang::Diagnostics;
 use crate::module::addr::{InstanceAddr, Mode, ObjectAddr, ProviderInstance, ResourceAddr};
 use crate::provider::ResourceType;
@@ -45,6 +46,8 @@ pub struct Plan {
     pub base: State,
     /// What the refresh learnt. An apply commits these first.
     pub refreshed: Vec<Edit>,
+    /// The graph that was planned, so that the apply walks the same one.
+    pub program: Arc<Program>,
 }
 
 #[derive(Clone)]
@@ -64,6 +67,8 @@ pub struct Change {
     pub replace_paths: Vec<Path>,
     /// Every resource that its block depends on, directly or not.
     pub dependencies: Arc<[ResourceAddr]>,
+    /// What the provider wants back when it deletes the object.
+    pub private: Vec<u8>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,6 +87,8 @@ pub enum Action {
 pub enum Reason {
     Tainted,
     CannotUpdate,
+    Triggered,
+    EnabledFalse,
     NoResourceConfig,
     NoModule,
     WrongRepetition,
@@ -182,6 +189,8 @@ impl Reason {
         match self {
             Self::Tainted => "replace_because_tainted",
             Self::CannotUpdate => "replace_because_cannot_update",
+            Self::Triggered => "replace_by_triggers",
+            Self::EnabledFalse => "delete_because_enabled_false",
             Self::NoResourceConfig => "delete_because_no_resource_config",
             Self::NoModule => "delete_because_no_module",
             Self::WrongRepetition => "delete_because_wrong_repetition",

@@ -1,22 +1,143 @@
 //! Planning: configuration, state and providers in, a [`Plan`] out. Nothing is changed or stored.
 
 mod data;
+mod destroy;
+mod instance;
+mod outputs;
+mod planner;
+mod refresh;
+mod triggers;
+
+use std::sync::Arc;
 
 pub use data::{
     Action, Change, Drift, Goal, OutputChange, Plan, PlanOptions, Reading, Reason, Summary,
 };
+pub(super) use destroy::evaluate_from_state;
 
-use super::Context;
+use super::program::Program;
+use super::run::Phase;
+use super::{Context, order, validate};
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::module::Configuration;
-use crate::state::State;
+use crate::state::{Edit, State};
+use crate::value::{Fields, Value};
+use planner::{Findings, Planner};
 
 /// Releases the providers before it returns.
 pub async fn plan(
-    _configuration: &Configuration,
-    _state: &State,
-    _options: PlanOptions,
-    _context: &Context<'_>,
+    configuration: &Configuration,
+    state: &State,
+    options: PlanOptions,
+    context: &Context<'_>,
 ) -> Result<Plan, Diagnostics> {
-    Err(Diagnostic::unsupported("planning").into())
+    let planning = context
+        .stop
+        .run_until_cancelled(Box::pin(make(configuration, state, options, context)))
+        .await;
+    context.providers.release().await;
+    planning
+        .unwrap_or_else(|| Err(Diagnostic::error("the plan was stopped").into()))
+        .map_err(Diagnostics::tidied)
+}
+
+async fn make(
+    configuration: &Configuration,
+    state: &State,
+    options: PlanOptions,
+    context: &Context<'_>,
+) -> Result<Plan, Diagnostics> {
+    if !configuration.root.declared.has_files && options.goal != Goal::Destroy {
+        return Err(Diagnostic::error(format!(
+            "there are no .tf files in {}",
+            configuration.folder.display()
+        ))
+        .into());
+    }
+    let program = Arc::new(Program::compile(configuration, state, context.providers).await?);
+    let mut warnings = program.warnings.clone();
+    let mut go_on = |more: Diagnostics| {
+        warnings.extend(more);
+        if warnings.has_errors() { Err(warnings.clone()) } else { Ok(()) }
+    };
+    let variables = root_variables(&program);
+    go_on(
+        variables
+            .clone()
+            .err()
+            .unwrap_or_default()
+            .into_iter()
+            .chain(validate::check(&program, context).await)
+            .collect(),
+    )?;
+
+    let mut findings = Findings::new(state);
+    if options.goal != Goal::Destroy || (options.refresh && !state.objects.is_empty()) {
+        let phase = if options.goal == Goal::Converge { Phase::Plan } else { Phase::Refresh };
+        let (found, diagnostics) =
+            Planner::new(&program, context, phase, state, &options).walk().await;
+        go_on(diagnostics)?;
+        findings = found;
+    }
+    if options.goal == Goal::Destroy {
+        context.providers.release().await;
+        let refreshed = findings.state.clone();
+        let (found, diagnostics) =
+            Planner::new(&program, context, Phase::Plan, &refreshed, &options).destroy().await;
+        go_on(diagnostics)?;
+        findings = Findings { drift: findings.drift, ..found };
+    }
+    let outputs = outputs::changes(&program, state, &mut findings);
+    findings.drift.sort_by(|a, b| a.instance.cmp(&b.instance));
+    findings.readings.sort_by(|a, b| a.instance.cmp(&b.instance));
+
+    let plan = Plan {
+        options,
+        variables: variables.unwrap_or_default(),
+        changes: findings.changes.into_values().collect(),
+        drift: findings.drift,
+        readings: findings.readings,
+        outputs,
+        warnings: warnings.tidied(),
+        base: state.clone(),
+        refreshed: edits_between(state, &findings.state),
+        program,
+    };
+    order::arrange(&plan, &findings.state)?;
+    Ok(plan)
+}
+
+fn root_variables(program: &Program) -> Result<Fields, Diagnostics> {
+    let mut diagnostics = Diagnostics::default();
+    let resolved = program.root.declared.variables.iter().map(|(name, variable)| {
+        (
+            name.clone(),
+            diagnostics
+                .keep(variable.resolve(program.variables.get(name)))
+                .unwrap_or(Value::DYNAMIC),
+        )
+    });
+    let resolved = resolved.collect();
+    diagnostics.or(resolved)
+}
+
+fn edits_between(old: &State, new: &State) -> Vec<Edit> {
+    let gone = old
+        .objects
+        .keys()
+        .filter(|addr| !new.objects.contains_key(addr))
+        .cloned()
+        .map(Edit::Remove);
+    let changed = new.objects.iter().filter(|(addr, object)| old.objects.get(addr) != Some(object));
+    let unset = old
+        .outputs
+        .keys()
+        .filter(|name| !new.outputs.contains_key(*name))
+        .cloned()
+        .map(Edit::RemoveOutput);
+    let set = new.outputs.iter().filter(|(name, output)| old.outputs.get(*name) != Some(output));
+    gone.chain(changed.map(|(addr, object)| Edit::Put(addr.clone(), object.clone())))
+        .chain(unset)
+        .chain(set.map(|(name, output)| Edit::SetOutput(name.clone(), output.clone())))
+        .collect()
 }

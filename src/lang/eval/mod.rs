@@ -7,7 +7,7 @@ mod iteration;
 mod operators;
 mod template;
 
-use super::ast::{Expr, ExprKind};
+use super::ast::{Access, Expr, ExprKind};
 use super::functions::Environment;
 use super::{Diagnostic, Diagnostics, Traversal};
 use crate::value::{Fields, Marks, Name, Type, Value};
@@ -44,12 +44,19 @@ impl Scope for Bindings<'_> {
 
 /// Evaluates an expression that may use no names and no functions.
 pub fn constant(expr: &Expr) -> Result<Value, Diagnostics> {
-    let mut evaluator =
-        Evaluator { scope: None, bound: Vec::new(), diagnostics: Diagnostics::default() };
+    let mut evaluator = Evaluator::default();
     let value = evaluator.value(expr);
     evaluator.finish(value)
 }
 
+/// Takes steps whose indexes are constants.
+pub fn follow(value: Value, steps: &[Access]) -> Result<Value, Diagnostics> {
+    let mut evaluator = Evaluator::default();
+    let value = evaluator.follow(value, steps);
+    evaluator.finish(value)
+}
+
+#[derive(Default)]
 pub struct Evaluator<'a> {
     scope: Option<&'a dyn Scope>,
     /// The variables of the enclosing loops, innermost last.

@@ -32,6 +32,10 @@ pub struct Environment {
 }
 
 impl Environment {
+    pub fn new(folder: PathBuf) -> Self {
+        Self { folder }
+    }
+
     pub fn function(&self, name: &str) -> Result<&Function, Diagnostic> {
         let plain = name.strip_prefix("core::").unwrap_or(name);
         BUILT_IN.get(plain).ok_or_else(|| {

@@ -149,6 +149,8 @@ fn reason(change: &Change) -> Option<String> {
         }
         Reason::NoModule => format!("the configuration no longer has {}", instance.module),
         Reason::WrongRepetition => "its block has gained or lost count or for_each".into(),
+        Reason::Triggered => "something in its replace_triggered_by changes".into(),
+        Reason::EnabledFalse => "it is no longer enabled".into(),
         Reason::CountIndex => format!("count no longer reaches {key}"),
         Reason::EachKey => format!("for_each no longer has {key}"),
         Reason::ConfigUnknown => "some of its arguments are not known yet".into(),

@@ -1,0 +1,249 @@
+//! The walk of an apply. It evaluates values again, and never the shape.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use super::{ApplyReport, Event, Observer, Outcome, Status};
+use crate::engine::order::{self, Order, Step};
+use crate::engine::plan::{Action, Change, Goal, evaluate_from_state};
+use crate::engine::program::ResourceNode;
+use crate::engine::run::{Done, Each, Failed, Frame, Phase, Run, Site, all, lock, walk};
+use crate::engine::{Context, Plan};
+use crate::lang::Diagnostic;
+use crate::module::Reference;
+use crate::module::addr::{InstanceAddr, ObjectAddr, ResourceAddr};
+use crate::state::{Edit, Journal, Operation, State};
+use crate::value::Value;
+
+pub struct Applier<'a> {
+    pub run: Run<'a>,
+    plan: &'a Plan,
+    journal: &'a dyn Journal,
+    pub observer: Observer<'a>,
+    /// The state as the refresh left it, before any operation.
+    pub prior: State,
+    /// The instances of each resource that has been expanded, by module instance.
+    expanded: Mutex<HashMap<ResourceAddr, Vec<(Arc<Frame>, Vec<Each>)>>>,
+    places: Mutex<HashMap<InstanceAddr, (Arc<Frame>, Each)>>,
+    /// The value of each instance that needs nothing more done to it.
+    pub values: Mutex<HashMap<InstanceAddr, Value>>,
+    /// Where the old object of a create-first replacement went.
+    pub deposed: Mutex<HashMap<InstanceAddr, ObjectAddr>>,
+    outcomes: Mutex<HashMap<(&'a ObjectAddr, Operation), Outcome>>,
+    wrote_state: AtomicBool,
+    /// Once a write has failed, the result of a further operation would be lost too.
+    journal_broken: AtomicBool,
+}
+
+impl<'a> Applier<'a> {
+    pub fn new(
+        plan: &'a Plan,
+        journal: &'a dyn Journal,
+        observer: Observer<'a>,
+        context: &'a Context<'a>,
+    ) -> Self {
+        let mut prior = plan.base.clone();
+        plan.refreshed.iter().for_each(|edit| prior.edit(edit.clone()));
+        let unchanged = plan.changes.iter().filter(|change| change.action == Action::NoOp);
+        let read =
+            plan.readings.iter().map(|reading| (reading.instance.clone(), reading.value.clone()));
+        Self {
+            run: Run::new(&plan.program, context, Phase::Apply),
+            plan,
+            journal,
+            observer,
+            prior,
+            expanded: Mutex::default(),
+            places: Mutex::default(),
+            values: Mutex::new(
+                unchanged
+                    .map(|change| (change.object.instance.clone(), change.after.clone()))
+                    .chain(read)
+                    .collect(),
+            ),
+            deposed: Mutex::default(),
+            outcomes: Mutex::default(),
+            wrote_state: AtomicBool::new(false),
+            journal_broken: AtomicBool::new(false),
+        }
+    }
+
+    pub async fn apply(self) -> ApplyReport {
+        let order = order::arrange(self.plan, &self.prior).map_err(|error| self.run.fail(error));
+        let outcome = match &order {
+            Ok(order) => self.carry_out(order).await,
+            Err(failed) => Err(*failed),
+        };
+        let mut finished = std::mem::take(&mut *lock(&self.outcomes));
+        let planned =
+            order.iter().flat_map(|order| order.node_weights()).filter_map(|step| match *step {
+                Step::Operate(change, operation) => {
+                    Some(finished.remove(&(&change.object, operation)).unwrap_or_else(|| Outcome {
+                        object: change.object.clone(),
+                        operation,
+                        status: Status::Skipped,
+                        elapsed: Duration::ZERO,
+                    }))
+                }
+                _ => None,
+            });
+        ApplyReport {
+            outcomes: planned.collect(),
+            diagnostics: self.run.finish(outcome).tidied(),
+            wrote_state: self.wrote_state.load(Ordering::Relaxed),
+        }
+    }
+
+    async fn carry_out(&self, order: &Order<'a>) -> Done {
+        let plan = self.plan;
+        let serial =
+            self.journal.serial().await.map_err(|error| self.run.fail(Diagnostic::error(error)))?;
+        if serial != plan.base.serial {
+            return Err(self.run.fail(
+                Diagnostic::error("the state has changed since this plan was made")
+                    .detail("plan again"),
+            ));
+        }
+        let settled = plan.base.intents.values().filter(|intent| match intent.operation {
+            Operation::Create => !plan.is_empty() && plan.options.goal != Goal::RefreshOnly,
+            _ => plan.options.refresh,
+        });
+        self.commit(
+            plan.refreshed
+                .iter()
+                .cloned()
+                .chain(settled.map(|intent| Edit::Close(intent.id)))
+                .collect(),
+        )
+        .await?;
+        match plan.options.goal {
+            Goal::RefreshOnly => return Ok(()),
+            _ if plan.is_empty() => return Ok(()),
+            Goal::Destroy => evaluate_from_state(&self.run, &self.prior).await?,
+            Goal::Converge => {}
+        }
+        let outcome = walk(order, |index| self.step(&order[index])).await;
+        let evaluated = self.run.outputs();
+        let late = plan.outputs.iter().filter(|output| !output.after.is_wholly_known());
+        self.commit(
+            late.filter_map(|output| Some(output.edit(evaluated.get(&output.name)?))).collect(),
+        )
+        .await
+        .and(outcome)
+    }
+
+    pub async fn commit(&self, edits: Vec<Edit>) -> Done {
+        if edits.is_empty() {
+            return Ok(());
+        }
+        // A failed commit may still have landed.
+        self.wrote_state.store(true, Ordering::Relaxed);
+        self.journal.commit(edits).await.map_err(|error| {
+            self.journal_broken.store(true, Ordering::Relaxed);
+            self.run.fail(Diagnostic::error(error))
+        })
+    }
+
+    async fn step(&self, step: &Step<'a>) -> Done {
+        let graph = &self.run.program.graph;
+        match *step {
+            Step::Junction => Ok(()),
+            Step::Evaluate(index) => match graph[index].as_resource() {
+                Some(resource) => self.expand(resource),
+                None => self.run.evaluate_node(&graph[index]),
+            },
+            Step::Assemble(index) => {
+                graph[index].as_resource().map_or(Ok(()), |resource| self.assemble(resource))
+            }
+            Step::Operate(change, operation) => {
+                self.run.in_turn(|| self.operate(change, operation)).await
+            }
+        }
+    }
+
+    async fn operate(&self, change: &'a Change, operation: Operation) -> Done {
+        if self.journal_broken.load(Ordering::Relaxed) {
+            return Err(Failed);
+        }
+        let instance = &change.object.instance;
+        let object = match (operation, change.action) {
+            (Operation::Delete, Action::CreateThenDelete) => {
+                lock(&self.deposed).remove(instance).ok_or(Failed)?
+            }
+            _ => change.object.clone(),
+        };
+        (self.observer)(Event::Started { object: &object, operation });
+        let started = Instant::now();
+        let result = match operation {
+            Operation::Delete => self.delete(change, &object).await,
+            _ => {
+                let place = lock(&self.places).get(instance).cloned();
+                match place.zip(self.run.program.resource(&instance.block())) {
+                    Some(((frame, each), node)) => {
+                        self.write(change, node, Site::new(&self.run, &frame).with_each(&each))
+                            .await
+                    }
+                    None => Err(self.reshaped(instance)),
+                }
+            }
+        };
+        let status = if result.is_ok() { Status::Done } else { Status::Failed };
+        let outcome = Outcome { object, operation, status, elapsed: started.elapsed() };
+        (self.observer)(Event::Finished(&outcome));
+        lock(&self.outcomes).insert((&change.object, operation), outcome);
+        result
+    }
+
+    fn expand(&self, node: &ResourceNode) -> Done {
+        let frames = self.run.frames(&node.addr.module);
+        let expanded = all(frames.iter().map(|frame| {
+            Ok((frame.clone(), Site::new(&self.run, frame).expand(&node.block.repetition)?))
+        }))?;
+        let mut places = lock(&self.places);
+        for (frame, instances) in &expanded {
+            places.extend(instances.iter().map(|each| {
+                (frame.instance(&node.block.addr, each), (frame.clone(), each.clone()))
+            }));
+        }
+        lock(&self.expanded).insert(node.addr.clone(), expanded);
+        Ok(())
+    }
+
+    fn assemble(&self, node: &ResourceNode) -> Done {
+        let block = &node.block;
+        let expanded = lock(&self.expanded).remove(&node.addr).unwrap_or_default();
+        for (frame, instances) in expanded {
+            let values = all(instances.iter().map(|each| {
+                let addr = frame.instance(&block.addr, each);
+                let value = lock(&self.values).remove(&addr).ok_or_else(|| self.reshaped(&addr))?;
+                // An unchanged object's conditions may have been unknown at plan.
+                let site = Site::new(&self.run, &frame).with_each(each);
+                if self
+                    .plan
+                    .change(&addr.current())
+                    .is_some_and(|change| change.action == Action::NoOp)
+                {
+                    site.require(&block.lifecycle.preconditions, &addr)?;
+                }
+                site.with_self(&block.addr, &value)
+                    .require(&block.lifecycle.postconditions, &addr)?;
+                Ok((addr.key, value))
+            }))?;
+            frame.set(
+                Reference::Resource(block.addr.clone()),
+                Each::assemble(&block.repetition, values, &node.kind.block.ty),
+            );
+        }
+        Ok(())
+    }
+
+    fn reshaped(&self, instance: &InstanceAddr) -> Failed {
+        self.run.fail(
+            Diagnostic::error("the instances of this resource are not those that were planned")
+                .about(instance)
+                .detail("plan again"),
+        )
+    }
+}

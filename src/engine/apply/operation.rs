@@ -1,0 +1,282 @@
+//! One operation on one object: commit the intent, call the provider, commit the result.
+
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::applier::Applier;
+use crate::engine::contract;
+use crate::engine::plan::{Action, Change};
+use crate::engine::program::ResourceNode;
+use crate::engine::proposal::Subject;
+use crate::engine::run::{Done, Each, Failed, Frame, Site, lock, place};
+use crate::lang::Diagnostic;
+use crate::module::addr::ObjectAddr;
+use crate::provider::{Applied, ApplyRequest, Remote};
+use crate::state::{Edit, Intent, Object, Operation};
+use crate::value::{PathError, Value};
+
+/// What came back from a provider, which is to be saved whether or not the call went well.
+struct Answer {
+    intent: Uuid,
+    /// Null when there is no object.
+    object: Remote,
+    outcome: Done,
+}
+
+impl Applier<'_> {
+    /// Creates, updates or reads an instance.
+    pub async fn write(&self, change: &Change, node: &ResourceNode, site: Site<'_>) -> Done {
+        let instance = &change.object.instance;
+        site.require(&node.block.lifecycle.preconditions, instance)?;
+        let config = site.fill(&node.form)?;
+        let subject =
+            Subject::new(&self.run, &change.object, &change.kind, &change.provider).await?;
+        if !config.is_wholly_known() {
+            return Err(
+                subject.fail(Diagnostic::error("its configuration still has unknown values"))
+            );
+        }
+        let value = match change.action {
+            Action::Read => {
+                let read = Remote { value: subject.read_data(&config).await?, private: Vec::new() };
+                self.commit(vec![put(
+                    &subject,
+                    subject.store(&Object::blank(&change.provider), &read)?,
+                )])
+                .await?;
+                change.kind.block.mark_sensitive(&read.value)
+            }
+            Action::Update => self.update(change, node, &subject, &config).await?,
+            _ => self.create(change, node, site, &subject, &config).await?,
+        };
+        lock(&self.values).insert(instance.clone(), value);
+        Ok(())
+    }
+
+    async fn create(
+        &self,
+        change: &Change,
+        node: &ResourceNode,
+        site: Site<'_>,
+        subject: &Subject<'_>,
+        config: &Value,
+    ) -> Done<Value> {
+        let nothing = Remote { value: subject.null(), private: Vec::new() };
+        let (_, planned) = replan(change, node, subject, &nothing, config).await?;
+        let record = configured(&Object::blank(&change.provider), node);
+        let request = ApplyRequest { prior: &nothing.value, planned: &planned, config };
+        let Answer { intent, object, outcome } =
+            self.call(subject, Operation::Create, &record, request).await?;
+        let mut edits = vec![Edit::Close(intent)];
+        if object.value.is_null() {
+            return self.commit(edits).await.and(Err(Failed));
+        }
+        // The old object steps aside only now, so a create that fails leaves it where it was.
+        if let Some(old) = self
+            .prior
+            .objects
+            .get(&change.object)
+            .filter(|_| change.action == Action::CreateThenDelete)
+        {
+            let key = Uuid::new_v4().simple().to_string()[..8].into();
+            let deposed = ObjectAddr { deposed: Some(key), ..change.object.clone() };
+            edits.push(Edit::Put(deposed.clone(), old.clone()));
+            lock(&self.deposed).insert(deposed.instance.clone(), deposed);
+        }
+        let has_provisioners =
+            node.block.provisioners.iter().any(|provisioner| !provisioner.on_destroy);
+        let record = Object {
+            tainted: outcome.is_err() || has_provisioners,
+            ..subject.store(&record, &object)?
+        };
+        edits.push(put(subject, record.clone()));
+        self.commit(edits).await.and(outcome)?;
+        if has_provisioners {
+            self.provision(
+                node,
+                site.with_self(&node.block.addr, &object.value),
+                subject.addr,
+                false,
+            )
+            .await?;
+            self.commit(vec![put(subject, Object { tainted: false, ..record })]).await?;
+        }
+        Ok(object.value)
+    }
+
+    async fn update(
+        &self,
+        change: &Change,
+        node: &ResourceNode,
+        subject: &Subject<'_>,
+        config: &Value,
+    ) -> Done<Value> {
+        let stored = self.prior.objects.get(&change.object).ok_or(Failed)?;
+        let prior = Remote {
+            value: change.before.clone(),
+            private: stored.private_bytes().unwrap_or_default(),
+        };
+        let (action, planned) = replan(change, node, subject, &prior, config).await?;
+        if action == Action::NoOp {
+            return Ok(planned.value);
+        }
+        let record = configured(stored, node);
+        if planned.value.same_as(&prior.value)
+            && planned.value.sensitive_paths() != prior.value.sensitive_paths()
+        {
+            // Only the marks change, and those are no business of the provider's.
+            let remarked = Remote { value: planned.value, private: prior.private };
+            return self
+                .commit(vec![put(subject, subject.store(&record, &remarked)?)])
+                .await
+                .map(|()| remarked.value);
+        }
+        let request = ApplyRequest { prior: &prior.value, planned: &planned, config };
+        let Answer { intent, object, outcome } =
+            self.call(subject, Operation::Update, &record, request).await?;
+        self.settle(subject, intent, &record, &object).await.and(outcome).map(|()| object.value)
+    }
+
+    /// `object` is the change's own address, or where its old object was deposed to.
+    pub async fn delete(&self, change: &Change, object: &ObjectAddr) -> Done {
+        let subject = Subject::new(&self.run, object, &change.kind, &change.provider).await?;
+        let stored = self.prior.objects.get(&change.object).ok_or(Failed)?;
+        let instance = &object.instance;
+        // A tainted object may never have been provisioned, and a deposed one is past it.
+        if let Some(node) = subject.node.filter(|_| !stored.tainted && object.deposed.is_none())
+            && let Some(module) = self.run.program.root.descendant(&node.addr.module.0)
+        {
+            let (frame, each) = (
+                Frame::detached(module, instance.module.clone()),
+                Each::of_key(instance.key.as_ref()),
+            );
+            let site = Site::new(&self.run, &frame)
+                .with_each(&each)
+                .with_self(&instance.resource, &change.before);
+            self.provision(node, site, object, true).await?;
+        }
+        let planned = Remote { value: subject.null(), private: change.private.clone() };
+        let request =
+            ApplyRequest { prior: &change.before, planned: &planned, config: &planned.value };
+        match self.call(&subject, Operation::Delete, stored, request).await? {
+            Answer { intent, outcome: Ok(()), .. } => {
+                self.commit(vec![Edit::Close(intent), Edit::Remove(object.clone())]).await
+            }
+            Answer { intent, object, outcome } => {
+                self.settle(&subject, intent, stored, &object).await.and(outcome)
+            }
+        }
+    }
+
+    /// Saves what is left of an object. After an error, no object means that nothing changed.
+    async fn settle(
+        &self,
+        subject: &Subject<'_>,
+        intent: Uuid,
+        record: &Object,
+        object: &Remote,
+    ) -> Done {
+        let mut edits = vec![Edit::Close(intent)];
+        if !object.value.is_null() {
+            edits.push(put(subject, subject.store(record, object)?));
+        }
+        self.commit(edits).await
+    }
+
+    /// Fails, and leaves the intent open, when no answer comes.
+    async fn call(
+        &self,
+        subject: &Subject<'_>,
+        operation: Operation,
+        record: &Object,
+        request: ApplyRequest<'_>,
+    ) -> Done<Answer> {
+        let ApplyRequest { prior, planned, config } = request;
+        let deleting = operation == Operation::Delete;
+        let intent = Uuid::new_v4();
+        let intended = (!deleting).then(|| subject.store(record, planned)).transpose()?;
+        self.commit(vec![Edit::Open(Intent {
+            id: intent,
+            object: subject.addr.clone(),
+            operation,
+            planned: intended,
+        })])
+        .await?;
+
+        let plain =
+            Remote { value: planned.value.unmarked_deep(), private: planned.private.clone() };
+        let request = ApplyRequest {
+            prior: &prior.unmarked_deep(),
+            planned: &plain,
+            config: &config.unmarked_deep(),
+        };
+        let reply = subject.provider.apply(subject.kind, request).await;
+        let mut outcome = self.run.check(place(reply.problems, subject.form(), subject.addr));
+        let lost = || {
+            subject.fail(Diagnostic::error(format!(
+                "it is not known whether the {operation} took place"
+            )))
+        };
+        let Applied { mut object, legacy } = reply.value.ok_or_else(lost)?;
+        if outcome.is_ok() {
+            let faults = match (deleting, object.value.is_null()) {
+                (true, false) => vec![PathError::new("the object is still there")],
+                (false, true) => vec![PathError::new("there is no object")],
+                _ if !object.value.is_wholly_known() => {
+                    vec![PathError::new("it still has unknown values")]
+                }
+                _ if deleting || legacy => Vec::new(),
+                _ => contract::broken_promises(&subject.kind.block, &plain.value, &object.value),
+            };
+            outcome = subject.hold_provider_to("a result that is not what it planned", faults);
+        }
+        let marks = if deleting { prior } else { &planned.value }.path_marks();
+        object.value = subject
+            .kind
+            .block
+            .mark_sensitive(&object.value.unknowns_as_null().with_path_marks(&marks));
+        Ok(Answer { intent, object, outcome })
+    }
+}
+
+/// Plans again now that the configuration is known. What the first plan said must still hold.
+async fn replan(
+    change: &Change,
+    node: &ResourceNode,
+    subject: &Subject<'_>,
+    prior: &Remote,
+    config: &Value,
+) -> Done<(Action, Remote)> {
+    let proposal = subject.propose(node, prior, config, false).await?;
+    let mut faults = contract::broken_promises(
+        &change.kind.block,
+        &change.after.unmarked_deep(),
+        &proposal.planned.value.unmarked_deep(),
+    );
+    if proposal.action.deletes() {
+        faults.push(PathError::new("the update has become a replacement"));
+    }
+    if faults.is_empty() {
+        return Ok((proposal.action, proposal.planned));
+    }
+    let differences: Vec<_> = faults.iter().map(PathError::to_string).collect();
+    let error = Diagnostic::error("its values are no longer those that were planned");
+    Err(subject.fail(error.detail(format!(
+        "{}\neither an input changed during the apply, or the provider is at fault",
+        differences.join("\n")
+    ))))
+}
+
+/// The record with what the block now says of it.
+fn configured(record: &Object, node: &ResourceNode) -> Object {
+    Object {
+        dependencies: node.dependencies.clone(),
+        create_before_destroy: node.create_before_destroy,
+        ..record.clone()
+    }
+}
+
+fn put(subject: &Subject<'_>, record: Object) -> Edit {
+    Edit::Put(subject.addr.clone(), Arc::new(record))
+}

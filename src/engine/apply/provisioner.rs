@@ -1,0 +1,147 @@
+//! The `local-exec` provisioner.
+
+use std::io;
+use std::process::{ExitStatus, Stdio};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::net::unix::pipe;
+use tokio::process::Command;
+
+use super::Event;
+use super::applier::Applier;
+use crate::engine::program::ResourceNode;
+use crate::engine::run::{Done, Site};
+use crate::lang::{Diagnostic, Severity};
+use crate::module::addr::ObjectAddr;
+use crate::provider::{Attribute, Block};
+use crate::value::{Type, Value};
+
+pub static LOCAL_EXEC: LazyLock<Arc<Block>> = LazyLock::new(|| {
+    Arc::new(Block::of([
+        ("command", Attribute::required(Type::String)),
+        ("interpreter", Attribute::optional(Type::list(Type::String))),
+        ("working_dir", Attribute::optional(Type::String)),
+        ("environment", Attribute::optional(Type::map(Type::String))),
+        ("quiet", Attribute::optional(Type::Bool)),
+    ]))
+});
+
+const MAX_LINE_BYTES: u64 = 8192;
+const LINES_IN_ERROR: usize = 20;
+/// A command may leave something running that keeps its output open.
+const LINGER: Duration = Duration::from_millis(200);
+
+impl Applier<'_> {
+    /// Runs the block's provisioners for a creation or a deletion, in order.
+    pub async fn provision(
+        &self,
+        node: &ResourceNode,
+        site: Site<'_>,
+        object: &ObjectAddr,
+        on_destroy: bool,
+    ) -> Done {
+        let provisioners = node.block.provisioners.iter().zip(&node.provisioners);
+        for (provisioner, form) in
+            provisioners.filter(|(provisioner, _)| provisioner.on_destroy == on_destroy)
+        {
+            let settings = site.fill(form)?;
+            if let Err(failure) = self.execute(&settings, object).await {
+                let severity =
+                    if provisioner.may_fail { Severity::Warning } else { Severity::Error };
+                self.run.check(
+                    Diagnostic { severity, ..failure.at(&provisioner.span).about(object) }.into(),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn execute(&self, settings: &Value, object: &ObjectAddr) -> Result<(), Diagnostic> {
+        let text = |name| settings.field(name).and_then(Value::as_str).unwrap_or_default();
+        let script = text("command");
+        if script.is_empty() || !settings.is_wholly_known() {
+            return Err(Diagnostic::error("the provisioner's command is empty or not known"));
+        }
+        let interpreter: Vec<_> = settings
+            .field("interpreter")
+            .into_iter()
+            .flat_map(Value::children)
+            .filter_map(Value::as_str)
+            .collect();
+        let (program, arguments) = interpreter.split_first().unwrap_or((&"/bin/sh", &["-c"]));
+        let own = settings.field("environment").and_then(Value::fields).into_iter().flatten();
+        let mut command = Command::new(program);
+        command
+            .args(arguments)
+            .arg(script)
+            .current_dir(self.run.program.folder.join(text("working_dir")));
+        command
+            .env_clear()
+            .envs(self.run.context.environment)
+            .envs(own.filter_map(|(name, value)| Some((&**name, value.as_str()?))));
+
+        let tell = |line: &str| (self.observer)(Event::Provisioner { object, line });
+        let hidden = !settings.deep_marks().is_empty();
+        if hidden {
+            tell("(the output is hidden, because the provisioner's settings hold a secret)");
+        } else if settings.field("quiet").and_then(Value::as_bool) != Some(true) {
+            tell(&format!("running: {script}"));
+        }
+        let mut tail = std::collections::VecDeque::new();
+        let keep = |line: String| {
+            if !hidden {
+                tell(&line);
+                tail.push_back(line);
+                tail.drain(..tail.len().saturating_sub(LINES_IN_ERROR));
+            }
+        };
+        match run_to_end(command, keep).await {
+            Ok(status) if status.success() => Ok(()),
+            Ok(status) => {
+                Err(Diagnostic::error(format!("the provisioner's command failed with {status}"))
+                    .detail(Vec::from(tail).join("\n")))
+            }
+            Err(error) => Err(Diagnostic::error(format!(
+                "the provisioner's command could not be run: {error}"
+            ))),
+        }
+    }
+}
+
+async fn run_to_end(
+    mut command: Command,
+    mut on_line: impl FnMut(String),
+) -> io::Result<ExitStatus> {
+    let (reader, writer) = io::pipe()?;
+    // In a group of its own, so that Ctrl-C lets it finish as it does a provider.
+    command
+        .stdin(Stdio::null())
+        .stdout(writer.try_clone()?)
+        .stderr(writer)
+        .process_group(0)
+        .kill_on_drop(true);
+    let mut child = command.spawn()?;
+    drop(command);
+    let mut output = BufReader::new(pipe::Receiver::from_owned_fd(reader.into())?);
+    let mut reading = std::pin::pin!(async {
+        let mut line = Vec::new();
+        while (&mut output)
+            .take(MAX_LINE_BYTES)
+            .read_until(b'\n', &mut line)
+            .await
+            .is_ok_and(|length| length > 0)
+        {
+            on_line(String::from_utf8_lossy(&line).trim_end().to_owned());
+            line.clear();
+        }
+    });
+    tokio::select! {
+        () = &mut reading => child.wait().await,
+        status = child.wait() => {
+            let _ = tokio::time::timeout(LINGER, reading).await;
+            status
+        }
+    }
+}

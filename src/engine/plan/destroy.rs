@@ -1,0 +1,73 @@
+//! Planning to delete everything.
+
+use std::collections::HashMap;
+
+use futures_util::future::join_all;
+
+use super::planner::{Findings, Planner};
+use crate::engine::program::{NodeKind, ResourceNode};
+use crate::engine::run::{Done, Each, Run, all, walk, within};
+use crate::lang::Diagnostics;
+use crate::module::Reference;
+use crate::state::State;
+use crate::value::Value;
+
+impl Planner<'_> {
+    pub async fn destroy(self) -> (Findings, Diagnostics) {
+        let outcome = async {
+            evaluate_from_state(&self.run, self.state).await?;
+            let planning = self
+                .state
+                .objects
+                .keys()
+                .map(|addr| self.run.in_turn(|| self.leftover(addr, None, false)));
+            all(join_all(planning).await).map(drop)
+        };
+        self.finish(outcome.await)
+    }
+}
+
+/// Evaluates the provider configurations that the state's objects need, and nothing else. Resources
+/// have the values that they have in the state.
+pub async fn evaluate_from_state(run: &Run<'_>, state: &State) -> Done {
+    let graph = &run.program.graph;
+    let blocks =
+        state.objects.keys().filter_map(|addr| run.program.resources.get(&addr.instance.block()));
+    let direct = blocks.flat_map(|node| graph.neighbors_directed(*node, petgraph::Incoming));
+    let providers = direct.filter(|node| matches!(graph[*node].kind, NodeKind::Provider(_)));
+    let needed = &within(graph, providers, petgraph::Incoming);
+    walk(graph, |index| async move {
+        match graph[index].as_resource() {
+            _ if !needed.contains(&index) => Ok(()),
+            Some(resource) => {
+                set_from_state(run, resource, state);
+                Ok(())
+            }
+            None => run.evaluate_node(&graph[index]),
+        }
+    })
+    .await
+}
+
+fn set_from_state(run: &Run<'_>, node: &ResourceNode, state: &State) {
+    let (block, ty) = (&node.block, &node.kind.block.ty);
+    let mut by_module: HashMap<_, Vec<_>> = HashMap::new();
+    for (addr, object) in state
+        .objects
+        .iter()
+        .filter(|(addr, _)| addr.deposed.is_none() && addr.instance.resource == block.addr)
+    {
+        let value = object.decode(&node.kind).unwrap_or_else(|| Value::unknown(ty.clone()));
+        by_module
+            .entry(&addr.instance.module)
+            .or_default()
+            .push((addr.instance.key.clone(), value));
+    }
+    for frame in run.frames(&node.addr.module).iter() {
+        let instances = by_module.get(&frame.addr).cloned().unwrap_or_default();
+        frame.set(
+            Reference::Resource(block.addr.clone()),
+            Each::assemble(&block.repetition, instances, ty),
+        );
+    }
+}

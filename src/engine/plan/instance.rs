@@ -1,0 +1,232 @@
+//! The plan for one object.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::planner::Planner;
+use super::refresh::Live;
+use super::{Action, Change, Goal, Reading, Reason};
+use crate::engine::contract;
+use crate::engine::program::ResourceNode;
+use crate::engine::proposal::Subject;
+use crate::engine::run::{Done, Phase, Site, lock};
+use crate::lang::Diagnostic;
+use crate::module::addr::{InstanceAddr, Mode, ModuleInstance, ObjectAddr};
+use crate::provider::Remote;
+use crate::state::Object;
+use crate::value::Value;
+
+impl Planner<'_> {
+    /// Plans a declared instance, and gives the value that expressions see, if it has one.
+    pub async fn instance(
+        &self,
+        node: &ResourceNode,
+        site: Site<'_>,
+        addr: &InstanceAddr,
+    ) -> Done<Option<Value>> {
+        let (object, provider) = (addr.current(), site.pick_provider(&node.provider)?);
+        let subject = Subject::new(&self.run, &object, &node.kind, &provider).await?;
+        let lifecycle = &node.block.lifecycle;
+        site.require(&lifecycle.preconditions, addr)?;
+        let value = match node.kind.mode {
+            Mode::Managed => self.managed(node, site, &subject).await?,
+            Mode::Data => self.data_source(node, site, &subject).await?,
+        };
+        let this = value.clone().unwrap_or_else(|| Value::unknown(node.kind.block.ty.clone()));
+        site.with_self(&addr.resource, &this).require(&lifecycle.postconditions, addr)?;
+        Ok(value)
+    }
+
+    async fn managed(
+        &self,
+        node: &ResourceNode,
+        site: Site<'_>,
+        subject: &Subject<'_>,
+    ) -> Done<Option<Value>> {
+        let live = self.refresh(subject, self.options.refresh).await?;
+        let change = match self.options.goal {
+            Goal::RefreshOnly => None,
+            _ => Some(self.converge(node, site, subject, live.as_ref()).await?),
+        };
+        let value = change
+            .as_ref()
+            .map(|change| change.after.clone())
+            .or(live.as_ref().map(|live| live.remote.value.clone()));
+        if let Some(Live { mut record, .. }) = live {
+            // Until a change is made, the object may still rely on what it used to.
+            let settled = change.as_ref().is_some_and(|change| change.action == Action::NoOp);
+            let earlier = record.dependencies.iter().filter(|_| !settled);
+            record.dependencies = earlier
+                .chain(node.dependencies.iter())
+                .cloned()
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .collect();
+            record.create_before_destroy = node.create_before_destroy;
+            self.keep(subject, record);
+        }
+        change.into_iter().for_each(|change| self.record(change));
+        Ok(value)
+    }
+
+    async fn converge(
+        &self,
+        node: &ResourceNode,
+        site: Site<'_>,
+        subject: &Subject<'_>,
+        live: Option<&Live>,
+    ) -> Done<Change> {
+        let config = site.fill(&node.form)?;
+        let triggered = self.is_triggered(node, site)?;
+        let tainted = live.is_some_and(|live| live.record.tainted);
+        let nothing = Remote { value: subject.null(), private: Vec::new() };
+        let prior = live.filter(|_| !tainted).map_or(&nothing, |live| &live.remote);
+        let proposal = subject.propose(node, prior, &config, triggered).await?;
+
+        let replace = if node.create_before_destroy {
+            Action::CreateThenDelete
+        } else {
+            Action::DeleteThenCreate
+        };
+        let (action, reason) = match proposal.action {
+            _ if tainted => (replace, Some(Reason::Tainted)),
+            Action::DeleteThenCreate => (replace, Some(Reason::CannotUpdate)),
+            other => (other, None),
+        };
+        self.guard(subject, action)?;
+        Ok(Change {
+            reason: if triggered { Some(Reason::Triggered) } else { reason },
+            before: live.map_or(nothing.value, |live| live.remote.value.clone()),
+            after: proposal.planned.value,
+            replace_paths: proposal.replace_paths,
+            private: proposal.planned.private,
+            ..subject.change(action)
+        })
+    }
+
+    async fn data_source(
+        &self,
+        node: &ResourceNode,
+        site: Site<'_>,
+        subject: &Subject<'_>,
+    ) -> Done<Option<Value>> {
+        let (config, block) = (site.fill(&node.form)?, &node.kind.block);
+        let reason = match config.is_wholly_known() {
+            false => Some(Reason::ConfigUnknown),
+            true => self.must_wait(node, &site.frame.addr).then_some(Reason::DependencyPending),
+        };
+        if reason.is_some() {
+            lock(&self.findings).state.objects.remove(subject.addr);
+            if self.options.goal == Goal::RefreshOnly {
+                return Ok(None);
+            }
+            let unread = contract::unread(block, &config.unmarked_deep());
+            let after = block.mark_sensitive(&unread.with_path_marks(&config.path_marks()));
+            self.record(Change { reason, after: after.clone(), ..subject.change(Action::Read) });
+            return Ok(Some(after));
+        }
+        let read = Remote { value: subject.read_data(&config).await?, private: Vec::new() };
+        self.keep(subject, subject.store(&Object::blank(subject.instance), &read)?);
+        let value = block.mark_sensitive(&read.value);
+        let earlier =
+            self.state.objects.get(subject.addr).and_then(|stored| stored.decode(&node.kind));
+        let changed = !earlier.is_some_and(|earlier| earlier.same_as(&value));
+        let (instance, provider) = (subject.addr.instance.clone(), subject.instance.clone());
+        lock(&self.findings).readings.push(Reading {
+            instance,
+            provider,
+            kind: node.kind.clone(),
+            value: value.clone(),
+            changed,
+        });
+        Ok(Some(value))
+    }
+
+    /// Other instances of the data source's own module do not hold it up.
+    fn must_wait(&self, node: &ResourceNode, own: &ModuleInstance) -> bool {
+        let findings = lock(&self.findings);
+        node.waits_for.iter().any(|awaited| {
+            findings
+                .pending
+                .get(awaited)
+                .is_some_and(|modules| awaited.module != node.addr.module || modules.contains(own))
+        })
+    }
+
+    /// Plans the end of an object in the state.
+    pub async fn leftover(&self, addr: &ObjectAddr, reason: Option<Reason>, read: bool) -> Done {
+        let resource = &addr.instance.resource;
+        let Some(stored) = self.state.objects.get(addr).filter(|_| resource.mode == Mode::Managed)
+        else {
+            lock(&self.findings).state.objects.remove(addr);
+            return Ok(());
+        };
+        let program = self.run.program;
+        let configured =
+            program.resource(&addr.instance.block()).filter(|node| node.provider.key.is_none());
+        let provider =
+            configured.map_or_else(|| stored.provider.clone(), |node| node.provider.without_key());
+        let source = &provider.block.source;
+        let kind = program
+            .schemas
+            .get(source)
+            .and_then(|schema| schema.resource_type(resource.mode, &resource.kind));
+        let unknown = || {
+            self.run.fail(
+                Diagnostic::error(format!(
+                    "the provider {source} has no resource type `{}`",
+                    resource.kind
+                ))
+                .about(addr),
+            )
+        };
+        let kind = kind.ok_or_else(unknown)?;
+        let subject = Subject::new(&self.run, addr, &kind, &provider).await?;
+
+        let Some(Live { remote, record }) = self.refresh(&subject, read).await? else {
+            return Ok(());
+        };
+        self.keep(&subject, record);
+        if self.options.goal != Goal::RefreshOnly {
+            self.guard(&subject, Action::Delete)?;
+            let private = subject.propose_deletion(&remote).await?;
+            self.record(Change {
+                reason,
+                before: remote.value,
+                private,
+                ..subject.change(Action::Delete)
+            });
+        }
+        Ok(())
+    }
+
+    fn guard(&self, subject: &Subject<'_>, action: Action) -> Done {
+        let protected = subject.addr.deposed.is_none()
+            && subject.node.is_some_and(|node| node.block.lifecycle.prevent_destroy);
+        if protected && action.deletes() && self.run.phase == Phase::Plan {
+            return Err(subject.fail(Diagnostic::error(
+                "the plan would delete this object, but it has `prevent_destroy`",
+            )));
+        }
+        Ok(())
+    }
+}
+
+impl Subject<'_> {
+    /// A change from nothing to nothing, to fill in.
+    fn change(&self, action: Action) -> Change {
+        Change {
+            object: self.addr.clone(),
+            previous: None,
+            provider: self.instance.clone(),
+            kind: Arc::clone(self.kind),
+            action,
+            reason: None,
+            before: self.null(),
+            after: self.null(),
+            replace_paths: Vec::new(),
+            dependencies: self.node.map(|node| node.dependencies.clone()).unwrap_or_default(),
+            private: Vec::new(),
+        }
+    }
+}

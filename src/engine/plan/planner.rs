@@ -1,0 +1,148 @@
+//! The walk of a plan: each block becomes its instances, and whatever else the state has under
+//! that block is on its way out.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Mutex;
+
+use futures_util::future::join_all;
+
+use super::{Action, Change, Drift, PlanOptions, Reading, Reason};
+use crate::engine::Context;
+use crate::engine::program::{NodeKind, Program, ResourceNode};
+use crate::engine::run::{Done, Each, Frame, Phase, Run, Site, all, lock, walk};
+use crate::lang::Diagnostics;
+use crate::module::Reference;
+use crate::module::addr::{InstanceAddr, InstanceKey, ModuleInstance, ObjectAddr, ResourceAddr};
+use crate::module::blocks::Repetition;
+use crate::state::State;
+use crate::value::Fields;
+
+pub struct Planner<'a> {
+    pub run: Run<'a>,
+    pub state: &'a State,
+    pub options: &'a PlanOptions,
+    stored: HashMap<ResourceAddr, Vec<&'a ObjectAddr>>,
+    pub findings: Mutex<Findings>,
+}
+
+#[derive(Default)]
+pub struct Findings {
+    /// The state as the refresh leaves it.
+    pub state: State,
+    pub changes: BTreeMap<ObjectAddr, Change>,
+    pub drift: Vec<Drift>,
+    pub readings: Vec<Reading>,
+    pub outputs: Fields,
+    /// For each managed resource, the module instances in which it has something to do.
+    pub pending: HashMap<ResourceAddr, HashSet<ModuleInstance>>,
+}
+
+impl Findings {
+    pub fn new(state: &State) -> Self {
+        Self { state: state.clone(), ..Self::default() }
+    }
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(
+        program: &'a Program,
+        context: &'a Context<'a>,
+        phase: Phase,
+        state: &'a State,
+        options: &'a PlanOptions,
+    ) -> Self {
+        let mut stored: HashMap<_, Vec<_>> = HashMap::new();
+        state
+            .objects
+            .keys()
+            .for_each(|addr| stored.entry(addr.instance.block()).or_default().push(addr));
+        Self {
+            run: Run::new(program, context, phase),
+            state,
+            options,
+            stored,
+            findings: Mutex::new(Findings::new(state)),
+        }
+    }
+
+    pub async fn walk(self) -> (Findings, Diagnostics) {
+        let (planner, graph) = (&self, &self.run.program.graph);
+        let outcome = walk(graph, |index| async move {
+            match &graph[index].kind {
+                NodeKind::Resource(resource) => planner.resource(resource).await,
+                NodeKind::Orphans(addr) => planner.leftovers(addr, &HashSet::new()).await,
+                _ => planner.run.evaluate_node(&graph[index]),
+            }
+        });
+        self.finish(outcome.await)
+    }
+
+    pub fn finish(&self, outcome: Done) -> (Findings, Diagnostics) {
+        let findings = std::mem::take(&mut *lock(&self.findings));
+        (Findings { outputs: self.run.outputs(), ..findings }, self.run.finish(outcome))
+    }
+
+    pub fn record(&self, change: Change) {
+        let mut findings = lock(&self.findings);
+        if !matches!(change.action, Action::NoOp | Action::Read) {
+            let instance = &change.object.instance;
+            findings.pending.entry(instance.block()).or_default().insert(instance.module.clone());
+        }
+        findings.changes.insert(change.object.clone(), change);
+    }
+
+    async fn resource(&self, node: &ResourceNode) -> Done {
+        let frames = self.run.frames(&node.addr.module);
+        let declared = all(join_all(frames.iter().map(|frame| self.instances(node, frame))).await)?;
+        self.leftovers(&node.addr, &declared.into_iter().flatten().collect()).await
+    }
+
+    async fn instances(&self, node: &ResourceNode, frame: &Frame) -> Done<Vec<InstanceAddr>> {
+        let (block, site) = (&node.block, Site::new(&self.run, frame));
+        let instances = site.expand(&block.repetition)?;
+        let addresses: Vec<_> =
+            instances.iter().map(|each| frame.instance(&block.addr, each)).collect();
+        let planning = instances.iter().zip(&addresses).map(|(each, addr)| {
+            self.run.in_turn(move || self.instance(node, site.with_each(each), addr))
+        });
+        let values = all(join_all(planning).await)?;
+        let present = addresses
+            .iter()
+            .zip(values)
+            .filter_map(|(addr, value)| Some((addr.key.clone(), value?)));
+        let value = Each::assemble(&block.repetition, present.collect(), &node.kind.block.ty);
+        frame.set(Reference::Resource(block.addr.clone()), value);
+        Ok(addresses)
+    }
+
+    /// Deposed objects, and instances that are no longer declared.
+    async fn leftovers(&self, block: &ResourceAddr, declared: &HashSet<InstanceAddr>) -> Done {
+        let node = self.run.program.resource(block);
+        let modules: HashSet<_> =
+            self.run.frames(&block.module).iter().map(|frame| frame.addr.clone()).collect();
+        let stored = self.stored.get(block).into_iter().flatten();
+        let leftovers =
+            stored.filter(|addr| addr.deposed.is_some() || !declared.contains(&addr.instance));
+        let planning = leftovers.map(|addr| {
+            let reason =
+                addr.deposed.is_none().then(|| why_undeclared(&addr.instance, node, &modules));
+            self.run.in_turn(move || self.leftover(addr, reason, self.options.refresh))
+        });
+        all(join_all(planning).await).map(drop)
+    }
+}
+
+fn why_undeclared(
+    addr: &InstanceAddr,
+    node: Option<&ResourceNode>,
+    modules: &HashSet<ModuleInstance>,
+) -> Reason {
+    match (node.map(|node| &node.block.repetition), &addr.key) {
+        (None, _) => Reason::NoResourceConfig,
+        _ if !modules.contains(&addr.module) => Reason::NoModule,
+        (Some(Repetition::Enabled(_)), None) => Reason::EnabledFalse,
+        (Some(Repetition::Count(_)), Some(InstanceKey::Index(_))) => Reason::CountIndex,
+        (Some(Repetition::ForEach(_)), Some(InstanceKey::Name(_))) => Reason::EachKey,
+        _ => Reason::WrongRepetition,
+    }
+}

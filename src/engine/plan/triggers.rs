@@ -1,0 +1,75 @@
+//! `replace_triggered_by`.
+
+use super::planner::Planner;
+use super::{Action, Change};
+use crate::engine::program::ResourceNode;
+use crate::engine::run::{Done, Site, all, lock};
+use crate::lang::ast::{AccessKind, Expr};
+use crate::module::Reference;
+use crate::module::addr::{InstanceAddr, InstanceKey};
+use crate::value::{Path, Step};
+
+impl Planner<'_> {
+    pub fn is_triggered(&self, node: &ResourceNode, site: Site<'_>) -> Done<bool> {
+        Ok(all(node
+            .block
+            .lifecycle
+            .replace_triggered_by
+            .iter()
+            .map(|trigger| self.fires(trigger, site)))?
+        .contains(&true))
+    }
+
+    /// A resource fires when an instance is updated or replaced, and an attribute when its value changes.
+    fn fires(&self, trigger: &Expr, site: Site<'_>) -> Done<bool> {
+        let nothing = || self.run.fail(trigger.error("this names no instance that the plan has"));
+        let traversal = trigger.traversal().ok_or_else(nothing)?;
+        let Ok((Reference::Resource(resource), used)) = Reference::parse(traversal) else {
+            return Err(nothing());
+        };
+        let mut steps = Vec::new();
+        for access in &traversal.steps[used..] {
+            steps.push(match &access.kind {
+                AccessKind::Attr(name) => Step::Attr(name.clone()),
+                AccessKind::Index(key) => {
+                    match InstanceKey::from_value(&site.evaluate(key)?).ok_or_else(nothing)? {
+                        InstanceKey::Index(index) => Step::Index(index),
+                        InstanceKey::Name(name) => Step::Key(name),
+                    }
+                }
+                AccessKind::Splat(_) => return Err(nothing()),
+            });
+        }
+        let key = match steps.first() {
+            Some(Step::Index(index)) => Some(InstanceKey::Index(*index)),
+            Some(Step::Key(name)) => Some(InstanceKey::Name(name.clone())),
+            _ => None,
+        };
+        let path: Path = steps.into_iter().skip(key.is_some().into()).collect();
+        let first = InstanceAddr { module: site.frame.addr.clone(), resource, key };
+
+        let findings = lock(&self.findings);
+        let is_named = |change: &&Change| {
+            let instance = &change.object.instance;
+            (&instance.module, &instance.resource) == (&first.module, &first.resource)
+                && (first.key.is_none() || instance.key == first.key)
+        };
+        let named: Vec<_> = findings
+            .changes
+            .range(first.current()..)
+            .map(|(_, change)| change)
+            .take_while(is_named)
+            .collect();
+        let changes = |change: &&Change| {
+            let altered = matches!(
+                change.action,
+                Action::Update | Action::DeleteThenCreate | Action::CreateThenDelete
+            );
+            altered
+                && (path.is_empty()
+                    || change.before.unmarked_deep().at(&path)
+                        != change.after.unmarked_deep().at(&path))
+        };
+        if named.is_empty() { Err(nothing()) } else { Ok(named.iter().any(changes)) }
+    }
+}

@@ -1,0 +1,121 @@
+//! A configuration compiled against its providers' schemas: one node for each declaration, and an
+//! edge from each to whatever refers to it. Validation, plan and apply all walk this one graph.
+
+mod ancestry;
+mod build;
+mod links;
+mod providers;
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use petgraph::graph::{DiGraph, NodeIndex};
+
+pub use providers::{ProviderKey, ProviderNode, ProviderUse};
+
+use super::form::Form;
+use crate::lang::ast::Attribute;
+use crate::lang::{Diagnostics, Span};
+use crate::module::Module;
+use crate::module::addr::{ProviderAddr, ProviderSource, ResourceAddr};
+use crate::module::blocks::{ModuleCall, Output, ResourceBlock, Variable};
+use crate::provider::{ProviderSchema, ResourceType};
+use crate::value::Fields;
+
+#[derive(Default)]
+pub struct Program {
+    pub graph: DiGraph<Node, ()>,
+    pub root: Arc<Module>,
+    pub folder: PathBuf,
+    pub workspace: String,
+    /// What the root variables were given.
+    pub variables: Fields,
+    pub schemas: HashMap<ProviderSource, Arc<ProviderSchema>>,
+    /// Also the resources that only the state has.
+    pub resources: BTreeMap<ResourceAddr, NodeIndex>,
+    pub providers: BTreeMap<ProviderAddr, NodeIndex>,
+    pub warnings: Diagnostics,
+}
+
+pub struct Node {
+    /// The module that the declaration is in. For `Expand` and `Close`, the one that is called.
+    pub module: Arc<Module>,
+    pub kind: NodeKind,
+}
+
+pub enum NodeKind {
+    /// With the argument that the caller gives it.
+    Variable(Arc<Variable>, Option<Attribute>),
+    Local(Arc<Attribute>),
+    Output(Arc<Output>),
+    /// Makes the instances of a module. Everything in the module comes after it.
+    Expand(Arc<ModuleCall>),
+    /// Comes after everything in a module.
+    Close(Arc<ModuleCall>),
+    Provider(ProviderNode),
+    Resource(Box<ResourceNode>),
+    /// Objects in the state whose block is gone.
+    Orphans(ResourceAddr),
+}
+
+pub struct ResourceNode {
+    pub addr: ResourceAddr,
+    pub block: Arc<ResourceBlock>,
+    pub kind: Arc<ResourceType>,
+    pub form: Form,
+    pub provider: ProviderUse,
+    /// One for each of the block's provisioners.
+    pub provisioners: Vec<Form>,
+    /// Every resource that comes before it, directly or not.
+    pub dependencies: Arc<[ResourceAddr]>,
+    /// For a data source, the resources whose pending changes put its reading off.
+    pub waits_for: Vec<ResourceAddr>,
+    /// Also set when a dependent has it.
+    pub create_before_destroy: bool,
+}
+
+impl Program {
+    pub fn resource(&self, addr: &ResourceAddr) -> Option<&ResourceNode> {
+        self.graph[*self.resources.get(addr)?].as_resource()
+    }
+}
+
+impl Node {
+    pub fn as_resource(&self) -> Option<&ResourceNode> {
+        match &self.kind {
+            NodeKind::Resource(resource) => Some(resource),
+            _ => None,
+        }
+    }
+
+    fn span(&self) -> Option<&Span> {
+        match &self.kind {
+            NodeKind::Variable(variable, _) => Some(&variable.span),
+            NodeKind::Local(local) => Some(&local.name.span),
+            NodeKind::Output(output) => Some(&output.span),
+            NodeKind::Expand(call) | NodeKind::Close(call) => Some(&call.span),
+            NodeKind::Provider(provider) => provider.block.as_ref().map(|block| &block.span),
+            NodeKind::Resource(resource) => Some(&resource.block.span),
+            NodeKind::Orphans(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let path = &self.module.path;
+        let dot = if path.is_root() { "" } else { "." };
+        match &self.kind {
+            NodeKind::Variable(variable, _) => write!(f, "{path}{dot}var.{}", variable.name),
+            NodeKind::Local(local) => write!(f, "{path}{dot}local.{}", local.name.name),
+            NodeKind::Output(output) => write!(f, "{path}{dot}output.{}", output.name),
+            NodeKind::Expand(_) => write!(f, "{path} (start)"),
+            NodeKind::Close(_) => write!(f, "{path} (end)"),
+            NodeKind::Provider(provider) => provider.addr.fmt(f),
+            NodeKind::Resource(resource) => resource.addr.fmt(f),
+            NodeKind::Orphans(addr) => addr.fmt(f),
+        }
+    }
+}

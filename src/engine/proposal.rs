@@ -1,0 +1,207 @@
+//! The provider calls for one object that plan and apply both make.
+
+use std::sync::Arc;
+
+use super::form::Form;
+use super::plan::Action;
+use super::program::ResourceNode;
+use super::run::{Done, Failed, Run};
+use super::{contract, ignore};
+use crate::lang::Diagnostic;
+use crate::module::addr::{ObjectAddr, ProviderInstance};
+use crate::provider::{PlanRequest, Planned, Problem, Provider, Remote, Reply, ResourceType};
+use crate::state::Object;
+use crate::value::{Path, PathError, Value};
+
+/// One object, and the provider that answers for it.
+pub struct Subject<'a> {
+    pub run: &'a Run<'a>,
+    pub addr: &'a ObjectAddr,
+    pub kind: &'a Arc<ResourceType>,
+    pub instance: &'a ProviderInstance,
+    pub provider: Arc<dyn Provider>,
+    /// `None` when its block is gone.
+    pub node: Option<&'a ResourceNode>,
+}
+
+pub struct Proposal {
+    /// A replacement is always `DeleteThenCreate` here.
+    pub action: Action,
+    /// With the marks of the configuration and the schema.
+    pub planned: Remote,
+    pub replace_paths: Vec<Path>,
+}
+
+impl<'a> Subject<'a> {
+    pub async fn new(
+        run: &'a Run<'a>,
+        addr: &'a ObjectAddr,
+        kind: &'a Arc<ResourceType>,
+        instance: &'a ProviderInstance,
+    ) -> Done<Self> {
+        let node = run.program.resource(&addr.instance.block());
+        Ok(Self { run, addr, kind, instance, provider: run.provider(instance).await?, node })
+    }
+
+    pub fn form(&self) -> Option<&'a Form> {
+        self.node.map(|node| &node.form)
+    }
+
+    pub fn answer<T>(&self, reply: Reply<T>) -> Done<T> {
+        self.run.answer(reply, self.form(), self.addr)
+    }
+
+    pub fn fail(&self, error: Diagnostic) -> Failed {
+        self.run.fail(
+            Diagnostic { span: self.node.map(|node| node.block.span.clone()), ..error }
+                .about(self.addr),
+        )
+    }
+
+    /// Fails if the provider broke any rule of the protocol. `what` says in which answer.
+    pub fn hold_provider_to(&self, what: &str, faults: Vec<PathError>) -> Done {
+        let summary = format!("the provider {} gave {what}", self.instance.block.source);
+        let problem = |fault: PathError| Problem {
+            diagnostic: Diagnostic::error(&summary)
+                .detail(format!("{fault}\nthis is a fault in the provider")),
+            attribute: fault.path,
+        };
+        self.answer(Reply { value: Some(()), problems: faults.into_iter().map(problem).collect() })
+    }
+
+    pub fn null(&self) -> Value {
+        Value::null(self.kind.block.ty.clone())
+    }
+
+    pub fn store(&self, template: &Object, object: &Remote) -> Done<Object> {
+        let stored = template.holding(self.kind, &object.value, &object.private);
+        let stored = stored.map_err(|error| {
+            self.fail(Diagnostic::error(format!("the object cannot be stored: {error}")))
+        })?;
+        Ok(Object { provider: self.instance.clone(), ..stored })
+    }
+
+    /// What it would take to get from `prior`, which may be null, to `config`.
+    pub async fn propose(
+        &self,
+        node: &ResourceNode,
+        prior: &Remote,
+        config: &Value,
+        force_replace: bool,
+    ) -> Done<Proposal> {
+        let block = &self.kind.block;
+        self.answer(self.provider.validate(self.kind, &config.unmarked_deep()).await)?;
+        let ignored = &node.block.lifecycle.ignore_changes;
+        let effective = ignore::keep_prior(ignored, &prior.value, config, Some(block));
+        let (before, wanted) = (
+            Remote { value: prior.value.unmarked_deep(), private: prior.private.clone() },
+            effective.unmarked_deep(),
+        );
+
+        let Planned { object: mut planned, requires_replace, legacy } =
+            self.ask(&before, &wanted).await?;
+        if legacy {
+            // The old SDK may put its own defaults into ignored places.
+            planned.value = ignore::keep_prior(ignored, &before.value, &planned.value, None);
+        } else {
+            self.hold_provider_to(
+                "an invalid plan",
+                contract::plan_faults(block, &before.value, &wanted, &planned.value),
+            )?;
+        }
+        let replace_paths = self.forcing(requires_replace, &before.value, &planned.value)?;
+        let mut action = match planned.value.same_as(&before.value) {
+            _ if before.value.is_null() => Action::Create,
+            _ if force_replace || !replace_paths.is_empty() => Action::DeleteThenCreate,
+            true => Action::NoOp,
+            false => Action::Update,
+        };
+        let mut marks = effective.path_marks();
+        if action == Action::DeleteThenCreate {
+            // The new object starts from nothing, so nothing is ignored.
+            let nothing = Remote { value: self.null(), private: planned.private };
+            planned = self.ask(&nothing, &config.unmarked_deep()).await?.object;
+            marks.extend(config.path_marks());
+        }
+        planned.value = block.mark_sensitive(&planned.value.with_path_marks(&marks));
+        if action == Action::NoOp
+            && planned.value.sensitive_paths() != prior.value.sensitive_paths()
+        {
+            action = Action::Update;
+        }
+        Ok(Proposal { action, planned, replace_paths })
+    }
+
+    async fn ask(&self, prior: &Remote, config: &Value) -> Done<Planned> {
+        let proposed = contract::proposed_new(&self.kind.block, &prior.value, config);
+        let planned = self.answer(
+            self.provider.plan(self.kind, PlanRequest { prior, proposed: &proposed, config }).await,
+        )?;
+        let nothing =
+            planned.object.value.fields().is_none().then(|| PathError::new("it planned no object"));
+        self.hold_provider_to("an invalid plan", nothing.into_iter().collect())?;
+        Ok(planned)
+    }
+
+    /// Providers name every attribute that would force a replacement, changed or not.
+    fn forcing(&self, mut named: Vec<Path>, before: &Value, after: &Value) -> Done<Vec<Path>> {
+        if before.is_null() {
+            return Ok(Vec::new());
+        }
+        let write_only = self.kind.block.paths_where(after, &|attribute| attribute.write_only);
+        named.sort();
+        named.dedup();
+        let nowhere = named
+            .iter()
+            .filter(|path| reach(before, path).is_none() && reach(after, path).is_none());
+        let fault = |path: &Path| PathError {
+            path: path.clone(),
+            message: "this does not exist, so it cannot force a replacement".to_owned(),
+        };
+        self.hold_provider_to("an invalid plan", nowhere.map(fault).collect())?;
+        let or_null = |value: &Value, path: &Path| reach(value, path).unwrap_or(Value::NULL);
+        named.retain(|path| {
+            write_only.contains(path) || !or_null(before, path).same_as(&or_null(after, path))
+        });
+        Ok(named)
+    }
+
+    /// Gives the bytes that the provider wants with the deletion.
+    pub async fn propose_deletion(&self, prior: &Remote) -> Done<Vec<u8>> {
+        let (null, prior) = (
+            self.null(),
+            Remote { value: prior.value.unmarked_deep(), private: prior.private.clone() },
+        );
+        let planned = self.answer(
+            self.provider
+                .plan(self.kind, PlanRequest { prior: &prior, proposed: &null, config: &null })
+                .await,
+        )?;
+        let kept = (!planned.object.value.is_null())
+            .then(|| PathError::new("it planned to keep an object that is to be deleted"));
+        self.hold_provider_to("an invalid plan", kept.into_iter().collect())?;
+        Ok(planned.object.private)
+    }
+
+    /// Reads a data source. The result has the marks of the configuration only.
+    pub async fn read_data(&self, config: &Value) -> Done<Value> {
+        let plain = config.unmarked_deep();
+        self.answer(self.provider.validate(self.kind, &plain).await)?;
+        let value = self.answer(self.provider.read_data(self.kind, &plain).await)?;
+        let incomplete = (value.is_null() || !value.is_wholly_known())
+            .then(|| PathError::new("it is null, or has unknown values"));
+        self.hold_provider_to("an invalid result", incomplete.into_iter().collect())?;
+        Ok(value.with_path_marks(&config.path_marks()))
+    }
+}
+
+/// The value at `path`. What lies inside an unknown is unknown.
+fn reach(value: &Value, path: &Path) -> Option<Value> {
+    path.steps()
+        .iter()
+        .try_fold(
+            value,
+            |value, step| if value.is_known() { value.child(step) } else { Some(value) },
+        )
+        .cloned()
+}

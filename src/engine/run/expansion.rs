@@ -1,0 +1,151 @@
+//! `count`, `for_each` and `enabled`: from a block to its instances, and back to one value.
+
+use super::{Done, Phase, Site};
+use crate::lang::Diagnostic;
+use crate::lang::ast::Expr;
+use crate::module::addr::InstanceKey;
+use crate::module::blocks::Repetition;
+use crate::value::{Type, Value};
+
+/// Far above real use, and low enough that a slip cannot exhaust memory.
+const MAX_COUNT: usize = 1_000_000;
+
+/// What sets one instance apart from the others of its block.
+#[derive(Clone)]
+pub enum Each {
+    Single,
+    Index(Value),
+    Entry { key: Value, value: Value },
+}
+
+impl Each {
+    /// For an instance that is no longer declared, and so has no `each.value`.
+    pub fn of_key(key: Option<&InstanceKey>) -> Self {
+        match key {
+            None => Self::Single,
+            Some(key @ InstanceKey::Index(_)) => Self::Index(key.to_value()),
+            Some(key) => Self::Entry { key: key.to_value(), value: Value::DYNAMIC },
+        }
+    }
+
+    pub fn key(&self) -> Option<InstanceKey> {
+        match self {
+            Self::Single => None,
+            Self::Index(key) | Self::Entry { key, .. } => InstanceKey::from_value(key),
+        }
+    }
+
+    /// The value of a block with these instances, which come in the order of their keys.
+    pub fn assemble(
+        repetition: &Repetition,
+        instances: Vec<(Option<InstanceKey>, Value)>,
+        ty: &Type,
+    ) -> Value {
+        let mut instances = instances.into_iter();
+        match repetition {
+            Repetition::Count(_) => {
+                let mut items = Vec::new();
+                for (key, value) in instances {
+                    if let Some(InstanceKey::Index(index @ ..MAX_COUNT)) = key {
+                        items.resize(index, Value::unknown(ty.clone()));
+                        items.push(value);
+                    }
+                }
+                Value::tuple(items)
+            }
+            Repetition::ForEach(_) => {
+                Value::object(instances.filter_map(|instance| match instance {
+                    (Some(InstanceKey::Name(name)), value) => Some((name, value)),
+                    _ => None,
+                }))
+            }
+            _ => match (instances.find(|(key, _)| key.is_none()), repetition) {
+                (Some((_, value)), _) => value,
+                (None, Repetition::Enabled(_)) => Value::null(ty.clone()),
+                (None, _) => Value::unknown(ty.clone()),
+            },
+        }
+    }
+}
+
+impl Site<'_> {
+    /// An unknown or failed expansion is an error. It never means "no instances".
+    pub fn expand(&self, repetition: &Repetition) -> Done<Vec<Each>> {
+        let Some(expr) = repetition.expr() else { return Ok(vec![Each::Single]) };
+        let value = self.evaluate(expr)?;
+        let (argument, instances, stand_in) = match repetition {
+            Repetition::Count(_) => {
+                ("count", by_count(&value), Each::Index(Value::unknown(Type::Number)))
+            }
+            Repetition::ForEach(_) => (
+                "for_each",
+                by_key(&value),
+                Each::Entry { key: Value::unknown(Type::String), value: Value::DYNAMIC },
+            ),
+            _ => ("enabled", by_switch(&value), Each::Single),
+        };
+        let error = match instances {
+            _ if value.is_null() => invalid(expr, argument, "it is null"),
+            _ if value.marks().is_ephemeral() => invalid(expr, argument, "it is ephemeral"),
+            Err(problem) => invalid(expr, argument, &problem),
+            Ok(_) if self.run.phase == Phase::Validate => return Ok(vec![stand_in]),
+            Ok(Some(instances)) => return Ok(instances),
+            Ok(None) => invalid(expr, argument, "it is not known until apply")
+                .detail("the instances must be known at plan: make them from values in the configuration, or apply what they depend on first"),
+        };
+        Err(self.run.fail(self.in_module(error)))
+    }
+}
+
+fn invalid(expr: &Expr, argument: &str, problem: &str) -> Diagnostic {
+    expr.error(format!("invalid `{argument}`: {problem}"))
+}
+
+/// `None` when the instances are not known yet.
+type Instances = Result<Option<Vec<Each>>, String>;
+
+fn by_count(value: &Value) -> Instances {
+    let count = value.convert(&Type::Number).map_err(|error| error.to_string())?;
+    match count.as_number().map(|number| number.to_usize()) {
+        Some(Some(count @ ..=MAX_COUNT)) => {
+            Ok(Some((0..count).map(|index| Each::Index(index.into())).collect()))
+        }
+        Some(_) => Err(format!("a whole number from 0 to {MAX_COUNT} is required")),
+        None => Ok(None),
+    }
+}
+
+fn by_switch(value: &Value) -> Instances {
+    if value.marks().is_sensitive() {
+        return Err("it is sensitive".to_owned());
+    }
+    let enabled = value.convert(&Type::Bool).map_err(|error| error.to_string())?;
+    Ok(enabled.as_bool().map(|enabled| Vec::from_iter(enabled.then_some(Each::Single))))
+}
+
+fn by_key(value: &Value) -> Instances {
+    let items = value.items().unwrap_or_default();
+    match value.ty() {
+        _ if value.marks().is_sensitive() => {
+            return Err("it is sensitive, and its keys would show in addresses".to_owned());
+        }
+        Type::Dynamic | Type::Map(_) | Type::Object(_) => {}
+        Type::Set(element)
+            if !matches!(*element, Type::String | Type::Dynamic)
+                && (!items.is_empty() || !value.is_known()) =>
+        {
+            return Err(format!("a set must hold strings, and this is a set of {element}"));
+        }
+        Type::Set(_) if !value.is_wholly_known() => return Ok(None),
+        Type::Set(_) if items.iter().any(Value::is_null) => {
+            return Err("the set holds a null".to_owned());
+        }
+        Type::Set(_) => {}
+        other => {
+            return Err(format!("a map or a set of strings is required, and this is a {other}"));
+        }
+    }
+    Ok(value.entries().map(|entries| {
+        entries.into_iter().map(|(key, value)| Each::Entry { key, value }).collect()
+    }))
+}

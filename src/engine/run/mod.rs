@@ -1,0 +1,130 @@
+//! One walk over a program: the values so far, the providers in use, and what went wrong.
+//!
+//! Validation, plan and apply differ only in what they do at a resource.
+
+mod conditions;
+mod expansion;
+mod named;
+mod providers;
+mod scope;
+mod walk;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::sync::Semaphore;
+
+pub use expansion::Each;
+pub use providers::place;
+pub use scope::{Frame, Site};
+pub use walk::{walk, within};
+
+use super::Context;
+use super::program::Program;
+use crate::lang::functions::Environment;
+use crate::lang::{Diagnostic, Diagnostics};
+use crate::module::addr::{ModulePath, ProviderInstance};
+use crate::value::Fields;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    /// Each block once, with every variable, resource and repetition unknown.
+    Validate,
+    Plan,
+    /// A plan whose changes will not be made, so that a resource's failed condition only warns.
+    Refresh,
+    Apply,
+}
+
+/// The reason is already among the run's diagnostics.
+#[derive(Clone, Copy, Debug)]
+pub struct Failed;
+
+pub type Done<T = ()> = Result<T, Failed>;
+
+pub struct Run<'a> {
+    pub program: &'a Program,
+    pub context: &'a Context<'a>,
+    pub phase: Phase,
+    environment: Environment,
+    frames: Mutex<HashMap<ModulePath, Arc<[Arc<Frame>]>>>,
+    providers: Mutex<HashMap<ProviderInstance, Arc<providers::Slot>>>,
+    outputs: Mutex<Fields>,
+    diagnostics: Mutex<Diagnostics>,
+    permits: Semaphore,
+}
+
+/// Every update under these locks is a single step, so a poisoned one still holds whole data.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl<'a> Run<'a> {
+    pub fn new(program: &'a Program, context: &'a Context<'a>, phase: Phase) -> Self {
+        let root: Arc<[_]> = Arc::new([Frame::detached(&program.root, Default::default())]);
+        Self {
+            program,
+            context,
+            phase,
+            environment: Environment::new(program.folder.clone()),
+            frames: Mutex::new([(ModulePath::default(), root)].into()),
+            providers: Mutex::default(),
+            outputs: Mutex::default(),
+            diagnostics: Mutex::default(),
+            permits: Semaphore::new(context.parallelism.get().min(Semaphore::MAX_PERMITS)),
+        }
+    }
+
+    pub fn report(&self, diagnostics: impl Into<Diagnostics>) {
+        lock(&self.diagnostics).extend(diagnostics.into());
+    }
+
+    pub fn fail(&self, error: impl Into<Diagnostics>) -> Failed {
+        self.report(error);
+        Failed
+    }
+
+    /// Reports all, and fails if one is an error.
+    pub fn check(&self, diagnostics: Diagnostics) -> Done {
+        let outcome = if diagnostics.has_errors() { Err(Failed) } else { Ok(()) };
+        self.report(diagnostics);
+        outcome
+    }
+
+    /// The instances of a module, once its `Expand` node has run.
+    pub fn frames(&self, path: &ModulePath) -> Arc<[Arc<Frame>]> {
+        lock(&self.frames).get(path).cloned().unwrap_or_default()
+    }
+
+    /// The root outputs that have been evaluated.
+    pub fn outputs(&self) -> Fields {
+        lock(&self.outputs).clone()
+    }
+
+    /// Does the work for one object when there is room for it, unless the run was stopped.
+    pub async fn in_turn<T, F: Future<Output = Done<T>>>(
+        &self,
+        work: impl FnOnce() -> F,
+    ) -> Done<T> {
+        let _permit = self.permits.acquire().await;
+        if self.context.stop.is_cancelled() {
+            return Err(Failed);
+        }
+        // Boxed late, so that ten thousand waiting objects stay small.
+        Box::pin(work()).await
+    }
+
+    /// Everything reported. There is an error among it if `outcome` is one.
+    pub fn finish(&self, outcome: Done) -> Diagnostics {
+        let mut diagnostics = std::mem::take(&mut *lock(&self.diagnostics));
+        if outcome.is_err() && (self.context.stop.is_cancelled() || !diagnostics.has_errors()) {
+            diagnostics.push(Diagnostic::error("the run was stopped before it was complete"));
+        }
+        diagnostics
+    }
+}
+
+/// Fails if any did, but only after all have had their say.
+pub fn all<T>(outcomes: impl IntoIterator<Item = Done<T>>) -> Done<Vec<T>> {
+    outcomes.into_iter().collect::<Vec<_>>().into_iter().collect()
+}

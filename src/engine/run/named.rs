@@ -1,0 +1,152 @@
+//! The nodes that only compute a value: variables, locals, outputs and module calls.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::{Done, Each, Frame, Phase, Run, Site, all, lock};
+use crate::engine::program::{Node, NodeKind};
+use crate::lang::ast::Attribute;
+use crate::lang::{Diagnostic, Severity};
+use crate::module::addr::{ModuleInstance, ModulePath};
+use crate::module::blocks::{ModuleCall, Output, Variable};
+use crate::module::{Module, Reference};
+use crate::value::{Marks, Type, Value, json};
+
+impl Run<'_> {
+    /// Does the work of any node but a resource's.
+    pub fn evaluate_node(&self, node: &Node) -> Done {
+        let in_each_instance = |work: &dyn Fn(Site<'_>) -> Done| {
+            all(self.frames(&node.module.path).iter().map(|frame| work(Site::new(self, frame))))
+                .map(drop)
+        };
+        match &node.kind {
+            NodeKind::Variable(variable, argument) => {
+                in_each_instance(&|site| set_variable(site, variable, argument.as_ref()))
+            }
+            NodeKind::Local(local) => in_each_instance(&|site| {
+                site.frame
+                    .set(Reference::Local(local.name.name.clone()), site.evaluate(&local.value)?);
+                Ok(())
+            }),
+            NodeKind::Output(output) => in_each_instance(&|site| set_output(site, output)),
+            NodeKind::Expand(call) => self.expand_module(&node.module, call),
+            NodeKind::Close(call) => {
+                self.close_module(&node.module, call);
+                Ok(())
+            }
+            NodeKind::Provider(provider) => self.prepare_provider(&node.module, provider),
+            NodeKind::Resource(_) | NodeKind::Orphans(_) => Ok(()),
+        }
+    }
+
+    fn callers(&self, module: &Module) -> Arc<[Arc<Frame>]> {
+        self.frames(&ModulePath(
+            module.path.0.split_last().map(|(_, above)| above.into()).unwrap_or_default(),
+        ))
+    }
+
+    fn expand_module(&self, module: &Arc<Module>, call: &ModuleCall) -> Done {
+        let instances = all(self.callers(module).iter().map(|caller| {
+            let frame = |each: Each| {
+                Frame::new(
+                    module,
+                    caller.addr.child(&call.name, each.key()),
+                    Some((caller.clone(), each)),
+                )
+            };
+            Ok(Site::new(self, caller)
+                .expand(&call.repetition)?
+                .into_iter()
+                .map(frame)
+                .collect::<Vec<_>>())
+        }))?;
+        lock(&self.frames).insert(module.path.clone(), instances.into_iter().flatten().collect());
+        Ok(())
+    }
+
+    fn close_module(&self, module: &Module, call: &ModuleCall) {
+        let mut by_caller: HashMap<ModuleInstance, Vec<_>> = HashMap::new();
+        for (caller, each) in
+            self.frames(&module.path).iter().filter_map(|frame| frame.caller.as_ref())
+        {
+            let outputs = module.declared.outputs.keys().map(|name| {
+                let reference = Reference::ModuleOutput {
+                    call: call.name.clone(),
+                    key: each.key(),
+                    output: name.clone(),
+                };
+                (name.clone(), caller.get(&reference).unwrap_or(Value::DYNAMIC))
+            });
+            by_caller
+                .entry(caller.addr.clone())
+                .or_default()
+                .push((each.key(), Value::object(outputs)));
+        }
+        for caller in self.callers(module).iter() {
+            let instances = by_caller.remove(&caller.addr).unwrap_or_default();
+            caller.set(
+                Reference::Module(call.name.clone()),
+                Each::assemble(&call.repetition, instances, &Type::Dynamic),
+            );
+        }
+    }
+}
+
+fn set_variable(site: Site<'_>, variable: &Variable, argument: Option<&Attribute>) -> Done {
+    let run = site.run;
+    let given = match site.caller() {
+        Some(caller) => argument.map(|argument| caller.evaluate(&argument.value)).transpose()?,
+        None if run.phase == Phase::Validate => Some(Value::DYNAMIC),
+        None => run.program.variables.get(&variable.name).cloned(),
+    };
+    let at_argument = |error: Diagnostic| {
+        argument.into_iter().fold(error, |error, argument| error.at(&argument.value.span))
+    };
+    let mut value =
+        variable.resolve(given.as_ref()).map_err(|error| run.fail(at_argument(error)))?;
+    if run.phase == Phase::Validate {
+        value = Value::unknown(variable.constraint.ty.required()).with_marks(variable.marks);
+    }
+    site.frame.set(Reference::Variable(variable.name.clone()), value);
+    site.assert(
+        &variable.validations,
+        &format_args!("{}var.{}", prefix(site), variable.name),
+        Severity::Error,
+    )
+    .map(drop)
+}
+
+fn set_output(site: Site<'_>, output: &Output) -> Done {
+    site.require(&output.preconditions, &format_args!("{}output.{}", prefix(site), output.name))?;
+    let value = site.evaluate(&output.value)?;
+    let refuse = |problem: &str| {
+        Err(site.run.fail(
+            Diagnostic::error(format!("the output `{}` {problem}", output.name)).at(&output.span),
+        ))
+    };
+    match (&site.frame.caller, site.frame.addr.0.last()) {
+        (Some((caller, _)), Some((call, key))) => {
+            let reference = Reference::ModuleOutput {
+                call: call.clone(),
+                key: key.clone(),
+                output: output.name.clone(),
+            };
+            caller.set(
+                reference,
+                value.with_marks(if output.sensitive { Marks::SENSITIVE } else { Marks::NONE }),
+            );
+        }
+        _ if value.deep_marks().is_sensitive() && !output.sensitive => {
+            return refuse("holds a sensitive value, so it needs `sensitive = true`");
+        }
+        _ if json::encode(&value.unknowns_as_null(), &value.ty()).is_err() => {
+            return refuse("holds an infinite number, which cannot be stored");
+        }
+        _ => drop(lock(&site.run.outputs).insert(output.name.clone(), value)),
+    }
+    Ok(())
+}
+
+fn prefix(site: Site<'_>) -> String {
+    if site.frame.addr.is_root() { String::new() } else { format!("{}.", site.frame.addr) }
+}

@@ -1,0 +1,129 @@
+//! The providers of one run. Each starts when it is first needed.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use tokio::sync::OnceCell;
+
+use super::{Done, Each, Failed, Frame, Phase, Run, Site, all, lock};
+use crate::engine::form::Form;
+use crate::engine::program::{ProviderKey, ProviderNode, ProviderUse};
+use crate::lang::{Diagnostic, Diagnostics};
+use crate::module::Module;
+use crate::module::addr::{InstanceKey, ProviderInstance};
+use crate::module::blocks::Repetition;
+use crate::provider::{Problem, Provider, Reply};
+use crate::value::{Type, Value};
+
+pub struct Slot {
+    form: Arc<Form>,
+    config: Value,
+    started: OnceCell<Done<Arc<dyn Provider>>>,
+}
+
+impl Run<'_> {
+    pub(super) fn prepare_provider(&self, module: &Arc<Module>, node: &ProviderNode) -> Done {
+        if self.phase == Phase::Validate && node.block.as_ref().is_none_or(|block| block.is_empty())
+        {
+            return Ok(());
+        }
+        let form = node.form.as_ref().map_err(|errors| self.fail(errors.clone()))?;
+        let repetition = node
+            .block
+            .as_ref()
+            .and_then(|block| block.for_each.clone())
+            .map_or(Repetition::Single, Repetition::ForEach);
+        // Only an empty block can be in a module that has no instance, or several.
+        let frame = self
+            .frames(&module.path)
+            .first()
+            .cloned()
+            .unwrap_or_else(|| Frame::detached(module, Default::default()));
+        let site = Site::new(self, &frame);
+        let prepare = |each: Each| {
+            let slot = Slot {
+                form: form.clone(),
+                config: site.with_each(&each).fill(form)?.unmarked_deep(),
+                started: OnceCell::new(),
+            };
+            lock(&self.providers).insert(
+                ProviderInstance { block: node.addr.clone(), key: each.key() },
+                Arc::new(slot),
+            );
+            Ok(())
+        };
+        all(site.expand(&repetition)?.into_iter().map(prepare)).map(drop)
+    }
+
+    /// Has the provider check its configuration, without acting on it.
+    pub async fn validate_provider(&self, node: &ProviderNode) -> Done {
+        let slot = lock(&self.providers)
+            .get(&ProviderInstance { block: node.addr.clone(), key: None })
+            .cloned();
+        let Some(slot) = slot else { return Ok(()) };
+        let provider = self
+            .context
+            .providers
+            .unconfigured(&node.addr.source)
+            .await
+            .map_err(|error| self.fail(error))?;
+        self.answer(provider.validate_config(&slot.config).await, Some(&slot.form), &node.addr)
+    }
+
+    pub async fn provider(&self, instance: &ProviderInstance) -> Done<Arc<dyn Provider>> {
+        let slot = lock(&self.providers).get(instance).cloned().ok_or_else(|| {
+            let error = Diagnostic::error(format!("there is no provider configuration {instance}"));
+            self.fail(error.detail("a provider's instance must stay until the objects that it manages have been deleted"))
+        })?;
+        let start = || async {
+            let reply =
+                self.context.providers.configured(&instance.block.source, &slot.config).await;
+            self.answer(reply, Some(&slot.form), instance)
+        };
+        slot.started.get_or_init(start).await.clone()
+    }
+
+    /// Reports a provider's errors and warnings where they belong, and fails on an error.
+    pub fn answer<T>(
+        &self,
+        reply: Reply<T>,
+        form: Option<&Form>,
+        subject: &dyn Display,
+    ) -> Done<T> {
+        self.check(place(reply.problems, form, subject))?;
+        reply.value.ok_or(Failed)
+    }
+}
+
+pub fn place(problems: Vec<Problem>, form: Option<&Form>, subject: &dyn Display) -> Diagnostics {
+    let place = |Problem { diagnostic, attribute }| {
+        Diagnostic { span: form.map(|form| form.locate(&attribute).clone()), ..diagnostic }
+            .about(subject)
+    };
+    problems.into_iter().map(place).collect()
+}
+
+impl Site<'_> {
+    /// The provider instance that a resource instance at this site uses.
+    pub fn pick_provider(&self, used: &ProviderUse) -> Done<ProviderInstance> {
+        let (site, expr) = match &used.key {
+            None => return Ok(used.without_key()),
+            Some(ProviderKey::Own(expr)) => (*self, expr),
+            Some(ProviderKey::Passed { expr, depth }) => {
+                let mut callers = std::iter::successors(Some(*self), |site| site.caller());
+                (callers.find(|site| site.frame.addr.0.len() < *depth).unwrap_or(*self), expr)
+            }
+        };
+        let key =
+            site.evaluate(expr)?.convert(&Type::String).ok().filter(|key| key.marks().is_empty());
+        let invalid = || {
+            self.run.fail(expr.error(
+                "a provider's key must be a string that is known at plan and is not sensitive",
+            ))
+        };
+        Ok(ProviderInstance {
+            block: used.addr.clone(),
+            key: Some(key.as_ref().and_then(InstanceKey::from_value).ok_or_else(invalid)?),
+        })
+    }
+}

@@ -1,0 +1,159 @@
+//! What names mean at one place in one instance of a module.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use super::{Done, Each, Phase, Run, lock};
+use crate::engine::form::Form;
+use crate::lang::ast::Expr;
+use crate::lang::functions::Environment;
+use crate::lang::{Diagnostic, Diagnostics, Evaluator, Scope, Traversal};
+use crate::module::addr::{InstanceAddr, ModuleInstance, Resource};
+use crate::module::{Module, Reference};
+use crate::value::Value;
+
+/// One instance of a module.
+pub struct Frame {
+    pub addr: ModuleInstance,
+    pub module: Arc<Module>,
+    /// The instance that called it, and this one's place among that call's instances.
+    pub caller: Option<(Arc<Frame>, Each)>,
+    values: Mutex<HashMap<Reference, Value>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    pub run: &'a Run<'a>,
+    pub frame: &'a Frame,
+    pub each: &'a Each,
+    /// The object that `self` names, and its block.
+    pub this: Option<(&'a Resource, &'a Value)>,
+}
+
+impl Frame {
+    pub fn new(
+        module: &Arc<Module>,
+        addr: ModuleInstance,
+        caller: Option<(Arc<Self>, Each)>,
+    ) -> Arc<Self> {
+        Arc::new(Self { addr, module: module.clone(), caller, values: Mutex::default() })
+    }
+
+    /// The root, or an instance that may no longer exist and has no values.
+    pub fn detached(module: &Arc<Module>, addr: ModuleInstance) -> Arc<Self> {
+        Self::new(module, addr, None)
+    }
+
+    pub fn instance(&self, resource: &Resource, each: &Each) -> InstanceAddr {
+        InstanceAddr { module: self.addr.clone(), resource: resource.clone(), key: each.key() }
+    }
+
+    pub fn set(&self, reference: Reference, value: Value) {
+        lock(&self.values).insert(reference, value);
+    }
+
+    pub fn get(&self, reference: &Reference) -> Option<Value> {
+        lock(&self.values).get(reference).cloned()
+    }
+}
+
+impl<'a> Site<'a> {
+    pub fn new(run: &'a Run<'a>, frame: &'a Frame) -> Self {
+        Self { run, frame, each: &Each::Single, this: None }
+    }
+
+    pub fn with_each(self, each: &'a Each) -> Self {
+        Self { each, ..self }
+    }
+
+    pub fn with_self(self, resource: &'a Resource, value: &'a Value) -> Self {
+        Self { this: Some((resource, value)), ..self }
+    }
+
+    /// Where the arguments of this instance's module call are evaluated.
+    pub fn caller(self) -> Option<Self> {
+        self.frame.caller.as_ref().map(|(frame, each)| Self::new(self.run, frame).with_each(each))
+    }
+
+    pub fn evaluate(&self, expr: &Expr) -> Done<Value> {
+        Evaluator::once(self, expr).map_err(|errors| self.run.fail(self.in_module(errors)))
+    }
+
+    pub fn fill(&self, form: &Form) -> Done<Value> {
+        form.evaluate(self).map_err(|errors| self.run.fail(self.in_module(errors)))
+    }
+
+    /// A module's source is shared by its calls, so a message has to say which one it is about.
+    pub fn in_module(&self, diagnostics: impl Into<Diagnostics>) -> Diagnostics {
+        let place = |diagnostic: Diagnostic| {
+            if self.frame.addr.is_root() { diagnostic } else { diagnostic.about(&self.frame.addr) }
+        };
+        diagnostics.into().into_iter().map(place).collect()
+    }
+
+    fn declared_value(
+        &self,
+        reference: &Reference,
+        traversal: Traversal<'_>,
+    ) -> Result<Value, Diagnostic> {
+        if let Reference::ModuleOutput { call, output, .. } = reference
+            && let Some(outputs) =
+                self.frame.module.children.get(call).map(|child| &child.declared.outputs)
+            && !outputs.contains_key(output)
+        {
+            return Err(traversal
+                .error(format!("the module `{call}` has no output `{output}`"))
+                .suggest(output, outputs.keys()));
+        }
+        match (self.frame.get(reference), reference, self.this) {
+            (_, Reference::Module(_) | Reference::ModuleOutput { .. }, _)
+                if self.run.phase == Phase::Validate =>
+            {
+                Ok(Value::DYNAMIC)
+            }
+            (Some(value), ..) => Ok(value),
+            (_, Reference::Resource(named), Some((own, value)))
+                if named == own && matches!(self.each, Each::Single) =>
+            {
+                Ok(value.clone())
+            }
+            (_, Reference::ModuleOutput { call, .. }, _) => {
+                Err(traversal.error(format!("the module `{call}` has no such instance")))
+            }
+            _ => Err(traversal
+                .error("a block cannot refer to its own instances")
+                .detail("use `self`")),
+        }
+    }
+}
+
+impl Scope for Site<'_> {
+    fn lookup(&self, traversal: Traversal<'_>) -> Result<(Value, usize), Diagnostic> {
+        let (reference, used) = self.frame.module.declared.reference(traversal)?;
+        let misplaced = |place: &str| {
+            traversal.error(format!("`{}` has a meaning only in {place}", traversal.root))
+        };
+        let value = match (&reference, self.each) {
+            (Reference::CountIndex, Each::Index(index)) => index.clone(),
+            (Reference::CountIndex, _) => return Err(misplaced("a block that has `count`")),
+            (Reference::EachKey, Each::Entry { key, .. }) => key.clone(),
+            (Reference::EachValue, Each::Entry { value, .. }) => value.clone(),
+            (Reference::EachKey | Reference::EachValue, _) => {
+                return Err(misplaced("a block that has `for_each`"));
+            }
+            (Reference::SelfObject, _) => {
+                self.this.ok_or_else(|| misplaced("a provisioner or a postcondition"))?.1.clone()
+            }
+            (Reference::PathModule, _) => self.frame.module.folder.as_str().into(),
+            (Reference::PathRoot, _) => ".".into(),
+            (Reference::PathCwd, _) => self.run.program.folder.to_string_lossy().as_ref().into(),
+            (Reference::Workspace, _) => self.run.program.workspace.as_str().into(),
+            _ => self.declared_value(&reference, traversal)?,
+        };
+        Ok((value, used))
+    }
+
+    fn environment(&self) -> &Environment {
+        &self.run.environment
+    }
+}

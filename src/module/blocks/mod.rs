@@ -1,0 +1,189 @@
+//! The blocks of one module, checked as far as that is possible without providers or values.
+
+mod call;
+mod common;
+mod lifecycle;
+mod output;
+mod provider;
+mod resource;
+mod settings;
+mod variable;
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::fmt::Display;
+use std::sync::Arc;
+
+pub use call::ModuleCall;
+pub use common::{Condition, Repetition};
+pub use lifecycle::{IgnoreChanges, Lifecycle};
+pub use output::Output;
+pub use provider::{ProviderBlock, ProviderChoice, ProviderName};
+pub use resource::{Provisioner, ResourceBlock};
+pub use settings::Requirement;
+pub use variable::Variable;
+
+use super::VersionConstraint;
+use super::addr::{Mode, ProviderSource, Resource};
+use crate::lang::ast::{Attribute, Block};
+use crate::lang::{BodyReader, Diagnostic, Diagnostics, Span};
+use crate::value::Name;
+
+/// The kinds of top-level block, each with the names of its labels.
+pub const KINDS: [(&str, &[&str]); 13] = [
+    ("terraform", &[]),
+    ("provider", &["name"]),
+    ("variable", &["name"]),
+    ("locals", &[]),
+    ("output", &["name"]),
+    ("module", &["name"]),
+    ("resource", &["type", "name"]),
+    ("data", &["type", "name"]),
+    ("ephemeral", &["type", "name"]),
+    ("check", &["name"]),
+    ("moved", &[]),
+    ("removed", &[]),
+    ("import", &[]),
+];
+
+#[derive(Default)]
+pub struct Declarations {
+    pub has_files: bool,
+    pub variables: BTreeMap<Name, Arc<Variable>>,
+    pub locals: BTreeMap<Name, Arc<Attribute>>,
+    pub outputs: BTreeMap<Name, Arc<Output>>,
+    pub resources: BTreeMap<Resource, Arc<ResourceBlock>>,
+    pub calls: BTreeMap<Name, Arc<ModuleCall>>,
+    pub providers: BTreeMap<ProviderName, Arc<ProviderBlock>>,
+    /// By local name. It has every name that the module uses, also those that are only implied.
+    pub requirements: BTreeMap<Name, Requirement>,
+}
+
+impl Declarations {
+    /// `blocks` have the labels that [`KINDS`] gives them.
+    pub fn read(blocks: Vec<Block>, diagnostics: &mut Diagnostics) -> Self {
+        let mut declared = Self::default();
+        for block in blocks {
+            declared.add(block, diagnostics);
+        }
+        declared.imply_requirements(diagnostics);
+        declared
+    }
+
+    fn add(&mut self, block: Block, diagnostics: &mut Diagnostics) {
+        for label in block.labels.iter().filter(|label| !common::is_identifier(&label.name)) {
+            let error =
+                Diagnostic::error(format!("{:?} is not a valid name", label.name)).at(&label.span);
+            diagnostics.push(error.detail(
+                "a name has letters, digits, `_` and `-`, and starts with a letter or `_`",
+            ));
+        }
+        let header = block.header();
+        let name = block.labels.last().map(|label| label.name.clone()).unwrap_or_default();
+        let kind = block.kind.name.clone();
+        let outcome = match &*kind {
+            "terraform" => return settings::read(block, self, diagnostics),
+            "locals" => return self.add_locals(block, diagnostics),
+            "variable" => declare(
+                &mut self.variables,
+                name.clone(),
+                Variable::read(name, block, diagnostics),
+                |it| &it.span,
+            ),
+            "output" => declare(
+                &mut self.outputs,
+                name.clone(),
+                Output::read(name, block, diagnostics),
+                |it| &it.span,
+            ),
+            "module" => declare(
+                &mut self.calls,
+                name.clone(),
+                ModuleCall::read(name, block, diagnostics),
+                |it| &it.span,
+            ),
+            "provider" => {
+                let provider = ProviderBlock::read(name, block, diagnostics);
+                declare(&mut self.providers, provider.name.clone(), provider, |it| &it.span)
+            }
+            "resource" | "data" => {
+                let mode = if &*kind == "data" { Mode::Data } else { Mode::Managed };
+                let kind = block.labels.first().map(|label| label.name.clone()).unwrap_or_default();
+                let resource =
+                    ResourceBlock::read(Resource { mode, kind, name }, block, diagnostics);
+                declare(&mut self.resources, resource.addr.clone(), resource, |it| &it.span)
+            }
+            other => Err(Diagnostic::unsupported(format_args!("`{other}` blocks")).at(&header)),
+        };
+        diagnostics.keep(outcome);
+    }
+
+    fn add_locals(&mut self, block: Block, diagnostics: &mut Diagnostics) {
+        let mut reader = BodyReader::of(block);
+        for local in reader.remaining_arguments() {
+            diagnostics.keep(declare(&mut self.locals, local.name.name.clone(), local, |it| {
+                &it.name.span
+            }));
+        }
+        reader.finish(diagnostics);
+    }
+
+    fn imply_requirements(&mut self, diagnostics: &mut Diagnostics) {
+        let of_resources = self
+            .resources
+            .values()
+            .map(|resource| (&resource.provider.name.local, &resource.provider.span));
+        let of_blocks = self.providers.values().map(|block| (&block.name.local, &block.span));
+        let passed = self
+            .calls
+            .values()
+            .flat_map(|call| call.providers.values())
+            .map(|choice| (&choice.name.local, &choice.span));
+        for (local, span) in of_resources.chain(of_blocks).chain(passed) {
+            if let Entry::Vacant(entry) = self.requirements.entry(local.clone())
+                && let Some(source) = diagnostics.keep(
+                    ProviderSource::implied(local)
+                        .map_err(|error| Diagnostic::error(error).at(span)),
+                )
+            {
+                entry.insert(Requirement {
+                    source,
+                    version: VersionConstraint::default(),
+                    aliases: Vec::new(),
+                    span: span.clone(),
+                });
+            }
+        }
+        for block in self.providers.values() {
+            if let Some(requirement) = self.requirements.get_mut(&block.name.local) {
+                requirement.version.add(&block.version);
+            }
+        }
+    }
+
+    /// The source and alias that a name for a provider configuration stands for in this module.
+    pub fn identify(&self, name: &ProviderName) -> Option<(ProviderSource, Option<Name>)> {
+        let declared =
+            self.requirements.get(&name.local).map(|requirement| requirement.source.clone());
+        Some((declared.or_else(|| ProviderSource::implied(&name.local).ok())?, name.alias.clone()))
+    }
+}
+
+fn declare<K: Ord + Display, T>(
+    map: &mut BTreeMap<K, Arc<T>>,
+    key: K,
+    item: T,
+    span: fn(&T) -> &Span,
+) -> Result<(), Diagnostic> {
+    match map.entry(key) {
+        Entry::Vacant(entry) => {
+            entry.insert(Arc::new(item));
+            Ok(())
+        }
+        Entry::Occupied(first) => {
+            Err(Diagnostic::error(format!("`{}` is declared twice", first.key()))
+                .at(span(&item))
+                .detail(format!("the first is at {}", span(first.get()))))
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! `output` blocks.
+
+use super::common::{self, Condition};
+use crate::lang::ast::{Block, Expr, ExprKind};
+use crate::lang::{BodyReader, Diagnostic, Diagnostics, Span};
+use crate::value::{Name, Value};
+
+pub struct Output {
+    pub name: Name,
+    pub span: Span,
+    pub value: Expr,
+    pub sensitive: bool,
+    pub depends_on: Vec<Expr>,
+    pub preconditions: Vec<Condition>,
+}
+
+impl Output {
+    pub(super) fn read(name: Name, block: Block, diagnostics: &mut Diagnostics) -> Self {
+        let span = block.header();
+        let mut reader = BodyReader::of(block);
+        let value = reader.required("value").unwrap_or_else(|| Expr {
+            kind: ExprKind::Literal(Value::DYNAMIC),
+            span: span.clone(),
+        });
+        let sensitive = common::flag(&mut reader, "sensitive", diagnostics).unwrap_or(false);
+        if common::flag(&mut reader, "ephemeral", diagnostics) == Some(true) {
+            diagnostics.push(Diagnostic::unsupported("ephemeral outputs").at(&span));
+        }
+        common::text(&mut reader, "description", diagnostics);
+        common::text(&mut reader, "deprecated", diagnostics);
+        let depends_on = common::depends_on(&mut reader, diagnostics);
+        let preconditions = Condition::read_all(&mut reader, "precondition", diagnostics);
+        reader.finish(diagnostics);
+        Self { name, span, value, sensitive, depends_on, preconditions }
+    }
+}

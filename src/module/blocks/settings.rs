@@ -1,0 +1,104 @@
+//! `terraform` blocks.
+
+use super::{Declarations, ProviderChoice, common};
+use crate::lang::ast::{Attribute, Block, Expr, ExprKind};
+use crate::lang::{BodyReader, Diagnostic, Diagnostics, Span};
+use crate::module::addr::ProviderSource;
+use crate::module::{LANGUAGE_VERSION, VersionConstraint};
+use crate::value::Name;
+
+pub struct Requirement {
+    pub source: ProviderSource,
+    pub version: VersionConstraint,
+    /// The aliases that a caller has to pass in.
+    pub aliases: Vec<Name>,
+    pub span: Span,
+}
+
+pub(super) fn read(block: Block, declared: &mut Declarations, diagnostics: &mut Diagnostics) {
+    let mut reader = BodyReader::of(block);
+    if let Some(expr) = reader.argument("required_version") {
+        diagnostics.keep(check_version(&expr));
+    }
+    for block in reader.blocks("required_providers", &[]) {
+        let mut entries = BodyReader::of(block);
+        for entry in entries.remaining_arguments() {
+            if let Some(requirement) = diagnostics.keep(requirement(&entry))
+                && let Some(first) =
+                    declared.requirements.insert(entry.name.name.clone(), requirement)
+            {
+                let error = Diagnostic::error(format!(
+                    "the provider `{}` is required twice",
+                    entry.name.name
+                ));
+                diagnostics.push(
+                    error.at(&entry.name.span).detail(format!("the first is at {}", first.span)),
+                );
+            }
+        }
+        entries.finish(diagnostics);
+    }
+    for (kind, labels) in [
+        ("backend", &["type"][..]),
+        ("cloud", &[]),
+        ("encryption", &[]),
+        ("provider_meta", &["provider"]),
+    ] {
+        let refuse = |block: Block| {
+            Diagnostic::unsupported(format_args!("`{kind}` blocks")).at(&block.header())
+        };
+        diagnostics.extend(reader.blocks(kind, labels).into_iter().map(refuse));
+    }
+    if let Some(expr) = reader
+        .argument("experiments")
+        .filter(|expr| !expr.written_list().is_ok_and(<[_]>::is_empty))
+    {
+        diagnostics.push(Diagnostic::unsupported("language experiments").at(&expr.span));
+    }
+    reader.finish(diagnostics);
+}
+
+/// A constraint written for a newer 1.x passes: whatever this engine lacks is refused where it is used.
+fn check_version(expr: &Expr) -> Result<(), Diagnostics> {
+    if common::parsed::<VersionConstraint>(expr)?.allows_from(&LANGUAGE_VERSION) {
+        return Ok(());
+    }
+    let detail = format!(
+        "aplomb behaves as OpenTofu {LANGUAGE_VERSION}, and accepts a constraint that allows this or a later 1.x"
+    );
+    Err(expr.error("this module asks for another version of the language").detail(detail).into())
+}
+
+fn requirement(Attribute { name, value, .. }: &Attribute) -> Result<Requirement, Diagnostics> {
+    let (mut source, mut version, mut aliases) = (None, VersionConstraint::default(), Vec::new());
+    match &value.kind {
+        ExprKind::Object(entries) => {
+            for (key, item) in entries {
+                match key.literal_text().unwrap_or_default() {
+                    "source" => source = Some(common::parsed(item)?),
+                    "version" => version = common::parsed(item)?,
+                    "configuration_aliases" => aliases = item.written_list()?.iter().map(|alias| own_alias(&name.name, alias)).collect::<Result<_, _>>()?,
+                    _ => return Err(key.error("a requirement has only `source`, `version` and `configuration_aliases`").into()),
+                }
+            }
+        }
+        _ => version = common::parsed(value)?,
+    }
+    let implied = || {
+        ProviderSource::implied(&name.name).map_err(|error| Diagnostic::error(error).at(&name.span))
+    };
+    let aliases = aliases.into_iter().flatten().collect();
+    Ok(Requirement {
+        source: source.map_or_else(implied, Ok)?,
+        version,
+        aliases,
+        span: name.span.clone(),
+    })
+}
+
+fn own_alias(local: &Name, expr: &Expr) -> Result<Option<Name>, Diagnostic> {
+    match ProviderChoice::read(expr)? {
+        choice if choice.name.local == *local && choice.key.is_none() => Ok(choice.name.alias),
+        _ => Err(expr.error(format!("an alias of this provider is written `{local}.NAME`"))),
+    }
+}

@@ -1,0 +1,144 @@
+//! The files of one module's folder.
+
+use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
+
+use super::overrides;
+use crate::lang::ast::{Block, Body};
+use crate::lang::{BodyReader, Diagnostic, Diagnostics, Source, Span, syntax};
+use crate::module::Files;
+use crate::module::blocks::{Declarations, KINDS};
+
+const ENDINGS: [(&str, &str); 2] = [(".tf", ".tofu"), (".tf.json", ".tofu.json")];
+
+pub struct Folder<'a> {
+    files: &'a Files,
+    /// From the root module.
+    pub relative: String,
+    /// The names of its files, in order.
+    pub names: Vec<String>,
+}
+
+/// `base/path` without `.`, and with `..` only at the start.
+pub fn join(base: &str, path: &str) -> String {
+    let cleaned = cleaned(&Path::new(base).join(path.replace('\\', "/")));
+    if cleaned.as_os_str().is_empty() {
+        ".".to_owned()
+    } else {
+        cleaned.to_string_lossy().into_owned()
+    }
+}
+
+fn cleaned(path: &Path) -> PathBuf {
+    let mut result = PathBuf::new();
+    for component in path.components() {
+        match (component, result.components().next_back()) {
+            (Component::CurDir, _) => {}
+            (Component::ParentDir, Some(Component::Normal(_))) => drop(result.pop()),
+            _ => result.push(component),
+        }
+    }
+    result
+}
+
+impl Files {
+    fn admits(&self, path: &Path) -> bool {
+        let through_links = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
+        self.only.as_ref().is_none_or(|only| {
+            only.contains(&cleaned(path))
+                || through_links().is_some_and(|real| only.contains(&real))
+        })
+    }
+}
+
+impl<'a> Folder<'a> {
+    pub fn open(files: &'a Files, relative: &str) -> Result<Self, Diagnostic> {
+        let path = files.folder.join(relative);
+        let shown =
+            if relative == "." { files.folder.display().to_string() } else { relative.to_owned() };
+        let unreadable = |error: io::Error| {
+            Diagnostic::error(format!("cannot read the folder {shown}: {error}"))
+        };
+        let mut names = Vec::new();
+        for entry in fs::read_dir(&path).map_err(unreadable)? {
+            let entry = entry.map_err(unreadable)?;
+            if !entry.path().is_dir() && files.admits(&entry.path()) {
+                names.push(entry.file_name().to_string_lossy().into_owned());
+            }
+        }
+        // Otherwise a folder that left the repository would look like a module that was emptied.
+        if names.is_empty() && files.only.is_some() {
+            return Err(Diagnostic::error(format!(
+                "the commit has no files in the folder {relative}"
+            )));
+        }
+        names.sort();
+        Ok(Self { files, relative: relative.to_owned(), names })
+    }
+
+    pub fn declarations(&self, diagnostics: &mut Diagnostics) -> Declarations {
+        let (overriding, primary): (Vec<_>, Vec<_>) = self
+            .configuration_files()
+            .partition(|(_, stem)| *stem == "override" || stem.ends_with("_override"));
+        let mut unread = Diagnostics::default();
+        let mut blocks: Vec<Block> =
+            primary.iter().flat_map(|(name, _)| self.blocks(name, &mut unread)).collect();
+        for (name, _) in &overriding {
+            for block in self.blocks(name, &mut unread) {
+                unread.keep(overrides::apply(&mut blocks, block));
+            }
+        }
+        diagnostics.extend(unread);
+        Declarations {
+            has_files: !blocks.is_empty() || !primary.is_empty(),
+            ..Declarations::read(blocks, diagnostics)
+        }
+    }
+
+    /// Each name with its stem. Hidden files are editors' own, and a `.tofu` file hides its `.tf` twin.
+    fn configuration_files(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.names.iter().filter(|name| !name.starts_with('.')).filter_map(|name| {
+            let stem = ENDINGS.iter().find_map(|(plain, preferred)| {
+                let hidden =
+                    |stem: &&str| self.names.binary_search(&format!("{stem}{preferred}")).is_ok();
+                name.strip_suffix(preferred)
+                    .or_else(|| name.strip_suffix(plain).filter(|stem| !hidden(stem)))
+            });
+            Some((name.as_str(), stem?))
+        })
+    }
+
+    fn blocks(&self, name: &str, diagnostics: &mut Diagnostics) -> Vec<Block> {
+        let Some((body, start)) = diagnostics.keep(self.parse(Path::new(name), false)) else {
+            return Vec::new();
+        };
+        let mut reader = BodyReader::new(body, start);
+        let mut blocks: Vec<_> =
+            KINDS.iter().flat_map(|(kind, labels)| reader.blocks(kind, labels)).collect();
+        reader.finish(diagnostics);
+        blocks.sort_by_key(|block| block.kind.span.range().start);
+        blocks
+    }
+
+    /// A file's body, and the place where the file starts.
+    pub fn parse(&self, name: &Path, confidential: bool) -> Result<(Body, Span), Diagnostic> {
+        let shown = join(&self.relative, &name.to_string_lossy());
+        let path = self.files.folder.join(&self.relative).join(name);
+        let unreadable =
+            |why: &dyn std::fmt::Display| Diagnostic::error(format!("cannot read {shown}: {why}"));
+        if !self.files.admits(&path) {
+            return Err(unreadable(&"the commit has no such file"));
+        }
+        let source = Source::from_bytes(
+            &shown,
+            fs::read(&path).map_err(|error| unreadable(&error))?,
+            confidential,
+        )?;
+        let body = if shown.ends_with(".json") {
+            syntax::json_body(&source)
+        } else {
+            syntax::native_body(&source)
+        };
+        Ok((body?, Span::new(&source, 0..0)))
+    }
+}

@@ -1,0 +1,126 @@
+//! From folders to a module tree.
+
+mod early;
+mod folder;
+mod overrides;
+mod values;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use super::addr::ModulePath;
+use super::blocks::{Declarations, ModuleCall};
+use super::{Configuration, Files, Inputs, Module};
+use crate::lang::functions::Environment;
+use crate::lang::{Diagnostic, Diagnostics};
+use early::{EarlyScope, Given};
+use folder::Folder;
+
+/// A module that calls itself would never end.
+const MAX_MODULE_DEPTH: usize = 32;
+const MAX_MODULE_CALLS: usize = 10_000;
+
+pub fn configuration(files: &Files, inputs: &Inputs) -> Result<Configuration, Diagnostics> {
+    let mut loader =
+        Loader { files, read: HashMap::new(), calls: 0, diagnostics: Diagnostics::default() };
+    let folder = Folder::open(files, ".")?;
+    let declared = loader.declarations(&folder);
+    if loader.diagnostics.has_errors() {
+        return Err(loader.diagnostics);
+    }
+    let variables = values::gather(&folder, &declared, inputs, &mut loader.diagnostics);
+    let environment = Environment::new(files.folder.clone());
+    let scope =
+        EarlyScope::new(&declared, ".", Given::Root(&variables), &environment, &inputs.workspace);
+    let root = loader.module(ModulePath::default(), declared.clone(), &scope);
+    loader.diagnostics.clone().or(Configuration {
+        root,
+        folder: files.folder.clone(),
+        workspace: inputs.workspace.clone(),
+        variables,
+        warnings: loader.diagnostics,
+    })
+}
+
+struct Loader<'a> {
+    files: &'a Files,
+    read: HashMap<String, Arc<Declarations>>,
+    calls: usize,
+    diagnostics: Diagnostics,
+}
+
+impl Loader<'_> {
+    fn declarations(&mut self, folder: &Folder<'_>) -> Arc<Declarations> {
+        let entry = self.read.entry(folder.relative.clone());
+        entry.or_insert_with(|| Arc::new(folder.declarations(&mut self.diagnostics))).clone()
+    }
+
+    fn module(
+        &mut self,
+        path: ModulePath,
+        declared: Arc<Declarations>,
+        scope: &EarlyScope<'_>,
+    ) -> Arc<Module> {
+        let mut children = BTreeMap::new();
+        for call in declared.calls.values() {
+            let child = self.child(&path, call, scope);
+            children.extend(self.diagnostics.keep(child).map(|child| (call.name.clone(), child)));
+        }
+        Arc::new(Module { path, folder: scope.folder.to_owned(), declared, children })
+    }
+
+    fn child(
+        &mut self,
+        parent: &ModulePath,
+        call: &ModuleCall,
+        scope: &EarlyScope<'_>,
+    ) -> Result<Arc<Module>, Diagnostics> {
+        self.calls += 1;
+        if parent.0.len() >= MAX_MODULE_DEPTH || self.calls > MAX_MODULE_CALLS {
+            let error = format!(
+                "modules are nested more than {MAX_MODULE_DEPTH} deep, or called more than {MAX_MODULE_CALLS} times"
+            );
+            return Err(Diagnostic::error(error)
+                .at(&call.span)
+                .detail("does a module call itself?")
+                .into());
+        }
+        let written = call.source.as_ref().ok_or_else(Diagnostics::default)?;
+        let source = scope.text(written)?;
+        if !["./", "../", ".\\", "..\\"].iter().any(|prefix| source.starts_with(prefix)) {
+            let error =
+                Diagnostic::unsupported("modules from a registry, Git or a URL").at(&written.span);
+            return Err(error.detail("the source of a local module starts with ./ or ../").into());
+        }
+        if let Some(version) = &call.version {
+            return Err(version.error("a local module has no version").into());
+        }
+        let folder = Folder::open(self.files, &folder::join(scope.folder, &source))
+            .map_err(|error| error.at(&written.span))?;
+        let declared = self.declarations(&folder);
+        self.check_arguments(call, &declared);
+        let given = Given::Call(call, scope);
+        let inner =
+            EarlyScope::new(&declared, &folder.relative, given, scope.environment, scope.workspace);
+        Ok(self.module(parent.child(&call.name), declared.clone(), &inner))
+    }
+
+    fn check_arguments(&mut self, call: &ModuleCall, child: &Declarations) {
+        for (name, argument) in
+            call.arguments.iter().filter(|(name, _)| !child.variables.contains_key(*name))
+        {
+            let error = Diagnostic::error(format!("the module has no variable `{name}`"))
+                .at(&argument.name.span);
+            self.diagnostics.push(error.suggest(name, child.variables.keys()));
+        }
+        for (name, _) in child
+            .variables
+            .iter()
+            .filter(|(name, it)| it.is_required() && !call.arguments.contains_key(*name))
+        {
+            self.diagnostics.push(
+                Diagnostic::error(format!("the argument `{name}` is required")).at(&call.span),
+            );
+        }
+    }
+}
