@@ -2,7 +2,9 @@
 //!
 //! The product is the `aplomb` binary. `docs/architecture.md` describes the parts.
 
+mod api;
 mod cli;
+mod controller;
 mod engine;
 mod lang;
 mod module;

@@ -2,9 +2,14 @@
 
 mod apply;
 mod console;
+mod daemon;
+mod demo;
+mod logging;
 mod one_shot;
 mod options;
 mod plan;
+mod serve;
+mod signals;
 
 use std::process::ExitCode;
 
@@ -24,6 +29,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the daemon
+    Serve(serve::Arguments),
+    /// Serve a sample repository, and print what to try
+    Demo(demo::Arguments),
     /// Show what an apply would change
     Plan(plan::Arguments),
     /// Plan, ask, and make the changes
@@ -46,6 +55,8 @@ pub fn main() -> ExitCode {
 async fn run(command: Command, matches: ArgMatches) -> Result<ExitCode, Diagnostics> {
     let matches = matches.subcommand().map_or(&matches, |(_, matches)| matches);
     match command {
+        Command::Serve(arguments) => serve::run(arguments).await,
+        Command::Demo(arguments) => demo::run(arguments).await,
         Command::Plan(arguments) => plan::run(arguments, matches).await,
         Command::Apply(arguments) => apply::run(arguments, matches).await,
     }
@@ -61,5 +72,7 @@ fn on_a_worker(
         .build()
         .map_err(|error| Diagnostic::error(format!("cannot start threads: {error}")))?;
     let ended = runtime.block_on(runtime.spawn(command));
+    // A fetch from a silent server cannot be cancelled, and is not worth waiting for.
+    runtime.shutdown_background();
     ended.unwrap_or_else(|failure| std::panic::resume_unwind(failure.into_panic()))
 }

@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 
 use clap::ArgMatches;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use super::console;
 use super::options::Options;
+use super::{console, signals};
 use crate::engine::plan::PlanOptions;
 use crate::engine::{self, Context, Plan};
 use crate::lang::{Diagnostic, Diagnostics};
@@ -52,8 +51,9 @@ impl OneShot {
         let configuration =
             Configuration::load(&Files { folder: folder.clone(), only: None }, &inputs)?;
 
-        let stop = stop_on_signals()
-            .map_err(|error| Diagnostic::error(format!("cannot listen for signals: {error}")))?;
+        let stop =
+            signals::stop_on_signal(|| console::complain(Diagnostic::warning(signals::STOPPING)))
+                .map_err(Diagnostic::error)?;
         let file = StateFile::open(&options.state_path()).map_err(Diagnostic::error)?;
         let state = file.state().await;
         let binaries = source::providers::find(&configuration.providers(), &state, &environment)?;
@@ -95,20 +95,4 @@ impl OneShot {
             self.state.intents.values().filter(|intent| intent.operation == Operation::Create);
         creates.map(|intent| &intent.object).collect()
     }
-}
-
-fn stop_on_signals() -> std::io::Result<CancellationToken> {
-    let stop = CancellationToken::new();
-    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
-        let (mut signals, stop) = (signal(kind)?, stop.clone());
-        tokio::spawn(async move {
-            while signals.recv().await.is_some() {
-                stop.cancel();
-                console::complain(Diagnostic::warning(
-                    "stopping: what is running will finish and be saved",
-                ));
-            }
-        });
-    }
-    Ok(stop)
 }

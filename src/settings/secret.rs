@@ -10,7 +10,7 @@ use super::error::Problem;
 
 /// Text that `Debug` hides.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Secret(String);
+pub struct Secret(pub(super) String);
 
 impl Secret {
     pub fn expose(&self) -> &str {

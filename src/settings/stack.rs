@@ -47,11 +47,30 @@ pub struct Stack {
     /// From the top of the repository too, though the file gives them from `path`.
     pub var_files: Vec<PathBuf>,
     pub interval: Duration,
-    pub full_check_interval: Duration,
     pub parallelism: NonZeroUsize,
     pub(super) inherit_env: bool,
     pub(super) vars: BTreeMap<String, VariableSource>,
     pub(super) env: BTreeMap<String, Text>,
+}
+
+impl Stack {
+    /// The part of `env` that is written out in the settings, and so is no secret.
+    pub fn plain_env(&self) -> BTreeMap<String, String> {
+        let plain = self.env.iter().filter_map(|(name, text)| match text {
+            Text::Literal(value) => Some((name.clone(), value.expose().to_owned())),
+            Text::File(_) | Text::Env(_) => None,
+        });
+        plain.collect()
+    }
+
+    /// This stack with an earlier [`Stack::plain_env`] in place of its own.
+    pub fn with_plain_env(&self, plain: &BTreeMap<String, String>) -> Self {
+        let mut stack = self.clone();
+        stack.env.retain(|_, text| !matches!(text, Text::Literal(_)));
+        let literal = |value: &String| Text::Literal(Secret(value.clone()));
+        stack.env.extend(plain.iter().map(|(name, value)| (name.clone(), literal(value))));
+        stack
+    }
 }
 
 /// What happens to a plan from new inputs.
@@ -134,7 +153,6 @@ impl<'a> Draft<'a> {
             workspace: "default".to_owned(),
             var_files: Vec::new(),
             interval: Duration::from_secs(60),
-            full_check_interval: Duration::from_secs(3600),
             parallelism: DEFAULT_PARALLELISM,
             inherit_env: true,
             vars: BTreeMap::new(),
@@ -164,7 +182,6 @@ impl<'a> Draft<'a> {
             section.read("workspace", |entry| entry.safe_name(entry.string()?))?,
         );
         set(&mut stack.interval, section.read("interval", Entry::duration)?);
-        set(&mut stack.full_check_interval, section.read("full_check_interval", Entry::duration)?);
         set(&mut stack.parallelism, section.read("parallelism", parallelism)?);
         set(&mut stack.inherit_env, section.read("inherit_env", Entry::boolean)?);
         set(&mut self.var_files, section.read("var_files", Entry::items)?);
@@ -173,6 +190,9 @@ impl<'a> Draft<'a> {
         }
         for entry in section.read("env", Entry::entries)?.unwrap_or_default() {
             stack.env.insert(variable_name(&entry, entry.key)?, texts.text(&entry)?);
+        }
+        if let Some(entry) = section.get("full_check_interval") {
+            return Err(entry.problem("is not supported yet; every check uses fresh providers"));
         }
         refuse_dependencies(&section)?;
         Ok(self)

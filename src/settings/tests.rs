@@ -36,10 +36,7 @@ fn what_is_left_out_has_a_default() {
     assert_eq!((&repository.branch, repository.poll.as_secs()), (&None, 30));
     assert_eq!((stack.apply, stack.drift, stack.new), (ApplyMode::Safe, DriftMode::Correct, false));
     assert_eq!((stack.path.as_path(), stack.workspace.as_str()), (Path::new(""), "default"));
-    assert_eq!(
-        (stack.interval.as_secs(), stack.full_check_interval.as_secs(), stack.parallelism.get()),
-        (60, 3600, 10)
-    );
+    assert_eq!((stack.interval.as_secs(), stack.parallelism.get()), (60, 10));
     assert_eq!(read("", &[("XDG_DATA_HOME", "/data")]).data_dir, Path::new("/data/aplomb"));
 }
 
@@ -172,7 +169,8 @@ fn mistakes_in_a_stack_are_named_with_their_line() {
         ("interval = 'soon'", r#"not "soon""#),
         ("interval = '0s'", "must be between 100ms and a year"),
         ("interval = '-1m'", "must be between 100ms and a year"),
-        ("full_check_interval = '9999999999h'", "must be between 100ms and a year"),
+        ("interval = '9999999999h'", "must be between 100ms and a year"),
+        ("full_check_interval = '1h'", "`stacks.app.full_check_interval` is not supported yet"),
         ("apply = 'always'", r#"must be one of "auto", "safe", "manual", "never", not "always""#),
         ("new = 'yes'", "must be true or false, not a string"),
         ("parallelism = 0", "must be between 1 and 1000"),

@@ -7,7 +7,8 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use chacha20poly1305::aead::{Aead, KeyInit, Payload};
 use chacha20poly1305::{XChaCha20Poly1305, XNonce};
-use sha2::{Digest, Sha256};
+use hmac::{Hmac, Mac};
+use sha2::{Digest, Sha256, Sha512};
 
 use super::{DataDir, DataDirError};
 
@@ -20,7 +21,11 @@ const NONCE_BYTES: usize = 24;
 pub struct Cipher {
     key_id: String,
     key: XChaCha20Poly1305,
+    digests: Hmac<Sha256>,
 }
+
+/// A digest in the making. Without the key, nobody can test a guess of what went into it.
+pub struct Digester(Hmac<Sha256>);
 
 /// An encrypted value. Store both fields: the id says which key opens it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -87,7 +92,15 @@ impl Cipher {
         Self {
             key_id: URL_SAFE_NO_PAD.encode(&digest[..9]),
             key: XChaCha20Poly1305::new(&key.into()),
+            digests: Hmac::new(
+                &Sha512::new_with_prefix("aplomb digests").chain_update(key).finalize(),
+            ),
         }
+    }
+
+    /// Digests for different purposes never match.
+    pub fn digester(&self, purpose: &str) -> Digester {
+        Digester(self.digests.clone()).with(purpose)
     }
 
     /// Names the key that seals, and reveals nothing of it.
@@ -117,6 +130,17 @@ impl Cipher {
             sealed.bytes.split_first_chunk::<NONCE_BYTES>().ok_or(CipherError::Damaged)?;
         let payload = Payload { msg: ciphertext, aad: context };
         self.key.decrypt(&XNonce::from(*nonce), payload).map_err(|_| CipherError::Damaged)
+    }
+}
+
+impl Digester {
+    pub fn with(self, part: impl AsRef<[u8]>) -> Self {
+        let part = part.as_ref();
+        Self(self.0.chain_update((part.len() as u64).to_be_bytes()).chain_update(part))
+    }
+
+    pub fn finish(self) -> Vec<u8> {
+        self.0.finalize().into_bytes().to_vec()
     }
 }
 

@@ -18,7 +18,7 @@ const CONNECT_TIMEOUT_MS: i32 = 15_000;
 /// How long a server may stay silent. A slow transfer that makes progress is not cut off.
 const SILENCE_TIMEOUT_MS: i32 = if cfg!(test) { 5_000 } else { 60_000 };
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Commit {
     /// The full hash, in hexadecimal.
     pub id: String,

@@ -1,0 +1,190 @@
+-- Whatever may hold a secret is a `bytea` beside the id of the key that sealed it. Rows refer to a
+-- stack by its id, and so does the sealing, so a stack's name is stored in one place only.
+
+CREATE TABLE encryption_keys (
+    id         text PRIMARY KEY,
+    created_at timestamptz NOT NULL DEFAULT now()
+);
+
+CREATE TABLE stacks (
+    id         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    name       text COLLATE "C" NOT NULL UNIQUE,
+    -- False once the settings no longer have it. Its state stays.
+    configured boolean NOT NULL DEFAULT true,
+
+    lineage   text NOT NULL,
+    serial    bigint NOT NULL DEFAULT 0,
+    -- Whether it has ever held a managed object.
+    has_state boolean NOT NULL DEFAULT false,
+
+    -- The lease. Each reconciliation raises the fence, and every write checks it.
+    holder      text,
+    fence       bigint NOT NULL DEFAULT 0,
+    lease_until timestamptz,
+
+    -- Requests that any replica may leave for the holder.
+    check_requested boolean NOT NULL DEFAULT false,
+    retry_requested boolean NOT NULL DEFAULT false,
+
+    status         text NOT NULL DEFAULT 'pending',
+    reason_key_id  text,
+    reason         bytea,
+    commit_id      text,
+    applied_commit text,
+    last_check_at  timestamptz,
+
+    -- Counted here, so that removing history never lowers a counter.
+    checks_in_sync  bigint NOT NULL DEFAULT 0,
+    checks_differs  bigint NOT NULL DEFAULT 0,
+    checks_failed   bigint NOT NULL DEFAULT 0,
+    drift_detected  bigint NOT NULL DEFAULT 0,
+    drift_corrected bigint NOT NULL DEFAULT 0
+);
+
+CREATE TABLE runs (
+    id       bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    stack_id bigint NOT NULL REFERENCES stacks,
+    -- What was planned: `new_inputs` or `baseline`.
+    basis    text NOT NULL,
+    trigger  text NOT NULL,
+    status   text NOT NULL,
+    -- True while later checks come to the same result, and so add no run.
+    standing boolean NOT NULL DEFAULT false,
+
+    commit_id      text,
+    commit_author  text,
+    commit_subject text,
+    -- Keyed digests: of the inputs, and of the inputs with the changes or with the failure.
+    inputs_digest  bytea,
+    digest         bytea,
+
+    plan_timestamp timestamptz,
+    to_add         bigint,
+    to_change      bigint,
+    to_destroy     bigint,
+    addresses      text[] NOT NULL DEFAULT '{}',
+
+    -- The reason and the diagnostics.
+    notes_key_id text,
+    notes        bytea,
+
+    -- Set on a failed apply: how many have failed in a row, and when to try again.
+    failures integer NOT NULL DEFAULT 0,
+    retry_at timestamptz,
+
+    created_at       timestamptz NOT NULL DEFAULT now(),
+    approved_by      text,
+    approved_at      timestamptz,
+    rejected_by      text,
+    rejected_at      timestamptz,
+    apply_started_at timestamptz,
+    finished_at      timestamptz
+);
+CREATE INDEX runs_of_stack ON runs (stack_id, id);
+CREATE INDEX runs_standing ON runs (stack_id) WHERE standing;
+CREATE INDEX runs_active ON runs (stack_id) WHERE status IN ('planning', 'applying');
+CREATE INDEX runs_rejected ON runs (stack_id, inputs_digest) WHERE status = 'rejected';
+
+CREATE TABLE run_counts (
+    stack_id bigint NOT NULL REFERENCES stacks,
+    trigger  text NOT NULL,
+    status   text NOT NULL,
+    count    bigint NOT NULL,
+    PRIMARY KEY (stack_id, trigger, status)
+);
+
+CREATE FUNCTION count_run() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO run_counts VALUES (NEW.stack_id, NEW.trigger, NEW.status, 1)
+    ON CONFLICT (stack_id, trigger, status) DO UPDATE SET count = run_counts.count + 1;
+    RETURN NULL;
+END
+$$;
+CREATE TRIGGER count_finished_runs AFTER UPDATE OF finished_at ON runs FOR EACH ROW
+    WHEN (OLD.finished_at IS NULL AND NEW.finished_at IS NOT NULL) EXECUTE FUNCTION count_run();
+
+-- As they are shown, with secrets hidden.
+CREATE TABLE plans (
+    run_id bigint NOT NULL REFERENCES runs ON DELETE CASCADE,
+    format text NOT NULL,
+    key_id text NOT NULL,
+    sealed bytea NOT NULL,
+    PRIMARY KEY (run_id, format)
+);
+
+CREATE TABLE operations (
+    run_id     bigint NOT NULL REFERENCES runs ON DELETE CASCADE,
+    id         bigint GENERATED ALWAYS AS IDENTITY,
+    address    text NOT NULL,
+    operation  text NOT NULL,
+    status     text NOT NULL,
+    elapsed_ms bigint NOT NULL,
+    PRIMARY KEY (run_id, id)
+);
+
+-- The inputs of the last run that applied whole or planned empty. No row: the baseline is void.
+CREATE TABLE baselines (
+    stack_id bigint PRIMARY KEY REFERENCES stacks,
+    key_id   text NOT NULL,
+    sealed   bytea NOT NULL
+);
+
+CREATE TABLE objects (
+    stack_id     bigint NOT NULL REFERENCES stacks,
+    -- An address can be longer than an index entry may be.
+    address_hash bytea NOT NULL,
+    address      text COLLATE "C" NOT NULL,
+    managed      boolean NOT NULL,
+    key_id       text NOT NULL,
+    sealed       bytea NOT NULL,
+    PRIMARY KEY (stack_id, address_hash)
+);
+
+CREATE TABLE outputs (
+    stack_id bigint NOT NULL REFERENCES stacks,
+    name     text COLLATE "C" NOT NULL,
+    key_id   text NOT NULL,
+    sealed   bytea NOT NULL,
+    PRIMARY KEY (stack_id, name)
+);
+
+-- Provider calls that began, and whose result is not recorded yet.
+CREATE TABLE intents (
+    stack_id  bigint NOT NULL REFERENCES stacks,
+    id        text NOT NULL,
+    address   text COLLATE "C" NOT NULL,
+    run_id    bigint,
+    opened_at timestamptz NOT NULL DEFAULT now(),
+    key_id    text NOT NULL,
+    sealed    bytea NOT NULL,
+    PRIMARY KEY (stack_id, id)
+);
+
+-- Every version of each managed object and output. A null `sealed` is a removal.
+CREATE TABLE state_history (
+    stack_id   bigint NOT NULL REFERENCES stacks,
+    serial     bigint NOT NULL,
+    id         bigint GENERATED ALWAYS AS IDENTITY,
+    kind       text NOT NULL,
+    name       text NOT NULL,
+    run_id     bigint,
+    written_at timestamptz NOT NULL DEFAULT now(),
+    key_id     text NOT NULL,
+    sealed     bytea,
+    PRIMARY KEY (stack_id, serial, id)
+);
+
+CREATE TABLE drift (
+    id           bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    stack_id     bigint NOT NULL REFERENCES stacks,
+    address      text NOT NULL,
+    -- Its kind and its attributes.
+    key_id       text NOT NULL,
+    sealed       bytea NOT NULL,
+    detected_at  timestamptz NOT NULL DEFAULT now(),
+    resolved_at  timestamptz,
+    -- Null when it went away in any other way.
+    corrected_by bigint
+);
+CREATE INDEX drift_of_stack ON drift (stack_id, id);
+CREATE INDEX drift_open ON drift (stack_id) WHERE resolved_at IS NULL;

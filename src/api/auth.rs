@@ -1,0 +1,79 @@
+//! Bearer tokens.
+
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+use super::problem::Problem;
+use crate::store::{DataDir, DataDirError};
+
+/// Only its hash is kept, so a comparison takes the same time whatever the lengths.
+#[derive(Clone)]
+pub struct AdminToken([u8; 32]);
+
+/// The name of the token that a request came with.
+#[derive(Clone)]
+pub struct Caller(pub &'static str);
+
+#[derive(Debug, thiserror::Error)]
+pub enum TokenError {
+    #[error(
+        "the admin token must be printable ASCII without spaces, and not empty; check {}",
+        AdminToken::VARIABLE
+    )]
+    Unusable,
+    #[error(transparent)]
+    File(#[from] DataDirError),
+}
+
+impl AdminToken {
+    const VARIABLE: &str = "APLOMB_ADMIN_TOKEN";
+    pub const FILE: &str = "admin-token";
+
+    /// From the environment, or else from the data folder, where it is generated at first.
+    pub fn load(data_dir: &DataDir) -> Result<Self, TokenError> {
+        match std::env::var_os(Self::VARIABLE) {
+            Some(given) => Self::new(given.to_string_lossy().trim()),
+            None => Self::from_file(data_dir),
+        }
+    }
+
+    pub fn from_file(data_dir: &DataDir) -> Result<Self, TokenError> {
+        Self::new(&data_dir.secret(Self::FILE)?)
+    }
+
+    fn new(token: &str) -> Result<Self, TokenError> {
+        if token.is_empty() || !token.chars().all(|c| c.is_ascii_graphic()) {
+            return Err(TokenError::Unusable);
+        }
+        Ok(Self(Sha256::digest(token).into()))
+    }
+
+    fn is(&self, offered: &str) -> bool {
+        Sha256::digest(offered).as_slice().ct_eq(&self.0).into()
+    }
+}
+
+pub async fn require(
+    State(token): State<AdminToken>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let header = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
+    let bearer = header
+        .and_then(|header| header.split_once(' '))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let detail = match bearer {
+        Some((_, offered)) if token.is(offered.trim()) => {
+            request.extensions_mut().insert(Caller("admin"));
+            return next.run(request).await;
+        }
+        Some(_) => "the token is not valid",
+        None => "send the header `Authorization: Bearer TOKEN`",
+    };
+    ([(WWW_AUTHENTICATE, "Bearer")], Problem::new(StatusCode::UNAUTHORIZED, detail)).into_response()
+}

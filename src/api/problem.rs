@@ -1,0 +1,92 @@
+//! Errors as RFC 9457 problem documents.
+
+use axum::extract::Request;
+use axum::http::StatusCode;
+use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+
+use crate::store::StoreError;
+
+const MEDIA_TYPE: &str = "application/problem+json";
+const LONGEST_DETAIL: usize = 64 * 1024;
+
+pub struct Problem {
+    status: StatusCode,
+    detail: String,
+}
+
+impl Problem {
+    pub fn new(status: StatusCode, detail: impl ToString) -> Self {
+        Self { status, detail: detail.to_string() }
+    }
+
+    pub fn bad_request(detail: impl ToString) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, detail)
+    }
+
+    pub fn not_found(detail: impl ToString) -> Self {
+        Self::new(StatusCode::NOT_FOUND, detail)
+    }
+
+    pub fn conflict(detail: impl ToString) -> Self {
+        Self::new(StatusCode::CONFLICT, detail)
+    }
+}
+
+/// The cause goes to the log alone, since some routes are open to all.
+impl From<StoreError> for Problem {
+    fn from(error: StoreError) -> Self {
+        tracing::error!("cannot answer a request: {error}");
+        match error {
+            StoreError::Database(_) | StoreError::Timeout => Self::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the database failed; see the daemon's log",
+            ),
+            _ => Self::new(
+                StatusCode::INTERNAL_SERVER_ERROR,
+                "stored data cannot be read; see the daemon's log",
+            ),
+        }
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let document = json!({
+            "type": "about:blank",
+            "title": self.status.canonical_reason(),
+            "status": self.status.as_u16(),
+            "detail": self.detail,
+        });
+        (self.status, [(CONTENT_TYPE, MEDIA_TYPE)], document.to_string()).into_response()
+    }
+}
+
+/// Gives the router's and the extractors' own errors the same form as ours.
+pub async fn for_every_error(request: Request, next: Next) -> Response {
+    let (method, uri) = (request.method().clone(), request.uri().clone());
+    // PostgreSQL's text cannot hold one, so it would pass for a failure of the database.
+    if uri.path_and_query().is_some_and(|target| target.as_str().contains("%00")) {
+        return Problem::bad_request("the URL holds a NUL character").into_response();
+    }
+    let response = next.run(request).await;
+    let status = response.status();
+    let is_problem = response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == MEDIA_TYPE);
+    if is_problem || status.as_u16() < 400 {
+        return response;
+    }
+    let (mut head, body) = response.into_parts();
+    let detail = match status {
+        StatusCode::NOT_FOUND => format!("there is no route {}", uri.path()),
+        StatusCode::METHOD_NOT_ALLOWED => format!("{} does not take {method}", uri.path()),
+        _ => {
+            let text = axum::body::to_bytes(body, LONGEST_DETAIL).await.unwrap_or_default();
+            String::from_utf8_lossy(&text).into_owned()
+        }
+    };
+    head.headers.remove(CONTENT_TYPE);
+    head.headers.remove(CONTENT_LENGTH);
+    (head.headers, Problem::new(status, detail)).into_response()
+}

@@ -1,0 +1,136 @@
+//! Runs, their plans, and approvals.
+
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use axum::{Extension, Json};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::auth::Caller;
+use super::list::{List, Paging};
+use super::problem::Problem;
+use super::{App, stacks};
+use crate::store::{
+    Answer, OperationRecord, PlanFormat, Run, RunFilter, RunId, RunStatus, StackId, Trigger,
+};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RunQuery {
+    status: Option<RunStatus>,
+    trigger: Option<Trigger>,
+    commit: Option<String>,
+    address: Option<String>,
+    since: Option<Timestamp>,
+    limit: Option<u16>,
+    cursor: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PlanQuery {
+    format: Option<PlanFormat>,
+}
+
+#[derive(Serialize)]
+pub struct RunInFull {
+    #[serde(flatten)]
+    run: Run,
+    operations: Vec<OperationRecord>,
+}
+
+pub async fn list(
+    State(app): State<App>,
+    Query(query): Query<RunQuery>,
+) -> Result<Json<List<Run>>, Problem> {
+    search(&app, None, query).await
+}
+
+pub async fn list_of_stack(
+    State(app): State<App>,
+    Path(name): Path<String>,
+    Query(query): Query<RunQuery>,
+) -> Result<Json<List<Run>>, Problem> {
+    search(&app, Some(stacks::find(&app, &name).await?.id), query).await
+}
+
+async fn search(
+    app: &App,
+    stack: Option<StackId>,
+    query: RunQuery,
+) -> Result<Json<List<Run>>, Problem> {
+    let RunQuery { status, trigger, commit, address, since, limit, cursor } = query;
+    let filter = RunFilter { id: None, stack, status, trigger, commit, address, since };
+    let paging = Paging { limit, cursor };
+    Ok(paging.list(app.store.runs(&filter, &paging.page()?).await?, |run| run.id.to_string()))
+}
+
+pub async fn show(
+    State(app): State<App>,
+    Path(id): Path<RunId>,
+) -> Result<Json<RunInFull>, Problem> {
+    Ok(Json(RunInFull { run: find(&app, id).await?, operations: app.store.operations(id).await? }))
+}
+
+pub async fn plan(
+    State(app): State<App>,
+    Path(id): Path<RunId>,
+    Query(query): Query<PlanQuery>,
+) -> Result<impl IntoResponse, Problem> {
+    let format = query.format.unwrap_or(PlanFormat::Json);
+    let Some(plan) = app.store.plan(id, format).await? else {
+        let status = find(&app, id).await?.status;
+        return Err(Problem::not_found(format!("run {id} has no plan; its status is `{status}`")));
+    };
+    let media_type = match format {
+        PlanFormat::Json => "application/json",
+        PlanFormat::Text => "text/plain; charset=utf-8",
+    };
+    Ok(([(CONTENT_TYPE, media_type)], plan))
+}
+
+pub async fn approve(
+    State(app): State<App>,
+    Extension(caller): Extension<Caller>,
+    Path(id): Path<RunId>,
+) -> Result<(StatusCode, Json<Run>), Problem> {
+    Ok((StatusCode::ACCEPTED, answer(&app, id, Answer::Approve, &caller).await?))
+}
+
+pub async fn reject(
+    State(app): State<App>,
+    Extension(caller): Extension<Caller>,
+    Path(id): Path<RunId>,
+) -> Result<Json<Run>, Problem> {
+    answer(&app, id, Answer::Reject, &caller).await
+}
+
+async fn answer(
+    app: &App,
+    id: RunId,
+    answer: Answer,
+    caller: &Caller,
+) -> Result<Json<Run>, Problem> {
+    let stack = stacks::find_configured(app, &find(app, id).await?.stack).await?;
+    let waited = app.store.answer(id, answer, caller.0).await?;
+    let run = find(app, id).await?;
+    if !waited {
+        let status = run.status;
+        return Err(Problem::conflict(format!(
+            "run {id} is not awaiting approval; its status is `{status}`"
+        )));
+    }
+    let word = match answer {
+        Answer::Approve => "approved",
+        Answer::Reject => "rejected",
+    };
+    tracing::info!(stack = stack.name, run = id.0, by = caller.0, "{word}");
+    app.controller.wake(stack.id);
+    Ok(Json(run))
+}
+
+async fn find(app: &App, id: RunId) -> Result<Run, Problem> {
+    app.store.run(id).await?.ok_or_else(|| Problem::not_found(format!("there is no run {id}")))
+}

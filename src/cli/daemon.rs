@@ -1,0 +1,116 @@
+//! Starts the daemon's parts, and stops them in the opposite order.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sqlx::postgres::PgConnectOptions;
+use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use super::signals::{self, SignalError};
+use crate::api::{self, AdminToken};
+use crate::controller::{self, Controller};
+use crate::settings::{Secret, Settings};
+use crate::store::{
+    Cipher, CipherError, DataDir, DatabaseKind, PrivateError, PrivatePostgres, Store, StoreError,
+};
+
+/// How long requests and queries may go on once all else has stopped.
+const LINGER: Duration = Duration::from_secs(5);
+
+pub struct Daemon {
+    pub address: SocketAddr,
+    pub store: Store,
+    /// Cancelled by SIGTERM or SIGINT.
+    pub shutdown: CancellationToken,
+    controller: JoinHandle<()>,
+    api: JoinHandle<io::Result<()>>,
+    close_api: CancellationToken,
+    postgres: Option<PrivatePostgres>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot listen on {address}: {cause}; choose another address with `--listen`")]
+    Listen { address: SocketAddr, cause: io::Error },
+    #[error(transparent)]
+    Signals(#[from] SignalError),
+    /// The cause is left out, since it could quote the password.
+    #[error("the database URL is not a valid postgres:// URL")]
+    DatabaseUrl,
+    #[error(transparent)]
+    Cipher(#[from] CipherError),
+    #[error(transparent)]
+    Private(#[from] PrivateError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Controller(#[from] controller::StartError),
+}
+
+impl Daemon {
+    /// With no `database_url`, it runs a private PostgreSQL.
+    pub async fn start(
+        settings: Settings,
+        data_dir: &DataDir,
+        database_url: Option<Secret>,
+        token: AdminToken,
+    ) -> Result<Self, StartError> {
+        let shutdown = signals::stop_on_signal(|| tracing::info!("{}", signals::STOPPING))?;
+        let cannot_listen = |cause| StartError::Listen { address: settings.listen, cause };
+        let listener = TcpListener::bind(settings.listen).await.map_err(cannot_listen)?;
+        let address = listener.local_addr().map_err(cannot_listen)?;
+        let (store, postgres) = open_store(data_dir, database_url).await?;
+        let stacks = settings.stacks.len();
+        let controller = Controller::new(settings, store.clone()).await?;
+
+        let close_api = CancellationToken::new();
+        let api = axum::serve(listener, api::router(store.clone(), Arc::clone(&controller), token))
+            .with_graceful_shutdown(close_api.clone().cancelled_owned());
+        let data_dir = data_dir.path().display();
+        tracing::info!(url = %format_args!("http://{address}"), stacks, %data_dir, "listening");
+        Ok(Self {
+            api: tokio::spawn(api.into_future()),
+            controller: tokio::spawn(controller.run(shutdown.clone())),
+            address,
+            store,
+            shutdown,
+            close_api,
+            postgres,
+        })
+    }
+
+    /// Waits for `shutdown`. The API answers until running operations are saved, and PostgreSQL goes last.
+    pub async fn wait(self) {
+        self.shutdown.cancelled().await;
+        let _ = self.controller.await;
+        self.close_api.cancel();
+        let _ = tokio::time::timeout(LINGER, self.api).await;
+        let _ = tokio::time::timeout(LINGER, self.store.close()).await;
+        if let Some(postgres) = self.postgres {
+            postgres.stop().await;
+        }
+        tracing::info!("stopped");
+    }
+}
+
+async fn open_store(
+    data_dir: &DataDir,
+    database_url: Option<Secret>,
+) -> Result<(Store, Option<PrivatePostgres>), StartError> {
+    if let Some(url) = database_url {
+        let cipher = Cipher::load(data_dir, DatabaseKind::External)?;
+        let options: PgConnectOptions =
+            url.expose().parse().map_err(|_| StartError::DatabaseUrl)?;
+        return Ok((Store::open(options, cipher).await?, None));
+    }
+    let cipher = Cipher::load(data_dir, DatabaseKind::Private)?;
+    let postgres = PrivatePostgres::start(data_dir).await?;
+    let store = Store::open(postgres.connect_options(), cipher).await?;
+    // The data folder is ours alone, so whoever holds a lease here is dead.
+    store.release(None).await?;
+    Ok((store, Some(postgres)))
+}

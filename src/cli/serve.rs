@@ -1,0 +1,61 @@
+//! `aplomb serve`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::daemon::Daemon;
+use super::logging;
+use crate::api::AdminToken;
+use crate::lang::{Diagnostic, Diagnostics};
+use crate::settings::{ApplyMode, LogFormat, Settings, SingleStack};
+use crate::store::DataDir;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The settings file
+    #[arg(long, value_name = "FILE", default_value = "aplomb.toml")]
+    #[arg(conflicts_with_all = ["repo", "branch", "path", "apply"])]
+    config: PathBuf,
+    /// Serve one stack from this repository, without a settings file
+    #[arg(long, value_name = "URL")]
+    repo: Option<String>,
+    /// The branch to follow [default: the remote's default branch]
+    #[arg(long, requires = "repo")]
+    branch: Option<String>,
+    /// The root module's folder in the repository [default: the top]
+    #[arg(long, requires = "repo")]
+    path: Option<String>,
+    /// What happens to a plan from new inputs [default: safe]
+    #[arg(long, value_name = "MODE", requires = "repo")]
+    apply: Option<ApplyMode>,
+    /// The IP address and port of the API; port 0 takes a free one [default: 127.0.0.1:7373]
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<SocketAddr>,
+    /// Where the daemon keeps its files [default: ~/.local/share/aplomb]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// [default: text]
+    #[arg(long, value_name = "FORMAT")]
+    log_format: Option<LogFormat>,
+}
+
+pub async fn run(arguments: Arguments) -> Result<ExitCode, Diagnostics> {
+    let Arguments { config, repo, branch, path, apply, listen, data_dir, log_format } = arguments;
+    let mut settings = match repo {
+        Some(url) => Settings::single(&SingleStack { url, branch, path, apply }),
+        None => Settings::load(&config),
+    }
+    .map_err(Diagnostic::error)?;
+    settings.listen = listen.unwrap_or(settings.listen);
+    logging::start(log_format.unwrap_or(settings.log_format))?;
+
+    let data_dir = DataDir::open(data_dir.as_ref().unwrap_or(&settings.data_dir))
+        .map_err(Diagnostic::error)?;
+    settings.data_dir = data_dir.path().to_owned();
+    let token = AdminToken::load(&data_dir).map_err(Diagnostic::error)?;
+    let database_url = settings.database_url().map_err(Diagnostic::error)?;
+    let daemon = Daemon::start(settings, &data_dir, database_url, token).await;
+    daemon.map_err(Diagnostic::error)?.wait().await;
+    Ok(ExitCode::SUCCESS)
+}

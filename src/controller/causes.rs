@@ -1,0 +1,71 @@
+//! Tells the changes that undo drift from those that follow from new inputs.
+
+use std::collections::BTreeSet;
+
+use super::policy::{Facts, Part};
+use crate::engine::Plan;
+use crate::engine::plan::{Action, Change};
+use crate::module::addr::{Mode, ResourceAddr};
+use crate::state::Operation;
+use crate::store::Basis;
+
+/// The changes that do something to a managed object.
+pub fn effective(plan: &Plan) -> impl Iterator<Item = &Change> {
+    plan.changes.iter().filter(|change| {
+        change.kind.mode == Mode::Managed
+            && (change.action != Action::NoOp || change.previous.is_some())
+    })
+}
+
+/// The objects that may exist although the state does not have them.
+pub fn uncertain(plan: &Plan) -> Vec<String> {
+    let creates = plan.base.intents.values().filter(|intent| intent.operation == Operation::Create);
+    let addresses: BTreeSet<_> = creates.map(|intent| intent.object.to_string()).collect();
+    addresses.into_iter().collect()
+}
+
+/// What the plan itself says. `drifted` holds the addresses that are known to have drifted.
+pub fn facts(plan: &Plan, basis: Basis, drifted: &BTreeSet<String>) -> Facts {
+    let has_drifted = |change: &Change| {
+        drifted.contains(&change.object.to_string())
+            || change.previous.as_ref().is_some_and(|old| drifted.contains(&old.to_string()))
+    };
+    let drifted_blocks: BTreeSet<_> = effective(plan)
+        .filter(|change| has_drifted(change))
+        .map(|change| change.object.instance.block())
+        .collect();
+    let changed_readings = plan.readings.iter().filter(|reading| reading.changed);
+    let new_answers: BTreeSet<_> = changed_readings.map(|read| read.instance.block()).collect();
+    let follows = |change: &Change, blocks: &BTreeSet<ResourceAddr>| {
+        change.dependencies.iter().any(|block| blocks.contains(block))
+    };
+
+    let mut facts = Facts { uncertain: uncertain(plan), ..Facts::default() };
+    for change in effective(plan) {
+        let corrects = has_drifted(change) || follows(change, &drifted_blocks);
+        let is_new = basis == Basis::NewInputs || !corrects || follows(change, &new_answers);
+        for (belongs, part) in [(corrects, &mut facts.correction), (is_new, &mut facts.inputs)] {
+            if belongs {
+                let destroyed = change.action.deletes().then(|| change.object.to_string());
+                part.get_or_insert_default().destroys.extend(destroyed);
+            }
+        }
+    }
+    // A plan does not say what an output depends on, so it follows drift only if nothing else moved.
+    let outputs_change = plan.outputs.iter().any(|output| output.action != Action::NoOp);
+    let unexplained = facts.correction.is_none() && !plan.is_empty();
+    if unexplained || (outputs_change && !new_answers.is_empty()) {
+        facts.inputs.get_or_insert_with(Part::default);
+    }
+
+    let existing = plan.changes.iter().filter(|change| {
+        change.kind.mode == Mode::Managed
+            && change.object.deposed.is_none()
+            && !change.before.is_null()
+    });
+    for change in existing {
+        facts.objects += 1;
+        facts.deletes += usize::from(change.action == Action::Delete);
+    }
+    facts
+}

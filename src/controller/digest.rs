@@ -1,0 +1,77 @@
+//! Keyed digests. They cover real values, secrets included, and reveal none of them.
+
+use serde_json::json;
+
+use super::inputs::{Baseline, Inputs};
+use crate::engine::Plan;
+use crate::engine::plan::{Action, Change};
+use crate::lang::Diagnostics;
+use crate::store::{Cipher, Digester};
+use crate::value::Value;
+
+pub fn of_inputs(cipher: &Cipher, inputs: &Inputs) -> Vec<u8> {
+    cipher.digester("inputs").with(json!(inputs).to_string()).finish()
+}
+
+/// What an approval binds to.
+pub fn of_plan(cipher: &Cipher, what: &Baseline, plan: &Plan) -> Vec<u8> {
+    let mut digest = cipher.digester("plan").with(json!(what).to_string());
+    for change in &plan.changes {
+        if change.action != Action::NoOp || change.previous.is_some() {
+            digest = with_change(digest, change);
+        }
+    }
+    for output in plan.outputs.iter().filter(|output| output.action != Action::NoOp) {
+        digest = digest.with(format!("output {} {:?}", output.name, output.action));
+        digest = with_value(with_value(digest, &output.before), &output.after);
+    }
+    let intents = plan.base.intents.keys();
+    intents.fold(digest, |digest, id| digest.with(format!("intent {id}"))).finish()
+}
+
+/// The same for two failures in the same places. What a provider says is left out, since that
+/// often holds a request's id or the time.
+pub fn of_failure(cipher: &Cipher, inputs_digest: Option<&[u8]>, errors: &Diagnostics) -> Vec<u8> {
+    let mut places: Vec<_> = errors
+        .iter()
+        .filter(|error| error.is_error())
+        .map(|error| match (&error.span, &error.subject) {
+            (Some(span), _) => span.to_string(),
+            (None, Some(subject)) => subject.clone(),
+            (None, None) => error.summary.clone(),
+        })
+        .collect();
+    places.sort();
+    let digest = cipher.digester("failure").with(inputs_digest.unwrap_or_default());
+    places.iter().fold(digest, Digester::with).finish()
+}
+
+/// An attribute that only the provider sets, the id aside, counts only by the new value that is planned
+/// for it. Some move all the time, such as a database's last restorable moment, and would void every
+/// approval before anyone could give it.
+fn with_change(digest: Digester, change: &Change) -> Digester {
+    let Change { object, previous, provider, action, before, after, .. } = change;
+    let previous = previous.as_ref().map(ToString::to_string);
+    let mut digest = digest.with(format!("change {object} {previous:?} {provider} {action:?}"));
+    let block = &change.kind.block;
+    for name in block.attributes.keys().chain(block.blocks.keys()) {
+        let [before, after] =
+            [before, after].map(|side| side.field(name).cloned().unwrap_or(Value::NULL));
+        let only_computed = block
+            .attributes
+            .get(name)
+            .is_some_and(|attribute| attribute.computed && !attribute.optional && &**name != "id");
+        if !only_computed {
+            digest = with_value(with_value(digest.with(&**name), &before), &after);
+        } else if before != after {
+            digest = with_value(digest.with(&**name), &after);
+        }
+    }
+    digest
+}
+
+/// `Debug` shows every digit and every unknown of an unmarked value. Were its form to change in a new
+/// release, waiting plans would be offered again, and nothing worse.
+fn with_value(digest: Digester, value: &Value) -> Digester {
+    digest.with(format!("{:?}", value.unmarked_deep()))
+}

@@ -1,0 +1,101 @@
+//! Everything outside the state that shapes a plan.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use crate::lang::Diagnostic;
+use crate::module::{self, Assignment};
+use crate::settings::{self, SecretError, Settings, Stack};
+use crate::source::git::{Checkout, Commit};
+use crate::value::json;
+
+/// The inputs of the last run that applied whole or planned empty. Stored data has this form.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Baseline {
+    pub inputs: Inputs,
+    /// The version of each provider that the configuration uses, by source.
+    pub providers: BTreeMap<String, String>,
+}
+
+/// Secrets in `env` are credentials, not inputs: a plan of the baseline gets today's.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Inputs {
+    pub repository: String,
+    pub commit: Commit,
+    pub path: PathBuf,
+    pub workspace: String,
+    pub plain_env: BTreeMap<String, String>,
+    var_files: Vec<PathBuf>,
+    variables: BTreeMap<String, Variable>,
+    /// `TF_VAR_*`, from wherever they came.
+    from_environment: BTreeMap<String, String>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Variable {
+    Plain(Json),
+    Secret(String),
+}
+
+impl Inputs {
+    /// Reads the stack's secrets afresh.
+    pub fn of(settings: &Settings, stack: &Stack, commit: &Commit) -> Result<Self, SecretError> {
+        let variables =
+            settings.variables_of(stack)?.into_iter().map(|(name, value)| match value {
+                settings::Variable::Plain(json) => (name, Variable::Plain(json)),
+                settings::Variable::Secret(text) => {
+                    (name, Variable::Secret(text.expose().to_owned()))
+                }
+            });
+        let environment = settings.environment_of(stack)?;
+        let from_environment = environment
+            .iter()
+            .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()))
+            .filter(|(name, _): &(String, _)| name.starts_with("TF_VAR_"));
+        Ok(Self {
+            repository: stack.repository.clone(),
+            commit: commit.clone(),
+            path: stack.path.clone(),
+            workspace: stack.workspace.clone(),
+            plain_env: stack.plain_env(),
+            var_files: stack.var_files.clone(),
+            variables: variables.collect(),
+            from_environment: from_environment.collect(),
+        })
+    }
+
+    pub fn for_loader(&self, checkout: &Checkout) -> Result<module::Inputs, Diagnostic> {
+        let files = self.var_files.iter().map(|file| {
+            if checkout.tracked.contains(file) {
+                return Ok(Assignment::File(checkout.root.join(file)));
+            }
+            let (file, commit) = (file.display(), &self.commit.id);
+            Err(Diagnostic::error(format!(
+                "the var file `{file}` does not exist in commit {commit}"
+            )))
+        });
+        let variables = self.variables.iter().map(|(name, variable)| {
+            let name = name.as_str().into();
+            Ok(match variable {
+                Variable::Secret(text) => {
+                    Assignment::Text { name, text: text.clone(), sensitive: true }
+                }
+                Variable::Plain(plain) => {
+                    let invalid =
+                        |error| Diagnostic::error(format!("`vars.{name}` is invalid: {error}"));
+                    Assignment::Value { value: json::infer(plain).map_err(invalid)?, name }
+                }
+            })
+        });
+        let environment =
+            self.from_environment.iter().map(|(name, text)| (name.into(), text.into()));
+        Ok(module::Inputs {
+            environment: environment.collect(),
+            assignments: files.chain(variables).collect::<Result<_, _>>()?,
+        })
+    }
+}

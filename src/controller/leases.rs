@@ -1,0 +1,69 @@
+//! Keeps this daemon's leases alive, and stops the work on a stack whose lease is gone.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout_at};
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use crate::store::{LEASE_TIME, StackId, Store};
+
+pub const RENEWAL_INTERVAL: Duration = Duration::from_secs(2);
+
+pub struct Leases {
+    /// Names this process in the database.
+    pub holder: String,
+    /// What stops the latest reconciliation of each stack.
+    work: Mutex<HashMap<StackId, CancellationToken>>,
+}
+
+impl Leases {
+    pub fn new() -> Self {
+        Self { holder: Uuid::new_v4().to_string(), work: Mutex::default() }
+    }
+
+    /// Call it once the lease is held. `stop` is cancelled when the lease is lost or in doubt.
+    pub fn guard(&self, stack: StackId, stop: CancellationToken) {
+        self.work().insert(stack, stop);
+    }
+
+    /// Never returns. Calls `requested` for each held stack that someone wants reconciled.
+    pub async fn keep(&self, store: &Store, requested: impl Fn(StackId)) {
+        // Work stops a little before another daemon could take over.
+        let patience = LEASE_TIME - 2 * RENEWAL_INTERVAL;
+        let mut deadline = Instant::now() + patience;
+        loop {
+            sleep(RENEWAL_INTERVAL).await;
+            // Taken first, so that the answer is never older than a lease that it is compared with.
+            let work = self.work().clone();
+            let began = Instant::now();
+            let held: HashSet<_> = match timeout_at(deadline, store.renew(&self.holder)).await {
+                Ok(Ok(leases)) => {
+                    leases
+                        .iter()
+                        .filter(|lease| lease.check_requested)
+                        .for_each(|l| requested(l.id));
+                    leases.iter().map(|lease| lease.id).collect()
+                }
+                Ok(Err(error)) if Instant::now() < deadline => {
+                    tracing::warn!("cannot renew the leases: {error}");
+                    continue;
+                }
+                _ => {
+                    tracing::error!("the leases could not be renewed in time; stopping all work");
+                    HashSet::new()
+                }
+            };
+            deadline = if held.is_empty() { Instant::now() } else { began } + patience;
+            work.iter()
+                .filter(|(stack, _)| !held.contains(stack))
+                .for_each(|(_, stop)| stop.cancel());
+        }
+    }
+
+    fn work(&self) -> MutexGuard<'_, HashMap<StackId, CancellationToken>> {
+        self.work.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

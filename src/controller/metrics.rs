@@ -1,0 +1,134 @@
+//! Prometheus metrics. `docs/metrics.md` describes each.
+//!
+//! What concerns a stack is read from the database at each scrape. The rest belongs to this process.
+
+use prometheus::core::Collector;
+use prometheus::{
+    CounterVec, GaugeVec, Histogram, HistogramOpts, IntCounterVec, Opts, Registry, TextEncoder,
+};
+
+use crate::store::{CheckResult, Page, RunStatus, StackStatus, Store, StoreError, Trigger};
+
+const SECONDS: [f64; 13] =
+    [0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0];
+
+pub struct Metrics {
+    pub check_duration: Histogram,
+    pub apply_duration: Histogram,
+    pub queue_delay: Histogram,
+    pub git_fetches: IntCounterVec,
+    pub provider_calls: IntCounterVec,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum MetricsError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("cannot make the metrics: {0}")]
+    Prometheus(#[from] prometheus::Error),
+}
+
+impl Metrics {
+    pub fn new() -> Result<Self, MetricsError> {
+        let histogram = |name, help| {
+            Histogram::with_opts(HistogramOpts::new(name, help).buckets(SECONDS.into()))
+        };
+        Ok(Self {
+            check_duration: histogram(
+                "aplomb_check_duration_seconds",
+                "The time to plan a stack.",
+            )?,
+            apply_duration: histogram(
+                "aplomb_apply_duration_seconds",
+                "The time to apply a plan.",
+            )?,
+            queue_delay: histogram(
+                "aplomb_queue_delay_seconds",
+                "How long a stack that was due waited for its turn.",
+            )?,
+            git_fetches: IntCounterVec::new(
+                Opts::new("aplomb_git_fetches_total", "Fetches of a repository."),
+                &["repository", "result"],
+            )?,
+            provider_calls: IntCounterVec::new(
+                Opts::new("aplomb_provider_calls_total", "Calls to provider processes."),
+                &["provider", "call", "result"],
+            )?,
+        })
+    }
+
+    /// In the text format.
+    pub async fn render(&self, store: &Store) -> Result<String, MetricsError> {
+        let stacks = store.stacks(&Page { after: None, limit: i64::MAX }).await?;
+        let run_counts = store.run_counts().await?;
+
+        let registry = Registry::new();
+        for histogram in [&self.check_duration, &self.apply_duration, &self.queue_delay] {
+            add(&registry, histogram.clone())?;
+        }
+        add(&registry, self.git_fetches.clone())?;
+        add(&registry, self.provider_calls.clone())?;
+        let gauge = |name, help, labels: &[&str]| {
+            add(&registry, GaugeVec::new(Opts::new(name, help), labels)?)
+        };
+        let counter = |name, help, labels: &[&str]| {
+            add(&registry, CounterVec::new(Opts::new(name, help), labels)?)
+        };
+        let status =
+            gauge("aplomb_stack_status", "1 for the stack's status.", &["stack", "status"])?;
+        let managed = gauge("aplomb_managed_resources", "Managed objects in state.", &["stack"])?;
+        let drifted = gauge("aplomb_drifted_resources", "Objects with open drift.", &["stack"])?;
+        let age =
+            gauge("aplomb_drift_age_seconds", "The age of the oldest open drift.", &["stack"])?;
+        let last_check = gauge(
+            "aplomb_last_check_timestamp_seconds",
+            "When a check last succeeded.",
+            &["stack"],
+        )?;
+        let detected = counter("aplomb_drift_detected_total", "Drift that was found.", &["stack"])?;
+        let corrected =
+            counter("aplomb_drift_corrected_total", "Drift that aplomb undid.", &["stack"])?;
+        let checks = counter("aplomb_checks_total", "Reconciliations.", &["stack", "result"])?;
+        let runs =
+            counter("aplomb_runs_total", "Runs that ended.", &["stack", "trigger", "status"])?;
+
+        for stack in &stacks {
+            let (name, counts) = (stack.name.as_str(), &stack.counts);
+            for each in StackStatus::ALL {
+                status
+                    .with_label_values(&[name, &each.to_string()])
+                    .set(f64::from(each == stack.status));
+            }
+            managed.with_label_values(&[name]).set(stack.resources as f64);
+            drifted.with_label_values(&[name]).set(stack.drifted as f64);
+            age.with_label_values(&[name]).set(counts.drift_age_seconds);
+            let checked = stack.last_check_at.map_or(0, |time| time.0.as_millisecond());
+            last_check.with_label_values(&[name]).set(checked as f64 / 1000.0);
+            detected.with_label_values(&[name]).inc_by(counts.drift_detected as f64);
+            corrected.with_label_values(&[name]).inc_by(counts.drift_corrected as f64);
+            for (result, count) in [
+                (CheckResult::InSync, counts.checks_in_sync),
+                (CheckResult::Differs, counts.checks_differs),
+                (CheckResult::Failed, counts.checks_failed),
+            ] {
+                checks.with_label_values(&[name, &result.to_string()]).inc_by(count as f64);
+            }
+        }
+        // A counter that first appears at 1 shows no increase, so each one starts at 0.
+        let zeros = stacks.iter().flat_map(|stack| {
+            let endings =
+                |trigger| RunStatus::FINAL.map(|end| (stack.name.clone(), trigger, end, 0));
+            Trigger::ALL.into_iter().flat_map(endings)
+        });
+        for (name, trigger, end, count) in zeros.chain(run_counts) {
+            runs.with_label_values(&[name, trigger.to_string(), end.to_string()])
+                .inc_by(count as f64);
+        }
+        Ok(TextEncoder::new().encode_to_string(&registry.gather())?)
+    }
+}
+
+fn add<C: Collector + Clone + 'static>(registry: &Registry, metric: C) -> prometheus::Result<C> {
+    registry.register(Box::new(metric.clone()))?;
+    Ok(metric)
+}

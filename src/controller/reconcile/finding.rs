@@ -1,0 +1,63 @@
+//! What a reconciliation has to say of its stack.
+
+use std::time::Duration;
+
+use crate::store::{Check, CheckResult, StackStatus};
+
+pub struct Finding {
+    pub status: StackStatus,
+    pub reason: Option<String>,
+    /// The wait before a failed apply is tried again.
+    pub retry_in: Option<Duration>,
+    /// Whether a plan was made.
+    looked: bool,
+    differed: bool,
+}
+
+impl Finding {
+    /// `differed` says that it took an apply.
+    pub(super) fn in_sync(differed: bool) -> Self {
+        Self { status: StackStatus::InSync, reason: None, retry_in: None, looked: true, differed }
+    }
+
+    pub(super) fn differs(status: StackStatus, reason: String) -> Self {
+        Self { status, reason: Some(reason), ..Self::in_sync(true) }
+    }
+
+    pub(super) fn failed_apply(reason: String, retry_in: Duration) -> Self {
+        Self { retry_in: Some(retry_in), ..Self::differs(StackStatus::Failed, reason) }
+    }
+
+    pub(super) fn failed_plan(reason: String) -> Self {
+        Self { looked: false, ..Self::differs(StackStatus::Failed, reason) }
+    }
+
+    /// Joins this finding, of the baseline, to that of new inputs which were not applied.
+    pub(super) fn beside(self, new: Self) -> Self {
+        use StackStatus::{AwaitingApproval, Drifted, Failed};
+        let either = |status: &StackStatus| [self.status, new.status].contains(status);
+        let status = [Failed, AwaitingApproval, Drifted].into_iter().find(either);
+        let reason = match (new.reason, self.reason) {
+            (Some(new), Some(old)) if new != old => {
+                Some(format!("{new}; for the applied commit: {old}"))
+            }
+            (new, old) => new.or(old),
+        };
+        Self {
+            status: status.unwrap_or(new.status),
+            reason,
+            retry_in: self.retry_in.into_iter().chain(new.retry_in).min(),
+            looked: self.looked,
+            differed: true,
+        }
+    }
+
+    pub fn check(&self) -> Check<'_> {
+        let result = match self.status {
+            StackStatus::Failed => CheckResult::Failed,
+            _ if self.differed => CheckResult::Differs,
+            _ => CheckResult::InSync,
+        };
+        Check { status: self.status, reason: self.reason.as_deref(), result, looked: self.looked }
+    }
+}

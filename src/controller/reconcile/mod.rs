@@ -1,0 +1,278 @@
+//! One reconciliation: plan the stack, measure its drift, and do what policy allows.
+//!
+//! A stack has one working folder, and planning may write there. So a plan is applied only if it is
+//! the last one that was made.
+
+mod act;
+mod finding;
+mod look;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, Span};
+
+pub use self::act::after_panic;
+pub use self::finding::Finding;
+use self::look::{Failure, Look, Planned, Prepared};
+use super::inputs::{Baseline, Inputs};
+use super::policy::{self, Facts, Policy};
+use super::repository::Tip;
+use super::step::{Step, next_step};
+use super::{Controller, causes};
+use crate::lang::Diagnostic;
+use crate::report::{self, DriftKind};
+use crate::settings::Stack;
+use crate::store::{Basis, Claim, DriftDetail, Lease, RunId, StackStatus, Standing, StoreError};
+
+pub struct Job {
+    pub controller: Arc<Controller>,
+    pub stack: Arc<Stack>,
+    pub lease: Lease,
+    pub claim: Claim,
+    pub tip: Tip,
+    pub stop: CancellationToken,
+}
+
+/// Why a reconciliation ended without a finding.
+pub enum Halt {
+    Stopped,
+    Store(StoreError),
+}
+
+impl From<StoreError> for Halt {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error)
+    }
+}
+
+struct Reconciliation<'a> {
+    job: &'a Job,
+    /// What the repository and the settings ask for.
+    wanted: Result<Inputs, Box<Failure>>,
+    standing: Vec<Standing>,
+    /// The addresses with open drift.
+    drifted: BTreeSet<String>,
+    /// Whether `drifted` comes from a plan of the baseline in this reconciliation.
+    measured: bool,
+    /// The run that was opened for new inputs before they were planned.
+    opened: Option<RunId>,
+}
+
+/// A look at the stack, with what is to be done about it.
+enum Verdict {
+    Failed(Box<Failure>),
+    Planned(Box<Planned>, Step),
+}
+
+impl Job {
+    /// Blocks at times, so it needs a thread of its own.
+    pub async fn run(&self) -> Result<Finding, Halt> {
+        if let Ok(commit) = &self.tip
+            && self.claim.commit_id.as_ref() != Some(&commit.id)
+        {
+            self.lease.note_commit(&commit.id).await?;
+        }
+        let drift = self.lease.open_drift().await?;
+        let mut reconciliation = Reconciliation {
+            job: self,
+            wanted: self.wanted(),
+            standing: self.lease.standing().await?,
+            drifted: drift.into_iter().map(|record| record.address).collect(),
+            measured: false,
+            opened: None,
+        };
+        reconciliation.run().await
+    }
+
+    fn wanted(&self) -> Result<Inputs, Box<Failure>> {
+        let failure = |commit, cause: String| {
+            Box::new(Failure {
+                commit,
+                inputs_digest: None,
+                errors: Diagnostic::error(cause).into(),
+            })
+        };
+        let commit = self.tip.as_ref().map_err(|cause| failure(None, cause.clone()))?;
+        Inputs::of(&self.controller.settings, &self.stack, commit)
+            .map_err(|error| failure(Some(commit.clone()), error.to_string()))
+    }
+}
+
+impl Reconciliation<'_> {
+    async fn run(&mut self) -> Result<Finding, Halt> {
+        let baseline: Option<Baseline> = self.job.lease.baseline().await?;
+        let wanted = self.prepare_wanted().await?;
+        let basis = match baseline {
+            None => Basis::NewInputs,
+            Some(baseline) if wanted.as_ref().is_ok_and(|wanted| wanted.what == baseline) => {
+                Basis::Baseline
+            }
+            Some(baseline) => return self.move_on_from(&baseline, wanted).await,
+        };
+        self.retire(|run| run.basis != basis).await?;
+        let look = self.look(basis, wanted).await?;
+        let verdict = self.judge(basis, look).await?;
+        self.act(basis, verdict).await
+    }
+
+    /// New inputs go first if they may, since they can adopt a change that would count as drift.
+    /// While they wait or are broken, the baseline is kept true.
+    async fn move_on_from(
+        &mut self,
+        baseline: &Baseline,
+        wanted: Result<Prepared, Box<Failure>>,
+    ) -> Result<Finding, Halt> {
+        let look = self.look(Basis::NewInputs, wanted).await?;
+        let mut new = self.judge(Basis::NewInputs, look).await?;
+        if let Verdict::Planned(planned, step) = &new
+            && step.converges()
+            && planned.plan.drift.is_empty()
+            && self.drifted.is_empty()
+        {
+            return self.act(Basis::NewInputs, new).await;
+        }
+
+        let prepared = self.prepare(baseline.inputs.clone(), Some(&baseline.providers)).await?;
+        let old = self.look(Basis::Baseline, prepared).await?;
+        if let Verdict::Planned(planned, _) = new {
+            new = self.judge(Basis::NewInputs, Ok(planned)).await?;
+        }
+        if matches!(&new, Verdict::Planned(_, step) if step.converges()) {
+            let new = self.look_again().await?;
+            return self.act(Basis::NewInputs, new).await;
+        }
+
+        let old = self.judge(Basis::Baseline, old).await?;
+        let corrects = matches!(old, Verdict::Planned(_, Step::Apply { .. }));
+        let of_baseline = self.act(Basis::Baseline, old).await?;
+        if corrects {
+            new = self.look_again().await?;
+        }
+        let of_new = self.act(Basis::NewInputs, new).await?;
+        Ok(if of_new.status == StackStatus::InSync { of_new } else { of_baseline.beside(of_new) })
+    }
+
+    async fn look_again(&mut self) -> Result<Verdict, Halt> {
+        let wanted = self.prepare_wanted().await?;
+        let look = self.look(Basis::NewInputs, wanted).await?;
+        self.judge(Basis::NewInputs, look).await
+    }
+
+    async fn prepare_wanted(&self) -> Result<Result<Prepared, Box<Failure>>, Halt> {
+        match self.wanted.clone() {
+            Ok(inputs) => self.prepare(inputs, None).await,
+            Err(failure) => Ok(Err(failure)),
+        }
+    }
+
+    /// Plans, and records the drift that a plan of the baseline shows.
+    async fn look(
+        &mut self,
+        basis: Basis,
+        prepared: Result<Prepared, Box<Failure>>,
+    ) -> Result<Look, Halt> {
+        let (commit, inputs_digest) = match &prepared {
+            Ok(prepared) => (Some(&prepared.what.inputs.commit), Some(&prepared.inputs_digest)),
+            Err(failure) => (failure.commit.as_ref(), failure.inputs_digest.as_ref()),
+        };
+        // What cannot be read just now is not known to have changed.
+        self.retire(|run| {
+            run.basis == basis
+                && (commit.is_some_and(|commit| run.commit_id.as_ref() != Some(&commit.id))
+                    || inputs_digest.is_some_and(|now| run.inputs_digest.as_ref() != Some(now)))
+        })
+        .await?;
+        let prepared = match prepared {
+            Ok(prepared) => prepared,
+            Err(failure) => return Ok(Err(failure)),
+        };
+
+        let earlier = || self.standing.iter().filter(|run| run.basis == basis);
+        // With another `plantimestamp()`, a plan that waits could never come out the same.
+        let offer = earlier().find(|run| run.failures == 0 && run.plan_timestamp.is_some());
+        let timestamp = offer.and_then(|run| run.plan_timestamp).map(|time| time.0);
+        let mut run = offer.map(|run| run.id);
+        if basis == Basis::NewInputs && self.opened.is_none() && earlier().next().is_none() {
+            let commit = Some(&prepared.what.inputs.commit);
+            let trigger = self.trigger_of_new(commit);
+            self.opened =
+                Some(self.open_run(basis, trigger, commit, Some(&prepared.inputs_digest)).await?);
+            run = self.opened;
+        }
+        let look = self.plan(prepared, timestamp).instrument(self.span(run)).await?;
+        if let (Basis::Baseline, Ok(planned)) = (basis, &look) {
+            self.measure(planned).await?;
+        }
+        Ok(look)
+    }
+
+    /// An apply saves the refresh first, so after a failed correction the refresh shows no drift.
+    /// Open drift therefore stays open for as long as the baseline would change its object.
+    async fn measure(&mut self, planned: &Planned) -> Result<(), Halt> {
+        let lease = &self.job.lease;
+        let found = report::drift(&planned.plan).into_iter().map(|object| {
+            let kind = match object.kind {
+                DriftKind::Changed => "changed",
+                DriftKind::Deleted => "deleted",
+            };
+            let attributes = serde_json::json!(object.attributes);
+            (object.address.to_string(), DriftDetail { kind: kind.into(), attributes })
+        });
+        let found: Vec<_> = found.collect();
+        let changed: BTreeSet<_> =
+            causes::effective(&planned.plan).map(|change| change.object.to_string()).collect();
+        let gone: Vec<_> = self.drifted.extract_if(.., |open| !changed.contains(open)).collect();
+        if !found.is_empty() || !gone.is_empty() {
+            lease.record_drift(&found, &gone).await?;
+        }
+        for (address, detail) in found {
+            if self.drifted.insert(address.clone()) {
+                tracing::warn!(address, kind = detail.kind, "found drift");
+            }
+        }
+        self.measured = true;
+        Ok(())
+    }
+
+    async fn judge(&self, basis: Basis, look: Look) -> Result<Verdict, Halt> {
+        let planned = match look {
+            Ok(planned) => planned,
+            Err(failure) => return Ok(Verdict::Failed(failure)),
+        };
+        if planned.plan.is_empty() && causes::uncertain(&planned.plan).is_empty() {
+            return Ok(Verdict::Planned(planned, Step::Settle));
+        }
+        let Job { stack, lease, claim, .. } = self.job;
+        let mut drifted = self.drifted.clone();
+        if !self.measured {
+            drifted.extend(report::drift(&planned.plan).iter().map(|it| it.address.to_string()));
+        }
+        let facts = Facts {
+            first: !claim.has_state && basis == Basis::NewInputs,
+            rejected_before: basis == Basis::NewInputs
+                && lease.was_rejected(&planned.inputs_digest).await?,
+            ..causes::facts(&planned.plan, basis, &drifted)
+        };
+        let decision = policy::decide(
+            &facts,
+            Policy { apply: stack.apply, drift: stack.drift, new: stack.new },
+        );
+        let earlier: Vec<_> = self.standing.iter().filter(|run| run.basis == basis).collect();
+        let step = next_step(decision, &planned.digest, &earlier, claim.retry_requested);
+        Ok(Verdict::Planned(planned, step))
+    }
+
+    /// Puts the stack and the run side by side on each line of the log.
+    fn span(&self, run: Option<RunId>) -> Span {
+        let (stack, run) = (&self.job.stack.name, run.map(|run| run.0));
+        tracing::error_span!(parent: None, "reconcile", stack, run)
+    }
+
+    async fn retire(&mut self, is_over: impl Fn(&Standing) -> bool) -> Result<(), StoreError> {
+        let over: Vec<_> =
+            self.standing.extract_if(.., |run| is_over(run)).map(|run| run.id).collect();
+        if over.is_empty() { Ok(()) } else { self.job.lease.retire(&over).await }
+    }
+}

@@ -1,0 +1,88 @@
+//! Follows one repository for all of its stacks.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use prometheus::IntCounterVec;
+use tokio::sync::{Notify, watch};
+use tokio::task::spawn_blocking;
+
+use crate::settings::Repository;
+use crate::source::git::{self, Commit, Mirror, Watch};
+
+/// The commit to follow, or why it is not known.
+pub type Tip = Result<Commit, String>;
+
+pub struct Source {
+    pub mirror: Mirror,
+    settings: Repository,
+    /// `None` until the first fetch is over.
+    tip: watch::Sender<Option<Tip>>,
+    due: Arc<Notify>,
+    fetches_begun: AtomicU64,
+    fetches_ended: watch::Sender<u64>,
+}
+
+impl Source {
+    pub fn new(settings: &Repository, folder: PathBuf) -> Self {
+        Self {
+            mirror: Mirror::new(folder, settings.url.clone()),
+            settings: settings.clone(),
+            tip: watch::Sender::new(None),
+            due: Arc::default(),
+            fetches_begun: AtomicU64::new(0),
+            fetches_ended: watch::Sender::new(0),
+        }
+    }
+
+    /// Changes only when a fetch gives another answer than the last.
+    pub fn tip(&self) -> watch::Receiver<Option<Tip>> {
+        self.tip.subscribe()
+    }
+
+    /// Waits for a fetch that begins after this call. Callers at the same time share one.
+    pub async fn refresh(&self) {
+        let begun = self.fetches_begun.load(Ordering::SeqCst);
+        self.due.notify_one();
+        let _ = self.fetches_ended.subscribe().wait_for(|&ended| ended > begun).await;
+    }
+
+    /// Never returns, and may be dropped at any time.
+    pub async fn follow(self: Arc<Self>, fetches: IntCounterVec) {
+        let name = self.settings.name.as_str();
+        let [succeeded, failed] =
+            ["ok", "failed"].map(|result| fetches.with_label_values(&[name, result]));
+        let mut watch = None;
+        loop {
+            if watch.as_ref().is_none_or(Watch::is_lost) {
+                watch = self.watch();
+            }
+            let number = self.fetches_begun.fetch_add(1, Ordering::SeqCst) + 1;
+            let tip = Arc::clone(&self).fetch().await;
+            if tip.is_ok() { &succeeded } else { &failed }.inc();
+            if self.tip.borrow().as_ref() != Some(&tip) {
+                match &tip {
+                    Ok(commit) => tracing::info!(repository = name, commit = commit.id, "fetched"),
+                    Err(cause) => tracing::warn!(repository = name, "{cause}"),
+                }
+                self.tip.send_replace(Some(tip));
+            }
+            self.fetches_ended.send_replace(number);
+            let _ = tokio::time::timeout(self.settings.poll, self.due.notified()).await;
+        }
+    }
+
+    async fn fetch(self: Arc<Self>) -> Tip {
+        let fetch = spawn_blocking(move || self.mirror.fetch(self.settings.branch.as_deref()));
+        fetch.await.map_err(|panic| panic.to_string())?.map_err(|error| error.to_string())
+    }
+
+    /// Without a watch, polling still finds each push, and a fetch reports a missing repository.
+    fn watch(&self) -> Option<Watch> {
+        let due = Arc::clone(&self.due);
+        git::watch(&self.settings.url, move || due.notify_one())
+            .inspect_err(|error| tracing::debug!(repository = self.settings.name, "{error}"))
+            .ok()?
+    }
+}

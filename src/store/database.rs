@@ -1,0 +1,211 @@
+//! The connection, the migrations, and what every query shares.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use sqlx::encode::IsNull;
+use sqlx::error::BoxDynError;
+use sqlx::migrate::MigrateError;
+use sqlx::postgres::{PgArgumentBuffer, PgConnectOptions, PgPoolOptions, PgTypeInfo, PgValueRef};
+use sqlx::{ConnectOptions, Connection, Decode, Encode, PgConnection, PgPool, Postgres};
+
+use super::cipher::Sealed;
+use super::{Cipher, CipherError};
+
+const CONNECTIONS: u32 = 16;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+const PING_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub struct Store {
+    pub(super) pool: PgPool,
+    pub(super) cipher: Arc<Cipher>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, sqlx::Type)]
+#[sqlx(transparent)]
+pub struct StackId(i64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, serde::Deserialize, sqlx::Type)]
+#[sqlx(transparent)]
+pub struct RunId(pub i64);
+
+/// A part of a list: at most `limit` rows that follow the one with the key `after`.
+pub struct Page<K> {
+    pub after: Option<K>,
+    pub limit: i64,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("cannot connect to the database: {0}")]
+    Connect(sqlx::Error),
+    #[error("the database did not answer in time")]
+    Timeout,
+    #[error("the database failed: {0}")]
+    Database(#[from] sqlx::Error),
+    #[error("cannot migrate the database: {0}")]
+    Migrate(MigrateError),
+    #[error("a newer aplomb has migrated this database (to version {0}); run that release")]
+    TooNew(i64),
+    #[error("another daemon has taken over the stack")]
+    LeaseLost,
+    /// The cause is left out, since it could quote a secret.
+    #[error("the record `{0}` does not have the form that this release expects")]
+    Malformed(String),
+    #[error(transparent)]
+    Cipher(#[from] CipherError),
+}
+
+/// Where a sealed value belongs. It opens nowhere else.
+#[derive(Clone, Copy)]
+pub(super) enum Place<'a> {
+    Object(StackId, &'a str),
+    Output(StackId, &'a str),
+    Intent(StackId, &'a str),
+    Drift(StackId, &'a str),
+    Baseline(StackId),
+    Reason(StackId),
+    Notes(RunId),
+    Plan(RunId, super::PlanFormat),
+}
+
+impl Store {
+    /// Migrates the database, and refuses one that another key has written to.
+    pub async fn open(options: PgConnectOptions, cipher: Cipher) -> Result<Self, StoreError> {
+        let options = options.application_name("aplomb").disable_statement_logging();
+        // A pool would retry in silence, and then report a time-out in place of the cause.
+        let connecting = tokio::time::timeout(CONNECT_TIMEOUT, options.connect());
+        let mut connection =
+            connecting.await.map_err(|_| StoreError::Timeout)?.map_err(StoreError::Connect)?;
+        let pool = PgPoolOptions::new()
+            .max_connections(CONNECTIONS)
+            .acquire_timeout(CONNECT_TIMEOUT)
+            .connect_lazy_with(options);
+        if let Err(error) = sqlx::migrate!().run(&pool).await {
+            // Closing frees the lock that the migration took.
+            pool.close().await;
+            return Err(match error {
+                MigrateError::VersionMissing(version) => StoreError::TooNew(version),
+                other => StoreError::Migrate(other),
+            });
+        }
+        check_key(&mut connection, &cipher).await?;
+        connection.close().await?;
+        Ok(Self { pool, cipher: Arc::new(cipher) })
+    }
+
+    pub async fn ping(&self) -> Result<(), StoreError> {
+        let ping = tokio::time::timeout(PING_TIMEOUT, sqlx::query("SELECT").execute(&self.pool));
+        ping.await.map_err(|_| StoreError::Timeout)??;
+        Ok(())
+    }
+
+    pub async fn close(&self) {
+        self.pool.close().await;
+    }
+
+    pub fn cipher(&self) -> &Cipher {
+        &self.cipher
+    }
+
+    pub(super) fn seal(
+        &self,
+        place: Place<'_>,
+        value: &impl Serialize,
+    ) -> Result<Vec<u8>, StoreError> {
+        let place = place.to_string();
+        let json = serde_json::to_vec(value).map_err(|_| StoreError::Malformed(place.clone()))?;
+        Ok(self.cipher.seal(place.as_bytes(), &json)?.bytes)
+    }
+
+    pub(super) fn unseal<T: DeserializeOwned>(
+        &self,
+        place: Place<'_>,
+        key_id: String,
+        bytes: Vec<u8>,
+    ) -> Result<T, StoreError> {
+        let place = place.to_string();
+        let json = self.cipher.open(place.as_bytes(), &Sealed { key_id, bytes })?;
+        serde_json::from_slice(&json).map_err(|_| StoreError::Malformed(place))
+    }
+
+    /// For a pair of columns that may be null.
+    pub(super) fn unseal_or_default<T: DeserializeOwned + Default>(
+        &self,
+        place: Place<'_>,
+        key_id: Option<String>,
+        bytes: Option<Vec<u8>>,
+    ) -> Result<T, StoreError> {
+        match key_id.zip(bytes) {
+            Some((key_id, bytes)) => self.unseal(place, key_id, bytes),
+            None => Ok(T::default()),
+        }
+    }
+}
+
+async fn check_key(connection: &mut PgConnection, cipher: &Cipher) -> Result<(), StoreError> {
+    let mut transaction = connection.begin().await?;
+    sqlx::query("LOCK TABLE encryption_keys").execute(&mut *transaction).await?;
+    let known: Vec<String> =
+        sqlx::query_scalar("SELECT id FROM encryption_keys").fetch_all(&mut *transaction).await?;
+    if let Some(wanted) = known.into_iter().find(|id| id != cipher.key_id()) {
+        return Err(CipherError::UnknownKey { wanted, present: cipher.key_id().to_owned() }.into());
+    }
+    sqlx::query("INSERT INTO encryption_keys (id) VALUES ($1) ON CONFLICT DO NOTHING")
+        .bind(cipher.key_id())
+        .execute(&mut *transaction)
+        .await?;
+    Ok(transaction.commit().await?)
+}
+
+/// Stored data depends on this text.
+impl fmt::Display for Place<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Object(stack, address) => write!(f, "stack/{}/object/{address}", stack.0),
+            Self::Output(stack, name) => write!(f, "stack/{}/output/{name}", stack.0),
+            Self::Intent(stack, id) => write!(f, "stack/{}/intent/{id}", stack.0),
+            Self::Drift(stack, address) => write!(f, "stack/{}/drift/{address}", stack.0),
+            Self::Baseline(stack) => write!(f, "stack/{}/baseline", stack.0),
+            Self::Reason(stack) => write!(f, "stack/{}/reason", stack.0),
+            Self::Notes(run) => write!(f, "run/{run}/notes"),
+            Self::Plan(run, format) => write!(f, "run/{run}/plan/{format}"),
+        }
+    }
+}
+
+impl fmt::Display for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A `timestamptz`. On the wire, that is microseconds since the year 2000.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Time(pub Timestamp);
+
+const MICROSECONDS_TO_2000: i64 = 946_684_800_000_000;
+
+impl sqlx::Type<Postgres> for Time {
+    fn type_info() -> PgTypeInfo {
+        PgTypeInfo::with_name("timestamptz")
+    }
+}
+
+impl Encode<'_, Postgres> for Time {
+    fn encode_by_ref(&self, buffer: &mut PgArgumentBuffer) -> Result<IsNull, BoxDynError> {
+        Encode::<Postgres>::encode(self.0.as_microsecond() - MICROSECONDS_TO_2000, buffer)
+    }
+}
+
+impl Decode<'_, Postgres> for Time {
+    fn decode(value: PgValueRef<'_>) -> Result<Self, BoxDynError> {
+        let since_2000 = <i64 as Decode<Postgres>>::decode(value)?;
+        Ok(Self(Timestamp::from_microsecond(since_2000.saturating_add(MICROSECONDS_TO_2000))?))
+    }
+}

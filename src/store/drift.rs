@@ -1,0 +1,128 @@
+//! Drift records. One is open from the check that finds the drift until the drift is gone.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+use sqlx::PgConnection;
+
+use super::database::{Place, Time};
+use super::{Lease, Page, RunId, StackId, Store, StoreError};
+
+/// With secrets hidden.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct DriftDetail {
+    pub kind: String,
+    pub attributes: Json,
+}
+
+/// Serializes as the API shows it.
+#[derive(Serialize, sqlx::FromRow)]
+pub struct DriftRecord {
+    pub id: i64,
+    pub address: String,
+    #[serde(flatten)]
+    #[sqlx(skip)]
+    pub detail: DriftDetail,
+    detected_at: Time,
+    resolved_at: Option<Time>,
+    corrected_by: Option<RunId>,
+}
+
+#[derive(sqlx::FromRow)]
+struct Row {
+    #[sqlx(flatten)]
+    record: DriftRecord,
+    key_id: String,
+    sealed: Vec<u8>,
+}
+
+impl Store {
+    /// Newest first.
+    pub async fn drift(
+        &self,
+        stack: StackId,
+        resolved_too: bool,
+        page: &Page<i64>,
+    ) -> Result<Vec<DriftRecord>, StoreError> {
+        let query = sqlx::query_as(
+            "SELECT * FROM drift WHERE stack_id = $1 AND ($2 OR resolved_at IS NULL)
+                 AND ($3::bigint IS NULL OR id < $3)
+             ORDER BY id DESC LIMIT $4",
+        );
+        let query = query.bind(stack).bind(resolved_too).bind(page.after).bind(page.limit);
+        let record = |Row { mut record, key_id, sealed }| {
+            record.detail = self.unseal(Place::Drift(stack, &record.address), key_id, sealed)?;
+            Ok(record)
+        };
+        query.fetch_all(&self.pool).await?.into_iter().map(record).collect()
+    }
+}
+
+impl Lease {
+    pub async fn open_drift(&self) -> Result<Vec<DriftRecord>, StoreError> {
+        self.store.drift(self.stack, false, &Page { after: None, limit: i64::MAX }).await
+    }
+
+    /// Opens or updates a record for each of `found`, and resolves those of `gone` as not corrected.
+    pub async fn record_drift(
+        &self,
+        found: &[(String, DriftDetail)],
+        gone: &[String],
+    ) -> Result<(), StoreError> {
+        let seal = |(address, detail): &(String, DriftDetail)| {
+            Ok((address.clone(), self.store.seal(Place::Drift(self.stack, address), detail)?))
+        };
+        let (addresses, sealed): (Vec<_>, Vec<_>) =
+            found.iter().map(seal).collect::<Result<_, StoreError>>()?;
+        let mut transaction = self.begin().await?;
+        sqlx::query(
+            "WITH found AS (SELECT * FROM unnest($3::text[], $4::bytea[]) AS found (address, sealed)),
+             updated AS (
+                 UPDATE drift SET key_id = $2, sealed = found.sealed FROM found
+                 WHERE stack_id = $1 AND resolved_at IS NULL AND drift.address = found.address
+                 RETURNING drift.address),
+             opened AS (
+                 INSERT INTO drift (stack_id, address, key_id, sealed)
+                 SELECT $1, address, $2, sealed FROM found
+                 WHERE address NOT IN (SELECT address FROM updated) RETURNING id),
+             resolved AS (
+                 UPDATE drift SET resolved_at = now()
+                 WHERE stack_id = $1 AND resolved_at IS NULL AND address = ANY($5))
+             UPDATE stacks SET drift_detected = drift_detected + (SELECT count(*) FROM opened)
+             WHERE id = $1",
+        )
+        .bind(self.stack)
+        .bind(self.store.cipher.key_id())
+        .bind(addresses)
+        .bind(sealed)
+        .bind(gone)
+        .execute(&mut *transaction)
+        .await?;
+        Ok(transaction.commit().await?)
+    }
+}
+
+/// Resolves the drift that `run` corrected, and with `the_rest_too` all other drift as well.
+pub(super) async fn resolve(
+    connection: &mut PgConnection,
+    stack: StackId,
+    run: RunId,
+    corrected: &[String],
+    the_rest_too: bool,
+) -> Result<(), StoreError> {
+    sqlx::query(
+        "WITH resolved AS (
+             UPDATE drift SET resolved_at = now(),
+                 corrected_by = CASE WHEN address = ANY($3) THEN $2 END
+             WHERE stack_id = $1 AND resolved_at IS NULL AND ($4 OR address = ANY($3))
+             RETURNING corrected_by)
+         UPDATE stacks SET drift_corrected = drift_corrected + (SELECT count(corrected_by) FROM resolved)
+         WHERE id = $1",
+    )
+    .bind(stack)
+    .bind(run)
+    .bind(corrected)
+    .bind(the_rest_too)
+    .execute(connection)
+    .await?;
+    Ok(())
+}

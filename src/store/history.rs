@@ -1,0 +1,182 @@
+//! Runs as people see them, and a person's answer to one that waits.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::database::{Place, Time};
+use super::{Notes, Page, PlanFormat, RunId, RunStatus, StackId, Store, StoreError, Trigger};
+
+/// Serializes as the API shows it.
+#[derive(Serialize, sqlx::FromRow)]
+pub struct Run {
+    pub id: RunId,
+    pub stack: String,
+    trigger: Trigger,
+    pub status: RunStatus,
+    #[sqlx(skip)]
+    commit: Option<RunCommit>,
+    #[sqlx(skip)]
+    summary: Option<RunSummary>,
+    #[serde(flatten)]
+    #[sqlx(skip)]
+    notes: Notes,
+    created_at: Time,
+    approved_by: Option<String>,
+    approved_at: Option<Time>,
+    rejected_by: Option<String>,
+    rejected_at: Option<Time>,
+    apply_started_at: Option<Time>,
+    finished_at: Option<Time>,
+    retry_at: Option<Time>,
+}
+
+#[derive(Serialize, sqlx::FromRow)]
+struct RunCommit {
+    #[sqlx(rename = "commit_id")]
+    id: Option<String>,
+    #[sqlx(rename = "commit_author")]
+    author: Option<String>,
+    #[sqlx(rename = "commit_subject")]
+    subject: Option<String>,
+}
+
+#[derive(Serialize, sqlx::FromRow)]
+struct RunSummary {
+    #[sqlx(rename = "to_add")]
+    add: Option<i64>,
+    #[sqlx(rename = "to_change")]
+    change: Option<i64>,
+    #[sqlx(rename = "to_destroy")]
+    destroy: Option<i64>,
+}
+
+#[derive(sqlx::FromRow)]
+struct Row {
+    #[sqlx(flatten)]
+    run: Run,
+    #[sqlx(flatten)]
+    commit: RunCommit,
+    #[sqlx(flatten)]
+    summary: RunSummary,
+    notes_key_id: Option<String>,
+    notes: Option<Vec<u8>>,
+}
+
+#[derive(Serialize, sqlx::FromRow)]
+pub struct OperationRecord {
+    address: String,
+    operation: String,
+    status: String,
+    elapsed_ms: i64,
+}
+
+#[derive(Default)]
+pub struct RunFilter {
+    pub id: Option<RunId>,
+    pub stack: Option<StackId>,
+    pub status: Option<RunStatus>,
+    pub trigger: Option<Trigger>,
+    /// The start of a hash.
+    pub commit: Option<String>,
+    /// An object that the plan changes, or its resource.
+    pub address: Option<String>,
+    pub since: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Answer {
+    Approve,
+    Reject,
+}
+
+impl Store {
+    /// Newest first.
+    pub async fn runs(&self, filter: &RunFilter, page: &Page<i64>) -> Result<Vec<Run>, StoreError> {
+        let rows = sqlx::query_as(
+            "SELECT runs.*, stacks.name AS stack FROM runs JOIN stacks ON stacks.id = stack_id
+             WHERE ($1::bigint IS NULL OR runs.id = $1)
+                 AND ($2::bigint IS NULL OR stack_id = $2)
+                 AND ($3::text IS NULL OR runs.status = $3)
+                 AND ($4::text IS NULL OR trigger = $4)
+                 AND ($5::text IS NULL OR starts_with(runs.commit_id, lower($5)))
+                 AND ($6::text IS NULL OR EXISTS (SELECT FROM unnest(addresses) AS address
+                     WHERE address = $6 OR starts_with(address, $6 || '[')))
+                 AND ($7::timestamptz IS NULL OR created_at >= $7)
+                 AND ($8::bigint IS NULL OR runs.id < $8)
+             ORDER BY runs.id DESC LIMIT $9",
+        )
+        // A plan that is made once for all filters could use no index.
+        .persistent(false)
+        .bind(filter.id)
+        .bind(filter.stack)
+        .bind(filter.status)
+        .bind(filter.trigger)
+        .bind(&filter.commit)
+        .bind(&filter.address)
+        .bind(filter.since.map(|since| Time(since.max(Timestamp::UNIX_EPOCH))))
+        .bind(page.after)
+        .bind(page.limit)
+        .fetch_all(&self.pool)
+        .await?;
+        let run = |Row { run, commit, summary, notes_key_id, notes }| {
+            Ok(Run {
+                commit: commit.id.is_some().then_some(commit),
+                summary: summary.add.is_some().then_some(summary),
+                notes: self.unseal_or_default(Place::Notes(run.id), notes_key_id, notes)?,
+                ..run
+            })
+        };
+        rows.into_iter().map(run).collect()
+    }
+
+    pub async fn run(&self, id: RunId) -> Result<Option<Run>, StoreError> {
+        let filter = RunFilter { id: Some(id), ..RunFilter::default() };
+        Ok(self.runs(&filter, &Page { after: None, limit: 1 }).await?.pop())
+    }
+
+    /// In the order in which they ended.
+    pub async fn operations(&self, run: RunId) -> Result<Vec<OperationRecord>, StoreError> {
+        let query = sqlx::query_as("SELECT * FROM operations WHERE run_id = $1 ORDER BY id");
+        Ok(query.bind(run).fetch_all(&self.pool).await?)
+    }
+
+    pub async fn plan(&self, run: RunId, format: PlanFormat) -> Result<Option<String>, StoreError> {
+        let row =
+            sqlx::query_as("SELECT key_id, sealed FROM plans WHERE run_id = $1 AND format = $2")
+                .bind(run)
+                .bind(format)
+                .fetch_optional(&self.pool)
+                .await?;
+        row.map(|(key_id, sealed)| self.unseal(Place::Plan(run, format), key_id, sealed))
+            .transpose()
+    }
+
+    /// Records the answer and asks the stack's holder to act on it. False if the run is not waiting.
+    pub async fn answer(&self, run: RunId, answer: Answer, by: &str) -> Result<bool, StoreError> {
+        let mut transaction = self.pool.begin().await?;
+        sqlx::query(
+            "UPDATE stacks SET check_requested = true
+             WHERE id = (SELECT stack_id FROM runs WHERE id = $1)",
+        )
+        .bind(run)
+        .execute(&mut *transaction)
+        .await?;
+        let update = sqlx::query(match answer {
+            Answer::Approve => {
+                "UPDATE runs SET status = 'planning', approved_by = $2, approved_at = now()
+                 WHERE id = $1 AND status = 'awaiting_approval'"
+            }
+            Answer::Reject => {
+                "UPDATE runs SET status = 'rejected', rejected_by = $2, rejected_at = now(),
+                     finished_at = now()
+                 WHERE id = $1 AND status = 'awaiting_approval'"
+            }
+        });
+        let waited =
+            update.bind(run).bind(by).execute(&mut *transaction).await?.rows_affected() == 1;
+        if waited {
+            transaction.commit().await?;
+        }
+        Ok(waited)
+    }
+}

@@ -1,0 +1,122 @@
+//! The lock on a stack: a lease on the database's clock, with a fencing number.
+//!
+//! A holder keeps its leases between reconciliations, since a stack's working folder is on its disk.
+//! Every transaction that writes to a stack locks the stack's row first.
+
+use std::time::Duration;
+
+use sqlx::{PgConnection, PgTransaction};
+
+use super::{StackId, Store, StoreError};
+
+/// How long a lease lasts without being renewed.
+pub const LEASE_TIME: Duration = Duration::from_secs(20);
+
+/// The right to write to one stack, for one reconciliation.
+#[derive(Clone)]
+pub struct Lease {
+    pub(super) store: Store,
+    pub stack: StackId,
+    pub(super) fence: i64,
+}
+
+/// What the stack's row said when its lease was taken. Taking it clears the requests.
+#[derive(Clone, sqlx::FromRow)]
+pub struct Claim {
+    fence: i64,
+    pub check_requested: bool,
+    /// Someone asked not to wait for the retry of a failed apply.
+    pub retry_requested: bool,
+    pub has_state: bool,
+    pub commit_id: Option<String>,
+    pub applied_commit: Option<String>,
+}
+
+#[derive(sqlx::FromRow)]
+pub struct Renewed {
+    pub id: StackId,
+    pub check_requested: bool,
+}
+
+impl Store {
+    /// `None` while another holder has the stack. Whatever was running under an earlier fence is over,
+    /// so its runs become `interrupted`.
+    pub async fn acquire(
+        &self,
+        stack: StackId,
+        holder: &str,
+    ) -> Result<Option<(Lease, Claim)>, StoreError> {
+        let mut transaction = self.pool.begin().await?;
+        let claim: Option<Claim> = sqlx::query_as(
+            "WITH before AS (
+                 SELECT * FROM stacks
+                 WHERE id = $1 AND (holder IS NULL OR holder = $2 OR lease_until < now())
+                 FOR NO KEY UPDATE)
+             UPDATE stacks SET holder = $2, fence = before.fence + 1, lease_until = now() + $3,
+                 check_requested = false, retry_requested = false
+             FROM before WHERE stacks.id = before.id
+             RETURNING stacks.fence, before.check_requested, before.retry_requested,
+                 before.has_state, before.commit_id, before.applied_commit",
+        )
+        .bind(stack)
+        .bind(holder)
+        .bind(LEASE_TIME)
+        .fetch_optional(&mut *transaction)
+        .await?;
+        let Some(claim) = claim else { return Ok(None) };
+        interrupt(&mut transaction, &[stack]).await?;
+        transaction.commit().await?;
+        Ok(Some((Lease { store: self.clone(), stack, fence: claim.fence }, claim)))
+    }
+
+    /// Renews every lease that `holder` still has, even one that ran out but that nobody took.
+    pub async fn renew(&self, holder: &str) -> Result<Vec<Renewed>, StoreError> {
+        let renewal = sqlx::query_as(
+            "UPDATE stacks SET lease_until = now() + $2 WHERE holder = $1
+             RETURNING id, check_requested",
+        );
+        Ok(renewal.bind(holder).bind(LEASE_TIME).fetch_all(&self.pool).await?)
+    }
+
+    /// Frees the leases of `holder`, or with `None` those of everyone.
+    pub async fn release(&self, holder: Option<&str>) -> Result<(), StoreError> {
+        let mut transaction = self.pool.begin().await?;
+        let stacks: Vec<StackId> = sqlx::query_scalar(
+            "UPDATE stacks SET holder = NULL, lease_until = NULL, fence = fence + 1
+             WHERE holder = coalesce($1, holder) RETURNING id",
+        )
+        .bind(holder)
+        .fetch_all(&mut *transaction)
+        .await?;
+        interrupt(&mut transaction, &stacks).await?;
+        Ok(transaction.commit().await?)
+    }
+}
+
+impl Lease {
+    /// A transaction during which nobody can take the lease.
+    pub(super) async fn begin(&self) -> Result<PgTransaction<'static>, StoreError> {
+        let mut transaction = self.store.pool.begin().await?;
+        sqlx::query("SELECT FROM stacks WHERE id = $1 AND fence = $2 FOR NO KEY UPDATE")
+            .bind(self.stack)
+            .bind(self.fence)
+            .fetch_optional(&mut *transaction)
+            .await?
+            .ok_or(StoreError::LeaseLost)?;
+        Ok(transaction)
+    }
+}
+
+/// An approved run that has not begun to apply goes on waiting for the next holder.
+async fn interrupt(connection: &mut PgConnection, stacks: &[StackId]) -> Result<(), StoreError> {
+    sqlx::query(
+        "WITH idle AS (UPDATE stacks SET status = 'pending' WHERE id = ANY($1) AND status = 'applying')
+         UPDATE runs SET status = 'interrupted', standing = false, finished_at = now()
+         WHERE stack_id = ANY($1) AND status IN ('planning', 'applying')
+             AND (status = 'applying' OR approved_at IS NULL)",
+    )
+    .bind(stacks)
+    .execute(connection)
+    .await?;
+    Ok(())
+}

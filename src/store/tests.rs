@@ -1,0 +1,161 @@
+//! The store against a real PostgreSQL.
+
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::*;
+use crate::module::addr::ObjectAddr;
+use crate::state::{Attributes, Edit, Intent, Journal, Object, Operation, Output};
+
+struct Fixture {
+    store: Store,
+    stack: StackId,
+    postgres: PrivatePostgres,
+    _folder: tempfile::TempDir,
+}
+
+impl Fixture {
+    async fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let postgres =
+            PrivatePostgres::start(&DataDir::open(folder.path()).unwrap()).await.unwrap();
+        let store = Store::open(postgres.connect_options(), Cipher::new([1; 32])).await.unwrap();
+        let stack = store.register(&["app"]).await.unwrap()[0].1;
+        Self { store, stack, postgres, _folder: folder }
+    }
+
+    async fn lease(&self, holder: &str) -> Option<Lease> {
+        self.store.acquire(self.stack, holder).await.unwrap().map(|(lease, _)| lease)
+    }
+
+    async fn sql(&self, statement: &'static str) {
+        sqlx::raw_sql(statement).execute(&self.store.pool).await.unwrap();
+    }
+}
+
+fn address(text: &str) -> ObjectAddr {
+    text.parse().unwrap()
+}
+
+fn put(at: &str, attributes: &str) -> Edit {
+    let object = Object {
+        provider: r#"provider["example.com/acme/fake"]"#.parse().unwrap(),
+        schema_version: 0,
+        attributes: Attributes::Json(attributes.into()),
+        sensitive: Vec::new(),
+        also_hidden: Vec::new(),
+        private: String::new(),
+        dependencies: Arc::new([]),
+        create_before_destroy: false,
+        tainted: false,
+        other: Default::default(),
+    };
+    Edit::Put(address(at), object.into())
+}
+
+async fn open_run(lease: &Lease) -> RunId {
+    let run = NewRun {
+        basis: Basis::NewInputs,
+        trigger: Trigger::Commit,
+        commit: None,
+        inputs_digest: None,
+    };
+    lease.open_run(&run).await.unwrap()
+}
+
+#[tokio::test]
+async fn stored_state_follows_its_edits_and_is_bound_to_its_rows_and_key() {
+    let fixture = Fixture::new().await;
+    let lease = fixture.lease("me").await.unwrap();
+    let intent = |at| Intent {
+        id: Uuid::new_v4(),
+        object: address(at),
+        operation: Operation::Create,
+        planned: None,
+    };
+    let (closed, left_open) = (intent("a.one"), intent("a.lost"));
+    let long_key: String = (0..200).map(|_| Uuid::new_v4().to_string()).collect();
+    let output =
+        |name: &str| Edit::SetOutput(name.into(), Output { value: name.into(), sensitive: true });
+    let commits = [
+        vec![
+            Edit::Open(closed.clone()),
+            Edit::Open(left_open.clone()),
+            output("kept"),
+            output("gone"),
+        ],
+        vec![put("a.one", "1"), Edit::Close(closed.id), put("a.two", "2"), put("data.a.b", "3")],
+        vec![
+            Edit::Remove(address("a.one")),
+            put("a.one", "4"),
+            put("a.brief", "5"),
+            Edit::Remove(address("a.brief")),
+        ],
+        vec![Edit::Remove(address("a.two")), Edit::RemoveOutput("gone".into())],
+        vec![put(&format!("a.long[\"{long_key}\"]"), "6")],
+    ];
+    let mut expected = lease.state().await.unwrap();
+    for edits in commits {
+        edits.iter().for_each(|edit| expected.edit(edit.clone()));
+        lease.journal(None, false).commit(edits).await.unwrap();
+    }
+    fixture.sql("UPDATE stacks SET name = 'renamed'").await;
+    let state = lease.state().await.unwrap();
+    assert_eq!(
+        (state.serial, &state.objects, &state.outputs),
+        (5, &expected.objects, &expected.outputs)
+    );
+    assert_eq!(state.intents.keys().collect::<Vec<_>>(), [&left_open.id]);
+    let record = fixture.store.stack("renamed").await.unwrap().unwrap();
+    assert_eq!((record.resources, record.uncertain), (2, vec!["a.lost".to_owned()]));
+    let history =
+        "SELECT serial, sealed IS NULL FROM state_history WHERE name = 'a.two' ORDER BY 1";
+    let history: Vec<(i64, bool)> =
+        sqlx::query_as(history).fetch_all(&fixture.store.pool).await.unwrap();
+    assert_eq!(history, [(2, false), (4, true)]);
+
+    fixture
+        .sql("UPDATE objects SET sealed = (SELECT sealed FROM objects WHERE address = 'a.one')")
+        .await;
+    assert!(matches!(lease.state().await, Err(StoreError::Cipher(CipherError::Damaged))));
+    let reopen = |key| Store::open(fixture.postgres.connect_options(), Cipher::new([key; 32]));
+    assert!(matches!(reopen(2).await, Err(StoreError::Cipher(CipherError::UnknownKey { .. }))));
+    fixture.sql("INSERT INTO _sqlx_migrations VALUES (9999, 'later', now(), true, '', 0)").await;
+    assert!(matches!(reopen(1).await, Err(StoreError::TooNew(9999))));
+}
+
+#[tokio::test]
+async fn a_holder_that_was_replaced_writes_nothing_and_a_partial_apply_voids_the_baseline() {
+    let fixture = Fixture::new().await;
+    let old = fixture.lease("old").await.unwrap();
+    let notes = Notes::default();
+    let end = Conclusion {
+        status: RunStatus::Applied,
+        digest: &[],
+        notes: &notes,
+        retry: None,
+        corrected: &[],
+    };
+    old.converge(open_run(&old).await, &end, &"inputs").await.unwrap();
+    let run = open_run(&old).await;
+    old.begin_apply(run).await.unwrap();
+    assert!(fixture.lease("new").await.is_none());
+
+    // A lease that ran out goes on for as long as nobody takes it.
+    fixture.sql("UPDATE stacks SET lease_until = now() - interval '1s'").await;
+    old.journal(Some(run), false).commit(vec![put("a.one", "1")]).await.unwrap();
+    let new = fixture.lease("new").await.unwrap();
+    assert_eq!(fixture.store.run(run).await.unwrap().unwrap().status, RunStatus::Interrupted);
+    assert!(fixture.store.renew("old").await.unwrap().is_empty());
+    let late = old.journal(Some(run), true).commit(vec![put("a.two", "2")]).await;
+    assert!(late.unwrap_err().to_string().contains("taken over"));
+    assert!(matches!(old.converge(run, &end, &"other").await, Err(StoreError::LeaseLost)));
+    assert_eq!(new.state().await.unwrap().objects.len(), 1);
+    assert_eq!(new.baseline::<String>().await.unwrap().as_deref(), Some("inputs"));
+
+    new.journal(None, true).commit(vec![put("a.two", "2")]).await.unwrap();
+    assert_eq!(new.baseline::<String>().await.unwrap(), None);
+    fixture.store.release(Some("new")).await.unwrap();
+    assert!(fixture.lease("old").await.is_some());
+}

@@ -1,0 +1,110 @@
+//! The fixed words that the database, the API and the metrics share.
+
+macro_rules! words {
+    ($(#[$about:meta])* $name:ident { $($(#[$note:meta])* $variant:ident = $word:literal,)+ }) => {
+        $(#[$about])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, sqlx::Type)]
+        #[sqlx(type_name = "text")]
+        pub enum $name {
+            $($(#[$note])* #[serde(rename = $word)] #[sqlx(rename = $word)] $variant,)+
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str(match self { $(Self::$variant => $word,)+ })
+            }
+        }
+    };
+}
+
+words! {
+    StackStatus {
+        Pending = "pending",
+        InSync = "in_sync",
+        Drifted = "drifted",
+        OutOfSync = "out_of_sync",
+        AwaitingApproval = "awaiting_approval",
+        Applying = "applying",
+        Blocked = "blocked",
+        Failed = "failed",
+    }
+}
+
+words! {
+    RunStatus {
+        /// Also an approved run, while it is planned again.
+        Planning = "planning",
+        /// Only shown.
+        Planned = "planned",
+        NoChanges = "no_changes",
+        AwaitingApproval = "awaiting_approval",
+        Applying = "applying",
+        Applied = "applied",
+        Failed = "failed",
+        Interrupted = "interrupted",
+        Rejected = "rejected",
+        Superseded = "superseded",
+    }
+}
+
+words! {
+    Trigger {
+        Commit = "commit",
+        Drift = "drift",
+        Inputs = "inputs",
+        Manual = "manual",
+    }
+}
+
+words! {
+    /// Which inputs a run planned. A run of each kind can wait at the same time.
+    Basis {
+        NewInputs = "new_inputs",
+        Baseline = "baseline",
+    }
+}
+
+words! {
+    CheckResult {
+        InSync = "in_sync",
+        Differs = "differs",
+        Failed = "failed",
+    }
+}
+
+words! {
+    PlanFormat {
+        Json = "json",
+        Text = "text",
+    }
+}
+
+impl StackStatus {
+    pub const ALL: [Self; 8] = [
+        Self::Pending,
+        Self::InSync,
+        Self::Drifted,
+        Self::OutOfSync,
+        Self::AwaitingApproval,
+        Self::Applying,
+        Self::Blocked,
+        Self::Failed,
+    ];
+}
+
+impl RunStatus {
+    /// A run never leaves one of these.
+    pub const FINAL: [Self; 7] = [
+        Self::Planned,
+        Self::NoChanges,
+        Self::Applied,
+        Self::Failed,
+        Self::Interrupted,
+        Self::Rejected,
+        Self::Superseded,
+    ];
+}
+
+impl Trigger {
+    pub const ALL: [Self; 4] = [Self::Commit, Self::Drift, Self::Inputs, Self::Manual];
+}
