@@ -14,7 +14,7 @@ use crate::engine::plan::Summary;
 use crate::engine::{self, Plan};
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::report::{self, printable};
-use crate::state::{Operation, StateFile};
+use crate::state::{Edit, Journal, Operation, StateFile};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -62,10 +62,16 @@ async fn plan_and_apply(
             .detail("Run `aplomb apply` in a terminal, and confirm.")
             .into());
     }
-    if !auto_approve && !(plan.is_empty() && uncertain.is_empty()) {
+    let needs_approval = !plan.is_empty() || !uncertain.is_empty();
+    if needs_approval && !auto_approve {
         confirm(run).await?;
     }
     apply(run, file, &plan).await?;
+    // The engine leaves these open when there was nothing to do, but a person has now seen them.
+    let settled: Vec<_> = file.state().await.intents.into_keys().map(Edit::Close).collect();
+    if !uncertain.is_empty() && !settled.is_empty() {
+        file.commit(settled).await.map_err(Diagnostic::error)?;
+    }
     Ok(plan.summary())
 }
 

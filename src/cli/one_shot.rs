@@ -68,7 +68,6 @@ impl OneShot {
         Context {
             providers: &self.providers,
             parallelism: self.options.parallelism,
-
             environment: &self.environment,
             stop: self.stop.clone(),
         }
