@@ -94,6 +94,7 @@ impl Inputs {
         let environment =
             self.from_environment.iter().map(|(name, text)| (name.into(), text.into()));
         Ok(module::Inputs {
+            workspace: self.workspace.clone(),
             environment: environment.collect(),
             assignments: files.chain(variables).collect::<Result<_, _>>()?,
         })

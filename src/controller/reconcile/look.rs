@@ -60,7 +60,6 @@ impl Tools {
         Context {
             providers: &self.providers,
             parallelism: job.stack.parallelism,
-            workspace: &inputs.workspace,
             environment: &self.environment,
             stop: job.stop.clone(),
         }
