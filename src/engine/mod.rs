@@ -10,6 +10,8 @@ mod program;
 mod proposal;
 mod run;
 mod stored;
+#[cfg(test)]
+mod tests;
 mod validate;
 
 use std::collections::BTreeMap;

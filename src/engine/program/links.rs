@@ -6,6 +6,7 @@ use petgraph::graph::NodeIndex;
 use super::build::Builder;
 use super::{Node, NodeKind, ProviderKey, ResourceNode};
 use crate::lang::ast::Expr;
+use crate::lang::functions::Environment;
 use crate::lang::{Diagnostic, Diagnostics, Traversal, Uses, follow};
 use crate::module::blocks::{Condition, IgnoreChanges};
 use crate::module::{Module, Reference};
@@ -62,6 +63,7 @@ impl Builder {
             }
             NodeKind::Expand(call) => {
                 outer.add_all(call.repetition.expr().into_iter().chain(&call.depends_on));
+                inner.calls.extend(call.source.iter().flat_map(|source| source.uses().calls));
                 outer.add_all(call.providers.values().filter_map(|choice| choice.key.as_ref()));
             }
             NodeKind::Provider(provider) => {
@@ -81,6 +83,17 @@ impl Builder {
     }
 
     fn resolve_all(&self, module: &Module, uses: &Uses<'_>, links: &mut Links) {
+        // Otherwise `try` would take a function that aplomb lacks for a failure, and go on.
+        let environment = Environment::default();
+        for call in uses
+            .calls
+            .iter()
+            .filter(|call| !["try", "can"].contains(&call.name.trim_start_matches("core::")))
+        {
+            links
+                .diagnostics
+                .keep(environment.function(&call.name).map_err(|error| error.at(&call.span)));
+        }
         for traversal in &uses.traversals {
             links
                 .sources

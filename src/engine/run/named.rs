@@ -8,7 +8,7 @@ use crate::engine::program::{Node, NodeKind};
 use crate::lang::ast::Attribute;
 use crate::lang::{Diagnostic, Severity};
 use crate::module::addr::{ModuleInstance, ModulePath};
-use crate::module::blocks::{ModuleCall, Output, Variable};
+use crate::module::blocks::{ModuleCall, Output, Repetition, Variable};
 use crate::module::{Module, Reference};
 use crate::value::{Marks, Type, Value, json};
 
@@ -66,8 +66,13 @@ impl Run<'_> {
 
     fn close_module(&self, module: &Module, call: &ModuleCall) {
         let mut by_caller: HashMap<ModuleInstance, Vec<_>> = HashMap::new();
-        for (caller, each) in
-            self.frames(&module.path).iter().filter_map(|frame| frame.caller.as_ref())
+        // To OpenTofu, a module without outputs looks as if it had no instances.
+        let visible =
+            !module.declared.outputs.is_empty() || matches!(call.repetition, Repetition::Single);
+        for (caller, each) in self
+            .frames(&module.path)
+            .iter()
+            .filter_map(|frame| frame.caller.as_ref().filter(|_| visible))
         {
             let outputs = module.declared.outputs.keys().map(|name| {
                 let reference = Reference::ModuleOutput {

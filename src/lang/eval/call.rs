@@ -1,7 +1,7 @@
 //! Function calls, and the two forms that look like calls but take expressions: `try` and `can`.
 
 use super::Evaluator;
-use crate::lang::ast::{Call, Expr};
+use crate::lang::ast::{Call, Expr, ExprKind};
 use crate::lang::functions::FunctionError;
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::value::{Type, Value};
@@ -19,6 +19,13 @@ impl Evaluator<'_> {
                 return self.first_success(&call.arguments, whole);
             }
             ("can", [expr]) if !call.expand_last => return self.succeeds(expr),
+            ("try" | "can", [plain @ .., last]) if call.expand_last => {
+                return self.expanded_form(call, plain, last, whole);
+            }
+            ("try" | "can", _) => {
+                return self
+                    .fail(whole.error(format!("`{name}` does not take this many arguments")));
+            }
             _ => {}
         }
         let function = match scope.environment().function(name) {
@@ -57,6 +64,17 @@ impl Evaluator<'_> {
             );
         }
         Some(plain.iter().map(|expr| self.value(expr)).chain(tail).collect())
+    }
+
+    /// `try` or `can` with `...`: the expanded values count as expressions that cannot fail.
+    fn expanded_form(&mut self, call: &Call, plain: &[Expr], last: &Expr, whole: &Expr) -> Value {
+        let only_last = Call { arguments: vec![last.clone()], ..call.clone() };
+        let Some(values) = self.arguments(&only_last) else { return Value::DYNAMIC };
+        let literals = values
+            .into_iter()
+            .map(|value| Expr { kind: ExprKind::Literal(value), span: last.span.clone() });
+        let arguments = plain.iter().cloned().chain(literals).collect();
+        self.call(&Call { name: call.name.clone(), arguments, expand_last: false }, whole)
     }
 
     fn first_success(&mut self, candidates: &[Expr], whole: &Expr) -> Value {

@@ -1,7 +1,7 @@
 //! Arguments and nested blocks that several kinds of block share.
 
 use crate::lang::ast::{AccessKind, Body, Expr, ExprKind};
-use crate::lang::{BodyReader, Diagnostic, Diagnostics, constant};
+use crate::lang::{BodyReader, Diagnostic, Diagnostics, constant, syntax};
 use crate::module::Reference;
 use crate::value::{Type, Value};
 
@@ -119,10 +119,19 @@ pub fn parsed<T: std::str::FromStr<Err: ToString>>(expr: &Expr) -> Result<T, Dia
 
 /// An expression that is read as a reference. Old modules put those in quotes.
 pub fn unquoted(expr: &Expr) -> Result<Expr, Diagnostic> {
-    match expr.literal_text() {
-        Some(text) => crate::lang::syntax::embedded_expression(text, &expr.span),
-        None => Ok(expr.clone()),
+    let mut expr = match expr.literal_text() {
+        Some(text) => syntax::embedded_expression(text, &expr.span)?,
+        None => expr.clone(),
+    };
+    // There is a provider named `null`.
+    let root = match &mut expr.kind {
+        ExprKind::Access(base, _) => &mut base.kind,
+        whole => whole,
+    };
+    if matches!(root, ExprKind::Literal(value) if value.is_null()) {
+        *root = ExprKind::Variable("null".into());
     }
+    Ok(expr)
 }
 
 /// The references in a list such as `depends_on`. `check` looks at each.
