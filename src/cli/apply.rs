@@ -10,7 +10,7 @@ use super::console;
 use super::one_shot::OneShot;
 use super::options::Options;
 use crate::engine::apply::{Event, Outcome, Status};
-use crate::engine::plan::Summary;
+use crate::engine::plan::{Goal, Summary};
 use crate::engine::{self, Plan};
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::report::{self, printable};
@@ -69,7 +69,7 @@ async fn plan_and_apply(
     apply(run, file, &plan).await?;
     // The engine leaves these open when there was nothing to do, but a person has now seen them.
     let settled: Vec<_> = file.state().await.intents.into_keys().map(Edit::Close).collect();
-    if !uncertain.is_empty() && !settled.is_empty() {
+    if !uncertain.is_empty() && !settled.is_empty() && plan.options.goal != Goal::RefreshOnly {
         file.commit(settled).await.map_err(Diagnostic::error)?;
     }
     Ok(plan.summary())

@@ -4,11 +4,24 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 const LAYERS: [&str; 13] = [
-    "value", "lang", "module", "state", "provider", "engine", "report", "source", "settings", "store", "controller", "api", "cli",
+    "value",
+    "lang",
+    "module",
+    "state",
+    "provider",
+    "engine",
+    "report",
+    "source",
+    "settings",
+    "store",
+    "controller",
+    "api",
+    "cli",
 ];
 
 fn files_under(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).expect("a folder of src").map(|entry| entry.expect("an entry").path());
+    let entries =
+        fs::read_dir(folder).expect("a folder of src").map(|entry| entry.expect("an entry").path());
     entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
 }
 
@@ -19,7 +32,11 @@ fn each_folder_uses_only_those_before_it() {
         let own = LAYERS.iter().position(|layer| file.starts_with(src.join(layer)));
         let own = own.unwrap_or_else(|| panic!("{} is in no known layer", file.display()));
         let text = fs::read_to_string(&file).unwrap();
-        assert!(!text.contains("crate::{"), "{} must name each folder that it uses on its own line", file.display());
+        assert!(
+            !text.contains("crate::{"),
+            "{} must name each folder that it uses on its own line",
+            file.display()
+        );
         for later in &LAYERS[own + 1..] {
             assert!(!text.contains(&format!("crate::{later}")), "{} uses {later}", file.display());
         }

@@ -63,6 +63,13 @@ fn a_change_by_hand_is_shown_unless_the_refresh_is_off() {
     let shop =
         Workshop::new("resource \"local_file\" \"a\" {\n filename = \"a\"\n content = \"x\"\n}");
     shop.run("apply --auto-approve").prints(&[]);
+    let json = shop.run("plan --json --refresh-only").prints(&[]).stdout;
+    let json: Json = serde_json::from_str(&json).unwrap();
+    assert_eq!(
+        json["prior_state"]["values"]["root_module"]["resources"][0]["values"]["content"],
+        "x"
+    );
+    assert_eq!(json.get("resource_changes"), None);
     shop.remove("a");
     shop.run("plan").prints(&["# local_file.a has been deleted", "1 to add"]);
     shop.run("plan --refresh=false").prints(&["No changes."]);

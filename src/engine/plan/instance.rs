@@ -45,16 +45,14 @@ impl Planner<'_> {
     ) -> Done<Option<Value>> {
         let live = self.refresh(subject, self.options.refresh).await?;
         let change = match self.options.goal {
-            Goal::RefreshOnly => None,
+            Goal::RefreshOnly => live.as_ref().map(|live| subject.unchanged(&live.remote.value)),
             _ => Some(self.converge(node, site, subject, live.as_ref()).await?),
         };
-        let value = change
-            .as_ref()
-            .map(|change| change.after.clone())
-            .or(live.as_ref().map(|live| live.remote.value.clone()));
+        let value = change.as_ref().map(|change| change.after.clone());
         if let Some(Live { mut record, .. }) = live {
             // Until a change is made, the object may still rely on what it used to.
-            let settled = change.as_ref().is_some_and(|change| change.action == Action::NoOp);
+            let settled = self.options.goal != Goal::RefreshOnly
+                && change.as_ref().is_some_and(|change| change.action == Action::NoOp);
             let earlier = record.dependencies.iter().filter(|_| !settled);
             record.dependencies = earlier
                 .chain(node.dependencies.iter())
@@ -187,7 +185,9 @@ impl Planner<'_> {
             return Ok(());
         };
         self.keep(&subject, record);
-        if self.options.goal != Goal::RefreshOnly {
+        if self.options.goal == Goal::RefreshOnly {
+            self.record(subject.unchanged(&remote.value));
+        } else {
             self.guard(&subject, Action::Delete)?;
             let private = subject.propose_deletion(&remote).await?;
             self.record(Change {
@@ -214,6 +214,10 @@ impl Planner<'_> {
 
 impl Subject<'_> {
     /// A change from nothing to nothing, to fill in.
+    fn unchanged(&self, value: &Value) -> Change {
+        Change { before: value.clone(), after: value.clone(), ..self.change(Action::NoOp) }
+    }
+
     fn change(&self, action: Action) -> Change {
         Change {
             object: self.addr.clone(),

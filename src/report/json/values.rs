@@ -20,12 +20,15 @@ pub fn planned(plan: &Plan, secrets: Secrets) -> Json {
         let value = secrets.filter(&change.after, &places(change));
         (change.object.clone(), resource(&change.object, &change.provider, &change.kind, &value))
     });
+    // The format orders these by the text of their addresses, unlike those of a state.
+    let mut resources: Vec<_> = resources.collect();
+    resources.sort_by_cached_key(|(addr, _)| addr.to_string());
     let outputs = plan.outputs.iter().filter(|output| output.action != Action::Delete);
     let outputs = outputs.map(|change| {
         let [_, after] = output_sides(change);
         (&*change.name, output(&after, secrets))
     });
-    tree(resources.collect(), outputs.collect())
+    tree(resources, outputs.collect())
 }
 
 /// The state as the refresh left it, which includes each output whose new value is already known.
@@ -90,17 +93,20 @@ fn output(value: &Value, secrets: Secrets) -> Json {
     json
 }
 
-fn tree(resources: BTreeMap<ObjectAddr, Json>, outputs: Vec<(&str, Json)>) -> Json {
+fn tree(
+    resources: impl IntoIterator<Item = (ObjectAddr, Json)>,
+    outputs: Vec<(&str, Json)>,
+) -> Json {
     let mut root = Module::default();
     for (addr, resource) in resources {
         let calls = &addr.instance.module.0;
         let module = (1..=calls.len()).fold(&mut root, |parent, depth| {
-            parent.children.entry(ModuleInstance(calls[..depth].into())).or_default()
+            parent.children.entry(ModuleInstance(calls[..depth].into()).to_string()).or_default()
         });
         module.resources.push(resource);
     }
     let mut json = json!({});
-    json["root_module"] = root.into_json(&ModuleInstance::default());
+    json["root_module"] = root.into_json("");
     put(&mut json, "outputs", Json::from_iter(outputs));
     json
 }
@@ -108,14 +114,14 @@ fn tree(resources: BTreeMap<ObjectAddr, Json>, outputs: Vec<(&str, Json)>) -> Js
 #[derive(Default)]
 struct Module {
     resources: Vec<Json>,
-    children: BTreeMap<ModuleInstance, Module>,
+    children: BTreeMap<String, Module>,
 }
 
 impl Module {
-    fn into_json(self, address: &ModuleInstance) -> Json {
+    fn into_json(self, address: &str) -> Json {
         let children = self.children.into_iter().map(|(address, child)| child.into_json(&address));
         let mut json = json!({});
-        put(&mut json, "address", address.to_string());
+        put(&mut json, "address", address);
         put(&mut json, "resources", self.resources);
         put(&mut json, "child_modules", Json::from_iter(children));
         json

@@ -96,6 +96,7 @@ fn killed_in_a_create() -> Workshop {
 fn an_interrupted_create_that_is_no_longer_wanted_can_be_dismissed() {
     let shop = killed_in_a_create();
     shop.write("main.tf", "locals {}");
+    shop.answer("apply --refresh-only", "yes").prints(&[]);
     shop.run("apply --auto-approve").refuses(&["time_sleep.slow"]);
     shop.answer("apply", "yes").prints(&["No changes."]);
     assert_eq!(shop.run("apply --auto-approve").prints(&[]).stderr, "");
