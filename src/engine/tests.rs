@@ -182,7 +182,7 @@ async fn a_plan_is_refused_once_the_state_has_moved() {
     fixture.apply(&plan).await;
     let again = fixture.apply(&plan).await;
     assert!(again.diagnostics.to_string().contains("the state has changed"));
-    assert!(!again.wrote_state);
+    assert!(fixture.log.lock().unwrap().is_empty());
 }
 
 #[tokio::test]

@@ -128,10 +128,6 @@ impl Diagnostics {
         self.iter().any(Diagnostic::is_error)
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     pub fn iter(&self) -> impl Iterator<Item = &Diagnostic> {
         self.0.iter()
     }
@@ -153,10 +149,6 @@ impl Diagnostics {
             a.span.is_some() && (&a.span, &a.summary, &a.detail) == (&b.span, &b.summary, &b.detail)
         });
         self
-    }
-
-    pub fn render(&self, colour: bool) -> String {
-        self.iter().map(|diagnostic| diagnostic.render(colour)).collect::<Vec<_>>().join("\n\n")
     }
 }
 

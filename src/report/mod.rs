@@ -8,7 +8,7 @@ mod secrets;
 mod stored;
 mod text;
 
-pub use drift::{DriftKind, DriftedAttribute, DriftedObject, drift};
+pub use drift::{DriftKind, drift};
 pub use json::json;
 pub use secrets::Secrets;
 pub use stored::{object_attributes, output_value};

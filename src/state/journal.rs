@@ -45,7 +45,7 @@ pub struct Intent {
     pub object: ObjectAddr,
     pub operation: Operation,
     /// What the object was to become, with null for each unknown. It may hold secrets.
-    pub planned: Option<Object>,
+    pub planned: Option<Arc<Object>>,
 }
 
 /// One provider call on one object. A replacement is a `Delete` and a `Create`.

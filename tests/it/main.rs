@@ -1,4 +1,7 @@
 //! Tests of the real binary, with real providers and servers.
 
+// Clippy allows this in tests, but not in their support code.
+#![allow(clippy::unwrap_used)]
+
 mod layers;
 mod one_shot;

@@ -187,11 +187,7 @@ impl Reconciliation<'_> {
     async fn run_engine(&self, basis: Basis, planned: &Planned, run: Option<RunId>) -> ApplyReport {
         let (plan, lease) = (&planned.plan, &self.job.lease);
         if plan.is_empty() && plan.refreshed.is_empty() && plan.base.intents.is_empty() {
-            return ApplyReport {
-                outcomes: Vec::new(),
-                diagnostics: Diagnostics::default(),
-                wrote_state: false,
-            };
+            return ApplyReport { outcomes: Vec::new(), diagnostics: Diagnostics::default() };
         }
         let journal = lease.journal(run, basis == Basis::NewInputs);
         let (finished, mut outcomes) = mpsc::unbounded_channel();

@@ -51,12 +51,12 @@ struct Tools {
 
 impl Planned {
     pub fn context<'a>(&'a self, job: &Job) -> Context<'a> {
-        self.tools.context(&self.what.inputs, job)
+        self.tools.context(job)
     }
 }
 
 impl Tools {
-    fn context<'a>(&'a self, inputs: &'a Inputs, job: &Job) -> Context<'a> {
+    fn context(&self, job: &Job) -> Context<'_> {
         Context {
             providers: &self.providers,
             parallelism: job.stack.parallelism,
@@ -143,9 +143,7 @@ impl Reconciliation<'_> {
         let timestamp = timestamp.unwrap_or_else(Timestamp::now);
         let options = PlanOptions { timestamp, ..PlanOptions::default() };
         let timer = controller.metrics.check_duration.start_timer();
-        let plan =
-            engine::plan(&configuration, &state, options, &tools.context(&what.inputs, self.job))
-                .await;
+        let plan = engine::plan(&configuration, &state, options, &tools.context(self.job)).await;
         timer.observe_duration();
         if self.job.stop.is_cancelled() {
             return Err(Halt::Stopped);

@@ -17,6 +17,9 @@ use crate::module::addr::{InstanceAddr, ObjectAddr, ResourceAddr};
 use crate::state::{Edit, Journal, Operation, State};
 use crate::value::Value;
 
+/// A resource's instances within one instance of its module.
+type Expansion = (Arc<Frame>, Vec<Each>);
+
 pub struct Applier<'a> {
     pub run: Run<'a>,
     plan: &'a Plan,
@@ -25,14 +28,13 @@ pub struct Applier<'a> {
     /// The state as the refresh left it, before any operation.
     pub prior: State,
     /// The instances of each resource that has been expanded, by module instance.
-    expanded: Mutex<HashMap<ResourceAddr, Vec<(Arc<Frame>, Vec<Each>)>>>,
+    expanded: Mutex<HashMap<ResourceAddr, Vec<Expansion>>>,
     places: Mutex<HashMap<InstanceAddr, (Arc<Frame>, Each)>>,
     /// The value of each instance that needs nothing more done to it.
     pub values: Mutex<HashMap<InstanceAddr, Value>>,
     /// Where the old object of a create-first replacement went.
     pub deposed: Mutex<HashMap<InstanceAddr, ObjectAddr>>,
     outcomes: Mutex<HashMap<(&'a ObjectAddr, Operation), Outcome>>,
-    wrote_state: AtomicBool,
     /// Once a write has failed, the result of a further operation would be lost too.
     journal_broken: AtomicBool,
 }
@@ -65,7 +67,6 @@ impl<'a> Applier<'a> {
             ),
             deposed: Mutex::default(),
             outcomes: Mutex::default(),
-            wrote_state: AtomicBool::new(false),
             journal_broken: AtomicBool::new(false),
         }
     }
@@ -89,11 +90,7 @@ impl<'a> Applier<'a> {
                 }
                 _ => None,
             });
-        ApplyReport {
-            outcomes: planned.collect(),
-            diagnostics: self.run.finish(outcome).tidied(),
-            wrote_state: self.wrote_state.load(Ordering::Relaxed),
-        }
+        ApplyReport { outcomes: planned.collect(), diagnostics: self.run.finish(outcome).tidied() }
     }
 
     async fn carry_out(&self, order: &Order<'a>) -> Done {
@@ -138,8 +135,6 @@ impl<'a> Applier<'a> {
         if edits.is_empty() {
             return Ok(());
         }
-        // A failed commit may still have landed.
-        self.wrote_state.store(true, Ordering::Relaxed);
         self.journal.commit(edits).await.map_err(|error| {
             self.journal_broken.store(true, Ordering::Relaxed);
             self.run.fail(Diagnostic::error(error))

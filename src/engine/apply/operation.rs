@@ -195,7 +195,8 @@ impl Applier<'_> {
         let ApplyRequest { prior, planned, config } = request;
         let deleting = operation == Operation::Delete;
         let intent = Uuid::new_v4();
-        let intended = (!deleting).then(|| subject.store(record, planned)).transpose()?;
+        let intended =
+            (!deleting).then(|| subject.store(record, planned).map(Arc::new)).transpose()?;
         self.commit(vec![Edit::Open(Intent {
             id: intent,
             object: subject.addr.clone(),

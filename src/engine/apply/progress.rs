@@ -44,6 +44,4 @@ pub struct ApplyReport {
     pub outcomes: Vec<Outcome>,
     /// There is an error exactly when the plan was not applied whole.
     pub diagnostics: Diagnostics,
-    /// Whether anything was committed to the journal.
-    pub wrote_state: bool,
 }

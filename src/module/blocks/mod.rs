@@ -19,7 +19,7 @@ pub use common::{Condition, Repetition};
 pub use lifecycle::{IgnoreChanges, Lifecycle};
 pub use output::Output;
 pub use provider::{ProviderBlock, ProviderChoice, ProviderName};
-pub use resource::{Provisioner, ResourceBlock};
+pub use resource::ResourceBlock;
 pub use settings::Requirement;
 pub use variable::Variable;
 

@@ -79,12 +79,6 @@ impl Mirror {
         }
     }
 
-    /// Describes a commit that was fetched earlier, without asking the remote.
-    pub fn commit(&self, id: &str) -> Result<Commit, GitError> {
-        let repository = self.open_for(id)?;
-        Ok(describe(&self.find(&repository, id)?))
-    }
-
     /// Opens the mirror to read the commit `id`.
     pub(super) fn open_for(&self, id: &str) -> Result<Repository, GitError> {
         if self.folder.exists() { self.open() } else { Err(self.no_such_commit(id)) }
@@ -277,8 +271,12 @@ mod tests {
         let new = origin.commit(&[("a", "3")]);
         assert_eq!(mirror.fetch(None).unwrap().id, new);
         git(&mirror.folder, &["gc"]);
-        assert_eq!(mirror.commit(&old).unwrap().id, old);
-        assert!(matches!(mirror.commit(&"1".repeat(40)), Err(GitError::NoSuchCommit { .. })));
+        let repository = mirror.open().unwrap();
+        assert_eq!(mirror.find(&repository, &old).unwrap().id().to_string(), old);
+        assert!(matches!(
+            mirror.find(&repository, &"1".repeat(40)),
+            Err(GitError::NoSuchCommit { .. })
+        ));
     }
 
     #[test]
