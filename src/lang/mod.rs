@@ -13,7 +13,9 @@ mod type_constraint;
 
 pub use body::BodyReader;
 pub use diagnostic::{Diagnostic, Diagnostics, Severity, nearest};
-pub use eval::{Bindings, Evaluator, Scope, constant, follow};
+#[cfg(test)]
+pub use eval::Bindings;
+pub use eval::{Evaluator, Scope, constant, follow};
 pub use literal::{is_invisible, quoted};
 pub use references::{Traversal, Uses};
 pub use source::{Source, Span};
