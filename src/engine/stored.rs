@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::module::addr::{Mode, ProviderInstance};
 use crate::provider::ResourceType;
-use crate::state::{Attributes, Object};
+use crate::state::{Attributes, Object, storable};
 use crate::value::{PathError, Value, json};
 
 impl Object {
@@ -33,7 +33,7 @@ impl Object {
         value: &Value,
         private: &[u8],
     ) -> Result<Self, PathError> {
-        let attributes = json::encode(&value.unknowns_as_null(), &kind.block.ty)?.to_string();
+        let attributes = storable(value, &kind.block.ty)?.to_string();
         let everything = kind.block.mark_sensitive(value).sensitive_paths();
         // OpenTofu leaves a data source's own sensitive attributes out of its state.
         let sensitive =

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 pub use file::StateFile;
 pub use journal::{Edit, Intent, Journal, JournalError, Operation};
-pub use object::{Attributes, Object, Output};
+pub use object::{Attributes, Object, Output, storable};
 
 use crate::module::addr::{ObjectAddr, ProviderSource};
 use crate::value::Name;

@@ -57,6 +57,21 @@ struct StoredOutput {
     sensitive: bool,
 }
 
+/// The JSON reader stops at 128 levels. A type takes two for each of its own, and the state file
+/// has some around it.
+const MAX_DEPTH: usize = 56;
+
+/// A value as the JSON that is stored, with null for each unknown. Refuses what could not be read back.
+pub fn storable(value: &Value, constraint: &Type) -> Result<Json, PathError> {
+    fn exceeds(ty: &Type, depth: usize) -> bool {
+        ty.members().iter().any(|member| depth == 0 || exceeds(member, depth - 1))
+    }
+    if exceeds(&value.ty(), MAX_DEPTH) {
+        return Err(PathError::new(format!("it is nested more than {MAX_DEPTH} levels deep")));
+    }
+    json::encode(&value.unknowns_as_null(), constraint)
+}
+
 impl From<Output> for StoredOutput {
     fn from(Output { value, sensitive }: Output) -> Self {
         let ty = value.ty();

@@ -10,7 +10,8 @@ use crate::lang::{Diagnostic, Severity};
 use crate::module::addr::{ModuleInstance, ModulePath};
 use crate::module::blocks::{ModuleCall, Output, Repetition, Variable};
 use crate::module::{Module, Reference};
-use crate::value::{Marks, Type, Value, json};
+use crate::state::storable;
+use crate::value::{Marks, Type, Value};
 
 impl Run<'_> {
     /// Does the work of any node but a resource's.
@@ -144,8 +145,8 @@ fn set_output(site: Site<'_>, output: &Output) -> Done {
         _ if value.deep_marks().is_sensitive() && !output.sensitive => {
             return refuse("holds a sensitive value, so it needs `sensitive = true`");
         }
-        _ if json::encode(&value.unknowns_as_null(), &value.ty()).is_err() => {
-            return refuse("holds an infinite number, which cannot be stored");
+        _ if let Err(error) = storable(&value, &value.ty()) => {
+            return refuse(&format!("cannot be stored: {}", error.message));
         }
         _ => drop(lock(&site.run.outputs).insert(output.name.clone(), value)),
     }

@@ -117,3 +117,19 @@ fn an_interrupted_create_is_repeated_only_when_a_person_says_so() {
     assert_eq!(shop.run("apply --auto-approve").prints(&["No changes."]).stderr, "");
     assert!(!shop.path("terraform.tfstate.journal").exists());
 }
+
+#[test]
+fn a_value_too_deep_to_read_back_is_never_stored() {
+    let nested = |depth: usize| format!("{}1{}", "[".repeat(depth), "]".repeat(depth));
+    let output = |depth| format!("output \"o\" {{ value = {} }}", nested(depth));
+    let object =
+        |depth| format!("resource \"terraform_data\" \"a\" {{ input = {} }}", nested(depth));
+    for (deepest, too_deep) in [(output(56), output(57)), (object(55), object(56))] {
+        let shop = Workshop::new(&deepest);
+        shop.run("apply --auto-approve").prints(&[]);
+        shop.write("main.tf", &too_deep);
+        shop.run("apply --auto-approve").refuses(&["more than 56 levels"]);
+        shop.write("main.tf", &deepest);
+        shop.run("plan").prints(&["No changes."]);
+    }
+}
