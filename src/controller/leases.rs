@@ -67,3 +67,28 @@ impl Leases {
         self.work.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::{Cipher, DataDir, PrivatePostgres};
+
+    #[tokio::test]
+    async fn only_the_work_whose_lease_is_gone_is_stopped() {
+        let folder = tempfile::tempdir().unwrap();
+        let postgres =
+            PrivatePostgres::start(&DataDir::open(folder.path()).unwrap()).await.unwrap();
+        let store = Store::open(postgres.connect_options(), Cipher::new([1; 32])).await.unwrap();
+        let (leases, stacks) = (Leases::new(), store.register(&["kept", "lost"]).await.unwrap());
+        let (kept, lost) = (CancellationToken::new(), CancellationToken::new());
+        for ((_, stack), holder, stop) in
+            [(&stacks[0], &*leases.holder, &kept), (&stacks[1], "other", &lost)]
+        {
+            store.acquire(*stack, holder).await.unwrap().unwrap();
+            leases.guard(*stack, stop.clone());
+        }
+        let keeping = lost.run_until_cancelled(leases.keep(&store, drop));
+        tokio::time::timeout(Duration::from_secs(90), keeping).await.unwrap();
+        assert!(!kept.is_cancelled());
+    }
+}

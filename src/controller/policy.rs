@@ -18,6 +18,8 @@ pub struct Facts {
     pub correction: Option<Part>,
     /// The stack has never held an object.
     pub first: bool,
+    /// An earlier plan of these same new inputs waits, or has just been approved.
+    pub held_before: bool,
     /// A person has rejected a plan of these same inputs.
     pub rejected_before: bool,
     /// Objects whose creation began and was never recorded.
@@ -56,7 +58,14 @@ pub fn decide(facts: &Facts, policy: Policy) -> Decision {
         facts.correction.as_ref().and_then(|part| hold_for_correction(part, policy)),
     ];
     let reasons: Vec<_> = holds.into_iter().flatten().collect();
-    if reasons.is_empty() { Decision::Apply } else { Decision::Ask(reasons.join("; ")) }
+    if !reasons.is_empty() {
+        return Decision::Ask(reasons.join("; "));
+    }
+    // Deleting an object by hand turns its replacement into a harmless-looking create.
+    if facts.held_before && facts.correction.is_some() {
+        return Decision::Ask("these inputs were waiting before drift changed their plan".into());
+    }
+    Decision::Apply
 }
 
 fn hold_for_history(facts: &Facts) -> Option<String> {
@@ -131,7 +140,11 @@ mod tests {
         let mixed = Facts { inputs: part(&[]), ..drift.clone() };
         let unsure = Facts { uncertain: vec!["a.a".into()], ..none.clone() };
         let rejected = Facts { rejected_before: true, ..adds.clone() };
+        let held = Facts { held_before: true, ..adds.clone() };
+        let held_and_drifted = Facts { held_before: true, ..mixed.clone() };
         let cases = [
+            (&held, Safe, Correct, false, "Apply"),
+            (&held_and_drifted, Safe, Correct, false, "Ask(\"these inputs were waiting"),
             (&adds, Auto, Report, false, "Apply"),
             (&adds, Safe, Correct, false, "Apply"),
             (&adds, Manual, Correct, true, "Ask(\"`apply` is `manual`"),

@@ -3,5 +3,6 @@
 // Clippy allows this in tests, but not in their support code.
 #![allow(clippy::unwrap_used)]
 
+mod daemon;
 mod layers;
 mod one_shot;

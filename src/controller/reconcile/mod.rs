@@ -24,7 +24,9 @@ use super::{Controller, causes};
 use crate::lang::Diagnostic;
 use crate::report::{self, DriftKind};
 use crate::settings::Stack;
-use crate::store::{Basis, Claim, DriftDetail, Lease, RunId, StackStatus, Standing, StoreError};
+use crate::store::{
+    Basis, Claim, DriftDetail, Lease, RunId, RunStatus, StackStatus, Standing, StoreError,
+};
 
 pub struct Job {
     pub controller: Arc<Controller>,
@@ -249,7 +251,12 @@ impl Reconciliation<'_> {
         if !self.measured {
             drifted.extend(report::drift(&planned.plan).iter().map(|it| it.address.to_string()));
         }
+        let earlier: Vec<_> = self.standing.iter().filter(|run| run.basis == basis).collect();
+        let waits = |run: &&Standing| {
+            matches!(run.status, RunStatus::AwaitingApproval | RunStatus::Planning)
+        };
         let facts = Facts {
+            held_before: basis == Basis::NewInputs && earlier.iter().any(waits),
             first: !claim.has_state && basis == Basis::NewInputs,
             rejected_before: basis == Basis::NewInputs
                 && lease.was_rejected(&planned.inputs_digest).await?,
@@ -259,7 +266,6 @@ impl Reconciliation<'_> {
             &facts,
             Policy { apply: stack.apply, drift: stack.drift, new: stack.new },
         );
-        let earlier: Vec<_> = self.standing.iter().filter(|run| run.basis == basis).collect();
         let step = next_step(decision, &planned.digest, &earlier, claim.retry_requested);
         Ok(Verdict::Planned(planned, step))
     }

@@ -1,0 +1,131 @@
+//! Drift is measured against the last inputs that applied whole.
+
+use std::fs;
+
+use serde_json::json;
+
+use super::support::{Site, assert_mentions, data, eventually, file};
+
+/// A resource whose creation fails while the site has a file `broken`.
+const FRAGILE: &str = r#"
+    resource "terraform_data" "fragile" {
+      triggers_replace = local_file.motd.id
+      provisioner "local-exec" { command = "test ! -e $SITE/broken" }
+    }
+"#;
+
+#[test]
+fn the_baseline_is_kept_true_while_newer_inputs_wait_or_are_broken() {
+    let site = Site::new();
+    site.configure(&[("app", "new = true\nvars.text = { file = 'text' }")]);
+    site.write("text", "first");
+    let module = |content| "variable \"text\" {}\n".to_owned() + &file("motd", content);
+    let applied = site.push(&[("app", &module("${var.text}"))]);
+    let daemon = site.serve();
+    daemon.reaches("app", &applied, "in_sync");
+    let mut corrections = 0.0;
+    let mut is_kept_true = |status: &str| {
+        assert_eq!(daemon.check("app")["status"], status);
+        site.write("motd", "edited by hand");
+        assert_eq!(
+            (&daemon.check("app")["status"], site.read("motd")),
+            (&json!(status), "first".into())
+        );
+        corrections += 1.0;
+        assert_eq!(daemon.drift_counts("app"), [corrections; 2]);
+        assert_eq!(daemon.last_run("app")["commit"]["id"], applied);
+    };
+
+    site.write("text", "a new secret");
+    is_kept_true("awaiting_approval");
+    site.push(&[("app", &module("a new commit"))]);
+    is_kept_true("awaiting_approval");
+    daemon.answer(&daemon.items("/runs?status=awaiting_approval")[0], "reject");
+    is_kept_true("out_of_sync");
+    site.push(&[("app", "this is not a module")]);
+    is_kept_true("failed");
+    fs::rename(site.path("origin.git"), site.path("moved.git")).unwrap();
+    is_kept_true("failed");
+    assert_mentions(daemon.get("/stacks/app")["reason"].clone(), "cannot fetch");
+
+    let mut history = daemon.history("app");
+    history.retain(|run| run != "drift applied");
+    assert_eq!(
+        history,
+        [
+            "commit applied",
+            "inputs superseded",
+            "commit rejected",
+            "commit failed",
+            "commit failed"
+        ]
+    );
+}
+
+#[test]
+fn a_half_applied_commit_is_retried_and_never_rolled_back() {
+    let site = Site::new();
+    site.configure(&[("app", "apply = 'auto'")]);
+    let first = site.push(&[("app", &file("motd", "old"))]);
+    let daemon = site.serve();
+    daemon.reaches("app", &first, "in_sync");
+
+    site.write("broken", "");
+    let second = site.push(&[(
+        "app",
+        &(file("motd", "new") + FRAGILE + &data("last", "terraform_data.fragile.id")),
+    )]);
+    assert_eq!(daemon.reaches("app", &second, "failed")["applied_commit"], first);
+    let run = daemon.items("/runs?status=failed").pop().unwrap();
+    let operations = daemon.get(&format!("/runs/{}", run["id"]))["operations"].clone();
+    let statuses: Vec<_> =
+        operations.as_array().unwrap().iter().map(|it| it["status"].clone()).collect();
+    assert_eq!(statuses, ["done", "done", "failed", "skipped"]);
+    assert!(run["retry_at"].is_string());
+
+    // Only the wait after the failure can start this retry.
+    fs::remove_file(site.path("broken")).unwrap();
+    daemon.reaches("app", &second, "in_sync");
+    site.write("broken", "");
+    let third = site.push(&[("app", &(file("motd", "newer") + FRAGILE + &data("last", "1")))]);
+    daemon.reaches("app", &third, "failed");
+    site.push(&[("app", "this is not a module")]);
+    assert_eq!(
+        (&daemon.check("app")["status"], site.read("motd")),
+        (&json!("failed"), "newer".into())
+    );
+    assert!(daemon.items("/runs?trigger=drift").is_empty());
+}
+
+#[test]
+fn drift_stays_open_through_a_failed_correction() {
+    let site = Site::new();
+    site.configure(&[("app", "apply = 'auto'\ninterval = '300ms'")]);
+    let module = r#"
+        resource "local_file" "motd" {
+          filename = "$SITE/motd"
+          content  = "hello"
+          provisioner "local-exec" { command = "test ! -e $SITE/broken" }
+        }"#;
+    let commit = site.push(&[("app", module)]);
+    let daemon = site.serve();
+    daemon.reaches("app", &commit, "in_sync");
+    site.write("broken", "");
+    site.write("motd", "edited by hand");
+    daemon.reaches("app", &commit, "failed");
+
+    // Checks go on, but each apply waits for its turn.
+    let checks = || daemon.metric("aplomb_checks_total", &[("result", "failed")]);
+    let failed_runs = || daemon.items("/runs?status=failed").len() as f64;
+    eventually(|| checks() - failed_runs(), |without_a_run| *without_a_run >= 2.0);
+    assert_eq!(
+        (&daemon.get("/stacks/app")["drifted"], daemon.drift_counts("app")),
+        (&json!(1), [1.0, 0.0])
+    );
+
+    fs::remove_file(site.path("broken")).unwrap();
+    assert_eq!(
+        (&daemon.check("app")["status"], daemon.drift_counts("app")),
+        (&json!("in_sync"), [1.0, 1.0])
+    );
+}

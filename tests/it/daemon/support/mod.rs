@@ -1,0 +1,33 @@
+mod client;
+mod postgres;
+mod process;
+mod site;
+
+use std::fmt::Debug;
+use std::time::{Duration, Instant};
+
+pub use client::Daemon;
+pub use postgres::Postgres;
+pub use process::{Process, is_running, output_of};
+pub use site::{Site, data, file};
+
+/// Waits until `look` gives something that is `good`.
+#[track_caller]
+pub fn eventually<T: Debug>(mut look: impl FnMut() -> T, good: impl Fn(&T) -> bool) -> T {
+    let deadline = Instant::now() + Duration::from_secs(90);
+    loop {
+        let seen = look();
+        if good(&seen) {
+            return seen;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting; last seen: {seen:#?}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+/// `text` is a string, or a JSON value that is one.
+#[track_caller]
+pub fn assert_mentions(text: impl Into<serde_json::Value>, part: &str) {
+    let text = text.into();
+    assert!(text.as_str().is_some_and(|text| text.contains(part)), "{part:?} is not in {text}");
+}
