@@ -1,5 +1,6 @@
 //! The `local-exec` provisioner.
 
+use std::collections::VecDeque;
 use std::io;
 use std::process::{ExitStatus, Stdio};
 use std::sync::{Arc, LazyLock};
@@ -7,7 +8,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe;
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 
 use super::Event;
 use super::applier::Applier;
@@ -46,7 +47,13 @@ impl Applier<'_> {
         for (provisioner, form) in
             provisioners.filter(|(provisioner, _)| provisioner.on_destroy == on_destroy)
         {
-            let settings = site.fill(form)?;
+            let mut settings = site.fill(form)?;
+            // `terraform_data` copies a secret `input` to its `output` without the mark.
+            if let Some((_, this)) = site.this.filter(|_| node.provider.addr.source.is_built_in())
+                && form.uses().traversals.iter().any(|used| &**used.root == "self")
+            {
+                settings = settings.with_marks(this.deep_marks());
+            }
             if let Err(failure) = self.execute(&settings, object).await {
                 let severity =
                     if provisioner.may_fail { Severity::Warning } else { Severity::Error };
@@ -89,7 +96,7 @@ impl Applier<'_> {
         } else if settings.field("quiet").and_then(Value::as_bool) != Some(true) {
             tell(&format!("running: {script}"));
         }
-        let mut tail = std::collections::VecDeque::new();
+        let mut tail = VecDeque::new();
         let keep = |line: String| {
             if !hidden {
                 tell(&line);
@@ -115,13 +122,9 @@ async fn run_to_end(
     mut on_line: impl FnMut(String),
 ) -> io::Result<ExitStatus> {
     let (reader, writer) = io::pipe()?;
-    // In a group of its own, so that Ctrl-C lets it finish as it does a provider.
-    command
-        .stdin(Stdio::null())
-        .stdout(writer.try_clone()?)
-        .stderr(writer)
-        .process_group(0)
-        .kill_on_drop(true);
+    let mut guard = guard()?;
+    let group = guard.id().and_then(|id| i32::try_from(id).ok()).unwrap_or(0);
+    command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).process_group(group);
     let mut child = command.spawn()?;
     drop(command);
     let mut output = BufReader::new(pipe::Receiver::from_owned_fd(reader.into())?);
@@ -137,11 +140,21 @@ async fn run_to_end(
             line.clear();
         }
     });
-    tokio::select! {
+    let status = tokio::select! {
         () = &mut reading => child.wait().await,
         status = child.wait() => {
             let _ = tokio::time::timeout(LINGER, reading).await;
             status
         }
-    }
+    };
+    guard.kill().await?;
+    status
+}
+
+/// Leads a process group of its own, so that Ctrl-C lets the command finish as it does a provider.
+/// It ends the group when its input closes, which is when this process dies, however it dies.
+fn guard() -> io::Result<Child> {
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", "read -r line; kill -s KILL 0"]).env_clear().process_group(0);
+    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
 }

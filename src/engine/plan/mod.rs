@@ -48,11 +48,7 @@ async fn make(
     context: &Context<'_>,
 ) -> Result<Plan, Diagnostics> {
     if !configuration.root.declared.has_files && options.goal != Goal::Destroy {
-        return Err(Diagnostic::error(format!(
-            "there are no .tf files in {}",
-            configuration.folder.display()
-        ))
-        .into());
+        return Err(Diagnostic::error("the root module's folder has no .tf files").into());
     }
     let program = Arc::new(Program::compile(configuration, state, context.providers).await?);
     let mut warnings = program.warnings.clone();

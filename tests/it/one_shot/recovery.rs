@@ -133,3 +133,33 @@ fn a_value_too_deep_to_read_back_is_never_stored() {
         shop.run("plan").prints(&["No changes."]);
     }
 }
+
+#[test]
+fn a_provisioner_dies_with_the_run_that_started_it() {
+    let shop = Workshop::new(
+        r#"resource "terraform_data" "a" {
+             provisioner "local-exec" { command = "sleep 600 & echo $! > pid; wait" }
+           }"#,
+    );
+    let apply = shop.start("apply --auto-approve");
+    wait_until(|| shop.read("pid").ends_with('\n'));
+    let status = format!("/proc/{}/status", shop.read("pid").trim());
+    let is_running = || std::fs::read_to_string(&status).is_ok_and(|text| !text.contains("zombie"));
+    assert!(is_running());
+    apply.signal(Signal::KILL);
+    wait_until(|| !is_running());
+}
+
+#[test]
+fn a_provisioner_does_not_show_the_copy_of_a_secret_input() {
+    let shop = Workshop::new(
+        r#"resource "terraform_data" "a" {
+             input = sensitive("hunter2")
+             provisioner "local-exec" { command = "echo ${self.output} | tee seen" }
+           }"#,
+    );
+    let apply = shop.start("apply --auto-approve");
+    apply.wait_for("1 added");
+    assert!(!apply.said().concat().contains("hunter2"));
+    assert_eq!(shop.read("seen"), "hunter2\n");
+}
