@@ -174,6 +174,57 @@ CREATE TABLE state_history (
     PRIMARY KEY (stack_id, serial, id)
 );
 
+-- One commit to a stack's state, in one round trip. False if the fence has moved on. The arrays hold
+-- one edit at each position, and a null in `values_sealed` removes its row.
+--
+-- Each row is reached by its whole key. A set-based statement, planned while the stack was small,
+-- would go on reading all of its objects at every commit.
+CREATE FUNCTION commit_state(
+    stack bigint, held_fence bigint, run bigint, voids_baseline boolean, sealed_with text,
+    kinds text[], names text[], addresses text[], values_sealed bytea[]
+) RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    new_serial bigint;
+    edit record;
+BEGIN
+    UPDATE stacks SET serial = serial + 1, has_state = has_state OR 'managed' = ANY(kinds)
+    WHERE id = stack AND fence = held_fence RETURNING serial INTO new_serial;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    IF voids_baseline THEN
+        DELETE FROM baselines WHERE stack_id = stack;
+    END IF;
+
+    FOR edit IN
+        SELECT *, sha256(convert_to(name, 'UTF8')) AS hash
+        FROM unnest(kinds, names, addresses, values_sealed) AS given (kind, name, address, sealed)
+    LOOP
+        CASE edit.kind
+        WHEN 'managed', 'data' THEN
+            DELETE FROM objects WHERE stack_id = stack AND address_hash = edit.hash;
+            INSERT INTO objects (stack_id, address_hash, address, managed, key_id, sealed)
+            SELECT stack, edit.hash, edit.name, edit.kind = 'managed', sealed_with, edit.sealed
+            WHERE edit.sealed IS NOT NULL;
+        WHEN 'output' THEN
+            DELETE FROM outputs WHERE stack_id = stack AND name = edit.name;
+            INSERT INTO outputs (stack_id, name, key_id, sealed)
+            SELECT stack, edit.name, sealed_with, edit.sealed WHERE edit.sealed IS NOT NULL;
+        WHEN 'intent' THEN
+            DELETE FROM intents WHERE stack_id = stack AND id = edit.name;
+            INSERT INTO intents (stack_id, id, address, run_id, key_id, sealed)
+            SELECT stack, edit.name, edit.address, run, sealed_with, edit.sealed
+            WHERE edit.sealed IS NOT NULL;
+        END CASE;
+        IF edit.kind IN ('managed', 'output') THEN
+            INSERT INTO state_history (stack_id, serial, kind, name, run_id, key_id, sealed)
+            VALUES (stack, new_serial, edit.kind, edit.name, run, sealed_with, edit.sealed);
+        END IF;
+    END LOOP;
+    RETURN true;
+END
+$$;
+
 CREATE TABLE drift (
     id           bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     stack_id     bigint NOT NULL REFERENCES stacks,

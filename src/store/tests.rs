@@ -1,6 +1,7 @@
 //! The store against a real PostgreSQL.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use uuid::Uuid;
 
@@ -158,4 +159,30 @@ async fn a_holder_that_was_replaced_writes_nothing_and_a_partial_apply_voids_the
     assert_eq!(new.baseline::<String>().await.unwrap(), None);
     fixture.store.release(Some("new")).await.unwrap();
     assert!(fixture.lease("old").await.is_some());
+}
+
+#[tokio::test]
+async fn a_commit_reads_no_object_but_its_own() {
+    let fixture = Fixture::new().await;
+    let lease = fixture.lease("me").await.unwrap();
+    // The planner's worst case: it knows that the table is empty, and then the table grows.
+    fixture.sql("ANALYZE").await;
+    for number in 0..300 {
+        let edits = vec![put(&format!("a.many[{number}]"), "1"), Edit::Remove(address("a.absent"))];
+        lease.journal(None, false).commit(edits).await.unwrap();
+    }
+    // A session reports its counts when it ends.
+    fixture.store.close().await;
+    let pool = sqlx::PgPool::connect_lazy_with(fixture.postgres.connect_options());
+    let counts = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables
+                  WHERE relname = 'objects' AND n_tup_ins = 300";
+    let reported = async {
+        loop {
+            match sqlx::query_scalar::<_, i64>(counts).fetch_optional(&pool).await.unwrap() {
+                Some(rows_read) => return rows_read,
+                None => tokio::time::sleep(Duration::from_millis(50)).await,
+            }
+        }
+    };
+    assert_eq!(tokio::time::timeout(Duration::from_secs(90), reported).await.unwrap(), 0);
 }

@@ -1,28 +1,19 @@
 //! Carries out a verdict, and writes it into the history unless that already says so.
 
-use std::collections::BTreeSet;
-
-use tokio::sync::mpsc;
 use tokio::task::JoinError;
 use tracing::Instrument;
 
 use super::look::{Failure, Planned};
 use super::{Finding, Halt, Reconciliation, Verdict};
-use crate::controller::step::{LONGEST_RETRY, Step, backoff};
+use crate::controller::step::{LONGEST_RETRY, Step};
 use crate::controller::{causes, digest};
-use crate::engine::apply::{ApplyReport, Event, Outcome, Status};
-use crate::engine::{self, Plan};
-use crate::lang::{Diagnostic, Diagnostics};
+use crate::lang::Diagnostic;
 use crate::report::{self, Secrets};
 use crate::source::git::Commit;
-use crate::state::{Edit, Journal, Operation};
 use crate::store::{
     Basis, Conclusion, Lease, NewRun, Note, Notes, PlanRecord, RunId, RunStatus, StackStatus,
     StoreError, Trigger,
 };
-
-/// How many outcomes one statement saves at most.
-const OUTCOME_BATCH: usize = 1000;
 
 /// Fails whatever was running when a reconciliation panicked.
 pub async fn after_panic(lease: &Lease, panic: &JoinError) -> Result<Finding, StoreError> {
@@ -139,85 +130,6 @@ impl Reconciliation<'_> {
         Ok(Finding::failed_plan(reason))
     }
 
-    /// `success` is the run's status if all goes well.
-    async fn apply(
-        &self,
-        basis: Basis,
-        planned: &Planned,
-        run: RunId,
-        success: RunStatus,
-        failures: i32,
-    ) -> Result<Finding, Halt> {
-        let Planned { plan, what, digest, .. } = planned;
-        let lease = &self.job.lease;
-        let (summary, commit) = (plan.summary(), &what.inputs.commit.id);
-        let applies = success == RunStatus::Applied;
-        if applies {
-            tracing::info!(commit, summary.add, summary.change, summary.destroy, "applying");
-        }
-        let timer = applies.then(|| self.job.controller.metrics.apply_duration.start_timer());
-        let ApplyReport { outcomes, diagnostics, .. } =
-            self.run_engine(basis, planned, Some(run)).await;
-        drop(timer);
-
-        let corrected = &put_right(&outcomes);
-        let reason = diagnostics.has_errors().then(|| diagnostics.to_string());
-        let notes = notes(reason, diagnostics.iter().chain(plan.warnings.iter()));
-        let end = |status| Conclusion { corrected, ..conclusion(status, digest, &notes) };
-        let Some(reason) = notes.reason.clone() else {
-            lease.converge(run, &end(success), what).await?;
-            tracing::info!(commit, status = %success, "converged");
-            return Ok(Finding::in_sync(applies));
-        };
-        if self.job.stop.is_cancelled() && outcomes.iter().all(|it| it.status != Status::Failed) {
-            lease.conclude(run, &end(RunStatus::Interrupted)).await?;
-            tracing::warn!("interrupted; what was done is saved");
-            return Err(Halt::Stopped);
-        }
-        let failures = failures.saturating_add(1);
-        let wait = backoff(failures);
-        lease
-            .conclude(run, &Conclusion { retry: Some((failures, wait)), ..end(RunStatus::Failed) })
-            .await?;
-        tracing::error!(reason, "the apply failed");
-        Ok(Finding::failed_apply(reason, wait))
-    }
-
-    /// Saves each outcome as it comes, so that a killed daemon leaves an account of its run.
-    async fn run_engine(&self, basis: Basis, planned: &Planned, run: Option<RunId>) -> ApplyReport {
-        let (plan, lease) = (&planned.plan, &self.job.lease);
-        if plan.is_empty() && plan.refreshed.is_empty() && plan.base.intents.is_empty() {
-            return ApplyReport { outcomes: Vec::new(), diagnostics: Diagnostics::default() };
-        }
-        let journal = lease.journal(run, basis == Basis::NewInputs);
-        let (finished, mut outcomes) = mpsc::unbounded_channel();
-        let applying = async {
-            let finished = finished;
-            let observer = |event: Event<'_>| observe(&event, &finished);
-            let mut report =
-                engine::apply(plan, &journal, &observer, &planned.context(self.job)).await;
-            for skipped in report.outcomes.iter().filter(|it| it.status == Status::Skipped) {
-                let _ = finished.send(skipped.clone());
-            }
-            if !report.diagnostics.has_errors() {
-                report.diagnostics.keep(close_old_intents(plan, &journal).await);
-            }
-            report
-        };
-        let saving = async {
-            let mut batch = Vec::new();
-            while outcomes.recv_many(&mut batch, OUTCOME_BATCH).await > 0 {
-                if let Some(run) = run
-                    && let Err(error) = lease.record_outcomes(run, &batch).await
-                {
-                    tracing::warn!("the run's list of operations is incomplete: {error}");
-                }
-                batch.clear();
-            }
-        };
-        tokio::join!(applying, saving).0
-    }
-
     /// The run that holds this plan.
     async fn record(
         &mut self,
@@ -269,47 +181,14 @@ impl Reconciliation<'_> {
     }
 }
 
-fn observe(event: &Event<'_>, finished: &mpsc::UnboundedSender<Outcome>) {
-    match *event {
-        Event::Started { object, operation } => {
-            tracing::debug!(address = %object, %operation, "started")
-        }
-        Event::Provisioner { object, line } => {
-            tracing::info!(address = %object, "{}", report::printable(line));
-        }
-        Event::Finished(Outcome { status: Status::Skipped, .. }) => {}
-        Event::Finished(outcome @ Outcome { object, operation, status, elapsed }) => {
-            let word = if *status == Status::Done { "done" } else { "failed" };
-            tracing::info!(address = %object, %operation, ?elapsed, "{word}");
-            let _ = finished.send(outcome.clone());
-        }
-    }
-}
-
-/// An intent whose object has left the configuration is never planned anew. Policy has let this
-/// plan through in view of it, which settles it.
-async fn close_old_intents(plan: &Plan, journal: &dyn Journal) -> Result<(), Diagnostic> {
-    if plan.base.intents.is_empty() {
-        return Ok(());
-    }
-    let edits = plan.base.intents.keys().copied().map(Edit::Close).collect();
-    journal.commit(edits).await.map_err(Diagnostic::error)
-}
-
-/// The objects that were created or updated, with nothing of theirs left undone.
-fn put_right(outcomes: &[Outcome]) -> Vec<String> {
-    let undone: BTreeSet<_> =
-        outcomes.iter().filter(|it| it.status != Status::Done).map(|it| &it.object).collect();
-    let written =
-        outcomes.iter().filter(|it| matches!(it.operation, Operation::Create | Operation::Update));
-    written.filter(|it| !undone.contains(&it.object)).map(|it| it.object.to_string()).collect()
-}
-
-fn conclusion<'a>(status: RunStatus, digest: &'a [u8], notes: &'a Notes) -> Conclusion<'a> {
+pub fn conclusion<'a>(status: RunStatus, digest: &'a [u8], notes: &'a Notes) -> Conclusion<'a> {
     Conclusion { status, digest, notes, retry: None, corrected: &[] }
 }
 
-fn notes<'a>(reason: Option<String>, diagnostics: impl Iterator<Item = &'a Diagnostic>) -> Notes {
+pub fn notes<'a>(
+    reason: Option<String>,
+    diagnostics: impl Iterator<Item = &'a Diagnostic>,
+) -> Notes {
     let note = |diagnostic: &Diagnostic| Note {
         severity: if diagnostic.is_error() { "error" } else { "warning" }.into(),
         summary: diagnostic.summary.clone(),

@@ -4,6 +4,7 @@
 //! the last one that was made.
 
 mod act;
+mod apply;
 mod finding;
 mod look;
 

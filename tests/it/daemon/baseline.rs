@@ -1,6 +1,8 @@
 //! Drift is measured against the last inputs that applied whole.
 
 use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
 
 use serde_json::json;
 
@@ -128,4 +130,46 @@ fn drift_stays_open_through_a_failed_correction() {
         (&daemon.check("app")["status"], daemon.drift_counts("app")),
         (&json!("in_sync"), [1.0, 1.0])
     );
+}
+
+#[test]
+fn what_follows_from_drift_is_corrected_with_it_but_a_new_provider_is_new_input() {
+    let site = Site::new();
+    site.configure(&[("app", "apply = 'manual'")]);
+    let installed = fs::read_to_string(std::env::var("TF_CLI_CONFIG_FILE").unwrap()).unwrap();
+    let local = "registry.opentofu.org/hashicorp/local";
+    let mut versions =
+        fs::read_dir(Path::new(installed.split('"').nth(1).unwrap()).join(local)).unwrap();
+    let package = versions.next().unwrap().unwrap().path();
+    let mirror = site.path("mirror").join(local);
+    fs::create_dir_all(&mirror).unwrap();
+    symlink(&package, mirror.join("1.0.0")).unwrap();
+    site.write(
+        "own.tfrc",
+        "provider_installation {\n  filesystem_mirror {\n    path = \"$SITE/mirror\"\n  }\n}\n",
+    );
+
+    let commit =
+        site.push(&[("app", &(file("motd", "hello") + &data("follows", "local_file.motd.id")))]);
+    let daemon =
+        site.start(site.aplomb(&["serve"]).env("TF_CLI_CONFIG_FILE", site.path("own.tfrc")));
+    daemon.reaches("app", &commit, "awaiting_approval");
+    daemon.answer(&daemon.last_run("app"), "approve");
+    daemon.reaches("app", &commit, "in_sync");
+    site.write("motd", "edited by hand");
+    assert_eq!(daemon.check("app")["status"], "in_sync");
+    assert_eq!(daemon.last_run("app")["summary"], json!({ "add": 1, "change": 1, "destroy": 0 }));
+
+    // While the newest version cannot be used, the baseline keeps its own.
+    let platform = fs::read_dir(&package).unwrap().next().unwrap().unwrap().file_name();
+    fs::create_dir_all(mirror.join("2.0.0").join(platform)).unwrap();
+    site.write("motd", "edited by hand");
+    assert_eq!(
+        (&daemon.check("app")["status"], site.read("motd")),
+        (&json!("failed"), "hello".into())
+    );
+    fs::remove_dir_all(mirror.join("2.0.0")).unwrap();
+    symlink(&package, mirror.join("2.0.0")).unwrap();
+    assert_eq!(daemon.check("app")["status"], "in_sync");
+    assert_eq!(daemon.history("app")[2..], ["drift applied", "inputs failed", "inputs no_changes"]);
 }
