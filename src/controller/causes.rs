@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::policy::{Facts, Part};
 use crate::engine::Plan;
 use crate::engine::plan::{Action, Change};
-use crate::module::addr::{Mode, ResourceAddr};
+use crate::module::addr::{InstanceAddr, Mode, ResourceAddr};
 use crate::state::Operation;
 use crate::store::Basis;
 
@@ -34,8 +34,11 @@ pub fn facts(plan: &Plan, basis: Basis, drifted: &BTreeSet<String>) -> Facts {
         .filter(|change| has_drifted(change))
         .map(|change| change.object.instance.block())
         .collect();
-    let changed_readings = plan.readings.iter().filter(|reading| reading.changed);
-    let new_answers: BTreeSet<_> = changed_readings.map(|read| read.instance.block()).collect();
+    // An answer that drift has put off until the apply may turn out to be new too.
+    let changed = plan.readings.iter().filter(|read| read.changed).map(|read| &read.instance);
+    let put_off = plan.changes.iter().filter(|change| change.action == Action::Read);
+    let new_answers: BTreeSet<_> =
+        changed.chain(put_off.map(|read| &read.object.instance)).map(InstanceAddr::block).collect();
     let follows = |change: &Change, blocks: &BTreeSet<ResourceAddr>| {
         change.dependencies.iter().any(|block| blocks.contains(block))
     };

@@ -57,7 +57,7 @@ struct Reconciliation<'a> {
     standing: Vec<Standing>,
     /// The addresses with open drift.
     drifted: BTreeSet<String>,
-    /// Whether `drifted` comes from a plan of the baseline in this reconciliation.
+    /// Whether `drifted` was brought up to date in this reconciliation.
     measured: bool,
     /// The run that was opened for new inputs before they were planned.
     opened: Option<RunId>,
@@ -116,6 +116,10 @@ impl Reconciliation<'_> {
         };
         self.retire(|run| run.basis != basis).await?;
         let look = self.look(basis, wanted).await?;
+        // Without a baseline the way forward may undo drift too, which must not go unreported.
+        if let (Basis::NewInputs, Ok(planned)) = (basis, &look) {
+            self.measure(planned).await?;
+        }
         let verdict = self.judge(basis, look).await?;
         self.act(basis, verdict).await
     }

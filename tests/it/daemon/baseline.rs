@@ -173,3 +173,38 @@ fn what_follows_from_drift_is_corrected_with_it_but_a_new_provider_is_new_input(
     assert_eq!(daemon.check("app")["status"], "in_sync");
     assert_eq!(daemon.history("app")[2..], ["drift applied", "inputs failed", "inputs no_changes"]);
 }
+
+#[test]
+fn drift_does_not_let_a_waiting_answer_of_a_data_source_through() {
+    let site = Site::new();
+    site.configure(&[("app", "apply = 'manual'")]);
+    site.write("in", "one");
+    let reads = "data \"local_file\" \"in\" {\n  filename = \"$SITE/in\"\n  depends_on = [local_file.a]\n}\n";
+    let module = file("a", "right") + &file("out", "${data.local_file.in.content}") + reads;
+    let commit = site.push(&[("app", &module)]);
+    let daemon = site.serve();
+    daemon.reaches("app", &commit, "awaiting_approval");
+    daemon.answer(&daemon.last_run("app"), "approve");
+    daemon.reaches("app", &commit, "in_sync");
+
+    site.write("in", "two");
+    site.write("a", "wrong");
+    assert_eq!(daemon.check("app")["status"], "awaiting_approval");
+    assert_eq!(site.read("out"), "one");
+}
+
+#[test]
+fn drift_is_reported_also_while_a_commit_is_half_applied() {
+    let site = Site::new();
+    site.configure(&[("app", "apply = 'auto'")]);
+    let first = site.push(&[("app", &file("a", "right"))]);
+    let daemon = site.serve();
+    daemon.reaches("app", &first, "in_sync");
+    let fails = "resource \"terraform_data\" \"b\" {\n  provisioner \"local-exec\" { command = \"false\" }\n}\n";
+    let second = site.push(&[("app", &(file("a", "right") + fails))]);
+    daemon.reaches("app", &second, "failed");
+
+    site.write("a", "wrong");
+    daemon.check("app");
+    assert_eq!((site.read("a"), daemon.drift_counts("app")), ("right".into(), [1.0, 1.0]));
+}
