@@ -13,9 +13,7 @@ mod type_constraint;
 
 pub use body::BodyReader;
 pub use diagnostic::{Diagnostic, Diagnostics, Severity, nearest};
-#[cfg(test)]
-pub use eval::Bindings;
-pub use eval::{Evaluator, Scope, constant, follow};
+pub use eval::{Bindings, Evaluator, Scope, constant, follow};
 pub use literal::{is_invisible, quoted};
 pub use references::{Traversal, Uses};
 pub use source::{Source, Span};

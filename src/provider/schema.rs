@@ -40,6 +40,7 @@ pub struct Attribute {
     pub computed: bool,
     pub sensitive: bool,
     pub write_only: bool,
+    pub deprecated: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -168,6 +169,7 @@ impl Attribute {
             computed: false,
             sensitive: false,
             write_only: false,
+            deprecated: false,
         }
     }
 

@@ -36,11 +36,15 @@ impl Evaluator<'_> {
         let failed = errors.has_errors();
         self.diagnostics.extend(errors);
         let Some(arguments) = arguments.filter(|_| !failed) else { return Value::DYNAMIC };
-        function.call(arguments).unwrap_or_else(|FunctionError { argument, message }| {
-            let culprit = argument
-                .and_then(|position| call.arguments.get(position).or(call.arguments.last()));
-            self.fail(culprit.unwrap_or(whole).error(format!("in the call to `{name}`: {message}")))
-        })
+        function.call(arguments, scope.environment()).unwrap_or_else(
+            |FunctionError { argument, message }| {
+                let culprit = argument
+                    .and_then(|position| call.arguments.get(position).or(call.arguments.last()));
+                self.fail(
+                    culprit.unwrap_or(whole).error(format!("in the call to `{name}`: {message}")),
+                )
+            },
+        )
     }
 
     /// `None` when it is not known how many there are.

@@ -21,13 +21,11 @@ pub trait Scope {
 }
 
 /// A scope of fixed names, as a template file has.
-#[cfg(test)]
 pub struct Bindings<'a> {
     pub values: &'a Fields,
     pub environment: &'a Environment,
 }
 
-#[cfg(test)]
 impl Scope for Bindings<'_> {
     fn lookup(&self, traversal: Traversal<'_>) -> Result<(Value, usize), Diagnostic> {
         let name = traversal.root;

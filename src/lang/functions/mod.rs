@@ -8,15 +8,22 @@ mod strings;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
+
+use jiff::Timestamp;
 
 pub use signature::{Args, Function, FunctionError, Outcome, Param};
 
 use super::Diagnostic;
 
 static BUILT_IN: LazyLock<BTreeMap<String, Function>> = LazyLock::new(|| {
-    let families =
-        [collections::functions, conversion::functions, sensitivity::functions, strings::functions];
+    #[rustfmt::skip]
+    let families = [
+        collections::functions,
+        conversion::functions,
+        sensitivity::functions,
+        strings::functions,
+    ];
     families
         .iter()
         .flat_map(|family| family())
@@ -29,18 +36,24 @@ static BUILT_IN: LazyLock<BTreeMap<String, Function>> = LazyLock::new(|| {
 pub struct Environment {
     /// The root module's folder, which relative paths start from.
     pub folder: PathBuf,
+    /// What `plantimestamp()` gives. It is unknown outside a plan and its apply.
+    pub plan_time: Option<Timestamp>,
+    /// Only during an apply do `timestamp()`, `uuid()` and `bcrypt()` have a value.
+    pub applying: bool,
+    /// Providers' functions by their whole name, such as `provider::aws::arn_parse`.
+    pub provided: Arc<BTreeMap<String, Function>>,
 }
 
 impl Environment {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder }
+        Self { folder, ..Self::default() }
     }
 
     pub fn function(&self, name: &str) -> Result<&Function, Diagnostic> {
         let plain = name.strip_prefix("core::").unwrap_or(name);
-        BUILT_IN.get(plain).ok_or_else(|| {
-            Diagnostic::error(format!("aplomb has no function named `{name}`"))
-                .suggest(plain, BUILT_IN.keys())
+        BUILT_IN.get(plain).or(self.provided.get(name)).ok_or_else(|| {
+            Diagnostic::error(format!("there is no function named `{name}`"))
+                .suggest(plain, BUILT_IN.keys().chain(self.provided.keys()))
         })
     }
 }

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::value::{Marks, NumberError, PathError, Type, Value};
+use super::Environment;
+use crate::value::{Fields, Marks, Number, NumberError, PathError, Type, Value};
 
 pub type Outcome<T = Value> = Result<T, FunctionError>;
 type Logic<T> = Box<dyn Fn(&Args<'_>) -> Outcome<T> + Send + Sync>;
@@ -40,6 +41,7 @@ pub struct Args<'a> {
     pub values: &'a [Value],
     /// What `returns` said. While that runs, this is `Dynamic`.
     pub result_type: Type,
+    pub environment: &'a Environment,
 }
 
 impl Param {
@@ -115,12 +117,16 @@ impl Function {
         }
     }
 
+    pub fn variadic(self, param: Param) -> Self {
+        Self { variadic: Some(param), ..self }
+    }
+
     /// An unknown result then makes no promise that it is not null.
     pub fn may_return_null(self) -> Self {
         Self { never_null: false, ..self }
     }
 
-    pub fn call(&self, mut values: Vec<Value>) -> Outcome {
+    pub fn call(&self, mut values: Vec<Value>, environment: &Environment) -> Outcome {
         self.check_arity(values.len())?;
         let params = || self.params.iter().chain(self.variadic.iter().cycle());
         let (mut marks, mut hidden) = (Marks::NONE, false);
@@ -144,7 +150,7 @@ impl Function {
             .iter()
             .zip(params())
             .any(|(value, param)| !value.is_known() && !param.sees_unknown);
-        let mut args = Args { values: &values, result_type: Type::Dynamic };
+        let mut args = Args { values: &values, result_type: Type::Dynamic, environment };
         let result = (self.returns)(&args).and_then(|result_type| {
             args.result_type = result_type;
             if unknown { Ok(args.unknown()) } else { (self.body)(&args) }
@@ -200,6 +206,24 @@ impl Args<'_> {
         self.value(position)?
             .as_str()
             .ok_or_else(|| FunctionError::at(position, "a string is required"))
+    }
+
+    pub fn number(&self, position: usize) -> Outcome<&Number> {
+        self.value(position)?
+            .as_number()
+            .ok_or_else(|| FunctionError::at(position, "a number is required"))
+    }
+
+    pub fn items(&self, position: usize) -> Outcome<&[Value]> {
+        self.value(position)?
+            .items()
+            .ok_or_else(|| FunctionError::at(position, "a list, set or tuple is required"))
+    }
+
+    pub fn fields(&self, position: usize) -> Outcome<&Fields> {
+        self.value(position)?
+            .fields()
+            .ok_or_else(|| FunctionError::at(position, "a map or an object is required"))
     }
 }
 

@@ -37,6 +37,11 @@ pub fn expression(source: &Arc<Source>) -> Result<Expr, Diagnostic> {
     Input::whole(source).expression()
 }
 
+/// Text that is a template from its first byte to its last.
+pub fn template(source: &Arc<Source>) -> Result<Expr, Diagnostic> {
+    Input::whole(source).template()
+}
+
 /// An expression in native syntax that was written inside the JSON string at `place`.
 pub fn embedded_expression(text: &str, place: &Span) -> Result<Expr, Diagnostic> {
     Input::in_json_string(text, place).expression()

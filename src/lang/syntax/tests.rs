@@ -167,11 +167,10 @@ fn a_template_file_has_no_backslash_escapes() {
         ("%{ for v in [1, 2] ~}\n${v}\n%{ endfor ~}\n", "1\n2\n"),
         ("${1}\r${2} $${3}", "1\r${2} ${3}"),
     ] {
-        let expr = Input::whole(&Source::new("a.tftpl", text)).template().expect(text);
+        let expr = template(&Source::new("a.tftpl", text)).expect(text);
         assert_eq!(constant(&expr).expect(text).as_str(), Some(expected));
     }
-    let error =
-        Input::whole(&Source::new("a.tftpl", "\n%{ if true }\n")).template().expect_err("no endif");
+    let error = template(&Source::new("a.tftpl", "\n%{ if true }\n")).expect_err("no endif");
     assert_eq!(error.to_string(), "a.tftpl:2: this `if` directive is never closed");
 }
 

@@ -45,6 +45,8 @@ pub enum NumberError {
 }
 
 impl Number {
+    pub const ZERO: Self = Self { repr: Repr::Small(0), precision: DOUBLE_BITS };
+
     /// Reads decimal text as a literal does.
     pub fn parse(text: &str) -> Result<Self, NumberError> {
         text::parse(text)
@@ -120,6 +122,10 @@ impl Number {
             Repr::Big(float) => float.is_integer(),
             Repr::Infinite { .. } => false,
         }
+    }
+
+    pub fn is_infinite(&self) -> bool {
+        matches!(self.repr, Repr::Infinite { .. })
     }
 
     pub fn is_zero(&self) -> bool {
@@ -230,7 +236,13 @@ impl Number {
         }
     }
 
-    /// The digits that tell this number from its neighbours, as `0.digits × 10^point`.
+    /// Every decimal digit of the magnitude, and where the point goes: `0.digits × 10^point`.
+    /// Zero and infinity have no digits.
+    pub fn exact_digits(&self) -> (String, isize) {
+        self.finite().map(|float| text::exact_digits(&float)).unwrap_or_default()
+    }
+
+    /// As [`Self::exact_digits`], but only the digits that tell this number from its neighbours.
     pub fn shortest_digits(&self) -> (String, isize) {
         let bits = self.precision.into();
         self.finite().map(|float| text::shortest_digits(&float, bits)).unwrap_or_default()
@@ -326,6 +338,6 @@ mod tests {
         for double in [0.1, -2.5e-300, 5e-324, f64::MAX, 123_456.789] {
             assert_eq!(Number::from_f64(double).unwrap().to_f64(), double);
         }
-        assert_eq!(number("0").divided_by(&number("0")), Err(NumberError::Undefined));
+        assert_eq!(Number::ZERO.divided_by(&Number::ZERO), Err(NumberError::Undefined));
     }
 }

@@ -37,6 +37,11 @@ pub fn parse(text: &str) -> Result<Number, NumberError> {
     Number::rounded(exact, LITERAL_BITS)
 }
 
+pub fn exact_digits(float: &Float) -> (String, isize) {
+    let (factor, tens) = decimal_unit(float.exponent);
+    trimmed(&(&float.mantissa * factor).to_string(), tens)
+}
+
 /// The fewest digits that lie within half a unit of the last of `bits` bits.
 pub fn shortest_digits(float: &Float, bits: usize) -> (String, isize) {
     if float.is_zero() {
