@@ -2,6 +2,8 @@
 
 mod collections;
 mod conversion;
+mod files;
+mod paths;
 mod sensitivity;
 mod signature;
 mod strings;
@@ -21,6 +23,7 @@ static BUILT_IN: LazyLock<BTreeMap<String, Function>> = LazyLock::new(|| {
     let families = [
         collections::functions,
         conversion::functions,
+        paths::functions,
         sensitivity::functions,
         strings::functions,
     ];

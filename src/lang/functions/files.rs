@@ -1,0 +1,43 @@
+//! Every look that a function takes at the file system.
+
+use std::fs::{self, Metadata, OpenOptions};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use super::paths::{clean, expand_home};
+use super::{Args, Environment, FunctionError, Outcome};
+
+/// The contents of the regular file that the argument at `position` names.
+pub fn read(args: &Args<'_>, position: usize) -> Outcome<Vec<u8>> {
+    let written = args.text(position)?;
+    let path = locate(args.environment, &expand_home(written)?);
+    read_regular(&path).map_err(|error| {
+        let reason = match error.kind() {
+            ErrorKind::NotFound => "there is no such file; a function reads only files that exist \
+                                    when it is evaluated, such as those kept with the configuration"
+                .to_owned(),
+            _ => error.to_string(),
+        };
+        FunctionError::at(position, format!("cannot read `{written}`: {reason}"))
+    })
+}
+
+fn read_regular(path: &Path) -> io::Result<Vec<u8>> {
+    let regular = |metadata: Metadata| {
+        metadata.is_file().then_some(()).ok_or_else(|| io::Error::other("it is not a regular file"))
+    };
+    // Merely opening a device can have an effect, and opening a FIFO waits for a writer. The flag
+    // and the second check cover a file that is swapped in between.
+    regular(fs::metadata(path)?)?;
+    let mut file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    regular(file.metadata()?)?;
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// `..` is resolved in the text, before any link is followed.
+fn locate(environment: &Environment, path: &str) -> PathBuf {
+    environment.folder.join(clean(path))
+}
