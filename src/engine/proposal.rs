@@ -94,7 +94,7 @@ impl<'a> Subject<'a> {
         let ignored = &node.block.lifecycle.ignore_changes;
         let effective = ignore::keep_prior(ignored, &prior.value, config, Some(block));
         let (before, wanted) = (
-            Remote { value: prior.value.unmarked_deep(), private: prior.private.clone() },
+            Remote::new(prior.value.unmarked_deep(), prior.private.clone()),
             effective.unmarked_deep(),
         );
 
@@ -119,7 +119,7 @@ impl<'a> Subject<'a> {
         let mut marks = effective.path_marks();
         if action == Action::DeleteThenCreate {
             // The new object starts from nothing, so nothing is ignored.
-            let nothing = Remote { value: self.null(), private: planned.private };
+            let nothing = Remote::new(self.null(), planned.private);
             planned = self.ask(&nothing, &config.unmarked_deep()).await?.object;
             marks.extend(config.path_marks());
         }
@@ -168,10 +168,8 @@ impl<'a> Subject<'a> {
 
     /// Gives the bytes that the provider wants with the deletion.
     pub async fn propose_deletion(&self, prior: &Remote) -> Done<Vec<u8>> {
-        let (null, prior) = (
-            self.null(),
-            Remote { value: prior.value.unmarked_deep(), private: prior.private.clone() },
-        );
+        let (null, prior) =
+            (self.null(), Remote::new(prior.value.unmarked_deep(), prior.private.clone()));
         let planned = self.answer(
             self.provider
                 .plan(self.kind, PlanRequest { prior: &prior, proposed: &null, config: &null })

@@ -6,10 +6,11 @@ use async_trait::async_trait;
 use uuid::Uuid;
 
 use super::{
-    Applied, ApplyRequest, Attribute, Block, PlanRequest, Planned, Problem, Provider,
-    ProviderSchema, Remote, Reply, ResourceType, stored,
+    Applied, ApplyRequest, Attribute, Block, Held, MoveSource, PlanRequest, Planned, Problem,
+    Provider, ProviderSchema, Remote, Reply, ResourceType, Signature, stored,
 };
 use crate::lang::Diagnostic;
+use crate::lang::functions::FunctionError;
 use crate::module::addr::Mode;
 use crate::state::Attributes;
 use crate::value::{Path, PathError, Type, Value, json};
@@ -17,12 +18,7 @@ use crate::value::{Path, PathError, Type, Value, json};
 pub struct BuiltIn;
 
 static SCHEMA: LazyLock<Arc<ProviderSchema>> = LazyLock::new(|| {
-    let kind = |mode, name: &str, block| ResourceType {
-        mode,
-        name: name.into(),
-        version: 0,
-        block: Arc::new(block),
-    };
+    let kind = |mode, name: &str, block| ResourceType::new(mode, name, 0, block);
     let data = Block::of([
         ("id", Attribute::computed(Type::String)),
         ("input", Attribute::optional(Type::Dynamic)),
@@ -73,14 +69,8 @@ impl Provider for BuiltIn {
         version: u64,
         stored: &Attributes,
     ) -> Reply<Value> {
-        let decode = |stored: &Attributes| match stored {
-            Attributes::Json(text) => {
-                json::decode(&serde_json::from_str(text).map_err(PathError::new)?, &kind.block.ty)
-            }
-            Attributes::Flat(_) => Err(PathError::new("the attributes are not JSON")),
-        };
         let value = stored::for_upgrade(kind, version, stored)
-            .and_then(|stored| decode(&stored).map_err(stored::unreadable));
+            .and_then(|stored| decode(&stored, &kind.block.ty).map_err(stored::unreadable));
         value.map_or_else(Reply::failed, Reply::ok)
     }
 
@@ -117,6 +107,65 @@ impl Provider for BuiltIn {
     async fn read_data(&self, kind: &ResourceType, _config: &Value) -> Reply<Value> {
         refused(kind)
     }
+
+    async fn import(&self, kind: &ResourceType, id: &str) -> Reply<Remote> {
+        Reply::ok(revised(&kind.block.empty_value(), |name, _| (name == "id").then(|| id.into())))
+    }
+
+    async fn import_by_identity(&self, kind: &ResourceType, _identity: &Value) -> Reply<Remote> {
+        let summary = format!("`{}` cannot be imported by identity", kind.name);
+        Reply::failed(Diagnostic::error(summary).detail("it has none: import it by `id`"))
+    }
+
+    async fn move_state(&self, kind: &ResourceType, source: MoveSource<'_>) -> Reply<Remote> {
+        if source.kind != "null_resource" {
+            let summary = format!("a `{}` cannot become a `{}`", source.kind, kind.name);
+            return Reply::failed(Diagnostic::error(summary).detail("only a `null_resource` can"));
+        }
+        let ty = Type::object([("id", Type::String), ("triggers", Type::map(Type::String))]);
+        let moved = decode(source.attributes, &ty).map_err(stored::unreadable).map(|old| {
+            revised(&kind.block.empty_value(), |name, _| match name {
+                "id" => Some(field(&old, "id")),
+                "triggers_replace" => field(&old, "triggers").fields().cloned().map(Value::object),
+                _ => None,
+            })
+        });
+        moved.map_or_else(Reply::failed, Reply::ok)
+    }
+
+    async fn open(&self, kind: &ResourceType, _config: &Value) -> Reply<(Value, Held)> {
+        not_ephemeral(kind)
+    }
+
+    async fn renew(&self, kind: &ResourceType, _private: &[u8]) -> Reply<Held> {
+        not_ephemeral(kind)
+    }
+
+    async fn close(&self, kind: &ResourceType, _private: &[u8]) -> Reply<()> {
+        not_ephemeral(kind)
+    }
+
+    async fn call(
+        &self,
+        name: &str,
+        _signature: &Signature,
+        _arguments: &[Value],
+    ) -> Result<Value, FunctionError> {
+        Err(FunctionError::new(format!("the built-in provider has no function `{name}`")))
+    }
+}
+
+fn not_ephemeral<T>(kind: &ResourceType) -> Reply<T> {
+    Reply::failed(Diagnostic::error(format!("`{}` is not an ephemeral resource", kind.name)))
+}
+
+fn decode(stored: &Attributes, ty: &Type) -> Result<Value, PathError> {
+    match stored {
+        Attributes::Json(text) => {
+            json::decode(&serde_json::from_str(text).map_err(PathError::new)?, ty)
+        }
+        Attributes::Flat(_) => Err(PathError::new("the attributes are not JSON")),
+    }
 }
 
 fn refused<T>(kind: &ResourceType) -> Reply<T> {
@@ -132,7 +181,7 @@ fn revised(object: &Value, revise: impl Fn(&str, &Value) -> Option<Value>) -> Re
     let value = object.map_children(|step, value| {
         step.name().and_then(|name| revise(name, value)).unwrap_or_else(|| value.clone())
     });
-    Remote { value, private: Vec::new() }
+    Remote::new(value, Vec::new())
 }
 
 #[cfg(test)]
@@ -170,7 +219,7 @@ mod tests {
             (data(id, a, a, one), null.clone(), null.clone(), false),
         ];
         for (prior, proposed, expected, replaced) in table {
-            let prior = Remote { value: prior, private: Vec::new() };
+            let prior = Remote::new(prior, Vec::new());
             let request = PlanRequest { prior: &prior, proposed: &proposed, config: &proposed };
             let plan = BuiltIn.plan(&kind(), request).await.value.unwrap();
             assert_eq!(plan.object.value, expected);

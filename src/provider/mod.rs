@@ -9,10 +9,14 @@ mod stored;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use jiff::Timestamp;
 
 pub use processes::{Binary, Processes};
-pub use schema::{Attribute, Block, NestedBlock, Nesting, ProviderSchema, ResourceType};
+pub use schema::{
+    Attribute, Block, NestedBlock, Nesting, Parameter, ProviderSchema, ResourceType, Signature,
+};
 
+use crate::lang::functions::FunctionError;
 use crate::lang::{Diagnostic, Severity};
 use crate::module::addr::ProviderSource;
 use crate::state::Attributes;
@@ -40,7 +44,7 @@ pub trait Provider: Send + Sync {
     /// Checks the body of a `provider` block.
     async fn validate_config(&self, config: &Value) -> Reply<()>;
 
-    /// Checks the body of a resource or data block.
+    /// Checks the body of a resource, data or ephemeral block.
     async fn validate(&self, kind: &ResourceType, config: &Value) -> Reply<()>;
 
     /// Reads stored attributes, which an older schema may have written.
@@ -57,6 +61,30 @@ pub trait Provider: Send + Sync {
     async fn apply(&self, kind: &ResourceType, request: ApplyRequest<'_>) -> Reply<Applied>;
 
     async fn read_data(&self, kind: &ResourceType, config: &Value) -> Reply<Value>;
+
+    /// The one object that `id` names, with just enough in it for a read.
+    async fn import(&self, kind: &ResourceType, id: &str) -> Reply<Remote>;
+
+    /// As `import`. `identity` is converted to the provider's schema for it.
+    async fn import_by_identity(&self, kind: &ResourceType, identity: &Value) -> Reply<Remote>;
+
+    /// Turns a stored object of another resource type into one of `kind`.
+    async fn move_state(&self, kind: &ResourceType, source: MoveSource<'_>) -> Reply<Remote>;
+
+    /// Opens an ephemeral resource, which must be closed again.
+    async fn open(&self, kind: &ResourceType, config: &Value) -> Reply<(Value, Held)>;
+
+    async fn renew(&self, kind: &ResourceType, private: &[u8]) -> Reply<Held>;
+
+    async fn close(&self, kind: &ResourceType, private: &[u8]) -> Reply<()>;
+
+    /// Calls a function with arguments that already fit its signature.
+    async fn call(
+        &self,
+        name: &str,
+        signature: &Signature,
+        arguments: &[Value],
+    ) -> Result<Value, FunctionError>;
 }
 
 pub struct Reply<T> {
@@ -78,6 +106,33 @@ pub struct Problem {
 pub struct Remote {
     pub value: Value,
     pub private: Vec<u8>,
+    /// A call upgrades one of an older version, and refuses one of a newer.
+    pub identity: Option<Identity>,
+}
+
+/// What names an object in its API, in the form that a state file keeps.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Identity {
+    pub version: u64,
+    pub data: serde_json::Value,
+}
+
+/// A stored object as its old resource type wrote it.
+#[derive(Clone, Copy)]
+pub struct MoveSource<'a> {
+    pub provider: &'a ProviderSource,
+    pub kind: &'a str,
+    pub version: u64,
+    pub attributes: &'a Attributes,
+    pub private: &'a [u8],
+    pub identity: Option<&'a Identity>,
+}
+
+/// What keeps an ephemeral resource open.
+#[derive(Clone)]
+pub struct Held {
+    pub private: Vec<u8>,
+    pub renew_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy)]
@@ -106,6 +161,12 @@ pub struct ApplyRequest<'a> {
 pub struct Applied {
     pub object: Remote,
     pub legacy: bool,
+}
+
+impl Remote {
+    pub fn new(value: Value, private: Vec<u8>) -> Self {
+        Self { value, private, identity: None }
+    }
 }
 
 impl From<Diagnostic> for Problem {

@@ -10,15 +10,35 @@ use crate::value::{Fields, Name, Path, Step, Type, Value};
 pub struct ProviderSchema {
     /// Of the `provider` block.
     pub config: Arc<Block>,
+    /// Of a `provider_meta` block, if the provider takes one.
+    pub meta: Option<Arc<Block>>,
+    pub functions: BTreeMap<Name, Arc<Signature>>,
     types: BTreeMap<Mode, BTreeMap<Name, Arc<ResourceType>>>,
 }
 
 #[derive(Debug)]
+pub struct Signature {
+    pub parameters: Vec<Parameter>,
+    pub variadic: Option<Parameter>,
+    pub returns: Type,
+}
+
+#[derive(Debug)]
+pub struct Parameter {
+    pub name: String,
+    pub ty: Type,
+    pub allows_null: bool,
+    pub allows_unknown: bool,
+}
+
+#[derive(Clone, Debug)]
 pub struct ResourceType {
     pub mode: Mode,
     pub name: Name,
     pub version: u64,
     pub block: Arc<Block>,
+    /// The `provider_meta` of the module that uses the type. A schema's own types have none.
+    pub meta: Option<Value>,
 }
 
 #[derive(Debug)]
@@ -64,7 +84,7 @@ pub enum Nesting {
 
 impl ProviderSchema {
     pub fn new(config: Block, types: impl IntoIterator<Item = ResourceType>) -> Self {
-        let mut schema = Self { config: Arc::new(config), types: BTreeMap::new() };
+        let mut schema = Self { config: Arc::new(config), ..Self::default() };
         for kind in types {
             schema.types.entry(kind.mode).or_default().insert(kind.name.clone(), Arc::new(kind));
         }
@@ -77,6 +97,12 @@ impl ProviderSchema {
 
     pub fn type_names(&self, mode: Mode) -> impl Iterator<Item = &Name> {
         self.types.get(&mode).into_iter().flat_map(BTreeMap::keys)
+    }
+}
+
+impl ResourceType {
+    pub fn new(mode: Mode, name: &str, version: u64, block: impl Into<Arc<Block>>) -> Self {
+        Self { mode, name: name.into(), version, block: block.into(), meta: None }
     }
 }
 

@@ -41,7 +41,7 @@ pub fn unreadable(cause: impl fmt::Display) -> Diagnostic {
 }
 
 /// Says whether it took anything out.
-fn prune(json: &mut Json, ty: &Type) -> bool {
+pub fn prune(json: &mut Json, ty: &Type) -> bool {
     let mut pruned = false;
     match (json, ty) {
         (Json::Array(items), Type::List(element) | Type::Set(element)) => {
@@ -69,8 +69,8 @@ mod tests {
     #[test]
     fn only_the_current_schema_version_loses_attributes_and_a_newer_one_is_refused() {
         let rules = Type::list(Type::object([("port", Type::Number)]));
-        let block = Block::of([("rules", Attribute::optional(rules))]).into();
-        let kind = ResourceType { mode: Mode::Managed, name: "a_b".into(), version: 1, block };
+        let block = Block::of([("rules", Attribute::optional(rules))]);
+        let kind = ResourceType::new(Mode::Managed, "a_b", 1, block);
         let stored = Attributes::Json(r#"{"old":1,"rules":[{"old":2,"port":80}]}"#.into());
         let pruned = Attributes::Json(r#"{"rules":[{"port":80}]}"#.into());
         assert!(*for_upgrade(&kind, 0, &stored).unwrap() == stored);

@@ -56,12 +56,7 @@ pub fn plan_of(action: Action, before: Json, after: Json) -> Plan {
         object: "thing.a".parse().unwrap(),
         previous: None,
         provider: provider(),
-        kind: Arc::new(ResourceType {
-            mode: Mode::Managed,
-            name: "thing".into(),
-            version: 0,
-            block,
-        }),
+        kind: Arc::new(ResourceType::new(Mode::Managed, "thing", 0, block)),
         action,
         reason: None,
         before: thing(&before),

@@ -39,7 +39,7 @@ impl Applier<'_> {
         }
         let value = match change.action {
             Action::Read => {
-                let read = Remote { value: subject.read_data(&config).await?, private: Vec::new() };
+                let read = Remote::new(subject.read_data(&config).await?, Vec::new());
                 self.commit(vec![put(
                     &subject,
                     subject.store(&Object::blank(&change.provider), &read)?,
@@ -62,7 +62,7 @@ impl Applier<'_> {
         subject: &Subject<'_>,
         config: &Value,
     ) -> Done<Value> {
-        let nothing = Remote { value: subject.null(), private: Vec::new() };
+        let nothing = Remote::new(subject.null(), Vec::new());
         let (_, planned) = replan(change, node, subject, &nothing, config).await?;
         let record = configured(&Object::blank(&change.provider), node);
         let request = ApplyRequest { prior: &nothing.value, planned: &planned, config };
@@ -113,10 +113,7 @@ impl Applier<'_> {
         config: &Value,
     ) -> Done<Value> {
         let stored = self.prior.objects.get(&change.object).ok_or(Failed)?;
-        let prior = Remote {
-            value: change.before.clone(),
-            private: stored.private_bytes().unwrap_or_default(),
-        };
+        let prior = Remote::new(change.before.clone(), stored.private_bytes().unwrap_or_default());
         let (action, planned) = replan(change, node, subject, &prior, config).await?;
         if action == Action::NoOp {
             return Ok(planned.value);
@@ -126,7 +123,7 @@ impl Applier<'_> {
             && planned.value.sensitive_paths() != prior.value.sensitive_paths()
         {
             // Only the marks change, and those are no business of the provider's.
-            let remarked = Remote { value: planned.value, private: prior.private };
+            let remarked = Remote::new(planned.value, prior.private);
             return self
                 .commit(vec![put(subject, subject.store(&record, &remarked)?)])
                 .await
@@ -156,7 +153,7 @@ impl Applier<'_> {
                 .with_self(&instance.resource, &change.before);
             self.provision(node, site, object, true).await?;
         }
-        let planned = Remote { value: subject.null(), private: change.private.clone() };
+        let planned = Remote::new(subject.null(), change.private.clone());
         let request =
             ApplyRequest { prior: &change.before, planned: &planned, config: &planned.value };
         match self.call(&subject, Operation::Delete, stored, request).await? {
@@ -205,8 +202,7 @@ impl Applier<'_> {
         })])
         .await?;
 
-        let plain =
-            Remote { value: planned.value.unmarked_deep(), private: planned.private.clone() };
+        let plain = Remote::new(planned.value.unmarked_deep(), planned.private.clone());
         let request = ApplyRequest {
             prior: &prior.unmarked_deep(),
             planned: &plain,

@@ -30,7 +30,7 @@ impl Planner<'_> {
         site.require(&lifecycle.preconditions, addr)?;
         let value = match node.kind.mode {
             Mode::Managed => self.managed(node, site, &subject).await?,
-            Mode::Data => self.data_source(node, site, &subject).await?,
+            Mode::Data | Mode::Ephemeral => self.data_source(node, site, &subject).await?,
         };
         let this = value.clone().unwrap_or_else(|| Value::unknown(node.kind.block.ty.clone()));
         site.with_self(&addr.resource, &this).require(&lifecycle.postconditions, addr)?;
@@ -77,7 +77,7 @@ impl Planner<'_> {
         let config = site.fill(&node.form)?;
         let triggered = self.is_triggered(node, site)?;
         let tainted = live.is_some_and(|live| live.record.tainted);
-        let nothing = Remote { value: subject.null(), private: Vec::new() };
+        let nothing = Remote::new(subject.null(), Vec::new());
         let prior = live.filter(|_| !tainted).map_or(&nothing, |live| &live.remote);
         let proposal = subject.propose(node, prior, &config, triggered).await?;
 
@@ -123,7 +123,7 @@ impl Planner<'_> {
             self.record(Change { reason, after: after.clone(), ..subject.change(Action::Read) });
             return Ok(Some(after));
         }
-        let read = Remote { value: subject.read_data(&config).await?, private: Vec::new() };
+        let read = Remote::new(subject.read_data(&config).await?, Vec::new());
         self.keep(subject, subject.store(&Object::blank(subject.instance), &read)?);
         let value = block.mark_sensitive(&read.value);
         let earlier =

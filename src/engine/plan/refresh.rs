@@ -40,7 +40,7 @@ impl Planner<'_> {
         let private = stored.private_bytes().map_err(damaged)?;
         let upgraded = subject
             .answer(provider.upgrade(kind, stored.schema_version, &stored.attributes).await)?;
-        let before = Remote { value: contract::normalize(&kind.block, &upgraded), private };
+        let before = Remote::new(contract::normalize(&kind.block, &upgraded), private);
         let mut after = before.clone();
         if read {
             after = subject.answer(provider.read(kind, &before).await)?;

@@ -27,6 +27,8 @@ pub struct ModuleInstance(pub Arc<[(Name, Option<InstanceKey>)]>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Mode {
     Data,
+    /// Never in a state file.
+    Ephemeral,
     Managed,
 }
 
@@ -105,6 +107,7 @@ impl Mode {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Data => "data",
+            Self::Ephemeral => "ephemeral",
             Self::Managed => "managed",
         }
     }

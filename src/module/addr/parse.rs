@@ -88,6 +88,7 @@ impl InstanceAddr {
         let (module, rest) = ModuleInstance::split_from(segments);
         let (mode, rest) = match rest {
             [(first, None), rest @ ..] if &**first == "data" => (Mode::Data, rest),
+            [(first, None), rest @ ..] if &**first == "ephemeral" => (Mode::Ephemeral, rest),
             [(first, None), rest @ ..] if &**first == "resource" && rest.len() == 2 => {
                 (Mode::Managed, rest)
             }

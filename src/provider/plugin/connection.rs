@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use tonic::client::Grpc;
 use tonic::codegen::http::uri::PathAndQuery;
 use tonic::transport::{Channel, Endpoint};
-use tonic::{Request, Response, Status};
+use tonic::{Code, Request, Response, Status};
 use tonic_prost::ProstCodec;
 
 use super::process::Process;
@@ -73,7 +73,19 @@ impl Connection {
 
     /// The reply has a value whenever the provider answered, even with errors.
     pub async fn call<C: Call>(&self, request: C) -> Reply<C::Response> {
-        let reply = match self.unary(C::path(self.protocol), request).await {
+        self.reply::<C>(self.unary(C::path(self.protocol), request).await).await
+    }
+
+    /// As [`Connection::call`], but a provider that predates the call gives an empty answer.
+    pub async fn call_if_served<C: Call>(&self, request: C) -> Reply<C::Response> {
+        match self.unary(C::path(self.protocol), request).await {
+            Err(status) if status.code() == Code::Unimplemented => Reply::ok(Default::default()),
+            answer => self.reply::<C>(answer).await,
+        }
+    }
+
+    async fn reply<C: Call>(&self, answer: Result<C::Response, Status>) -> Reply<C::Response> {
+        let reply = match answer {
             Ok(response) => Reply {
                 problems: C::diagnostics(&response).iter().map(values::problem).collect(),
                 value: Some(response),
@@ -124,6 +136,14 @@ impl Connection {
                 status.message()
             )),
         }
+    }
+}
+
+impl<T: Default> Reply<T> {
+    /// The response, or its first error.
+    pub(super) fn answer(self) -> Result<T, Diagnostic> {
+        let mut diagnostics = self.problems.into_iter().map(|problem| problem.diagnostic);
+        diagnostics.find(Diagnostic::is_error).map_or(Ok(self.value.unwrap_or_default()), Err)
     }
 }
 

@@ -3,6 +3,7 @@
 mod calls;
 mod connection;
 mod handshake;
+mod identity;
 mod output;
 mod process;
 mod schema;

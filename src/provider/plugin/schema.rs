@@ -5,20 +5,24 @@ use std::error::Error;
 use std::sync::Arc;
 
 use prost::Message;
+use tokio::sync::OnceCell;
 
 use super::connection::Connection;
+use super::identity::IdentitySchemas;
 use super::wire::{self, Attribute5, Attribute6, Protocol, SchemaResponse};
 use crate::lang::Diagnostic;
 use crate::module::addr::Mode;
-use crate::provider::{Attribute, Block, NestedBlock, Nesting, ProviderSchema, ResourceType};
+use crate::provider::{
+    Attribute, Block, NestedBlock, Nesting, Parameter, ProviderSchema, ResourceType, Signature,
+};
 use crate::value::{Name, Type};
 
 /// The same for every process of one binary.
 pub struct Announcement {
     pub schema: Arc<ProviderSchema>,
     pub(super) capabilities: wire::ServerCapabilities,
-    /// The type of a `provider_meta` block, if the provider has one.
-    pub(super) meta: Option<Type>,
+    /// By resource type. Asked for when an identity is first met, since most providers have none.
+    pub(super) identities: OnceCell<IdentitySchemas>,
 }
 
 type Parsed<T> = Result<T, Box<dyn Error>>;
@@ -40,7 +44,7 @@ pub(super) fn read(
     announcement(connection.protocol, response).map_err(|cause| unusable(connection, &cause))
 }
 
-fn unusable(connection: &Connection, cause: &impl ToString) -> Diagnostic {
+pub(super) fn unusable(connection: &Connection, cause: &impl ToString) -> Diagnostic {
     Diagnostic::error(format!("{} gave no usable schema", connection.name))
         .detail(cause.to_string())
 }
@@ -48,17 +52,36 @@ fn unusable(connection: &Connection, cause: &impl ToString) -> Diagnostic {
 fn announcement(protocol: Protocol, response: SchemaResponse) -> Parsed<Announcement> {
     let managed = response.resources.into_iter().map(|entry| (Mode::Managed, entry));
     let data = response.data_sources.into_iter().map(|entry| (Mode::Data, entry));
-    let types = managed.chain(data).map(|(mode, (name, schema))| {
+    let ephemeral = response.ephemeral_resources.into_iter().map(|entry| (Mode::Ephemeral, entry));
+    let types = managed.chain(data).chain(ephemeral).map(|(mode, (name, schema))| {
         let block = block(protocol, schema.block).map_err(|cause| format!("{name}: {cause}"))?;
-        Ok(ResourceType { mode, name: name.into(), version: schema.version, block: block.into() })
+        Ok(ResourceType::new(mode, &name, schema.version, block))
     });
     let types = types.collect::<Parsed<Vec<_>>>()?;
     let config = response.provider.ok_or("it does not describe its `provider` block")?;
     let meta = response.provider_meta.map(|meta| block(protocol, meta.block)).transpose()?;
+    let mut schema = ProviderSchema::new(block(protocol, config.block)?, types);
+    schema.meta = meta.map(Arc::new);
+    for (name, function) in response.functions {
+        let signature = signature(function).map_err(|cause| format!("{name}: {cause}"))?;
+        schema.functions.insert(name.into(), Arc::new(signature));
+    }
     Ok(Announcement {
-        schema: Arc::new(ProviderSchema::new(block(protocol, config.block)?, types)),
+        schema: Arc::new(schema),
         capabilities: response.capabilities.unwrap_or_default(),
-        meta: meta.map(|meta| meta.ty),
+        identities: OnceCell::new(),
+    })
+}
+
+fn signature(message: wire::Function) -> Parsed<Signature> {
+    let parameter = |message: wire::Parameter| {
+        let wire::Parameter { name, type_json, allows_null, allows_unknown } = message;
+        Ok(Parameter { name, ty: Type::from_json_bytes(&type_json)?, allows_null, allows_unknown })
+    };
+    Ok(Signature {
+        parameters: message.parameters.into_iter().map(parameter).collect::<Parsed<_>>()?,
+        variadic: message.variadic.map(parameter).transpose()?,
+        returns: Type::from_json_bytes(&message.returns.unwrap_or_default().type_json)?,
     })
 }
 

@@ -3,6 +3,7 @@
 use super::wire::{self, Encoded, step::Selector};
 use crate::lang::Diagnostic;
 use crate::provider::{Block, Nesting, Problem};
+use crate::state::Attributes;
 use crate::value::{Path, PathError, Step, Type, Value, json, msgpack, normalized};
 
 const WARNING: i32 = 2;
@@ -23,6 +24,15 @@ pub fn decode(encoded: Option<Encoded>, ty: &Type) -> Result<Value, PathError> {
         }
         _ => Ok(Value::null(ty.clone())),
     }
+}
+
+pub fn raw(attributes: Attributes) -> wire::StoredAttributes {
+    let mut stored = wire::StoredAttributes::default();
+    match attributes {
+        Attributes::Json(text) => stored.json = text.into_bytes(),
+        Attributes::Flat(flat) => stored.flat.extend(flat),
+    }
+    stored
 }
 
 /// Ends before the first step that names nothing, as one into a set does.

@@ -48,4 +48,29 @@ calls! {
     PlanRequest -> PlanResponse: "PlanResourceChange", "PlanResourceChange";
     ApplyRequest -> ApplyResponse: "ApplyResourceChange", "ApplyResourceChange";
     ReadDataRequest -> ReadDataResponse: "ReadDataSource", "ReadDataSource";
+    IdentitySchemasRequest -> IdentitySchemasResponse: "GetResourceIdentitySchemas", "GetResourceIdentitySchemas";
+    UpgradeIdentityRequest -> UpgradeIdentityResponse: "UpgradeResourceIdentity", "UpgradeResourceIdentity";
+    ImportRequest -> ImportResponse: "ImportResourceState", "ImportResourceState";
+    MoveRequest -> MoveResponse: "MoveResourceState", "MoveResourceState";
+    ValidateEphemeralRequest -> DiagnosticsResponse: "ValidateEphemeralResourceConfig", "ValidateEphemeralResourceConfig";
+    OpenRequest -> OpenResponse: "OpenEphemeralResource", "OpenEphemeralResource";
+    RenewRequest -> RenewResponse: "RenewEphemeralResource", "RenewEphemeralResource";
+    CloseRequest -> DiagnosticsResponse: "CloseEphemeralResource", "CloseEphemeralResource";
+}
+
+impl Call for FunctionRequest {
+    type Response = FunctionResponse;
+    const NAME: &'static str = "CallFunction";
+
+    fn path(protocol: Protocol) -> &'static str {
+        match protocol {
+            Protocol::Five => "/tfplugin5.Provider/CallFunction",
+            Protocol::Six => "/tfplugin6.Provider/CallFunction",
+        }
+    }
+
+    /// A function's failure is part of its answer.
+    fn diagnostics(_: &FunctionResponse) -> &[Diagnostic] {
+        &[]
+    }
 }

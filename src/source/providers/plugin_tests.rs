@@ -90,7 +90,7 @@ fn written(block: &Block, arguments: Json) -> Value {
 }
 
 fn absent() -> Remote {
-    Remote { value: Value::NULL, private: Vec::new() }
+    Remote::new(Value::NULL, Vec::new())
 }
 
 async fn plan(
