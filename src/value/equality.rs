@@ -1,6 +1,36 @@
 //! The two kinds of equality: of structure, and the language's `==`.
 
+use std::hash::{Hash, Hasher};
+
 use super::{Data, Members, Type, Value};
+
+/// A wholly known value as a key that is equal by the language's `==`.
+pub struct Known<'a>(pub &'a Value);
+
+impl PartialEq for Known<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.same_as(other.0)
+    }
+}
+
+impl Eq for Known<'_> {}
+
+impl Hash for Known<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match &self.0.data {
+            Data::Bool(truth) => truth.hash(state),
+            Data::String(text) => text.hash(state),
+            // Equal fractions may differ beyond a double's bits.
+            Data::Number(number) => match number.to_i64() {
+                Some(whole) => whole.hash(state),
+                None => number.to_f64().to_bits().hash(state),
+            },
+            Data::Map(fields) => fields.keys().for_each(|key| key.hash(state)),
+            _ => {}
+        }
+        self.0.children().for_each(|child| Known(child).hash(state));
+    }
+}
 
 impl<T: PartialEq> PartialEq for Members<T> {
     fn eq(&self, other: &Self) -> bool {

@@ -19,6 +19,7 @@ use std::sync::{Arc, OnceLock};
 use unicode_normalization::UnicodeNormalization;
 
 pub use convert::convertible;
+pub use equality::Known;
 pub use marks::Marks;
 pub use number::{Number, NumberError};
 pub use path::{Path, PathError, Step};

@@ -8,7 +8,7 @@ use serde_json::{Value as Json, json};
 
 use super::{Fields, Name, Step, Value};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Type {
     /// In a constraint, any type. On a null or an unknown, a type that is not decided.
     Dynamic,
@@ -22,7 +22,7 @@ pub enum Type {
     Object(Arc<ObjectType>),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ObjectType {
     pub attributes: BTreeMap<Name, Type>,
     /// Attributes that a conversion may fill with null. The type of a value has none.
@@ -66,6 +66,11 @@ impl Type {
     /// A list, set or tuple.
     pub fn is_sequence(&self) -> bool {
         matches!(self, Self::List(_) | Self::Set(_) | Self::Tuple(_))
+    }
+
+    /// A list or a tuple.
+    pub fn is_ordered(&self) -> bool {
+        matches!(self, Self::List(_) | Self::Tuple(_))
     }
 
     /// A map or an object.

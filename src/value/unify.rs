@@ -1,6 +1,7 @@
 //! Finding one type that several others convert to.
 
 use std::cmp::Ordering;
+use std::collections::HashSet;
 use std::mem::discriminant;
 
 use super::Type;
@@ -8,11 +9,12 @@ use super::convert::convertible;
 
 /// The type that a conditional's arms, or a collection's elements, all take.
 pub fn unify(types: &[Type]) -> Option<Type> {
-    let mut distinct: Vec<&Type> = Vec::new();
-    for ty in types {
-        if !distinct.contains(&ty) {
-            distinct.push(ty);
-        }
+    let mut distinct: Vec<&Type> = types.iter().collect();
+    // Comparing neighbours is much cheaper than hashing, and mostly leaves one.
+    distinct.dedup();
+    if distinct.len() > 2 {
+        let mut seen = HashSet::new();
+        distinct.retain(|ty| seen.insert(*ty));
     }
     match distinct[..] {
         [] => None,
@@ -32,7 +34,7 @@ fn by_structure(types: &[&Type]) -> Option<Type> {
     }
     let widened = if all(Type::is_mapping) {
         widen(types, Type::map)
-    } else if all(|ty| matches!(ty, Type::List(_) | Type::Tuple(_))) {
+    } else if all(Type::is_ordered) {
         widen(types, Type::list)
     } else if any(|ty| matches!(ty, Type::Object(_))) && any(|ty| matches!(ty, Type::Tuple(_))) {
         return None;

@@ -139,8 +139,7 @@ impl Value {
                 let bound = Some(Bound::inclusive(number.clone()));
                 Refinement { min: bound.clone(), max: bound, ..known }
             }
-            // Unknown elements may turn out equal to others.
-            Data::Set(items) if items.has_unknown => known.with_length(1, Some(items.len())),
+            Data::Set(items) if items.has_unknown && items.len() > 1 => known,
             Data::List(items) | Data::Set(items) | Data::Tuple(items) => {
                 known.with_length(items.len(), Some(items.len()))
             }
@@ -157,6 +156,8 @@ impl Value {
             Data::Unknown(Type::Object(object), _) => {
                 (object.attributes.len(), Some(object.attributes.len()))
             }
+            // Unknown elements may turn out equal to others.
+            Data::Set(items) if items.has_unknown => (1, Some(items.len())),
             _ => {
                 let range = self.range();
                 (range.min_length, range.max_length)

@@ -3,8 +3,13 @@
 mod collections;
 mod conversion;
 mod files;
+mod lists;
+mod maps;
+mod numbers;
 mod paths;
+mod powers;
 mod sensitivity;
+mod sets;
 mod signature;
 mod strings;
 
@@ -23,8 +28,12 @@ static BUILT_IN: LazyLock<BTreeMap<String, Function>> = LazyLock::new(|| {
     let families = [
         collections::functions,
         conversion::functions,
+        lists::functions,
+        maps::functions,
+        numbers::functions,
         paths::functions,
         sensitivity::functions,
+        sets::functions,
         strings::functions,
     ];
     families

@@ -60,6 +60,10 @@ impl Param {
         Self::new(name, Type::String)
     }
 
+    pub fn number(name: &str) -> Self {
+        Self::new(name, Type::Number)
+    }
+
     pub fn any(name: &str) -> Self {
         Self::new(name, Type::Dynamic)
     }
@@ -214,6 +218,17 @@ impl Args<'_> {
             .ok_or_else(|| FunctionError::at(position, "a number is required"))
     }
 
+    pub fn integer(&self, position: usize) -> Outcome<i64> {
+        self.number(position)?
+            .to_i64()
+            .ok_or_else(|| FunctionError::at(position, "a whole number of 64 bits is required"))
+    }
+
+    pub fn count(&self, position: usize) -> Outcome<usize> {
+        usize::try_from(self.integer(position)?)
+            .map_err(|_| FunctionError::at(position, "it must not be negative"))
+    }
+
     pub fn items(&self, position: usize) -> Outcome<&[Value]> {
         self.value(position)?
             .items()
@@ -225,6 +240,38 @@ impl Args<'_> {
             .fields()
             .ok_or_else(|| FunctionError::at(position, "a map or an object is required"))
     }
+
+    pub fn types(&self) -> Vec<Type> {
+        self.values.iter().map(Value::ty).collect()
+    }
+
+    /// The marks on the arguments themselves, for parameters that see them.
+    pub fn marks(&self) -> Marks {
+        self.values.iter().fold(Marks::NONE, |marks, value| marks | value.marks())
+    }
+
+    pub fn at_least(&self, count: usize) -> Outcome<()> {
+        match self.values.len() {
+            given if given < count => {
+                Err(FunctionError::new(format!("too few arguments: it takes {count} or more")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A list or a set if the result's type is one, and otherwise a tuple.
+    pub fn sequence(&self, items: impl IntoIterator<Item = Value>) -> Outcome {
+        Value::collect(&self.result_type, items.into_iter().collect()).ok_or_else(mixed_elements)
+    }
+
+    /// A map if the result's type is one, and otherwise an object.
+    pub fn mapping(&self, fields: Fields) -> Outcome {
+        Value::collect_fields(&self.result_type, fields).ok_or_else(mixed_elements)
+    }
+}
+
+fn mixed_elements() -> FunctionError {
+    FunctionError::new("the elements of the result have no type in common")
 }
 
 impl FunctionError {

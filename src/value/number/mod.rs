@@ -62,11 +62,11 @@ impl Number {
         }
     }
 
-    /// An integer of any size, kept whole up to 512 bits.
+    /// An integer of any size, kept whole up to 65,535 bits.
     pub fn from_integer(value: IBig) -> Result<Self, NumberError> {
         let float = Float::from_integer(value);
-        let bits = u16::try_from(float.magnitude_bits()).unwrap_or(LITERAL_BITS);
-        Self::rounded(float, bits.clamp(INTEGER_BITS, LITERAL_BITS))
+        let bits = u16::try_from(float.magnitude_bits()).unwrap_or(u16::MAX);
+        Self::rounded(float, bits.max(INTEGER_BITS))
     }
 
     pub fn infinity(negative: bool) -> Self {
@@ -105,6 +105,14 @@ impl Number {
     /// The whole part, towards zero. Infinity has none.
     pub fn truncated(&self) -> Option<IBig> {
         Some(self.finite()?.truncated())
+    }
+
+    /// The first whole number from here in the given direction. Infinity stays as it is.
+    pub fn whole_towards(&self, direction: Ordering) -> Result<Self, NumberError> {
+        let Some(float) = self.finite() else { return Ok(self.clone()) };
+        let outward = !float.is_integer() && float.sign() == direction;
+        let whole = float.truncated() + if outward { direction as i8 } else { 0 };
+        Self::rounded(Float::from_integer(whole), self.precision)
     }
 
     /// The nearest double.
