@@ -6,3 +6,4 @@
 mod daemon;
 mod layers;
 mod one_shot;
+mod parity;
