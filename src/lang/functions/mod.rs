@@ -1,17 +1,25 @@
 //! The built-in functions, one file for each family.
 
+mod charset;
 mod collections;
 mod conversion;
+mod crypto;
+mod csv;
+mod encoding;
 mod files;
+mod gzip;
+mod json;
 mod lists;
 mod maps;
 mod numbers;
 mod paths;
 mod powers;
+mod rsa;
 mod sensitivity;
 mod sets;
 mod signature;
 mod strings;
+mod yaml;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -28,6 +36,10 @@ static BUILT_IN: LazyLock<BTreeMap<String, Function>> = LazyLock::new(|| {
     let families = [
         collections::functions,
         conversion::functions,
+        crypto::functions,
+        csv::functions,
+        encoding::functions,
+        json::functions,
         lists::functions,
         maps::functions,
         numbers::functions,
@@ -35,6 +47,7 @@ static BUILT_IN: LazyLock<BTreeMap<String, Function>> = LazyLock::new(|| {
         sensitivity::functions,
         sets::functions,
         strings::functions,
+        yaml::functions,
     ];
     families
         .iter()

@@ -1,0 +1,209 @@
+//! One YAML document as a value.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use saphyr_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
+
+use super::scalar;
+use crate::lang::functions::json::MAX_NESTING;
+use crate::lang::functions::{FunctionError, Outcome};
+use crate::value::{Fields, Name, Type, Value};
+
+/// Aliases of aliases double a document with each line, so what they add is limited: one for each
+/// value, and one for each 64 bytes of text.
+const MAX_ALIASED_VALUES: usize = 1_000_000;
+const BYTES_PER_VALUE: usize = 64;
+
+pub fn document(text: &str) -> Outcome {
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    if let Some(letter) = text.chars().find(|letter| !is_allowed(*letter)) {
+        return Err(FunctionError::at(0, format!("YAML does not allow the character {letter:?}")));
+    }
+    let parser = Parser::new_from_str(text);
+    let mut reader = Reader { parser, line: 1, anchors: BTreeMap::new(), aliased: 0 };
+    if !matches!((reader.next()?, reader.next()?), (Event::StreamStart, Event::DocumentStart(_))) {
+        return Err(FunctionError::at(0, "it holds no YAML document"));
+    }
+    let root = reader.next_node(0)?;
+    match (reader.next()?, reader.next()?) {
+        (Event::DocumentEnd, Event::StreamEnd) => Ok(root.value),
+        _ => Err(reader.fault("only one document is allowed")),
+    }
+}
+
+fn is_allowed(letter: char) -> bool {
+    matches!(letter, '\t' | '\n' | '\r' | '\u{85}')
+        || !(letter.is_control() || matches!(letter, '\u{fffe}' | '\u{ffff}'))
+}
+
+struct Reader<'a> {
+    parser: Parser<'a, StrInput<'a>>,
+    line: usize,
+    anchors: BTreeMap<usize, Node>,
+    aliased: usize,
+}
+
+/// A value with its measures, as they are once its aliases are spelled out.
+#[derive(Clone)]
+struct Node {
+    value: Value,
+    size: usize,
+    height: usize,
+}
+
+impl Node {
+    const EMPTY: Self = Self { value: Value::NULL, size: 1, height: 0 };
+
+    fn adopt(&mut self, child: Self) -> Value {
+        self.size += child.size;
+        self.height = self.height.max(child.height + 1);
+        child.value
+    }
+}
+
+impl<'a> Reader<'a> {
+    fn next(&mut self) -> Outcome<Event<'a>> {
+        let Some(next) = self.parser.next_event() else { return Ok(Event::StreamEnd) };
+        let (event, span) = next.map_err(|cause| {
+            self.line = cause.marker().line();
+            self.fault(cause.info())
+        })?;
+        self.line = span.start.line();
+        Ok(event)
+    }
+
+    fn next_node(&mut self, depth: usize) -> Outcome<Node> {
+        let event = self.next()?;
+        self.node(event, depth)
+    }
+
+    fn node(&mut self, event: Event<'a>, depth: usize) -> Outcome<Node> {
+        self.check_depth(depth)?;
+        let (node, anchor) = match event {
+            Event::Alias(anchor) => return self.alias(anchor, depth),
+            Event::Scalar(text, style, anchor, tag) => {
+                let mut value = self.scalar(&text, style, tag.as_deref())?;
+                // A block is read as any scalar is, and only then made a string.
+                if style != ScalarStyle::Plain && tag.is_none() {
+                    value = value.convert(&Type::String)?;
+                }
+                (Node { value, size: 1 + text.len() / BYTES_PER_VALUE, height: 0 }, anchor)
+            }
+            Event::SequenceStart(anchor, tag) => {
+                self.check_tag(tag.as_deref(), "seq")?;
+                (self.sequence(depth + 1)?, anchor)
+            }
+            Event::MappingStart(anchor, tag) => {
+                self.check_tag(tag.as_deref(), "map")?;
+                (self.mapping(depth + 1)?, anchor)
+            }
+            _ => return Err(self.fault("a value is required")),
+        };
+        self.anchors.insert(anchor, node.clone());
+        Ok(node)
+    }
+
+    fn alias(&mut self, anchor: usize, depth: usize) -> Outcome<Node> {
+        let node = self.anchors.get(&anchor).cloned();
+        let node =
+            node.ok_or_else(|| self.fault("an alias must name a finished value, and no key"))?;
+        self.check_depth(depth + node.height)?;
+        self.aliased += node.size;
+        if self.aliased > MAX_ALIASED_VALUES {
+            return Err(self
+                .fault(format!("aliases add more than the limit of {MAX_ALIASED_VALUES} values")));
+        }
+        Ok(node)
+    }
+
+    fn sequence(&mut self, depth: usize) -> Outcome<Node> {
+        let (mut node, mut items) = (Node::EMPTY, Vec::new());
+        loop {
+            match self.next()? {
+                Event::SequenceEnd => return Ok(Node { value: Value::tuple(items), ..node }),
+                event => items.push(node.adopt(self.node(event, depth)?)),
+            }
+        }
+    }
+
+    /// The last value of a key wins, whether it is written or merged in.
+    fn mapping(&mut self, depth: usize) -> Outcome<Node> {
+        let (mut node, mut fields) = (Node::EMPTY, Fields::new());
+        loop {
+            match self.next()? {
+                Event::MappingEnd => return Ok(Node { value: Value::object(fields), ..node }),
+                Event::Scalar(text, _, _, None) if text == "<<" => {
+                    let merged = node.adopt(self.next_node(depth)?);
+                    let merged =
+                        merged.fields().ok_or_else(|| self.fault("`<<` takes one mapping"));
+                    fields.extend(merged?.clone());
+                }
+                Event::Scalar(text, style, _, tag) => {
+                    let key = self.scalar(&text, style, tag.as_deref())?.convert(&Type::String)?;
+                    let key: Name = key.as_str().ok_or_else(|| self.fault("a key is null"))?.into();
+                    node.size += key.len() / BYTES_PER_VALUE;
+                    fields.insert(key, node.adopt(self.next_node(depth)?));
+                }
+                _ => return Err(self.fault("a key must be a scalar, written in place")),
+            }
+        }
+    }
+
+    fn scalar(&self, text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Outcome {
+        let quoted = matches!(style, ScalarStyle::SingleQuoted | ScalarStyle::DoubleQuoted);
+        scalar::resolve(text, self.standard(tag)?.as_deref(), quoted).map_err(|why| self.fault(why))
+    }
+
+    /// The short name of a tag that YAML itself defines.
+    fn standard(&self, tag: Option<&Tag>) -> Outcome<Option<String>> {
+        let Some(Tag { handle, suffix }) = tag else { return Ok(None) };
+        let whole = format!("{handle}{suffix}");
+        let name = whole.strip_prefix("tag:yaml.org,2002:").map(str::to_owned);
+        name.map(Some).ok_or_else(|| self.fault(format!("the tag {whole} is not supported")))
+    }
+
+    fn check_tag(&self, tag: Option<&Tag>, fitting: &str) -> Outcome<()> {
+        match self.standard(tag)?.filter(|name| name != fitting) {
+            Some(name) => Err(self.fault(format!("the tag !!{name} does not fit a !!{fitting}"))),
+            None => Ok(()),
+        }
+    }
+
+    fn check_depth(&self, depth: usize) -> Outcome<()> {
+        if depth > MAX_NESTING {
+            return Err(
+                self.fault(format!("it nests deeper than the limit of {MAX_NESTING} levels"))
+            );
+        }
+        Ok(())
+    }
+
+    fn fault(&self, what: impl Display) -> FunctionError {
+        FunctionError::at(0, format!("line {}: {what}", self.line))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn documents_that_would_exhaust_memory_or_stack_are_refused_by_name() {
+        let chain = |count, body: &str| {
+            let line =
+                |n: usize| format!("a{n}: &a{n} {}\n", body.replace('@', &format!("*a{}", n - 1)));
+            format!("a0: &a0 x\n{}", String::from_iter((1..count).map(line)))
+        };
+        let table = [
+            (chain(40, "[@, @]"), "limit of 1000000 values"),
+            (chain(300, "[@]"), "limit of 200 levels"),
+            ("- ".repeat(10_000), "limit of 200 levels"),
+            ("&a [*a]".to_owned(), "finished value"),
+        ];
+        for (text, expected) in table {
+            let message = document(&text).unwrap_err().message;
+            assert!(message.contains(expected), "{message}");
+        }
+    }
+}
