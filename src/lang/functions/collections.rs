@@ -1,7 +1,6 @@
 //! Functions that ask a question of a collection, or pick one value out of several.
 
-use unicode_segmentation::UnicodeSegmentation;
-
+use super::strings::graphemes;
 use super::{Args, Function, FunctionError, Outcome, Param};
 use crate::value::{Bound, Refinement, Type, Value, unify};
 
@@ -27,9 +26,9 @@ pub fn functions() -> Vec<Function> {
 fn length(args: &Args<'_>) -> Outcome {
     let value = args.value(0)?;
     let length = match (value.ty(), value.as_str()) {
-        (_, Some(text)) => text.graphemes(true).count().into(),
+        (_, Some(text)) => graphemes(text).len().into(),
         (Type::String, None) => {
-            let min = Some(Bound::inclusive(value.range().prefix.graphemes(true).count()));
+            let min = Some(Bound::inclusive(graphemes(&value.range().prefix).len()));
             Value::refined(Type::Number, Refinement { min, ..Refinement::not_null() })
         }
         (Type::Dynamic, _) => args.unknown(),

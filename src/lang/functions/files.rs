@@ -23,6 +23,17 @@ pub fn read(args: &Args<'_>, position: usize) -> Outcome<Vec<u8>> {
     })
 }
 
+/// What is at `path`, with links followed.
+pub fn metadata(environment: &Environment, path: &str) -> io::Result<Metadata> {
+    fs::metadata(locate(environment, path))
+}
+
+/// The names in a folder, in no order.
+pub fn names(environment: &Environment, folder: &str) -> io::Result<Vec<String>> {
+    let entries = fs::read_dir(locate(environment, folder))?;
+    entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+}
+
 fn read_regular(path: &Path) -> io::Result<Vec<u8>> {
     let regular = |metadata: Metadata| {
         metadata.is_file().then_some(()).ok_or_else(|| io::Error::other("it is not a regular file"))

@@ -5,20 +5,28 @@ mod collections;
 mod conversion;
 mod crypto;
 mod csv;
+mod cursor;
+mod dates;
 mod encoding;
 mod files;
+mod filesystem;
+mod format;
+mod glob;
 mod gzip;
 mod json;
 mod lists;
 mod maps;
+mod network;
 mod numbers;
 mod paths;
 mod powers;
+mod regex;
 mod rsa;
 mod sensitivity;
 mod sets;
 mod signature;
 mod strings;
+mod templates;
 mod yaml;
 
 use std::collections::BTreeMap;
@@ -38,15 +46,21 @@ static BUILT_IN: LazyLock<BTreeMap<String, Function>> = LazyLock::new(|| {
         conversion::functions,
         crypto::functions,
         csv::functions,
+        dates::functions,
         encoding::functions,
+        filesystem::functions,
+        format::functions,
         json::functions,
         lists::functions,
         maps::functions,
+        network::functions,
         numbers::functions,
         paths::functions,
+        regex::functions,
         sensitivity::functions,
         sets::functions,
         strings::functions,
+        templates::functions,
         yaml::functions,
     ];
     families

@@ -1,28 +1,70 @@
 //! Functions on text.
 
-use super::{Function, Param};
+use unicode_segmentation::UnicodeSegmentation;
+
+use super::{Args, Function, FunctionError, Outcome, Param, regex};
 use crate::value::{Type, Value};
 
+/// The most padding or digits that one number in a call can ask for.
+pub const MAX_WIDTH: usize = 1_000_000;
+
 pub fn functions() -> Vec<Function> {
+    let (string, number) = (Param::string, Param::number);
     vec![
-        text_to_text("lower", |text| {
-            text.chars().map(|letter| letter.to_lowercase().next().unwrap_or(letter)).collect()
-        }),
-        text_to_text("upper", |text| text.chars().map(simple_uppercase).collect()),
+        text_to_text("chomp", |text| text.trim_end_matches(['\r', '\n']).to_owned()),
+        text_to_text("lower", |text| text.chars().map(lowercase).collect()),
+        text_to_text("strrev", |text| graphemes(text).into_iter().rev().collect()),
+        text_to_text("title", title),
         text_to_text("trimspace", |text| text.trim().to_owned()),
+        text_to_text("upper", |text| text.chars().map(uppercase).collect()),
+        cut("trim", "cutset", |text, set| text.trim_matches(|letter| set.contains(letter))),
+        cut("trimprefix", "prefix", |text, prefix| text.strip_prefix(prefix).unwrap_or(text)),
+        cut("trimsuffix", "suffix", |text, suffix| text.strip_suffix(suffix).unwrap_or(text)),
+        Function::new("endswith", [string("str"), string("suffix")], Type::Bool, |args| {
+            Ok(args.text(0)?.ends_with(args.text(1)?).into())
+        }),
+        Function::new("strcontains", [string("str"), string("substr")], Type::Bool, |args| {
+            Ok(args.text(0)?.contains(args.text(1)?).into())
+        })
+        .may_return_null(),
         Function::new(
-            "split",
-            [Param::string("separator"), Param::string("str")],
-            Type::list(Type::String),
-            |args| {
-                let (separator, text) = (args.text(0)?, args.text(1)?);
-                let pieces = text
-                    .split(separator)
-                    .filter(|piece| !(separator.is_empty() && piece.is_empty()));
-                Ok(Value::list(Type::String, pieces.map(Value::from)))
-            },
+            "startswith",
+            [string("str").sees_unknown(), string("prefix")],
+            Type::Bool,
+            starts_with,
+        ),
+        Function::new("indent", [number("spaces"), string("str")], Type::String, indent),
+        Function::new("join", [string("separator")], Type::String, join)
+            .variadic(Param::new("lists", Type::list(Type::String))),
+        Function::new("replace", ["str", "substr", "replace"].map(string), Type::String, replace),
+        Function::new("split", ["separator", "str"].map(string), Type::list(Type::String), split),
+        Function::new(
+            "substr",
+            [string("str"), number("offset"), number("length")],
+            Type::String,
+            substring,
         ),
     ]
+}
+
+/// What a reader takes for the characters of `text`. As in Unicode 15.0, which OpenTofu follows,
+/// each consonant of an Indic conjunct is one of its own.
+pub fn graphemes(text: &str) -> Vec<&str> {
+    let joins = |before: &str, next: char| format!("{before}{next}").graphemes(true).count() == 1;
+    let mut found = Vec::new();
+    for cluster in text.graphemes(true) {
+        let (mut start, mut previous) = (0, 0);
+        for (offset, next) in cluster.char_indices().skip(1) {
+            // Only conjuncts and joined emoji hold together by more than two neighbours.
+            if !joins(&cluster[previous..offset], next) && !joins("\u{2764}\u{200d}", next) {
+                found.push(&cluster[start..offset]);
+                start = offset;
+            }
+            previous = offset;
+        }
+        found.push(&cluster[start..]);
+    }
+    found
 }
 
 fn text_to_text(name: &str, change: fn(&str) -> String) -> Function {
@@ -31,8 +73,110 @@ fn text_to_text(name: &str, change: fn(&str) -> String) -> Function {
     })
 }
 
+fn cut(name: &str, what: &str, rest: for<'a> fn(&'a str, &str) -> &'a str) -> Function {
+    Function::new(name, ["str", what].map(Param::string), Type::String, move |args| {
+        Ok(rest(args.text(0)?, args.text(1)?).into())
+    })
+}
+
+/// The known start of an unknown string can be enough to tell.
+fn starts_with(args: &Args<'_>) -> Outcome {
+    let (text, prefix) = (args.value(0)?, args.text(1)?);
+    let start = text.range().prefix;
+    let certain = text.is_known() || start.len() >= prefix.len();
+    Ok(if certain { start.starts_with(prefix).into() } else { args.unknown() })
+}
+
+fn indent(args: &Args<'_>) -> Outcome {
+    let spaces =
+        args.number(0)?.to_usize().filter(|spaces| *spaces <= MAX_WIDTH).ok_or_else(|| {
+            FunctionError::at(0, format!("a whole number from 0 to {MAX_WIDTH} is required"))
+        })?;
+    Ok(args.text(1)?.replace('\n', &format!("\n{}", " ".repeat(spaces))).into())
+}
+
+fn join(args: &Args<'_>) -> Outcome {
+    if args.values.len() < 2 {
+        return Err(FunctionError::new("there is no list to join"));
+    }
+    if !args.values.iter().all(Value::is_wholly_known) {
+        return Ok(args.unknown());
+    }
+    let mut pieces = Vec::new();
+    for position in 1..args.values.len() {
+        for (index, item) in args.items(position)?.iter().enumerate() {
+            let null = || FunctionError::at(position, format!("element {index} is null"));
+            pieces.push(item.as_str().ok_or_else(null)?);
+        }
+    }
+    Ok(pieces.join(args.text(0)?).into())
+}
+
+fn replace(args: &Args<'_>) -> Outcome {
+    let (text, sought, replacement) = (args.text(0)?, args.text(1)?, args.text(2)?);
+    Ok(match sought.strip_prefix('/').and_then(|rest| rest.strip_suffix('/')) {
+        Some(pattern) => regex::compile(pattern)
+            .map_err(|error| FunctionError::at(1, error))?
+            .replace_all(text, replacement)
+            .into(),
+        None => text.replace(sought, replacement).into(),
+    })
+}
+
+fn split(args: &Args<'_>) -> Outcome {
+    let (separator, text) = (args.text(0)?, args.text(1)?);
+    let pieces = text.split(separator).filter(|piece| !(separator.is_empty() && piece.is_empty()));
+    Ok(Value::list(Type::String, pieces.map(Value::from)))
+}
+
+fn substring(args: &Args<'_>) -> Outcome {
+    let (all, offset, length) = (graphemes(args.text(0)?), args.integer(1)?, args.integer(2)?);
+    let distance = usize::try_from(offset.unsigned_abs()).unwrap_or(usize::MAX);
+    let start = if offset < 0 { all.len().saturating_sub(distance) } else { distance };
+    let length = match usize::try_from(length) {
+        // From an offset that counts backwards, OpenTofu takes a length of zero for no limit.
+        Ok(length) if length > 0 || offset >= 0 => length,
+        _ => usize::MAX,
+    };
+    Ok(all.into_iter().skip(start).take(length).collect::<String>().into())
+}
+
+fn title(text: &str) -> String {
+    let ends_word = |letter: char| {
+        letter.is_whitespace() || letter.is_ascii() && !letter.is_alphanumeric() && letter != '_'
+    };
+    let starts = std::iter::once(true).chain(text.chars().map(ends_word));
+    text.chars()
+        .zip(starts)
+        .map(|(letter, starts)| if starts { titlecase(letter) } else { letter })
+        .collect()
+}
+
+fn lowercase(letter: char) -> char {
+    letter.to_lowercase().next().unwrap_or(letter)
+}
+
 /// One letter for one letter, so `ß` stays as it is.
-fn simple_uppercase(letter: char) -> char {
+fn uppercase(letter: char) -> char {
+    let ahead = |distance| char::from_u32(u32::from(letter) + distance);
     let mut upper = letter.to_uppercase();
-    upper.next().filter(|_| upper.next().is_none()).unwrap_or(letter)
+    match letter {
+        // Greek with an iota below, whose full capital form is two letters.
+        'ᾀ'..='ᾇ' | 'ᾐ'..='ᾗ' | 'ᾠ'..='ᾧ' => ahead(8),
+        'ᾳ' | 'ῃ' | 'ῳ' => ahead(9),
+        _ => upper.next().filter(|_| upper.next().is_none()),
+    }
+    .unwrap_or(letter)
+}
+
+fn titlecase(letter: char) -> char {
+    match letter {
+        'Ǆ'..='ǆ' => 'ǅ',
+        'Ǉ'..='ǉ' => 'ǈ',
+        'Ǌ'..='ǌ' => 'ǋ',
+        'Ǳ'..='ǳ' => 'ǲ',
+        // Georgian has capitals, but starts no word with one.
+        'ა'..='ჿ' => letter,
+        _ => uppercase(letter),
+    }
 }

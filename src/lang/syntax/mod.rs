@@ -47,6 +47,10 @@ pub fn embedded_expression(text: &str, place: &Span) -> Result<Expr, Diagnostic>
     Input::in_json_string(text, place).expression()
 }
 
+pub fn is_identifier(name: &str) -> bool {
+    hcl::edit::Ident::try_new(name).is_ok()
+}
+
 /// Text in native syntax, and where it stands in its file.
 #[derive(Clone, Copy)]
 struct Input<'a> {

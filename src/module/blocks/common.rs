@@ -1,6 +1,7 @@
 //! Arguments and nested blocks that several kinds of block share.
 
 use crate::lang::ast::{AccessKind, Body, Expr, ExprKind};
+pub use crate::lang::syntax::is_identifier;
 use crate::lang::{BodyReader, Diagnostic, Diagnostics, constant, syntax};
 use crate::module::Reference;
 use crate::value::{Type, Value};
@@ -76,12 +77,6 @@ impl Condition {
     pub fn exprs(&self) -> [&Expr; 2] {
         [&self.test, &self.message]
     }
-}
-
-pub fn is_identifier(name: &str) -> bool {
-    let letter = |character: char| character == '_' || character.is_alphabetic();
-    name.starts_with(letter)
-        && name.chars().all(|c| letter(c) || c.is_ascii_digit() || c == '-' || !c.is_ascii())
 }
 
 /// A constant of the given type.

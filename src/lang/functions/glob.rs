@@ -1,0 +1,194 @@
+//! The patterns of `fileset`: `*`, `**`, `?`, `[a-z]` and `{a,b}`.
+
+use std::collections::BTreeSet;
+
+use regex::Regex;
+
+use super::cursor::{take, take_char};
+use super::paths::clean;
+use super::{Environment, files};
+
+/// Patterns that braces may stand for, those on the way included.
+const MAX_ALTERNATIVES: usize = 10_000;
+/// Names looked at in one call. Links between folders can make them endless.
+const MAX_NAMES: usize = 1_000_000;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum GlobError {
+    #[error("a `[` needs at least one character and then a `]`")]
+    Brackets,
+    #[error("its braces do not pair up")]
+    Braces,
+    #[error("it ends in a backslash")]
+    FinalBackslash,
+    #[error("it is too large; braces may stand for at most {MAX_ALTERNATIVES} patterns")]
+    TooLarge,
+    #[error("the search goes beyond the limit of {MAX_NAMES} names; do links form a loop?")]
+    TooManyNames,
+}
+
+#[derive(Clone, PartialEq)]
+enum Token {
+    Plain(char),
+    Star,
+    /// One character, as a regular expression.
+    OneOf(String),
+    Open,
+    Or,
+    Close,
+}
+
+/// The paths that a clean pattern matches. A folder that cannot be read counts as empty.
+pub fn find(environment: &Environment, pattern: &str) -> Result<BTreeSet<String>, GlobError> {
+    let (mut search, mut found) = (Search { environment, names: 0 }, BTreeSet::new());
+    for tokens in alternatives(tokens(pattern)?)? {
+        let mut paths =
+            BTreeSet::from([if pattern.starts_with('/') { "/" } else { "." }.to_owned()]);
+        let mut steps = tokens.split(|token| *token == Token::Plain('/')).peekable();
+        while let Some(step) = steps.next() {
+            paths = match step {
+                [Token::Star, Token::Star] => search.below(paths, steps.peek().is_none())?,
+                _ => search.inside(&paths, step)?,
+            };
+        }
+        found.extend(paths);
+    }
+    Ok(found)
+}
+
+fn tokens(mut pattern: &str) -> Result<Vec<Token>, GlobError> {
+    let (rest, mut tokens, mut depth) = (&mut pattern, Vec::new(), 0_usize);
+    while let Some(letter) = take_char(rest) {
+        tokens.push(match letter {
+            '\\' => Token::Plain(take_char(rest).ok_or(GlobError::FinalBackslash)?),
+            '*' => Token::Star,
+            '?' => Token::OneOf(".".to_owned()),
+            '[' => Token::OneOf(class(rest).ok_or(GlobError::Brackets)?),
+            '{' => {
+                depth += 1;
+                Token::Open
+            }
+            ',' if depth > 0 => Token::Or,
+            '}' => {
+                depth = depth.checked_sub(1).ok_or(GlobError::Braces)?;
+                Token::Close
+            }
+            _ => Token::Plain(letter),
+        });
+    }
+    if depth == 0 { Ok(tokens) } else { Err(GlobError::Braces) }
+}
+
+/// What follows a `[`.
+fn class(rest: &mut &str) -> Option<String> {
+    let negation = if take(rest, "!") || take(rest, "^") { "^" } else { "" };
+    let character = |rest: &mut &str| {
+        take(rest, "\\");
+        take_char(rest).map(u32::from)
+    };
+    let mut members = String::new();
+    while !take(rest, "]") {
+        let low = character(rest)?;
+        let high = if !rest.starts_with("-]") && take(rest, "-") { character(rest)? } else { low };
+        members.push_str(&format!(r"\x{{{low:x}}}-\x{{{:x}}}", high.max(low)));
+    }
+    (!members.is_empty()).then(|| format!("[{negation}{members}]"))
+}
+
+/// The patterns without braces that `tokens` stands for.
+fn alternatives(tokens: Vec<Token>) -> Result<Vec<Vec<Token>>, GlobError> {
+    let (mut pending, mut done, mut made) = (vec![tokens], Vec::new(), 0);
+    while let Some(tokens) = pending.pop() {
+        let innermost = tokens.iter().rposition(|token| *token == Token::Open).and_then(|open| {
+            Some((open, open + tokens[open..].iter().position(|token| *token == Token::Close)?))
+        });
+        let Some((open, close)) = innermost else {
+            done.push(tokens);
+            continue;
+        };
+        for choice in tokens[open + 1..close].split(|token| *token == Token::Or) {
+            made += 1;
+            if made > MAX_ALTERNATIVES {
+                return Err(GlobError::TooLarge);
+            }
+            pending.push([&tokens[..open], choice, &tokens[close + 1..]].concat());
+        }
+    }
+    Ok(done)
+}
+
+struct Search<'a> {
+    environment: &'a Environment,
+    names: usize,
+}
+
+impl Search<'_> {
+    fn names(&mut self, folder: &str) -> Result<Vec<String>, GlobError> {
+        let names = files::names(self.environment, folder).unwrap_or_default();
+        self.names += names.len();
+        if self.names > MAX_NAMES { Err(GlobError::TooManyNames) } else { Ok(names) }
+    }
+
+    /// What matches `step` directly in the folders.
+    fn inside(
+        &mut self,
+        folders: &BTreeSet<String>,
+        step: &[Token],
+    ) -> Result<BTreeSet<String>, GlobError> {
+        let plain =
+            |token: &Token| if let Token::Plain(letter) = token { Some(*letter) } else { None };
+        if let Some(name) = step.iter().map(plain).collect::<Option<String>>() {
+            let paths = folders.iter().map(|folder| join(folder, &name));
+            return Ok(paths
+                .filter(|path| files::metadata(self.environment, path).is_ok())
+                .collect());
+        }
+        let (matcher, mut found) = (matcher(step)?, BTreeSet::new());
+        for folder in folders {
+            let names = self.names(folder)?;
+            found.extend(
+                names.iter().filter(|name| matcher.is_match(name)).map(|name| join(folder, name)),
+            );
+        }
+        Ok(found)
+    }
+
+    /// The folders among `paths` and those at any depth in them, and on request all else in them.
+    fn below(
+        &mut self,
+        paths: BTreeSet<String>,
+        with_files: bool,
+    ) -> Result<BTreeSet<String>, GlobError> {
+        let environment = self.environment;
+        let is_folder =
+            |path: &String| files::metadata(environment, path).is_ok_and(|found| found.is_dir());
+        let (mut pending, mut found) =
+            (Vec::from_iter(paths.into_iter().filter(is_folder)), BTreeSet::new());
+        while let Some(folder) = pending.pop() {
+            if !found.insert(folder.clone()) {
+                continue;
+            }
+            for path in self.names(&folder)?.iter().map(|name| join(&folder, name)) {
+                if is_folder(&path) {
+                    pending.push(path);
+                } else if with_files {
+                    found.insert(path);
+                }
+            }
+        }
+        Ok(found)
+    }
+}
+
+fn matcher(step: &[Token]) -> Result<Regex, GlobError> {
+    let pieces = step.iter().map(|token| match token {
+        Token::Plain(letter) => regex::escape(&letter.to_string()),
+        Token::OneOf(class) => class.clone(),
+        _ => ".*".to_owned(),
+    });
+    Regex::new(&format!("(?s)^{}$", pieces.collect::<String>())).map_err(|_| GlobError::TooLarge)
+}
+
+fn join(folder: &str, name: &str) -> String {
+    clean(&format!("{folder}/{name}"))
+}

@@ -1,0 +1,107 @@
+//! `templatefile` and `templatestring`.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use super::{Args, Environment, Function, FunctionError, Outcome, Param, files};
+use crate::lang::{Bindings, Diagnostics, Evaluator, Scope, Source, syntax};
+use crate::value::{Fields, Type, Value};
+
+/// Templates inside one another. OpenTofu allows more, but takes twice as long for each.
+const MAX_DEPTH: usize = 32;
+/// Templates that one template may render, directly or not.
+const MAX_RENDERS: usize = 100_000;
+
+pub fn functions() -> Vec<Function> {
+    let from_file = [Param::string("path").sees_marks(), Param::any("vars")];
+    let from_string = [Param::string("template").sees_marks(), Param::any("vars").sees_marks()];
+    vec![
+        Function::new("templatefile", from_file, Type::Dynamic, |args| {
+            let source = Source::from_bytes(args.text(0)?, files::read(args, 0)?, false);
+            render(&source.map_err(FunctionError::new)?, args)
+        })
+        .may_return_null(),
+        Function::new("templatestring", from_string, Type::Dynamic, |args| {
+            render(&Source::new("template", args.text(0)?), args)
+        })
+        .may_return_null(),
+    ]
+}
+
+fn render(source: &Arc<Source>, args: &Args<'_>) -> Outcome {
+    let values = args.fields(1)?;
+    if !args.value(1)?.marks().is_empty() {
+        return Err(FunctionError::at(1, "the map as a whole cannot be sensitive or ephemeral"));
+    }
+    if let Some(name) = values.keys().find(|name| !syntax::is_identifier(name)) {
+        return Err(FunctionError::at(1, format!("{name:?} cannot be the name of a variable")));
+    }
+    let nesting = Nesting::enter()?;
+    let result = evaluate(source, values, args.environment);
+    // Again, since `try` or a conditional may have swallowed the refusal.
+    nesting.check_renders()?;
+    let value = result.map_err(|errors| {
+        // Said once, and not again by every level on the way out.
+        let endless = errors.iter().any(|error| error.summary.ends_with(&too_deep()));
+        FunctionError::new(if endless { too_deep() } else { errors.to_string() })
+    })?;
+    Ok(value.with_marks(args.value(0)?.marks()))
+}
+
+fn evaluate(
+    source: &Arc<Source>,
+    values: &Fields,
+    outer: &Environment,
+) -> Result<Value, Diagnostics> {
+    let template = syntax::template(source)?;
+    let environment = &Environment { provided: Arc::default(), ..outer.clone() };
+    let scope = Bindings { values, environment };
+    // A name must exist even in a branch that is not taken, or inside `try`.
+    for traversal in template.uses().traversals {
+        scope.lookup(traversal)?;
+    }
+    Evaluator::once(&scope, &template)
+}
+
+fn too_deep() -> String {
+    format!("templates include one another beyond the limit of {MAX_DEPTH} levels")
+}
+
+thread_local! {
+    static DEPTH: Cell<usize> = const { Cell::new(0) };
+    /// Since the outermost template began.
+    static RENDERS: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Held while a template is rendered.
+struct Nesting {
+    outer_depth: usize,
+}
+
+impl Nesting {
+    fn enter() -> Outcome<Self> {
+        let nesting = Self { outer_depth: DEPTH.replace(DEPTH.get() + 1) };
+        RENDERS.set(if nesting.outer_depth == 0 { 0 } else { RENDERS.get() + 1 });
+        nesting.check_renders()?;
+        if nesting.outer_depth < MAX_DEPTH {
+            Ok(nesting)
+        } else {
+            Err(FunctionError::new(too_deep()))
+        }
+    }
+
+    fn check_renders(&self) -> Outcome<()> {
+        if RENDERS.get() > MAX_RENDERS {
+            let problem =
+                format!("the template renders others beyond the limit of {MAX_RENDERS} times");
+            return Err(FunctionError::new(problem));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Nesting {
+    fn drop(&mut self) {
+        DEPTH.set(self.outer_depth);
+    }
+}
