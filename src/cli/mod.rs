@@ -4,6 +4,7 @@ mod apply;
 mod console;
 mod daemon;
 mod demo;
+mod inspect;
 mod logging;
 mod one_shot;
 mod options;
@@ -37,6 +38,10 @@ enum Command {
     Plan(plan::Arguments),
     /// Plan, ask, and make the changes
     Apply(apply::Arguments),
+    /// Check a module, without state, variables or credentials
+    Validate(inspect::Arguments),
+    /// Print a module's dependencies in Graphviz's DOT
+    Graph(inspect::Arguments),
 }
 
 pub fn main() -> ExitCode {
@@ -56,6 +61,8 @@ async fn run(command: Command, matches: ArgMatches) -> Result<ExitCode, Diagnost
     let matches = matches.subcommand().map_or(&matches, |(_, matches)| matches);
     match command {
         Command::Serve(arguments) => serve::run(arguments).await,
+        Command::Validate(arguments) => inspect::validate(arguments, matches).await,
+        Command::Graph(arguments) => inspect::graph(arguments, matches).await,
         Command::Demo(arguments) => demo::run(arguments).await,
         Command::Plan(arguments) => plan::run(arguments, matches).await,
         Command::Apply(arguments) => apply::run(arguments, matches).await,

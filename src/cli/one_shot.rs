@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::num::NonZeroUsize;
 
 use clap::ArgMatches;
 use tokio_util::sync::CancellationToken;
 
-use super::options::Options;
+use super::options::{ModuleOptions, Options};
 use super::{console, signals};
 use crate::engine::plan::PlanOptions;
 use crate::engine::{self, Context, Plan};
@@ -17,23 +18,23 @@ use crate::provider::Processes;
 use crate::source;
 use crate::state::{Operation, State, StateFile};
 
+/// A folder's configuration, with what its providers and provisioners get.
+pub struct Loaded {
+    pub configuration: Configuration,
+    environment: BTreeMap<OsString, OsString>,
+    parallelism: NonZeroUsize,
+}
+
 pub struct OneShot {
-    options: Options,
+    loaded: Loaded,
     plan_options: PlanOptions,
-    configuration: Configuration,
     state: State,
     providers: Processes,
-    environment: BTreeMap<OsString, OsString>,
     pub stop: CancellationToken,
 }
 
-impl OneShot {
-    /// Reads the configuration, then locks and reads the state. No provider starts yet.
-    pub async fn prepare(
-        options: Options,
-        matches: &ArgMatches,
-    ) -> Result<(Self, StateFile), Diagnostics> {
-        let plan_options = options.for_plan()?;
+impl Loaded {
+    pub fn read(options: &ModuleOptions, matches: &ArgMatches) -> Result<Self, Diagnostics> {
         let ours = |name: &OsString| name.as_encoded_bytes().starts_with(b"APLOMB_");
         let environment: BTreeMap<_, _> =
             std::env::vars_os().filter(|(name, _)| !ours(name)).collect();
@@ -48,29 +49,46 @@ impl OneShot {
                 options.folder.display()
             ))
         })?;
-        let configuration =
-            Configuration::load(&Files { folder: folder.clone(), only: None }, &inputs)?;
+        let configuration = Configuration::load(&Files { folder, only: None }, &inputs)?;
+        Ok(Self { configuration, environment, parallelism: options.parallelism })
+    }
 
+    /// None starts yet.
+    pub fn providers(&self, state: &State) -> Result<Processes, Diagnostics> {
+        let binaries =
+            source::providers::find(&self.configuration.providers(), state, &self.environment)?;
+        Ok(Processes::new(binaries, self.configuration.folder.clone(), self.environment.clone()))
+    }
+
+    pub fn context<'a>(&'a self, providers: &'a Processes) -> Context<'a> {
+        Context {
+            providers,
+            parallelism: self.parallelism,
+            environment: &self.environment,
+            stop: CancellationToken::new(),
+        }
+    }
+}
+
+impl OneShot {
+    /// Reads the configuration, then locks and reads the state.
+    pub async fn prepare(
+        options: Options,
+        matches: &ArgMatches,
+    ) -> Result<(Self, StateFile), Diagnostics> {
+        let plan_options = options.for_plan()?;
+        let loaded = Loaded::read(&options.module, matches)?;
         let stop =
             signals::stop_on_signal(|| console::complain(Diagnostic::warning(signals::STOPPING)))
                 .map_err(Diagnostic::error)?;
         let file = StateFile::open(&options.state_path()).map_err(Diagnostic::error)?;
         let state = file.state().await;
-        let binaries = source::providers::find(&configuration.providers(), &state, &environment)?;
-        let providers = Processes::new(binaries, folder, environment.clone());
-        Ok((
-            Self { options, plan_options, configuration, state, providers, environment, stop },
-            file,
-        ))
+        let providers = loaded.providers(&state)?;
+        Ok((Self { loaded, plan_options, state, providers, stop }, file))
     }
 
     pub fn context(&self) -> Context<'_> {
-        Context {
-            providers: &self.providers,
-            parallelism: self.options.parallelism,
-            environment: &self.environment,
-            stop: self.stop.clone(),
-        }
+        Context { stop: self.stop.clone(), ..self.loaded.context(&self.providers) }
     }
 
     /// Plans, and shows the warnings.
@@ -83,7 +101,8 @@ impl OneShot {
             ));
         }
         let options = self.plan_options.clone();
-        let plan = engine::plan(&self.configuration, &self.state, options, &self.context()).await?;
+        let plan =
+            engine::plan(&self.loaded.configuration, &self.state, options, &self.context()).await?;
         console::complain(plan.warnings.clone());
         Ok(plan)
     }

@@ -1,32 +1,46 @@
-//! The options that `plan` and `apply` share.
+//! The options that the commands on a folder share.
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::{ArgAction, ArgMatches, Args};
 
-use crate::engine::plan::{Goal, PlanOptions};
+use crate::engine::plan::{Goal, PlanOptions, Selection};
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::module::Assignment;
+use crate::module::addr::{InstanceAddr, Mode, Selector};
 use crate::value::normalized;
 
 const DEFAULT_WORKSPACE: &str = "default";
 const STATE_NAME: &str = "terraform.tfstate";
 
 #[derive(Args)]
-pub struct Options {
+pub struct ModuleOptions {
     /// The folder of the root module
     #[arg(value_name = "DIR", default_value = ".")]
     pub folder: PathBuf,
-    /// The state file [default: the workspace's terraform.tfstate in DIR]
-    #[arg(long, value_name = "FILE")]
-    state: Option<PathBuf>,
     /// Set a variable. The last --var or --var-file to set it wins
     #[arg(long, value_name = "NAME=VALUE")]
     var: Vec<String>,
     /// Set variables from a .tfvars or .tfvars.json file
     #[arg(long, value_name = "FILE")]
     var_file: Vec<PathBuf>,
+    /// The value of terraform.workspace
+    #[arg(long, value_name = "NAME", env = "TF_WORKSPACE", default_value = DEFAULT_WORKSPACE)]
+    #[arg(value_parser = workspace_name)]
+    pub workspace: String,
+    /// The most objects to work on at once
+    #[arg(long, value_name = "N", default_value = "10")]
+    pub parallelism: NonZeroUsize,
+}
+
+#[derive(Args)]
+pub struct Options {
+    #[command(flatten)]
+    pub module: ModuleOptions,
+    /// The state file [default: the workspace's terraform.tfstate in DIR]
+    #[arg(long, value_name = "FILE")]
+    state: Option<PathBuf>,
     /// Destroy every object in the state
     #[arg(long, conflicts_with = "refresh_only")]
     destroy: bool,
@@ -37,19 +51,15 @@ pub struct Options {
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, default_value_t = true)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     refresh: bool,
-    /// The most objects to work on at once
-    #[arg(long, value_name = "N", default_value = "10")]
-    pub parallelism: NonZeroUsize,
-    /// The value of terraform.workspace
-    #[arg(long, value_name = "NAME", env = "TF_WORKSPACE", default_value = DEFAULT_WORKSPACE)]
-    #[arg(value_parser = workspace_name)]
-    pub workspace: String,
-    #[arg(long, hide = true)]
-    target: Vec<String>,
-    #[arg(long, hide = true)]
-    exclude: Vec<String>,
-    #[arg(long, hide = true)]
-    replace: Vec<String>,
+    /// Plan only this resource or module, and what it depends on
+    #[arg(long, value_name = "ADDRESS", conflicts_with = "exclude")]
+    target: Vec<Selector>,
+    /// Leave out this resource or module, and what depends on it
+    #[arg(long, value_name = "ADDRESS")]
+    exclude: Vec<Selector>,
+    /// Replace this instance, even if nothing about it has changed
+    #[arg(long, value_name = "ADDRESS", conflicts_with_all = ["destroy", "refresh_only"])]
+    replace: Vec<InstanceAddr>,
 }
 
 /// It names a folder, so it cannot be a path.
@@ -65,14 +75,14 @@ fn workspace_name(name: &str) -> Result<String, &'static str> {
 
 impl Options {
     pub fn for_plan(&self) -> Result<PlanOptions, Diagnostics> {
-        let lacking = [
-            ("--target", &self.target),
-            ("--exclude", &self.exclude),
-            ("--replace", &self.replace),
-        ];
-        let given = lacking.into_iter().filter(|(_, addresses)| !addresses.is_empty());
-        let mut refusals: Diagnostics =
-            given.map(|(flag, _)| Diagnostic::unsupported(flag)).collect();
+        let unmanaged = self.replace.iter().filter(|addr| addr.resource.mode != Mode::Managed);
+        let mut refusals: Diagnostics = unmanaged
+            .map(|addr| {
+                Diagnostic::error(format!(
+                    "{addr} is not a managed resource, so it cannot be replaced"
+                ))
+            })
+            .collect();
         if self.refresh_only && !self.refresh {
             refusals.push(Diagnostic::error(
                 "--refresh-only and --refresh=false contradict each other",
@@ -83,18 +93,33 @@ impl Options {
             (_, true) => Goal::RefreshOnly,
             _ => Goal::Converge,
         };
-        refusals.or(PlanOptions { goal, refresh: self.refresh, ..PlanOptions::default() })
+        let selection = match (self.target.as_slice(), self.exclude.as_slice()) {
+            ([], []) => Selection::Everything,
+            ([], excluded) => Selection::Except(excluded.to_vec()),
+            (targets, _) => Selection::Only(targets.to_vec()),
+        };
+        refusals.or(PlanOptions {
+            goal,
+            refresh: self.refresh,
+            selection,
+            replace: self.replace.clone(),
+            ..PlanOptions::default()
+        })
     }
 
     /// Each workspace has its own by default, where OpenTofu keeps it.
     pub fn state_path(&self) -> PathBuf {
-        match (&self.state, self.workspace.as_str()) {
+        match (&self.state, self.module.workspace.as_str()) {
             (Some(path), _) => path.clone(),
-            (None, DEFAULT_WORKSPACE) => self.folder.join(STATE_NAME),
-            (None, name) => self.folder.join("terraform.tfstate.d").join(name).join(STATE_NAME),
+            (None, DEFAULT_WORKSPACE) => self.module.folder.join(STATE_NAME),
+            (None, name) => {
+                self.module.folder.join("terraform.tfstate.d").join(name).join(STATE_NAME)
+            }
         }
     }
+}
 
+impl ModuleOptions {
     /// `--var` and `--var-file`, in the order in which they were given.
     pub fn assignments(&self, matches: &ArgMatches) -> Result<Vec<Assignment>, Diagnostic> {
         let texts = self.var.iter().map(|text| match text.split_once('=') {

@@ -11,10 +11,7 @@ use crate::store::Basis;
 
 /// The changes that do something to a managed object.
 pub fn effective(plan: &Plan) -> impl Iterator<Item = &Change> {
-    plan.changes.iter().filter(|change| {
-        change.kind.mode == Mode::Managed
-            && (change.action != Action::NoOp || change.previous.is_some())
-    })
+    plan.changes.iter().filter(|change| change.kind.mode == Mode::Managed && change.has_effect())
 }
 
 /// The objects that may exist although the state does not have them.
@@ -36,7 +33,8 @@ pub fn facts(plan: &Plan, basis: Basis, drifted: &BTreeSet<String>) -> Facts {
         .collect();
     // An answer that drift has put off until the apply may turn out to be new too.
     let changed = plan.readings.iter().filter(|read| read.changed).map(|read| &read.instance);
-    let put_off = plan.changes.iter().filter(|change| change.action == Action::Read);
+    let put_off =
+        plan.changes.iter().filter(|change| change.action == Action::Read && change.has_effect());
     let new_answers: BTreeSet<_> =
         changed.chain(put_off.map(|read| &read.object.instance)).map(InstanceAddr::block).collect();
     let follows = |change: &Change, blocks: &BTreeSet<ResourceAddr>| {

@@ -6,6 +6,7 @@ use super::inputs::{Baseline, Inputs};
 use crate::engine::Plan;
 use crate::engine::plan::{Action, Change};
 use crate::lang::Diagnostics;
+use crate::module::blocks::ImportBy;
 use crate::store::{Cipher, Digester};
 use crate::value::Value;
 
@@ -17,7 +18,7 @@ pub fn of_inputs(cipher: &Cipher, inputs: &Inputs) -> Vec<u8> {
 pub fn of_plan(cipher: &Cipher, what: &Baseline, plan: &Plan) -> Vec<u8> {
     let mut digest = cipher.digester("plan").with(json!(what).to_string());
     for change in &plan.changes {
-        if change.action != Action::NoOp || change.previous.is_some() {
+        if change.has_effect() {
             digest = with_change(digest, change);
         }
     }
@@ -53,6 +54,9 @@ fn with_change(digest: Digester, change: &Change) -> Digester {
     let Change { object, previous, provider, action, before, after, .. } = change;
     let previous = previous.as_ref().map(ToString::to_string);
     let mut digest = digest.with(format!("change {object} {previous:?} {provider} {action:?}"));
+    if let Some(ImportBy::Id(by) | ImportBy::Identity(by)) = &change.imported {
+        digest = with_value(digest.with("import"), by);
+    }
     let block = &change.kind.block;
     for name in block.attributes.keys().chain(block.blocks.keys()) {
         let [before, after] =

@@ -42,9 +42,8 @@ fn null_at(value: &Value, here: &Path, paths: &[Path]) -> Value {
 fn keep(prior: &Value, target: &Value, steps: &[Step]) -> Value {
     match (steps, target.ty()) {
         ([], _) => prior.clone(),
-        ([Step::Key(key) | Step::Attr(key)], Type::Map(element)) => {
-            keep_key(prior, target, key, &element)
-        }
+        ([Step::Attr(_), ..], Type::Map(_)) => target.clone(),
+        ([Step::Key(key)], Type::Map(element)) => keep_key(prior, target, key, &element),
         // A key of anything but a map covers the whole value, as it does in OpenTofu.
         ([Step::Key(_)], _) => prior.clone(),
         ([first, rest @ ..], _) => match prior.child(first) {

@@ -4,6 +4,8 @@ pub mod apply;
 mod contract;
 mod form;
 mod ignore;
+mod inspect;
+mod moves;
 mod order;
 pub mod plan;
 mod program;
@@ -21,6 +23,7 @@ use std::num::NonZeroUsize;
 use tokio_util::sync::CancellationToken;
 
 pub use apply::apply;
+pub use inspect::{graph, validate};
 pub use plan::{Plan, plan};
 
 use crate::provider::Providers;

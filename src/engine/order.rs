@@ -69,6 +69,7 @@ pub fn arrange<'a>(plan: &'a Plan, state: &State) -> Result<Order<'a>, Diagnosti
         builder.add_program(plan);
     }
     builder.order_replacements();
+    builder.order_checks(plan);
     builder.order_by_dependencies(&plan.base);
     untangle(builder.graph)
 }
@@ -82,7 +83,7 @@ impl<'a> Builder<'a> {
         let late = change.object.deposed.is_some()
             || state.objects.get(&change.object).is_some_and(|object| object.create_before_destroy);
         let operations: &[_] = match change.action {
-            Action::NoOp => &[],
+            Action::NoOp | Action::Forget | Action::Open => &[],
             Action::Create => &[(Operation::Create, Class::Write)],
             Action::Read => &[(Operation::Read, Class::Write)],
             Action::Update => &[(Operation::Update, Class::Write)],
@@ -154,11 +155,32 @@ impl<'a> Builder<'a> {
         }
     }
 
+    /// A check looks at the finished work, so its data source is read last.
+    fn order_checks(&mut self, plan: &Plan) {
+        let in_check = |change: &Change| {
+            plan.program
+                .resource(&change.object.instance.block())
+                .is_some_and(|node| node.block.check.is_some())
+        };
+        let (reads, others): (Vec<&_>, Vec<&_>) =
+            self.operations.iter().partition(|(_, change, _)| in_check(change));
+        if !reads.is_empty() {
+            let finished = self.graph.add_node(Step::Junction);
+            let edges = others
+                .iter()
+                .map(|&&(node, ..)| (node, finished))
+                .chain(reads.iter().map(|&&(node, ..)| (finished, node)));
+            for (first, then) in edges {
+                self.graph.add_edge(first, then, Firmness::Preferred);
+            }
+        }
+    }
+
     fn order_by_dependencies(&mut self, base: &State) {
         for &(node, change, class) in &self.operations {
             let stored = base
                 .objects
-                .get(&change.object)
+                .get(&change.stored_as())
                 .map_or(&change.dependencies, |object| &object.dependencies);
             // What an old object is only now said to depend on may contradict what it did depend on.
             let known: HashSet<_> = stored.iter().collect();

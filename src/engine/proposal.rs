@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::form::Form;
 use super::plan::Action;
 use super::program::ResourceNode;
-use super::run::{Done, Failed, Run};
+use super::run::{Done, Failed, Run, place};
 use super::{contract, ignore};
 use crate::lang::Diagnostic;
 use crate::module::addr::{ObjectAddr, ProviderInstance};
@@ -48,7 +48,17 @@ impl<'a> Subject<'a> {
     }
 
     pub fn answer<T>(&self, reply: Reply<T>) -> Done<T> {
-        self.run.answer(reply, self.form(), self.addr)
+        match self.node.and_then(|node| node.block.check.as_ref()) {
+            Some(check) if reply.has_errors() => {
+                self.run.fail_check(
+                    &self.addr.instance.module,
+                    check,
+                    place(reply.problems, self.form(), self.addr),
+                );
+                Err(Failed)
+            }
+            _ => self.run.answer(reply, self.form(), self.addr),
+        }
     }
 
     pub fn fail(&self, error: Diagnostic) -> Failed {
@@ -73,8 +83,17 @@ impl<'a> Subject<'a> {
         Value::null(self.kind.block.ty.clone())
     }
 
+    /// `value` with what `stored` keeps for the provider.
+    pub fn recall(&self, stored: &Object, value: Value) -> Done<Remote> {
+        stored.remote(value).map_err(|error| {
+            self.fail(Diagnostic::error(format!(
+                "its private data in the state is damaged: {error}"
+            )))
+        })
+    }
+
     pub fn store(&self, template: &Object, object: &Remote) -> Done<Object> {
-        let stored = template.holding(self.kind, &object.value, &object.private);
+        let stored = template.holding(self.kind, object);
         let stored = stored.map_err(|error| {
             self.fail(Diagnostic::error(format!("the object cannot be stored: {error}")))
         })?;
@@ -93,10 +112,7 @@ impl<'a> Subject<'a> {
         self.answer(self.provider.validate(self.kind, &config.unmarked_deep()).await)?;
         let ignored = &node.block.lifecycle.ignore_changes;
         let effective = ignore::keep_prior(ignored, &prior.value, config, Some(block));
-        let (before, wanted) = (
-            Remote::new(prior.value.unmarked_deep(), prior.private.clone()),
-            effective.unmarked_deep(),
-        );
+        let (before, wanted) = (prior.unmarked(), effective.unmarked_deep());
 
         let Planned { object: mut planned, requires_replace, legacy } =
             self.ask(&before, &wanted).await?;
@@ -168,8 +184,7 @@ impl<'a> Subject<'a> {
 
     /// Gives the bytes that the provider wants with the deletion.
     pub async fn propose_deletion(&self, prior: &Remote) -> Done<Vec<u8>> {
-        let (null, prior) =
-            (self.null(), Remote::new(prior.value.unmarked_deep(), prior.private.clone()));
+        let (null, prior) = (self.null(), prior.unmarked());
         let planned = self.answer(
             self.provider
                 .plan(self.kind, PlanRequest { prior: &prior, proposed: &null, config: &null })
@@ -181,8 +196,17 @@ impl<'a> Subject<'a> {
         Ok(planned.object.private)
     }
 
-    /// Reads a data source. The result has the marks of the configuration only.
-    pub async fn read_data(&self, config: &Value) -> Done<Value> {
+    /// Reads a data source. The result has the marks of the configuration only. It is `None` if a
+    /// check's own data source fails, which is no error.
+    pub async fn read_data(&self, config: &Value) -> Done<Option<Value>> {
+        let in_check = self.node.is_some_and(|node| node.block.check.is_some());
+        self.read(config)
+            .await
+            .map(Some)
+            .or_else(|failed| if in_check { Ok(None) } else { Err(failed) })
+    }
+
+    async fn read(&self, config: &Value) -> Done<Value> {
         let plain = config.unmarked_deep();
         self.answer(self.provider.validate(self.kind, &plain).await)?;
         let value = self.answer(self.provider.read_data(self.kind, &plain).await)?;

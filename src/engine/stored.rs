@@ -5,9 +5,13 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::module::addr::{Mode, ProviderInstance};
-use crate::provider::ResourceType;
+use crate::provider::{Identity, Remote, ResourceType};
 use crate::state::{Attributes, Object, storable};
 use crate::value::{PathError, Value, json};
+
+// As Terraform names them in a state file.
+const IDENTITY: &str = "identity";
+const IDENTITY_VERSION: &str = "identity_schema_version";
 
 impl Object {
     /// An object with nothing in it yet.
@@ -27,12 +31,15 @@ impl Object {
     }
 
     /// The same record for a new value. Unknowns are stored as null.
-    pub(super) fn holding(
-        &self,
-        kind: &ResourceType,
-        value: &Value,
-        private: &[u8],
-    ) -> Result<Self, PathError> {
+    pub(super) fn holding(&self, kind: &ResourceType, remote: &Remote) -> Result<Self, PathError> {
+        let Remote { value, private, identity } = remote;
+        let mut other = self.other.clone();
+        if let Some(Identity { version, data }) = identity {
+            other.extend([
+                (IDENTITY.into(), data.clone()),
+                (IDENTITY_VERSION.into(), (*version).into()),
+            ]);
+        }
         let attributes = storable(value, &kind.block.ty)?.to_string();
         let everything = kind.block.mark_sensitive(value).sensitive_paths();
         // OpenTofu leaves a data source's own sensitive attributes out of its state.
@@ -44,12 +51,21 @@ impl Object {
             also_hidden: everything.into_iter().filter(|path| !sensitive.contains(path)).collect(),
             sensitive,
             private: BASE64_STANDARD.encode(private),
+            other,
             ..self.clone()
         })
     }
 
-    pub(super) fn private_bytes(&self) -> Result<Vec<u8>, base64::DecodeError> {
-        BASE64_STANDARD.decode(&self.private)
+    /// `value` with what is stored beside it for the provider.
+    pub(super) fn remote(&self, value: Value) -> Result<Remote, base64::DecodeError> {
+        let version =
+            self.other.get(IDENTITY_VERSION).and_then(|version| version.as_u64()).unwrap_or(0);
+        let identity = self
+            .other
+            .get(IDENTITY)
+            .filter(|data| !data.is_null())
+            .map(|data| Identity { version, data: data.clone() });
+        Ok(Remote { value, private: BASE64_STANDARD.decode(&self.private)?, identity })
     }
 
     /// Reads the attributes without a provider, which works only while the schema is the same.

@@ -26,6 +26,7 @@ pub enum Reference {
     PathRoot,
     PathCwd,
     Workspace,
+    Applying,
 }
 
 impl Declarations {
@@ -79,8 +80,11 @@ impl Reference {
                 ("root", Self::PathRoot),
                 ("cwd", Self::PathCwd),
             ]),
-            "terraform" | "tofu" => fixed(&[("workspace", Self::Workspace)]),
+            "terraform" | "tofu" => {
+                fixed(&[("workspace", Self::Workspace), ("applying", Self::Applying)])
+            }
             "data" => resource(Mode::Data),
+            "ephemeral" => resource(Mode::Ephemeral),
             "resource" => resource(Mode::Managed),
             "module" => {
                 let key = traversal.literal_index(1).as_ref().and_then(InstanceKey::from_value);

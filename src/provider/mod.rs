@@ -164,6 +164,10 @@ pub struct Applied {
 }
 
 impl Remote {
+    pub fn unmarked(&self) -> Self {
+        Self { value: self.value.unmarked_deep(), ..self.clone() }
+    }
+
     pub fn new(value: Value, private: Vec<u8>) -> Self {
         Self { value, private, identity: None }
     }

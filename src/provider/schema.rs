@@ -60,7 +60,6 @@ pub struct Attribute {
     pub computed: bool,
     pub sensitive: bool,
     pub write_only: bool,
-    pub deprecated: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -195,7 +194,6 @@ impl Attribute {
             computed: false,
             sensitive: false,
             write_only: false,
-            deprecated: false,
         }
     }
 

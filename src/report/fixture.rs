@@ -55,6 +55,7 @@ pub fn plan_of(action: Action, before: Json, after: Json) -> Plan {
     let change = Change {
         object: "thing.a".parse().unwrap(),
         previous: None,
+        imported: None,
         provider: provider(),
         kind: Arc::new(ResourceType::new(Mode::Managed, "thing", 0, block)),
         action,
@@ -72,6 +73,7 @@ pub fn plan_of(action: Action, before: Json, after: Json) -> Plan {
         drift: Vec::new(),
         readings: Vec::new(),
         outputs: Vec::new(),
+        checks: Vec::new(),
         warnings: Default::default(),
         base: Default::default(),
         refreshed: Vec::new(),

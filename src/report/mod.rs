@@ -22,8 +22,9 @@ fn listed_changes(plan: &Plan) -> Vec<&Change> {
     if plan.options.goal == Goal::RefreshOnly {
         return Vec::new();
     }
-    let listed =
-        |change: &&Change| change.kind.mode == Mode::Managed || change.action == Action::Read;
+    let listed = |change: &&Change| {
+        change.kind.mode == Mode::Managed || matches!(change.action, Action::Read | Action::Open)
+    };
     let mut changes: Vec<_> = plan.changes.iter().filter(listed).collect();
     changes.sort_by_key(|change| change.object.instance.module.0.len());
     changes

@@ -13,6 +13,7 @@ pub use file::StateFile;
 pub use journal::{Edit, Intent, Journal, JournalError, Operation};
 pub use object::{Attributes, Object, Output, storable};
 
+use crate::module::VersionConstraint;
 use crate::module::addr::{ObjectAddr, ProviderSource};
 use crate::value::Name;
 
@@ -41,8 +42,16 @@ impl State {
     }
 
     /// The providers that its objects need, the built-in one aside.
-    pub fn providers(&self) -> BTreeSet<&ProviderSource> {
-        let sources = self.objects.values().map(|object| &object.provider.block.source);
-        sources.filter(|source| !source.is_built_in()).collect()
+    pub fn providers(
+        &self,
+        required: &BTreeMap<ProviderSource, VersionConstraint>,
+    ) -> BTreeSet<ProviderSource> {
+        let sources: BTreeSet<_> =
+            self.objects.values().map(|object| &object.provider.block.source).collect();
+        sources
+            .into_iter()
+            .filter(|source| !source.is_built_in())
+            .map(|source| source.as_stored_for(required))
+            .collect()
     }
 }

@@ -1,9 +1,11 @@
 //! The walk of an apply. It evaluates values again, and never the shape.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
+
+use petgraph::graph::NodeIndex;
 
 use super::{ApplyReport, Event, Observer, Outcome, Status};
 use crate::engine::order::{self, Order, Step};
@@ -13,7 +15,7 @@ use crate::engine::run::{Done, Each, Failed, Frame, Phase, Run, Site, all, lock,
 use crate::engine::{Context, Plan};
 use crate::lang::Diagnostic;
 use crate::module::Reference;
-use crate::module::addr::{InstanceAddr, ObjectAddr, ResourceAddr};
+use crate::module::addr::{InstanceAddr, Mode, ObjectAddr, ResourceAddr};
 use crate::state::{Edit, Journal, Operation, State};
 use crate::value::Value;
 
@@ -23,6 +25,7 @@ type Expansion = (Arc<Frame>, Vec<Each>);
 pub struct Applier<'a> {
     pub run: Run<'a>,
     plan: &'a Plan,
+    selected: HashSet<NodeIndex>,
     journal: &'a dyn Journal,
     pub observer: Observer<'a>,
     /// The state as the refresh left it, before any operation.
@@ -52,7 +55,8 @@ impl<'a> Applier<'a> {
         let read =
             plan.readings.iter().map(|reading| (reading.instance.clone(), reading.value.clone()));
         Self {
-            run: Run::new(&plan.program, context, Phase::Apply),
+            run: Run::new(&plan.program, context, Phase::Apply, Some(plan.options.timestamp)),
+            selected: plan.options.selection.nodes(&plan.program),
             plan,
             journal,
             observer,
@@ -107,21 +111,23 @@ impl<'a> Applier<'a> {
             Operation::Create => !plan.is_empty() && plan.options.goal != Goal::RefreshOnly,
             _ => plan.options.refresh,
         });
-        self.commit(
-            plan.refreshed
-                .iter()
-                .cloned()
-                .chain(settled.map(|intent| Edit::Close(intent.id)))
-                .collect(),
-        )
-        .await?;
-        match plan.options.goal {
-            Goal::RefreshOnly => return Ok(()),
-            _ if plan.is_empty() => return Ok(()),
-            Goal::Destroy => evaluate_from_state(&self.run, &self.prior).await?,
-            Goal::Converge => {}
+        let forgotten = plan.changes.iter().filter(|change| change.action == Action::Forget);
+        let edits = plan
+            .refreshed
+            .iter()
+            .cloned()
+            .chain(forgotten.map(|change| Edit::Remove(change.object.clone())));
+        self.commit(edits.chain(settled.map(|intent| Edit::Close(intent.id))).collect()).await?;
+        if plan.is_empty() || plan.options.goal == Goal::RefreshOnly {
+            return Ok(());
         }
-        let outcome = walk(order, |index| self.step(&order[index])).await;
+        let outcome = self.run.drive(async {
+            if plan.options.goal == Goal::Destroy {
+                evaluate_from_state(&self.run, &self.prior).await?;
+            }
+            walk(order, |index| self.step(&order[index])).await
+        });
+        let outcome = outcome.await;
         let evaluated = self.run.outputs();
         let late = plan.outputs.iter().filter(|output| !output.after.is_wholly_known());
         self.commit(
@@ -145,7 +151,13 @@ impl<'a> Applier<'a> {
         let graph = &self.run.program.graph;
         match *step {
             Step::Junction => Ok(()),
+            Step::Evaluate(index) | Step::Assemble(index) if !self.selected.contains(&index) => {
+                Ok(())
+            }
             Step::Evaluate(index) => match graph[index].as_resource() {
+                Some(resource) if resource.kind.mode == Mode::Ephemeral => {
+                    Box::pin(self.run.open_all(resource)).await
+                }
                 Some(resource) => self.expand(resource),
                 None => self.run.evaluate_node(&graph[index]),
             },
@@ -212,6 +224,12 @@ impl<'a> Applier<'a> {
         for (frame, instances) in expanded {
             let values = all(instances.iter().map(|each| {
                 let addr = frame.instance(&block.addr, each);
+                if !self.plan.options.selection.admits(&addr) {
+                    let stored = self.prior.objects.get(&addr.current());
+                    return Ok(
+                        stored.and_then(|stored| Some((addr.key, stored.decode(&node.kind)?)))
+                    );
+                }
                 let value = lock(&self.values).remove(&addr).ok_or_else(|| self.reshaped(&addr))?;
                 // An unchanged object's conditions may have been unknown at plan.
                 let site = Site::new(&self.run, &frame).with_each(each);
@@ -224,11 +242,15 @@ impl<'a> Applier<'a> {
                 }
                 site.with_self(&block.addr, &value)
                     .require(&block.lifecycle.postconditions, &addr)?;
-                Ok((addr.key, value))
+                Ok(Some((addr.key, value)))
             }))?;
             frame.set(
                 Reference::Resource(block.addr.clone()),
-                Each::assemble(&block.repetition, values, &node.kind.block.ty),
+                Each::assemble(
+                    &block.repetition,
+                    values.into_iter().flatten().collect(),
+                    &node.kind.block.ty,
+                ),
             );
         }
         Ok(())

@@ -6,7 +6,7 @@ mod progress;
 mod provisioner;
 
 pub use progress::{ApplyReport, Event, Observer, Outcome, Status};
-pub(super) use provisioner::LOCAL_EXEC;
+pub(super) use provisioner::Provisioning;
 
 use super::{Context, Plan};
 use crate::state::Journal;

@@ -29,7 +29,7 @@ impl Applier<'_> {
     pub async fn write(&self, change: &Change, node: &ResourceNode, site: Site<'_>) -> Done {
         let instance = &change.object.instance;
         site.require(&node.block.lifecycle.preconditions, instance)?;
-        let config = site.fill(&node.form)?;
+        let config = site.configure(node)?;
         let subject =
             Subject::new(&self.run, &change.object, &change.kind, &change.provider).await?;
         if !config.is_wholly_known() {
@@ -38,15 +38,18 @@ impl Applier<'_> {
             );
         }
         let value = match change.action {
-            Action::Read => {
-                let read = Remote::new(subject.read_data(&config).await?, Vec::new());
-                self.commit(vec![put(
-                    &subject,
-                    subject.store(&Object::blank(&change.provider), &read)?,
-                )])
-                .await?;
-                change.kind.block.mark_sensitive(&read.value)
-            }
+            Action::Read => match subject.read_data(&config).await? {
+                Some(value) => {
+                    let read = Remote::new(value, Vec::new());
+                    self.commit(vec![put(
+                        &subject,
+                        subject.store(&Object::blank(&change.provider), &read)?,
+                    )])
+                    .await?;
+                    change.kind.block.mark_sensitive(&read.value)
+                }
+                None => change.after.clone(),
+            },
             Action::Update => self.update(change, node, &subject, &config).await?,
             _ => self.create(change, node, site, &subject, &config).await?,
         };
@@ -94,9 +97,9 @@ impl Applier<'_> {
         self.commit(edits).await.and(outcome)?;
         if has_provisioners {
             self.provision(
-                node,
+                &node.provisioners,
                 site.with_self(&node.block.addr, &object.value),
-                subject.addr,
+                subject,
                 false,
             )
             .await?;
@@ -113,7 +116,7 @@ impl Applier<'_> {
         config: &Value,
     ) -> Done<Value> {
         let stored = self.prior.objects.get(&change.object).ok_or(Failed)?;
-        let prior = Remote::new(change.before.clone(), stored.private_bytes().unwrap_or_default());
+        let prior = subject.recall(stored, change.before.clone())?;
         let (action, planned) = replan(change, node, subject, &prior, config).await?;
         if action == Action::NoOp {
             return Ok(planned.value);
@@ -123,7 +126,7 @@ impl Applier<'_> {
             && planned.value.sensitive_paths() != prior.value.sensitive_paths()
         {
             // Only the marks change, and those are no business of the provider's.
-            let remarked = Remote::new(planned.value, prior.private);
+            let remarked = Remote { value: planned.value, ..prior };
             return self
                 .commit(vec![put(subject, subject.store(&record, &remarked)?)])
                 .await
@@ -141,9 +144,15 @@ impl Applier<'_> {
         let stored = self.prior.objects.get(&change.object).ok_or(Failed)?;
         let instance = &object.instance;
         // A tainted object may never have been provisioned, and a deposed one is past it.
-        if let Some(node) = subject.node.filter(|_| !stored.tainted && object.deposed.is_none())
-            && let Some(module) = self.run.program.root.descendant(&node.addr.module.0)
+        let (program, block) = (self.run.program, instance.block());
+        let provisioners = subject
+            .node
+            .map(|node| &node.provisioners)
+            .or_else(|| Some(&program.removal(&block)?.provisioners));
+        if let Some(provisioners) =
+            provisioners.filter(|_| !stored.tainted && object.deposed.is_none())
         {
+            let module = program.root.descendant(&block.module.0).unwrap_or(&program.root);
             let (frame, each) = (
                 Frame::detached(module, instance.module.clone()),
                 Each::of_key(instance.key.as_ref()),
@@ -151,9 +160,10 @@ impl Applier<'_> {
             let site = Site::new(&self.run, &frame)
                 .with_each(&each)
                 .with_self(&instance.resource, &change.before);
-            self.provision(node, site, object, true).await?;
+            self.provision(provisioners, site, &subject, true).await?;
         }
-        let planned = Remote::new(subject.null(), change.private.clone());
+        let planned =
+            Remote { private: change.private.clone(), ..subject.recall(stored, subject.null())? };
         let request =
             ApplyRequest { prior: &change.before, planned: &planned, config: &planned.value };
         match self.call(&subject, Operation::Delete, stored, request).await? {
@@ -202,7 +212,7 @@ impl Applier<'_> {
         })])
         .await?;
 
-        let plain = Remote::new(planned.value.unmarked_deep(), planned.private.clone());
+        let plain = planned.unmarked();
         let request = ApplyRequest {
             prior: &prior.unmarked_deep(),
             planned: &plain,

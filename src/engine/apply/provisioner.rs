@@ -12,14 +12,17 @@ use tokio::process::{Child, Command};
 
 use super::Event;
 use super::applier::Applier;
-use crate::engine::program::ResourceNode;
+use crate::engine::form::Form;
+use crate::engine::proposal::Subject;
 use crate::engine::run::{Done, Site};
-use crate::lang::{Diagnostic, Severity};
+use crate::lang::{Diagnostic, Diagnostics, Severity, Span, Traversal};
+use crate::module::Reference;
 use crate::module::addr::ObjectAddr;
+use crate::module::blocks::Provisioner;
 use crate::provider::{Attribute, Block};
 use crate::value::{Type, Value};
 
-pub static LOCAL_EXEC: LazyLock<Arc<Block>> = LazyLock::new(|| {
+static LOCAL_EXEC: LazyLock<Arc<Block>> = LazyLock::new(|| {
     Arc::new(Block::of([
         ("command", Attribute::required(Type::String)),
         ("interpreter", Attribute::optional(Type::list(Type::String))),
@@ -34,22 +37,65 @@ const LINES_IN_ERROR: usize = 20;
 /// A command may leave something running that keeps its output open.
 const LINGER: Duration = Duration::from_millis(200);
 
+/// A provisioner whose body has been matched to its schema.
+pub struct Provisioning {
+    span: Span,
+    pub on_destroy: bool,
+    may_fail: bool,
+    pub form: Form,
+}
+
+impl Provisioning {
+    pub fn of(provisioners: &[Provisioner], diagnostics: &mut Diagnostics) -> Vec<Self> {
+        let compile = |&Provisioner { ref span, on_destroy, may_fail, ref body, .. }| {
+            let form = Form::new(body.clone(), span, &LOCAL_EXEC, diagnostics);
+            diagnostics.extend(
+                form.uses()
+                    .traversals
+                    .into_iter()
+                    .filter(|_| on_destroy)
+                    .filter_map(refuse_at_destroy),
+            );
+            Self { span: span.clone(), on_destroy, may_fail, form }
+        };
+        provisioners.iter().map(compile).collect()
+    }
+}
+
+/// By the time an object is deleted, anything else may be gone.
+fn refuse_at_destroy(traversal: Traversal<'_>) -> Option<Diagnostic> {
+    use Reference::{
+        Applying, CountIndex, EachKey, PathCwd, PathModule, PathRoot, SelfObject, Workspace,
+    };
+    match Reference::parse(traversal) {
+        Ok((
+            SelfObject | CountIndex | EachKey | PathModule | PathRoot | PathCwd | Workspace
+            | Applying,
+            _,
+        )) => None,
+        _ => Some(traversal.error(
+            "a destroy-time provisioner may refer only to `self`, `count.index` and `each.key`",
+        )),
+    }
+}
+
 impl Applier<'_> {
     /// Runs the block's provisioners for a creation or a deletion, in order.
     pub async fn provision(
         &self,
-        node: &ResourceNode,
+        provisioners: &[Provisioning],
         site: Site<'_>,
-        object: &ObjectAddr,
+        subject: &Subject<'_>,
         on_destroy: bool,
     ) -> Done {
-        let provisioners = node.block.provisioners.iter().zip(&node.provisioners);
-        for (provisioner, form) in
-            provisioners.filter(|(provisioner, _)| provisioner.on_destroy == on_destroy)
+        let object = subject.addr;
+        for provisioner @ Provisioning { form, .. } in
+            provisioners.iter().filter(|it| it.on_destroy == on_destroy)
         {
             let mut settings = site.fill(form)?;
             // `terraform_data` copies a secret `input` to its `output` without the mark.
-            if let Some((_, this)) = site.this.filter(|_| node.provider.addr.source.is_built_in())
+            if let Some((_, this)) =
+                site.this.filter(|_| subject.instance.block.source.is_built_in())
                 && form.uses().traversals.iter().any(|used| &**used.root == "self")
             {
                 settings = settings.with_marks(this.deep_marks());

@@ -4,9 +4,13 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::Selection;
 use crate::engine::program::Program;
 use crate::lang::Diagnostics;
-use crate::module::addr::{InstanceAddr, Mode, ObjectAddr, ProviderInstance, ResourceAddr};
+use crate::module::addr::{
+    InstanceAddr, Mode, ModuleInstance, ModulePath, ObjectAddr, ProviderInstance, ResourceAddr,
+};
+use crate::module::blocks::ImportBy;
 use crate::provider::ResourceType;
 use crate::state::{Edit, State};
 use crate::value::{Fields, Name, Path, Value};
@@ -18,6 +22,9 @@ pub struct PlanOptions {
     pub refresh: bool,
     /// What `plantimestamp()` gives.
     pub timestamp: Timestamp,
+    pub selection: Selection,
+    /// Instances to replace, whether or not anything about them has changed.
+    pub replace: Vec<InstanceAddr>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,6 +48,7 @@ pub struct Plan {
     /// Data sources that were read while planning.
     pub readings: Vec<Reading>,
     pub outputs: Vec<OutputChange>,
+    pub checks: Vec<CheckResult>,
     pub warnings: Diagnostics,
     /// The state that the plan started from. An apply is refused once its serial has moved.
     pub base: State,
@@ -55,6 +63,8 @@ pub struct Change {
     pub object: ObjectAddr,
     /// The address that the object had in state, if that was another.
     pub previous: Option<InstanceAddr>,
+    /// Set when the object is adopted by this plan.
+    pub imported: Option<ImportBy<Value>>,
     pub provider: ProviderInstance,
     pub kind: Arc<ResourceType>,
     pub action: Action,
@@ -81,6 +91,10 @@ pub enum Action {
     DeleteThenCreate,
     CreateThenDelete,
     Delete,
+    /// The object leaves the state, and goes on existing.
+    Forget,
+    /// Of an ephemeral resource, in every run.
+    Open,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,6 +102,9 @@ pub enum Reason {
     Tainted,
     CannotUpdate,
     Triggered,
+    Requested,
+    NoMoveTarget,
+    InCheck,
     EnabledFalse,
     NoResourceConfig,
     NoModule,
@@ -130,6 +147,22 @@ pub struct OutputChange {
     pub sensitive: bool,
 }
 
+pub struct CheckResult {
+    pub module: ModulePath,
+    pub name: Name,
+    pub status: CheckStatus,
+    pub instances: Vec<(ModuleInstance, CheckStatus)>,
+}
+
+/// In the order in which they outweigh each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CheckStatus {
+    Pass,
+    Unknown,
+    Fail,
+}
+
 /// The closing count. A replacement is one to add and one to destroy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Summary {
@@ -140,7 +173,13 @@ pub struct Summary {
 
 impl Default for PlanOptions {
     fn default() -> Self {
-        Self { goal: Goal::default(), refresh: true, timestamp: Timestamp::now() }
+        Self {
+            goal: Goal::default(),
+            refresh: true,
+            timestamp: Timestamp::now(),
+            selection: Selection::default(),
+            replace: Vec::new(),
+        }
     }
 }
 
@@ -161,15 +200,29 @@ impl Plan {
     pub fn is_empty(&self) -> bool {
         let drift_matters = self.options.goal == Goal::RefreshOnly && !self.drift.is_empty();
         !drift_matters
-            && self
-                .changes
-                .iter()
-                .all(|change| change.action == Action::NoOp && change.previous.is_none())
+            && !self.changes.iter().any(Change::has_effect)
             && self.outputs.iter().all(|output| output.action == Action::NoOp)
     }
 
     pub fn change(&self, object: &ObjectAddr) -> Option<&Change> {
         self.changes.get(self.changes.binary_search_by(|change| change.object.cmp(object)).ok()?)
+    }
+}
+
+impl Change {
+    /// Its address in the state that the plan started from.
+    pub fn stored_as(&self) -> ObjectAddr {
+        ObjectAddr {
+            instance: self.previous.clone().unwrap_or_else(|| self.object.instance.clone()),
+            deposed: self.object.deposed.clone(),
+        }
+    }
+
+    /// What every run does again, such as reading a check's data source, has none.
+    pub fn has_effect(&self) -> bool {
+        let idle = matches!(self.action, Action::NoOp | Action::Open)
+            || self.reason == Some(Reason::InCheck);
+        !idle || self.previous.is_some() || self.imported.is_some()
     }
 }
 
@@ -189,6 +242,9 @@ impl Reason {
         match self {
             Self::Tainted => "replace_because_tainted",
             Self::CannotUpdate => "replace_because_cannot_update",
+            Self::Requested => "replace_by_request",
+            Self::NoMoveTarget => "delete_because_no_move_target",
+            Self::InCheck => "read_because_check_nested",
             Self::Triggered => "replace_by_triggers",
             Self::EnabledFalse => "delete_because_enabled_false",
             Self::NoResourceConfig => "delete_because_no_resource_config",

@@ -9,20 +9,22 @@ use crate::engine::program::{NodeKind, ResourceNode};
 use crate::engine::run::{Done, Each, Run, all, walk, within};
 use crate::lang::Diagnostics;
 use crate::module::Reference;
+use crate::module::addr::Mode;
 use crate::state::State;
 use crate::value::Value;
 
 impl Planner<'_> {
-    pub async fn destroy(self) -> (Findings, Diagnostics) {
-        let outcome = async {
+    /// `refreshed` says that the state has been through a plan's walk already.
+    pub async fn destroy(mut self, refreshed: bool) -> (Findings, Diagnostics) {
+        self.refreshed = refreshed;
+        let planner = &self;
+        let outcome = self.run.drive(async {
             evaluate_from_state(&self.run, self.state).await?;
-            let planning = self
-                .state
-                .objects
-                .keys()
-                .map(|addr| self.run.in_turn(|| self.leftover(addr, None, false)));
+            let doomed = self.options.selection.doomed(self.state).into_iter();
+            let planning =
+                doomed.map(|addr| self.run.in_turn(move || planner.leftover(addr, None, false)));
             all(join_all(planning).await).map(drop)
-        };
+        });
         self.finish(outcome.await)
     }
 }
@@ -39,6 +41,7 @@ pub async fn evaluate_from_state(run: &Run<'_>, state: &State) -> Done {
     walk(graph, |index| async move {
         match graph[index].as_resource() {
             _ if !needed.contains(&index) => Ok(()),
+            Some(resource) if resource.kind.mode == Mode::Ephemeral => run.open_all(resource).await,
             Some(resource) => {
                 set_from_state(run, resource, state);
                 Ok(())

@@ -24,13 +24,26 @@ impl Planner<'_> {
         site: Site<'_>,
         addr: &InstanceAddr,
     ) -> Done<Option<Value>> {
-        let (object, provider) = (addr.current(), site.pick_provider(&node.provider)?);
+        let object = addr.current();
+        if !self.options.selection.admits(addr) {
+            return Ok(self
+                .state
+                .objects
+                .get(&object)
+                .and_then(|stored| stored.decode(&node.kind)));
+        }
+        let provider = site.pick_provider(&node.provider)?;
         let subject = Subject::new(&self.run, &object, &node.kind, &provider).await?;
+        if node.kind.mode == Mode::Ephemeral {
+            let value = self.run.open(node, site, self.must_wait(node, &addr.module)).await?;
+            self.record(subject.change(Action::Open));
+            return Ok(Some(value));
+        }
         let lifecycle = &node.block.lifecycle;
         site.require(&lifecycle.preconditions, addr)?;
         let value = match node.kind.mode {
             Mode::Managed => self.managed(node, site, &subject).await?,
-            Mode::Data | Mode::Ephemeral => self.data_source(node, site, &subject).await?,
+            _ => self.data_source(node, site, &subject).await?,
         };
         let this = value.clone().unwrap_or_else(|| Value::unknown(node.kind.block.ty.clone()));
         site.with_self(&addr.resource, &this).require(&lifecycle.postconditions, addr)?;
@@ -43,10 +56,18 @@ impl Planner<'_> {
         site: Site<'_>,
         subject: &Subject<'_>,
     ) -> Done<Option<Value>> {
-        let live = self.refresh(subject, self.options.refresh).await?;
-        let change = match self.options.goal {
-            Goal::RefreshOnly => live.as_ref().map(|live| subject.unchanged(&live.remote.value)),
-            _ => Some(self.converge(node, site, subject, live.as_ref()).await?),
+        let mut live = self.refresh(subject, self.options.refresh).await?;
+        let change = if self.options.goal == Goal::RefreshOnly {
+            live.as_ref().map(|live| subject.unchanged(&live.remote.value))
+        } else {
+            let (config, imported) = (site.configure(node)?, self.take_import(subject));
+            if let Some(by) = &imported {
+                live = Some(self.import(subject, by, &config).await?);
+            }
+            Some(Change {
+                imported,
+                ..self.converge(node, site, subject, live.as_ref(), &config).await?
+            })
         };
         let value = change.as_ref().map(|change| change.after.clone());
         if let Some(Live { mut record, .. }) = live {
@@ -73,13 +94,14 @@ impl Planner<'_> {
         site: Site<'_>,
         subject: &Subject<'_>,
         live: Option<&Live>,
+        config: &Value,
     ) -> Done<Change> {
-        let config = site.fill(&node.form)?;
+        let requested = self.options.replace.contains(&subject.addr.instance);
         let triggered = self.is_triggered(node, site)?;
         let tainted = live.is_some_and(|live| live.record.tainted);
         let nothing = Remote::new(subject.null(), Vec::new());
         let prior = live.filter(|_| !tainted).map_or(&nothing, |live| &live.remote);
-        let proposal = subject.propose(node, prior, &config, triggered).await?;
+        let proposal = subject.propose(node, prior, config, triggered || requested).await?;
 
         let replace = if node.create_before_destroy {
             Action::CreateThenDelete
@@ -88,6 +110,7 @@ impl Planner<'_> {
         };
         let (action, reason) = match proposal.action {
             _ if tainted => (replace, Some(Reason::Tainted)),
+            Action::DeleteThenCreate if requested => (replace, Some(Reason::Requested)),
             Action::DeleteThenCreate => (replace, Some(Reason::CannotUpdate)),
             other => (other, None),
         };
@@ -108,7 +131,10 @@ impl Planner<'_> {
         site: Site<'_>,
         subject: &Subject<'_>,
     ) -> Done<Option<Value>> {
-        let (config, block) = (site.fill(&node.form)?, &node.kind.block);
+        let (config, block) = (site.configure(node)?, &node.kind.block);
+        let unread = || {
+            contract::unread(block, &config.unmarked_deep()).with_path_marks(&config.path_marks())
+        };
         let reason = match config.is_wholly_known() {
             false => Some(Reason::ConfigUnknown),
             true => self.must_wait(node, &site.frame.addr).then_some(Reason::DependencyPending),
@@ -118,14 +144,22 @@ impl Planner<'_> {
             if self.options.goal == Goal::RefreshOnly {
                 return Ok(None);
             }
-            let unread = contract::unread(block, &config.unmarked_deep());
-            let after = block.mark_sensitive(&unread.with_path_marks(&config.path_marks()));
+            let after = block.mark_sensitive(&unread());
             self.record(Change { reason, after: after.clone(), ..subject.change(Action::Read) });
             return Ok(Some(after));
         }
-        let read = Remote::new(subject.read_data(&config).await?, Vec::new());
+        let read =
+            Remote::new(subject.read_data(&config).await?.unwrap_or_else(unread), Vec::new());
         self.keep(subject, subject.store(&Object::blank(subject.instance), &read)?);
         let value = block.mark_sensitive(&read.value);
+        if node.block.check.is_some() && self.options.goal == Goal::Converge {
+            self.record(Change {
+                reason: Some(Reason::InCheck),
+                after: value.clone(),
+                ..subject.change(Action::Read)
+            });
+            return Ok(Some(value));
+        }
         let earlier =
             self.state.objects.get(subject.addr).and_then(|stored| stored.decode(&node.kind));
         let changed = !earlier.is_some_and(|earlier| earlier.same_as(&value));
@@ -187,6 +221,10 @@ impl Planner<'_> {
         self.keep(&subject, record);
         if self.options.goal == Goal::RefreshOnly {
             self.record(subject.unchanged(&remote.value));
+        } else if self.options.goal == Goal::Converge
+            && program.removal(&addr.instance.block()).is_some_and(|removal| !removal.destroy)
+        {
+            self.record(Change { reason, before: remote.value, ..subject.change(Action::Forget) });
         } else {
             self.guard(&subject, Action::Delete)?;
             let private = subject.propose_deletion(&remote).await?;
@@ -221,7 +259,8 @@ impl Subject<'_> {
     fn change(&self, action: Action) -> Change {
         Change {
             object: self.addr.clone(),
-            previous: None,
+            previous: self.run.program.moves.previous.get(&self.addr.instance).cloned(),
+            imported: None,
             provider: self.instance.clone(),
             kind: Arc::clone(self.kind),
             action,

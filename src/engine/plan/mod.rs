@@ -2,18 +2,22 @@
 
 mod data;
 mod destroy;
+mod imports;
 mod instance;
 mod outputs;
 mod planner;
 mod refresh;
+mod selection;
 mod triggers;
 
 use std::sync::Arc;
 
 pub use data::{
-    Action, Change, Drift, Goal, OutputChange, Plan, PlanOptions, Reading, Reason, Summary,
+    Action, Change, CheckResult, CheckStatus, Drift, Goal, OutputChange, Plan, PlanOptions,
+    Reading, Reason, Summary,
 };
 pub(super) use destroy::evaluate_from_state;
+pub use selection::Selection;
 
 use super::program::Program;
 use super::run::Phase;
@@ -31,14 +35,9 @@ pub async fn plan(
     options: PlanOptions,
     context: &Context<'_>,
 ) -> Result<Plan, Diagnostics> {
-    let planning = context
-        .stop
-        .run_until_cancelled(Box::pin(make(configuration, state, options, context)))
-        .await;
+    let plan = Box::pin(make(configuration, state, options, context)).await;
     context.providers.release().await;
-    planning
-        .unwrap_or_else(|| Err(Diagnostic::error("the plan was stopped").into()))
-        .map_err(Diagnostics::tidied)
+    plan.map_err(Diagnostics::tidied)
 }
 
 async fn make(
@@ -50,8 +49,13 @@ async fn make(
     if !configuration.root.declared.has_files && options.goal != Goal::Destroy {
         return Err(Diagnostic::error("the root module's folder has no .tf files").into());
     }
-    let program = Arc::new(Program::compile(configuration, state, context.providers).await?);
-    let mut warnings = program.warnings.clone();
+    let mut moved = state.clone();
+    let program = context
+        .stop
+        .run_until_cancelled(Program::compile(configuration, &mut moved, context))
+        .await;
+    let program = Arc::new(program.ok_or_else(|| Diagnostic::error("the plan was stopped"))??);
+    let mut warnings = moves_left_out(&program, &options.selection);
     let mut go_on = |more: Diagnostics| {
         warnings.extend(more);
         if warnings.has_errors() { Err(warnings.clone()) } else { Ok(()) }
@@ -67,11 +71,12 @@ async fn make(
             .collect(),
     )?;
 
-    let mut findings = Findings::new(state);
-    if options.goal != Goal::Destroy || (options.refresh && !state.objects.is_empty()) {
+    let mut findings = Findings::new(&moved);
+    let walks = options.goal != Goal::Destroy || (options.refresh && !state.objects.is_empty());
+    if walks {
         let phase = if options.goal == Goal::Converge { Phase::Plan } else { Phase::Refresh };
         let (found, diagnostics) =
-            Planner::new(&program, context, phase, state, &options).walk().await;
+            Planner::new(&program, context, phase, &moved, &options).walk().await;
         go_on(diagnostics)?;
         findings = found;
     }
@@ -79,11 +84,11 @@ async fn make(
         context.providers.release().await;
         let refreshed = findings.state.clone();
         let (found, diagnostics) =
-            Planner::new(&program, context, Phase::Plan, &refreshed, &options).destroy().await;
+            Planner::new(&program, context, Phase::Plan, &refreshed, &options).destroy(walks).await;
         go_on(diagnostics)?;
         findings = Findings { drift: findings.drift, ..found };
     }
-    let outputs = outputs::changes(&program, state, &mut findings);
+    let outputs = outputs::changes(&program, state, &options.selection, &mut findings);
     findings.drift.sort_by(|a, b| a.instance.cmp(&b.instance));
     findings.readings.sort_by(|a, b| a.instance.cmp(&b.instance));
 
@@ -94,6 +99,7 @@ async fn make(
         drift: findings.drift,
         readings: findings.readings,
         outputs,
+        checks: findings.checks,
         warnings: warnings.tidied(),
         base: state.clone(),
         refreshed: edits_between(state, &findings.state),
@@ -101,6 +107,23 @@ async fn make(
     };
     order::arrange(&plan, &findings.state)?;
     Ok(plan)
+}
+
+/// The state is rewritten as a whole, so a plan that leaves out one end of a move would hide it.
+fn moves_left_out(program: &Program, selection: &Selection) -> Diagnostics {
+    let is_left_out = |addr| {
+        !selection.is_everything()
+            && selection.names(addr) == matches!(selection, Selection::Except(_))
+    };
+    let moves =
+        program.moves.previous.iter().filter(|(to, from)| is_left_out(to) || is_left_out(from));
+    moves
+        .map(|(to, from)| {
+            Diagnostic::error(format!(
+                "{from} moves to {to}, so the plan must include both addresses"
+            ))
+        })
+        .collect()
 }
 
 fn root_variables(program: &Program) -> Result<Fields, Diagnostics> {

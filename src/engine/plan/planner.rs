@@ -2,11 +2,12 @@
 //! that block is on its way out.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use futures_util::future::join_all;
 
-use super::{Action, Change, Drift, PlanOptions, Reading, Reason};
+use super::imports::Wanted;
+use super::{Action, Change, CheckResult, CheckStatus, Drift, Goal, PlanOptions, Reading, Reason};
 use crate::engine::Context;
 use crate::engine::program::{NodeKind, Program, ResourceNode};
 use crate::engine::run::{Done, Each, Frame, Phase, Run, Site, all, lock, walk};
@@ -15,13 +16,16 @@ use crate::module::Reference;
 use crate::module::addr::{InstanceAddr, InstanceKey, ModuleInstance, ObjectAddr, ResourceAddr};
 use crate::module::blocks::Repetition;
 use crate::state::State;
-use crate::value::Fields;
+use crate::value::{Fields, Name};
 
 pub struct Planner<'a> {
     pub run: Run<'a>,
     pub state: &'a State,
     pub options: &'a PlanOptions,
     stored: HashMap<ResourceAddr, Vec<&'a ObjectAddr>>,
+    /// Whether moves to another resource type have been made already.
+    pub refreshed: bool,
+    pub imports: Mutex<BTreeMap<InstanceAddr, Wanted>>,
     pub findings: Mutex<Findings>,
 }
 
@@ -33,6 +37,8 @@ pub struct Findings {
     pub drift: Vec<Drift>,
     pub readings: Vec<Reading>,
     pub outputs: Fields,
+    pub checks: Vec<CheckResult>,
+    pub declared: Vec<InstanceAddr>,
     /// For each managed resource, the module instances in which it has something to do.
     pub pending: HashMap<ResourceAddr, HashSet<ModuleInstance>>,
 }
@@ -57,7 +63,9 @@ impl<'a> Planner<'a> {
             .keys()
             .for_each(|addr| stored.entry(addr.instance.block()).or_default().push(addr));
         Self {
-            run: Run::new(program, context, phase),
+            run: Run::new(program, context, phase, Some(options.timestamp)),
+            refreshed: false,
+            imports: Mutex::default(),
             state,
             options,
             stored,
@@ -66,25 +74,65 @@ impl<'a> Planner<'a> {
     }
 
     pub async fn walk(self) -> (Findings, Diagnostics) {
-        let (planner, graph) = (&self, &self.run.program.graph);
-        let outcome = walk(graph, |index| async move {
+        let (planner, graph, goal) = (&self, &self.run.program.graph, self.options.goal);
+        let selected = &self.options.selection.nodes(self.run.program);
+        let outcome = self.run.drive(walk(graph, |index| async move {
             match &graph[index].kind {
+                _ if !selected.contains(&index) => Ok(()),
                 NodeKind::Resource(resource) => planner.resource(resource).await,
                 NodeKind::Orphans(addr) => planner.leftovers(addr, &HashSet::new()).await,
+                NodeKind::Import(import) if goal == Goal::Converge => planner.note_imports(import),
+                NodeKind::Check(_) if goal == Goal::Destroy => Ok(()),
                 _ => planner.run.evaluate_node(&graph[index]),
             }
-        });
-        self.finish(outcome.await)
+        }));
+        self.finish(outcome.await.and_then(|()| self.check_refactoring()))
+    }
+
+    fn check_refactoring(&self) -> Done {
+        let program = self.run.program;
+        let frames: Vec<_> = program
+            .root
+            .with_descendants()
+            .iter()
+            .flat_map(|module| self.run.frames(&module.path).to_vec())
+            .collect();
+        let modules = frames.iter().map(|frame| (&frame.addr, &*frame.module));
+        let mut problems =
+            program.moves.check_sources(modules, lock(&self.findings).declared.iter());
+        problems.extend(self.stray_imports());
+        self.run.check(problems)
     }
 
     pub fn finish(&self, outcome: Done) -> (Findings, Diagnostics) {
         let findings = std::mem::take(&mut *lock(&self.findings));
-        (Findings { outputs: self.run.outputs(), ..findings }, self.run.finish(outcome))
+        let checks = self.check_results();
+        (Findings { outputs: self.run.outputs(), checks, ..findings }, self.run.finish(outcome))
+    }
+
+    fn check_results(&self) -> Vec<CheckResult> {
+        let statuses = lock(&self.run.checks);
+        let is_whole = self.options.goal != Goal::Destroy && self.options.selection.is_everything();
+        let mut results = Vec::new();
+        for module in self.run.program.root.with_descendants() {
+            results.extend(module.declared.checks.keys().map(|name: &Name| {
+                let of_instance = |frame: &Arc<Frame>| {
+                    Some((frame.addr.clone(), *statuses.get(&(frame.addr.clone(), name.clone()))?))
+                };
+                let instances: Vec<_> =
+                    self.run.frames(&module.path).iter().filter_map(of_instance).collect();
+                let without_any = if is_whole { CheckStatus::Pass } else { CheckStatus::Unknown };
+                let status =
+                    instances.iter().map(|(_, status)| *status).max().unwrap_or(without_any);
+                CheckResult { module: module.path.clone(), name: name.clone(), status, instances }
+            }));
+        }
+        results
     }
 
     pub fn record(&self, change: Change) {
         let mut findings = lock(&self.findings);
-        if !matches!(change.action, Action::NoOp | Action::Read) {
+        if !matches!(change.action, Action::NoOp | Action::Read | Action::Open) {
             let instance = &change.object.instance;
             findings.pending.entry(instance.block()).or_default().insert(instance.module.clone());
         }
@@ -112,6 +160,7 @@ impl<'a> Planner<'a> {
             .filter_map(|(addr, value)| Some((addr.key.clone(), value?)));
         let value = Each::assemble(&block.repetition, present.collect(), &node.kind.block.ty);
         frame.set(Reference::Resource(block.addr.clone()), value);
+        lock(&self.findings).declared.extend(addresses.iter().cloned());
         Ok(addresses)
     }
 
@@ -120,12 +169,20 @@ impl<'a> Planner<'a> {
         let node = self.run.program.resource(block);
         let modules: HashSet<_> =
             self.run.frames(&block.module).iter().map(|frame| frame.addr.clone()).collect();
-        let stored = self.stored.get(block).into_iter().flatten();
+        let stored = self
+            .stored
+            .get(block)
+            .into_iter()
+            .flatten()
+            .filter(|addr| self.options.selection.admits(&addr.instance));
         let leftovers =
             stored.filter(|addr| addr.deposed.is_some() || !declared.contains(&addr.instance));
         let planning = leftovers.map(|addr| {
-            let reason =
-                addr.deposed.is_none().then(|| why_undeclared(&addr.instance, node, &modules));
+            let has_moved = self.run.program.moves.previous.contains_key(&addr.instance);
+            let reason = addr.deposed.is_none().then(|| match node {
+                None if has_moved => Reason::NoMoveTarget,
+                _ => why_undeclared(&addr.instance, node, &modules),
+            });
             self.run.in_turn(move || self.leftover(addr, reason, self.options.refresh))
         });
         all(join_all(planning).await).map(drop)

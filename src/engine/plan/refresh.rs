@@ -7,8 +7,7 @@ use super::planner::Planner;
 use crate::engine::contract;
 use crate::engine::proposal::Subject;
 use crate::engine::run::{Done, lock};
-use crate::lang::Diagnostic;
-use crate::provider::Remote;
+use crate::provider::{MoveSource, Remote};
 use crate::state::Object;
 use crate::value::PathError;
 
@@ -24,23 +23,30 @@ impl Planner<'_> {
     pub async fn refresh(&self, subject: &Subject<'_>, read: bool) -> Done<Option<Live>> {
         let Some(stored) = self.state.objects.get(subject.addr) else { return Ok(None) };
         let Subject { kind, provider, addr, .. } = subject;
-        if stored.schema_version > kind.version {
-            let error =
-                Diagnostic::error("the state was written by a newer version of the provider");
-            return Err(subject.fail(error.detail(format!(
-                "its schema version is {}, and the provider's is {}",
-                stored.schema_version, kind.version
-            ))));
+        let previous = self.run.program.moves.previous.get(&addr.instance);
+        let old_kind = previous
+            .map(|old| &old.resource.kind)
+            .filter(|old| **old != kind.name && !self.refreshed);
+        let mut before = subject.recall(stored, subject.null())?;
+        let (version, attributes) = (stored.schema_version, &stored.attributes);
+        match old_kind {
+            None => {
+                before.value = subject.answer(provider.upgrade(kind, version, attributes).await)?
+            }
+            Some(old) => {
+                let (private, identity) = (&before.private, before.identity.as_ref());
+                let source = MoveSource {
+                    provider: &stored.provider.block.source,
+                    kind: old,
+                    version,
+                    attributes,
+                    private,
+                    identity,
+                };
+                before = subject.answer(provider.move_state(kind, source).await)?;
+            }
         }
-        let damaged = |error| {
-            subject.fail(Diagnostic::error(format!(
-                "its private data in the state is damaged: {error}"
-            )))
-        };
-        let private = stored.private_bytes().map_err(damaged)?;
-        let upgraded = subject
-            .answer(provider.upgrade(kind, stored.schema_version, &stored.attributes).await)?;
-        let before = Remote::new(contract::normalize(&kind.block, &upgraded), private);
+        before.value = contract::normalize(&kind.block, &before.value);
         let mut after = before.clone();
         if read {
             after = subject.answer(provider.read(kind, &before).await)?;
@@ -54,11 +60,12 @@ impl Planner<'_> {
         let mark = |remote: &Remote| {
             kind.block.mark_sensitive(&remote.value.with_sensitive_paths(&stored.sensitive))
         };
-        if before.value != after.value && addr.deposed.is_none() {
+        let differs = before.value != after.value || previous.is_some();
+        if differs && addr.deposed.is_none() && old_kind.is_none() {
             let (instance, provider) = (addr.instance.clone(), subject.instance.clone());
             let drift = Drift {
                 instance,
-                previous: None,
+                previous: previous.cloned(),
                 provider,
                 kind: Arc::clone(kind),
                 stored: mark(&before),
@@ -71,7 +78,13 @@ impl Planner<'_> {
             return Ok(None);
         }
         after.value = mark(&after);
-        Ok(Some(Live { record: subject.store(stored, &after)?, remote: after }))
+        // Another type's identity means nothing to this one.
+        let template = if old_kind.is_some() {
+            &Object { other: Default::default(), ..Object::clone(stored) }
+        } else {
+            stored
+        };
+        Ok(Some(Live { record: subject.store(template, &after)?, remote: after }))
     }
 
     pub fn keep(&self, subject: &Subject<'_>, record: Object) {

@@ -1,21 +1,24 @@
 //! Making the nodes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 use petgraph::graph::NodeIndex;
 
 use super::{Node, NodeKind, Program, ResourceNode};
-use crate::engine::apply::LOCAL_EXEC;
+use crate::engine::Context;
+use crate::engine::apply::Provisioning;
 use crate::engine::form::Form;
-use crate::lang::{Diagnostic, Diagnostics};
+use crate::engine::moves::Moves;
+use crate::lang::functions::Environment;
+use crate::lang::{Bindings, Diagnostic, Diagnostics};
 use crate::module::addr::{Mode, ModulePath, ProviderSource, ResourceAddr};
 use crate::module::blocks::{ModuleCall, ResourceBlock};
 use crate::module::{Configuration, Module, Reference};
-use crate::provider::{ProviderSchema, Providers};
+use crate::provider::{ProviderSchema, Providers, ResourceType};
 use crate::state::State;
-use crate::value::Name;
+use crate::value::{Fields, Name};
 
 pub(super) struct Builder {
     pub program: Program,
@@ -27,19 +30,30 @@ pub(super) struct Builder {
 }
 
 impl Program {
+    /// Brings the addresses in `state` up to date. Fails only if the graph cannot be walked at all.
     pub async fn compile(
         configuration: &Configuration,
-        state: &State,
-        providers: &dyn Providers,
+        state: &mut State,
+        context: &Context<'_>,
     ) -> Result<Self, Diagnostics> {
+        let mut diagnostics = configuration.warnings.clone();
+        let moves = Moves::apply(&configuration.root, state, &mut diagnostics);
+        let required = configuration.providers();
+        for object in state.objects.values_mut() {
+            let source = object.provider.block.source.as_stored_for(&required);
+            if source != object.provider.block.source {
+                Arc::make_mut(object).provider.block.source = source;
+            }
+        }
+        let sources = required.keys().cloned().chain(state.providers(&required));
         let program = Self {
             root: configuration.root.clone(),
             folder: configuration.folder.clone(),
             workspace: configuration.workspace.clone(),
             variables: configuration.variables.clone(),
-            schemas: schemas(configuration, state, providers).await?,
+            schemas: schemas(sources.collect(), context.providers).await?,
 
-            warnings: configuration.warnings.clone(),
+            moves,
             ..Self::default()
         };
         let mut builder = Builder {
@@ -47,33 +61,25 @@ impl Program {
             named: HashMap::new(),
             outputs: HashMap::new(),
             expands: HashMap::new(),
-            diagnostics: Diagnostics::default(),
+            diagnostics,
         };
         builder.add_module(&configuration.root, None);
+        builder.add_refactoring();
         builder.add_stored(state);
         builder.link();
-        builder.refuse_cycles();
-        if builder.diagnostics.has_errors() {
+        if builder.refuse_cycles() {
             return Err(builder.diagnostics);
         }
         builder.trace_ancestry();
-        Ok(builder.program)
+        Ok(Self { diagnostics: builder.diagnostics, ..builder.program })
     }
 }
 
 async fn schemas(
-    configuration: &Configuration,
-    state: &State,
+    mut sources: BTreeSet<ProviderSource>,
     providers: &dyn Providers,
 ) -> Result<HashMap<ProviderSource, Arc<ProviderSchema>>, Diagnostics> {
-    let mut sources: Vec<_> = configuration
-        .providers()
-        .into_keys()
-        .chain(state.providers().into_iter().cloned())
-        .collect();
-    sources.push(ProviderSource::built_in());
-    sources.sort();
-    sources.dedup();
+    sources.insert(ProviderSource::built_in());
     let loaded = join_all(sources.iter().map(|source| providers.schema(source))).await;
     let mut diagnostics = Diagnostics::default();
     let schemas = sources
@@ -132,6 +138,9 @@ impl Builder {
             self.outputs.insert((module.path.clone(), name.clone()), node);
             nodes.push(node);
         }
+        nodes.extend(
+            declared.checks.values().map(|check| self.add(module, NodeKind::Check(check.clone()))),
+        );
         nodes
     }
 
@@ -178,13 +187,15 @@ impl Builder {
         };
         let addr = ResourceAddr { module: module.path.clone(), resource: block.addr.clone() };
         let provider_node = provider.node;
+        let kind = self.diagnostics.keep(with_meta(kind, module, source, schema))?;
+        let mut faults = Diagnostics::default();
+        let form = Form::new(block.body.clone(), &block.span, &kind.block, &mut faults);
+        let well_formed = !faults.has_errors();
+        self.diagnostics.extend(faults);
         let resource = ResourceNode {
-            form: Form::new(block.body.clone(), &block.span, &kind.block, &mut self.diagnostics),
-            provisioners: block
-                .provisioners
-                .iter()
-                .map(|it| Form::new(it.body.clone(), &it.span, &LOCAL_EXEC, &mut self.diagnostics))
-                .collect(),
+            form,
+            well_formed,
+            provisioners: Provisioning::of(&block.provisioners, &mut self.diagnostics),
             addr: addr.clone(),
             block: block.clone(),
             kind,
@@ -221,4 +232,34 @@ impl Builder {
             }
         }
     }
+}
+
+/// The type with what the module's `provider_meta` block tells the provider about each object.
+fn with_meta(
+    kind: Arc<ResourceType>,
+    module: &Module,
+    source: &ProviderSource,
+    schema: &ProviderSchema,
+) -> Result<Arc<ResourceType>, Diagnostics> {
+    let declared = &module.declared;
+    let is_for_source =
+        |local: &Name| declared.requirements.get(local).is_some_and(|it| it.source == *source);
+    let Some((_, block)) = declared.metas.iter().find(|(local, _)| is_for_source(local)) else {
+        return Ok(kind);
+    };
+    let unwanted = || {
+        Diagnostic::error(format!("the provider {source} takes no `provider_meta`"))
+            .at(&block.header())
+    };
+    let mut faults = Diagnostics::default();
+    let form = Form::new(
+        block.body.clone(),
+        &block.header(),
+        schema.meta.as_ref().ok_or_else(unwanted)?,
+        &mut faults,
+    );
+    let meta = faults
+        .or(form)?
+        .evaluate(&Bindings { values: &Fields::new(), environment: &Environment::default() })?;
+    Ok(Arc::new(ResourceType { meta: Some(meta), ..ResourceType::clone(&kind) }))
 }

@@ -4,25 +4,29 @@ use petgraph::algo::kosaraju_scc;
 use petgraph::graph::NodeIndex;
 
 use super::build::Builder;
-use super::{Node, NodeKind, ProviderKey, ResourceNode};
+use super::{Node, NodeKind, ProvidedFunction, ProviderKey, ResourceNode};
 use crate::lang::ast::Expr;
-use crate::lang::functions::Environment;
-use crate::lang::{Diagnostic, Diagnostics, Traversal, Uses, follow};
+use crate::lang::{Diagnostic, Diagnostics, Span, Traversal, Uses, follow};
+use crate::module::addr::ModulePath;
 use crate::module::blocks::{Condition, IgnoreChanges};
 use crate::module::{Module, Reference};
-use crate::value::Value;
+use crate::value::{Name, Path, Step, Type, Value};
 
 /// What one node refers to.
 #[derive(Default)]
 struct Links {
     sources: Vec<NodeIndex>,
+    functions: Vec<(ModulePath, Name, ProvidedFunction)>,
     diagnostics: Diagnostics,
 }
 
 impl Builder {
     pub fn link(&mut self) {
         for index in self.program.graph.node_indices() {
-            let Links { mut sources, diagnostics } = self.links_of(index);
+            let Links { mut sources, functions, diagnostics } = self.links_of(index);
+            for (module, name, function) in functions {
+                self.program.functions.entry(module).or_default().insert(name, function);
+            }
             self.diagnostics.extend(diagnostics);
             sources.sort();
             sources.dedup();
@@ -63,7 +67,7 @@ impl Builder {
             }
             NodeKind::Expand(call) => {
                 outer.add_all(call.repetition.expr().into_iter().chain(&call.depends_on));
-                inner.calls.extend(call.source.iter().flat_map(|source| source.uses().calls));
+
                 outer.add_all(call.providers.values().filter_map(|choice| choice.key.as_ref()));
             }
             NodeKind::Provider(provider) => {
@@ -73,28 +77,45 @@ impl Builder {
             NodeKind::Resource(resource) => {
                 resource_uses(resource, &mut inner, &mut own, &mut links.diagnostics)
             }
+            NodeKind::Check(check) => {
+                inner.add_all(check.assertions.iter().flat_map(Condition::exprs));
+                let data =
+                    check.data.clone().map(|data| (module.path.clone(), Reference::Resource(data)));
+                links.sources.extend(data.and_then(|data| self.named.get(&data)));
+            }
+            NodeKind::Import(import) => inner.add_all(import.exprs()),
             NodeKind::Close(_) | NodeKind::Orphans(_) => {}
         }
         self.resolve_all(module, &own, &mut links);
         links.sources.retain(|source| *source != index);
         self.resolve_all(module, &inner, &mut links);
         self.resolve_all(caller, &outer, &mut links);
+        let own_check = if let NodeKind::Check(check) = kind { Some(&check.name) } else { None };
+        for data in
+            links.sources.iter().filter_map(|source| self.program.graph[*source].as_resource())
+        {
+            if data.block.check.is_some() && data.block.check.as_ref() != own_check {
+                let error = Diagnostic::error(format!(
+                    "`{}` can be used only inside its check",
+                    data.block.addr
+                ));
+                links
+                    .diagnostics
+                    .push(Diagnostic { span: self.program.graph[index].span().cloned(), ..error });
+            }
+        }
         links
     }
 
     fn resolve_all(&self, module: &Module, uses: &Uses<'_>, links: &mut Links) {
-        // Otherwise `try` would take a function that aplomb lacks for a failure, and go on.
-        let environment = Environment::default();
-        for call in uses
-            .calls
-            .iter()
-            .filter(|call| !["try", "can"].contains(&call.name.trim_start_matches("core::")))
-        {
-            links
-                .diagnostics
-                .keep(environment.function(&call.name).map_err(|error| error.at(&call.span)));
+        for call in &uses.calls {
+            let function = links.diagnostics.keep(self.provided_function(module, call)).flatten();
+            links.functions.extend(
+                function.map(|function| (module.path.clone(), call.name.clone(), function)),
+            );
         }
         for traversal in &uses.traversals {
+            links.diagnostics.extend(deprecation(module, *traversal));
             links
                 .sources
                 .extend(links.diagnostics.keep(self.resolve(module, *traversal)).flatten());
@@ -148,8 +169,9 @@ impl Builder {
         Err(error.into())
     }
 
-    pub fn refuse_cycles(&mut self) {
-        let graph = &self.program.graph;
+    /// Whether there was one.
+    pub fn refuse_cycles(&mut self) -> bool {
+        let (graph, mut found) = (&self.program.graph, false);
         for mut cycle in kosaraju_scc(graph) {
             cycle.sort();
             let error = match cycle[..] {
@@ -169,8 +191,24 @@ impl Builder {
             };
             let span = cycle.iter().find_map(|node| graph[*node].span());
             self.diagnostics.push(Diagnostic { span: span.cloned(), ..error });
+            found = true;
         }
+        found
     }
+}
+
+fn deprecation(module: &Module, traversal: Traversal<'_>) -> Option<Diagnostic> {
+    let (Reference::ModuleOutput { call, output, .. }, _) =
+        module.declared.reference(traversal).ok()?
+    else {
+        return None;
+    };
+    let note = module.children.get(&call)?.declared.outputs.get(&output)?.deprecated.as_ref()?;
+    Some(
+        Diagnostic::warning(format!("the output `{output}` is deprecated"))
+            .at(traversal.span)
+            .detail(note),
+    )
 }
 
 fn resource_uses<'a>(
@@ -194,45 +232,36 @@ fn resource_uses<'a>(
     if let Some(ProviderKey::Own(key)) = &resource.provider.key {
         inner.add(key);
     }
-    for (provisioner, form) in block.provisioners.iter().zip(&resource.provisioners) {
-        if provisioner.on_destroy {
-            diagnostics.extend(form.uses().traversals.into_iter().filter_map(refuse_at_destroy));
-        } else {
-            form.add_uses(own);
-        }
-    }
+    own.add_all(
+        block.provisioners.iter().filter(|it| !it.on_destroy).flat_map(|it| &it.connection),
+    );
+    resource.provisioners.iter().filter(|it| !it.on_destroy).for_each(|it| it.form.add_uses(own));
     if let IgnoreChanges::Paths(paths) = &block.lifecycle.ignore_changes {
-        for (path, span) in paths {
-            let mut ty = &resource.kind.block.ty;
-            for step in path.steps() {
-                match ty.member(step) {
-                    Some(member) => ty = member,
-                    None if ty.is_dynamic() => {}
-                    None => diagnostics.push(
-                        Diagnostic::error(format!(
-                            "`{}` has no attribute `{path}`",
-                            block.addr.kind
-                        ))
-                        .at(span),
-                    ),
-                }
-            }
-        }
+        let check = |(path, span): &(Path, Span)| {
+            Some(check_ignored(&resource.kind.block.ty, path)?.at(span))
+        };
+        diagnostics.extend(paths.iter().filter_map(check));
     }
 }
 
-/// By the time an object is deleted, anything else may be gone.
-fn refuse_at_destroy(traversal: Traversal<'_>) -> Option<Diagnostic> {
-    use Reference::{CountIndex, EachKey, PathCwd, PathModule, PathRoot, SelfObject, Workspace};
-    match Reference::parse(traversal) {
-        Ok((
-            SelfObject | CountIndex | EachKey | PathModule | PathRoot | PathCwd | Workspace,
-            _,
-        )) => None,
-        _ => Some(traversal.error(
-            "a destroy-time provisioner may refer only to `self`, `count.index` and `each.key`",
-        )),
+fn check_ignored(mut ty: &Type, path: &Path) -> Option<Diagnostic> {
+    for step in path.steps() {
+        ty = match (ty, step, ty.member(step)) {
+            (Type::Dynamic, ..) => return None,
+            (Type::Map(_), Step::Attr(key), _) => {
+                let warning = Diagnostic::warning("this ignores nothing, as in OpenTofu");
+                return Some(warning.detail(format!("write a map's key in brackets: `[{key:?}]`")));
+            }
+            (Type::Set(_), ..) => {
+                return Some(Diagnostic::error("a set can only be ignored as a whole"));
+            }
+            (Type::List(_), Step::Attr(_), _) | (.., None) => {
+                return Some(Diagnostic::error(format!("this resource has no attribute `{path}`")));
+            }
+            (.., Some(member)) => member,
+        };
     }
+    None
 }
 
 /// Checks the constant steps after a resource's name against its repetition and its schema.

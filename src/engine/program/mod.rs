@@ -3,8 +3,10 @@
 
 mod ancestry;
 mod build;
+mod functions;
 mod links;
 mod providers;
+mod refactoring;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
@@ -13,16 +15,19 @@ use std::sync::Arc;
 
 use petgraph::graph::{DiGraph, NodeIndex};
 
+pub use functions::ProvidedFunction;
 pub use providers::{ProviderKey, ProviderNode, ProviderUse};
 
+use super::apply::Provisioning;
 use super::form::Form;
+use super::moves::Moves;
 use crate::lang::ast::Attribute;
 use crate::lang::{Diagnostics, Span};
 use crate::module::Module;
-use crate::module::addr::{ProviderAddr, ProviderSource, ResourceAddr};
-use crate::module::blocks::{ModuleCall, Output, ResourceBlock, Variable};
+use crate::module::addr::{ModulePath, ProviderAddr, ProviderSource, ResourceAddr};
+use crate::module::blocks::{Check, Import, ModuleCall, Output, ResourceBlock, Variable};
 use crate::provider::{ProviderSchema, ResourceType};
-use crate::value::Fields;
+use crate::value::{Fields, Name};
 
 #[derive(Default)]
 pub struct Program {
@@ -36,7 +41,12 @@ pub struct Program {
     /// Also the resources that only the state has.
     pub resources: BTreeMap<ResourceAddr, NodeIndex>,
     pub providers: BTreeMap<ProviderAddr, NodeIndex>,
-    pub warnings: Diagnostics,
+    /// The providers' functions that each module calls, by the name that it calls them.
+    pub functions: HashMap<ModulePath, BTreeMap<Name, ProvidedFunction>>,
+    pub moves: Moves,
+    removals: Vec<refactoring::Removal>,
+    /// With an error among them, the program can still be validated, but not planned.
+    pub diagnostics: Diagnostics,
 }
 
 pub struct Node {
@@ -54,6 +64,8 @@ pub enum NodeKind {
     Expand(Arc<ModuleCall>),
     /// Comes after everything in a module.
     Close(Arc<ModuleCall>),
+    Check(Arc<Check>),
+    Import(Arc<Import>),
     Provider(ProviderNode),
     Resource(Box<ResourceNode>),
     /// Objects in the state whose block is gone.
@@ -66,8 +78,9 @@ pub struct ResourceNode {
     pub kind: Arc<ResourceType>,
     pub form: Form,
     pub provider: ProviderUse,
-    /// One for each of the block's provisioners.
-    pub provisioners: Vec<Form>,
+    /// Whether its body fits the schema.
+    pub well_formed: bool,
+    pub provisioners: Vec<Provisioning>,
     /// Every resource that comes before it, directly or not.
     pub dependencies: Arc<[ResourceAddr]>,
     /// For a data source, the resources whose pending changes put its reading off.
@@ -98,6 +111,8 @@ impl Node {
             NodeKind::Expand(call) | NodeKind::Close(call) => Some(&call.span),
             NodeKind::Provider(provider) => provider.block.as_ref().map(|block| &block.span),
             NodeKind::Resource(resource) => Some(&resource.block.span),
+            NodeKind::Check(check) => Some(&check.span),
+            NodeKind::Import(import) => Some(&import.span),
             NodeKind::Orphans(_) => None,
         }
     }
@@ -111,6 +126,8 @@ impl fmt::Display for Node {
             NodeKind::Variable(variable, _) => write!(f, "{path}{dot}var.{}", variable.name),
             NodeKind::Local(local) => write!(f, "{path}{dot}local.{}", local.name.name),
             NodeKind::Output(output) => write!(f, "{path}{dot}output.{}", output.name),
+            NodeKind::Check(check) => write!(f, "{path}{dot}check.{}", check.name),
+            NodeKind::Import(import) => write!(f, "import to {}", import.to.span.text()),
             NodeKind::Expand(_) => write!(f, "{path} (start)"),
             NodeKind::Close(_) => write!(f, "{path} (end)"),
             NodeKind::Provider(provider) => provider.addr.fmt(f),

@@ -72,7 +72,11 @@ impl Site<'_> {
     /// An unknown or failed expansion is an error. It never means "no instances".
     pub fn expand(&self, repetition: &Repetition) -> Done<Vec<Each>> {
         let Some(expr) = repetition.expr() else { return Ok(vec![Each::Single]) };
-        let value = self.evaluate(expr)?;
+        // Validation goes on into the block, to find its errors too.
+        let validating = self.run.phase == Phase::Validate;
+        let value = self
+            .evaluate(expr)
+            .or_else(|failed| if validating { Ok(Value::DYNAMIC) } else { Err(failed) })?;
         let (argument, instances, stand_in) = match repetition {
             Repetition::Count(_) => {
                 ("count", by_count(&value), Each::Index(Value::unknown(Type::Number)))
@@ -88,12 +92,27 @@ impl Site<'_> {
             _ if value.is_null() => invalid(expr, argument, "it is null"),
             _ if value.marks().is_ephemeral() => invalid(expr, argument, "it is ephemeral"),
             Err(problem) => invalid(expr, argument, &problem),
-            Ok(_) if self.run.phase == Phase::Validate => return Ok(vec![stand_in]),
+            Ok(_) if validating => return Ok(vec![stand_in]),
             Ok(Some(instances)) => return Ok(instances),
             Ok(None) => invalid(expr, argument, "it is not known until apply")
                 .detail("the instances must be known at plan: make them from values in the configuration, or apply what they depend on first"),
         };
-        Err(self.run.fail(self.in_module(error)))
+        let failed = self.run.fail(self.in_module(error));
+        if validating { Ok(vec![stand_in]) } else { Err(failed) }
+    }
+
+    /// The `for_each` of an `import` block, which also takes a tuple.
+    pub fn expand_import(&self, expr: &Expr) -> Done<Vec<Each>> {
+        let value = self.evaluate(expr)?;
+        match value
+            .entries()
+            .filter(|_| matches!(value.ty(), Type::Tuple(_)) && value.marks().is_empty())
+        {
+            Some(entries) => {
+                Ok(entries.into_iter().map(|(key, value)| Each::Entry { key, value }).collect())
+            }
+            None => self.expand(&Repetition::ForEach(expr.clone())),
+        }
     }
 }
 

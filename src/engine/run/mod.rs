@@ -2,16 +2,20 @@
 //!
 //! Validation, plan and apply differ only in what they do at a resource.
 
+mod checks;
 mod conditions;
+mod ephemeral;
 mod expansion;
+mod functions;
 mod named;
 mod providers;
 mod scope;
 mod walk;
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use jiff::Timestamp;
 use tokio::sync::Semaphore;
 
 pub use expansion::Each;
@@ -20,11 +24,12 @@ pub use scope::{Frame, Site};
 pub use walk::{walk, within};
 
 use super::Context;
+use super::plan::CheckStatus;
 use super::program::Program;
 use crate::lang::functions::Environment;
 use crate::lang::{Diagnostic, Diagnostics};
-use crate::module::addr::{ModulePath, ProviderInstance};
-use crate::value::Fields;
+use crate::module::addr::{ModuleInstance, ModulePath, ProviderInstance};
+use crate::value::{Fields, Name};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
@@ -47,6 +52,10 @@ pub struct Run<'a> {
     pub context: &'a Context<'a>,
     pub phase: Phase,
     environment: Environment,
+    /// For the modules that have more functions than those.
+    environments: OnceLock<HashMap<ModulePath, Environment>>,
+    opened: Mutex<Vec<ephemeral::Opened>>,
+    pub checks: Mutex<BTreeMap<(ModuleInstance, Name), CheckStatus>>,
     frames: Mutex<HashMap<ModulePath, Arc<[Arc<Frame>]>>>,
     providers: Mutex<HashMap<ProviderInstance, Arc<providers::Slot>>>,
     outputs: Mutex<Fields>,
@@ -60,19 +69,47 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl<'a> Run<'a> {
-    pub fn new(program: &'a Program, context: &'a Context<'a>, phase: Phase) -> Self {
+    pub fn new(
+        program: &'a Program,
+        context: &'a Context<'a>,
+        phase: Phase,
+        plan_time: Option<Timestamp>,
+    ) -> Self {
         let root: Arc<[_]> = Arc::new([Frame::detached(&program.root, Default::default())]);
         Self {
             program,
             context,
             phase,
-            environment: Environment::new(program.folder.clone()),
+            environment: Environment {
+                plan_time,
+                applying: phase == Phase::Apply,
+                ..Environment::new(program.folder.clone())
+            },
+            environments: OnceLock::new(),
+            opened: Mutex::default(),
+            checks: Mutex::default(),
             frames: Mutex::new([(ModulePath::default(), root)].into()),
             providers: Mutex::default(),
             outputs: Mutex::default(),
             diagnostics: Mutex::default(),
             permits: Semaphore::new(context.parallelism.get().min(Semaphore::MAX_PERMITS)),
         }
+    }
+
+    /// Does the run's work with providers' functions at hand and ephemeral resources kept alive. A
+    /// stop cuts it short, unless it is an apply.
+    pub async fn drive(&self, work: impl Future<Output = Done>) -> Done {
+        let work = async {
+            let environments = self.module_environments().await?;
+            self.environments.get_or_init(|| environments);
+            work.await
+        };
+        let outcome = tokio::select! {
+            outcome = work => outcome,
+            () = self.context.stop.cancelled(), if self.phase != Phase::Apply => Err(Failed),
+            never = self.keep_renewing() => match never {},
+        };
+        outcome.and(self.close_all().await)
     }
 
     pub fn report(&self, diagnostics: impl Into<Diagnostics>) {

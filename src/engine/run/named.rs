@@ -36,7 +36,8 @@ impl Run<'_> {
                 Ok(())
             }
             NodeKind::Provider(provider) => self.prepare_provider(&node.module, provider),
-            NodeKind::Resource(_) | NodeKind::Orphans(_) => Ok(()),
+            NodeKind::Check(check) => in_each_instance(&|site| site.run_check(check)),
+            NodeKind::Resource(_) | NodeKind::Orphans(_) | NodeKind::Import(_) => Ok(()),
         }
     }
 
@@ -114,23 +115,28 @@ fn set_variable(site: Site<'_>, variable: &Variable, argument: Option<&Attribute
         value = Value::unknown(variable.constraint.ty.required()).with_marks(variable.marks);
     }
     site.frame.set(Reference::Variable(variable.name.clone()), value);
-    site.assert(
-        &variable.validations,
-        &format_args!("{}var.{}", prefix(site), variable.name),
-        Severity::Error,
-    )
-    .map(drop)
+    site.assert(&variable.validations, &site.frame.qualify("var", &variable.name), Severity::Error)
+        .map(drop)
 }
 
 fn set_output(site: Site<'_>, output: &Output) -> Done {
-    site.require(&output.preconditions, &format_args!("{}output.{}", prefix(site), output.name))?;
+    site.require(&output.preconditions, &site.frame.qualify("output", &output.name))?;
     let value = site.evaluate(&output.value)?;
     let refuse = |problem: &str| {
         Err(site.run.fail(
             Diagnostic::error(format!("the output `{}` {problem}", output.name)).at(&output.span),
         ))
     };
+    let mark = |wanted, mark| if wanted { mark } else { Marks::NONE };
     match (&site.frame.caller, site.frame.addr.0.last()) {
+        (None, _) if output.ephemeral => {
+            return refuse("is in the root module, so it is stored and cannot be ephemeral");
+        }
+        _ if value.deep_marks().is_ephemeral() && !output.ephemeral => {
+            return refuse(
+                "holds an ephemeral value, which only an ephemeral output of a child module may",
+            );
+        }
         (Some((caller, _)), Some((call, key))) => {
             let reference = Reference::ModuleOutput {
                 call: call.clone(),
@@ -139,7 +145,10 @@ fn set_output(site: Site<'_>, output: &Output) -> Done {
             };
             caller.set(
                 reference,
-                value.with_marks(if output.sensitive { Marks::SENSITIVE } else { Marks::NONE }),
+                value.with_marks(
+                    mark(output.sensitive, Marks::SENSITIVE)
+                        | mark(output.ephemeral, Marks::EPHEMERAL),
+                ),
             );
         }
         _ if value.deep_marks().is_sensitive() && !output.sensitive => {
@@ -151,8 +160,4 @@ fn set_output(site: Site<'_>, output: &Output) -> Done {
         _ => drop(lock(&site.run.outputs).insert(output.name.clone(), value)),
     }
     Ok(())
-}
-
-fn prefix(site: Site<'_>) -> String {
-    if site.frame.addr.is_root() { String::new() } else { format!("{}.", site.frame.addr) }
 }

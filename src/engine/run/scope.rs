@@ -5,12 +5,13 @@ use std::sync::{Arc, Mutex};
 
 use super::{Done, Each, Phase, Run, lock};
 use crate::engine::form::Form;
+use crate::engine::program::ResourceNode;
 use crate::lang::ast::Expr;
 use crate::lang::functions::Environment;
 use crate::lang::{Diagnostic, Diagnostics, Evaluator, Scope, Traversal};
-use crate::module::addr::{InstanceAddr, ModuleInstance, Resource};
+use crate::module::addr::{InstanceAddr, Mode, ModuleInstance, Resource};
 use crate::module::{Module, Reference};
-use crate::value::Value;
+use crate::value::{Marks, Type, Value};
 
 /// One instance of a module.
 pub struct Frame {
@@ -48,6 +49,11 @@ impl Frame {
         InstanceAddr { module: self.addr.clone(), resource: resource.clone(), key: each.key() }
     }
 
+    /// The address of one of its declarations, for a message.
+    pub fn qualify(&self, kind: &str, name: &str) -> String {
+        format!("{}{}{kind}.{name}", self.addr, if self.addr.is_root() { "" } else { "." })
+    }
+
     pub fn set(&self, reference: Reference, value: Value) {
         lock(&self.values).insert(reference, value);
     }
@@ -83,6 +89,25 @@ impl<'a> Site<'a> {
         form.evaluate(self).map_err(|errors| self.run.fail(self.in_module(errors)))
     }
 
+    /// The configuration of something that is stored, where only a write-only argument may be ephemeral.
+    pub fn configure(&self, node: &ResourceNode) -> Done<Value> {
+        let config = self.fill(&node.form)?;
+        if node.kind.mode == Mode::Ephemeral || !config.deep_marks().is_ephemeral() {
+            return Ok(config);
+        }
+        let write_only = node.kind.block.paths_where(&config, &|attribute| attribute.write_only);
+        let ephemeral = config.path_marks().into_iter().filter(|(_, marks)| marks.is_ephemeral());
+        let stored = ephemeral
+            .filter(|(path, _)| !write_only.iter().any(|outer| path.starts_with(outer)))
+            .map(|(path, _)| {
+                Diagnostic::error("this value is ephemeral, but the argument is stored")
+                    .at(node.form.locate(&path))
+                    .detail("only a write-only argument can take it")
+            });
+        self.run.check(stored.collect())?;
+        Ok(config.unmarked_deep().with_sensitive_paths(&config.sensitive_paths()))
+    }
+
     /// A module's source is shared by its calls, so a message has to say which one it is about.
     pub fn in_module(&self, diagnostics: impl Into<Diagnostics>) -> Diagnostics {
         let place = |diagnostic: Diagnostic| {
@@ -106,7 +131,8 @@ impl<'a> Site<'a> {
                 .suggest(output, outputs.keys()));
         }
         match (self.frame.get(reference), reference, self.this) {
-            (_, Reference::Module(_) | Reference::ModuleOutput { .. }, _)
+            // What is missing has had its error, and a module's instances are not known.
+            (None, ..) | (_, Reference::Module(_) | Reference::ModuleOutput { .. }, _)
                 if self.run.phase == Phase::Validate =>
             {
                 Ok(Value::DYNAMIC)
@@ -147,6 +173,12 @@ impl Scope for Site<'_> {
             (Reference::PathModule, _) => self.frame.module.folder.as_str().into(),
             (Reference::PathRoot, _) => ".".into(),
             (Reference::PathCwd, _) => self.run.program.folder.to_string_lossy().as_ref().into(),
+            (Reference::Applying, _) if self.run.phase == Phase::Validate => {
+                Value::unknown(Type::Bool).with_marks(Marks::EPHEMERAL)
+            }
+            (Reference::Applying, _) => {
+                Value::from(self.run.phase == Phase::Apply).with_marks(Marks::EPHEMERAL)
+            }
             (Reference::Workspace, _) => self.run.program.workspace.as_str().into(),
             _ => self.declared_value(&reference, traversal)?,
         };
@@ -154,6 +186,7 @@ impl Scope for Site<'_> {
     }
 
     fn environment(&self) -> &Environment {
-        &self.run.environment
+        let own = self.run.environments.get().and_then(|all| all.get(&self.frame.module.path));
+        own.unwrap_or(&self.run.environment)
     }
 }

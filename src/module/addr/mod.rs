@@ -2,12 +2,14 @@
 
 mod parse;
 mod provider;
+mod selector;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use parse::AddrError;
 pub use provider::{ProviderAddr, ProviderInstance, ProviderSource};
+pub use selector::Selector;
 
 use crate::value::{Name, Value};
 

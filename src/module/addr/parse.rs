@@ -103,7 +103,7 @@ impl InstanceAddr {
     }
 }
 
-fn parse<T>(
+pub fn parse<T>(
     text: &str,
     wanted: &'static str,
     build: impl FnOnce(&[Segment]) -> Option<T>,

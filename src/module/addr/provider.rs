@@ -1,5 +1,6 @@
 //! Addresses of providers and of their configurations.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
@@ -37,6 +38,13 @@ impl ProviderSource {
 
     pub fn is_built_in(&self) -> bool {
         (&*self.host, &*self.namespace, &*self.name) == ("terraform.io", "builtin", "terraform")
+    }
+
+    /// A state that Terraform wrote names its own registry. That means the default one here, unless
+    /// the configuration names Terraform's too.
+    pub fn as_stored_for<V>(&self, required: &BTreeMap<Self, V>) -> Self {
+        let foreign = &*self.host == "registry.terraform.io" && !required.contains_key(self);
+        Self { host: if foreign { DEFAULT_HOST.into() } else { self.host.clone() }, ..self.clone() }
     }
 
     /// What a local name means when no `required_providers` entry says otherwise.

@@ -1,10 +1,12 @@
 //! The blocks of one module, checked as far as that is possible without providers or values.
 
 mod call;
+mod check;
 mod common;
 mod lifecycle;
 mod output;
 mod provider;
+mod refactoring;
 mod resource;
 mod settings;
 mod variable;
@@ -15,11 +17,13 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 pub use call::ModuleCall;
+pub use check::Check;
 pub use common::{Condition, Repetition};
 pub use lifecycle::{IgnoreChanges, Lifecycle};
 pub use output::Output;
 pub use provider::{ProviderBlock, ProviderChoice, ProviderName};
-pub use resource::ResourceBlock;
+pub use refactoring::{Import, ImportBy, Moved, Removed};
+pub use resource::{Provisioner, ResourceBlock};
 pub use settings::Requirement;
 pub use variable::Variable;
 
@@ -49,12 +53,20 @@ pub const KINDS: [(&str, &[&str]); 13] = [
 #[derive(Default)]
 pub struct Declarations {
     pub has_files: bool,
+    /// Whether a file could not be read, so that anything may be missing here.
+    pub incomplete: bool,
     pub variables: BTreeMap<Name, Arc<Variable>>,
     pub locals: BTreeMap<Name, Arc<Attribute>>,
     pub outputs: BTreeMap<Name, Arc<Output>>,
     pub resources: BTreeMap<Resource, Arc<ResourceBlock>>,
     pub calls: BTreeMap<Name, Arc<ModuleCall>>,
     pub providers: BTreeMap<ProviderName, Arc<ProviderBlock>>,
+    pub checks: BTreeMap<Name, Arc<Check>>,
+    pub moves: Vec<Moved>,
+    pub removals: Vec<Removed>,
+    pub imports: Vec<Arc<Import>>,
+    /// `provider_meta` blocks, by the provider's local name.
+    pub metas: BTreeMap<Name, Block>,
     /// By local name. It has every name that the module uses, also those that are only implied.
     pub requirements: BTreeMap<Name, Requirement>,
 }
@@ -78,7 +90,6 @@ impl Declarations {
                 "a name has letters, digits, `_` and `-`, and starts with a letter or `_`",
             ));
         }
-        let header = block.header();
         let name = block.labels.last().map(|label| label.name.clone()).unwrap_or_default();
         let kind = block.kind.name.clone();
         let outcome = match &*kind {
@@ -106,16 +117,25 @@ impl Declarations {
                 let provider = ProviderBlock::read(name, block, diagnostics);
                 declare(&mut self.providers, provider.name.clone(), provider, |it| &it.span)
             }
-            "resource" | "data" => {
-                let mode = if &*kind == "data" { Mode::Data } else { Mode::Managed };
-                let kind = block.labels.first().map(|label| label.name.clone()).unwrap_or_default();
-                let resource =
-                    ResourceBlock::read(Resource { mode, kind, name }, block, diagnostics);
-                declare(&mut self.resources, resource.addr.clone(), resource, |it| &it.span)
+            "check" => {
+                let (check, data) = Check::read(name.clone(), block, diagnostics);
+                diagnostics.keep(data.map(|data| self.add_resource(data)).transpose());
+                declare(&mut self.checks, name, check, |it| &it.span)
             }
-            other => Err(Diagnostic::unsupported(format_args!("`{other}` blocks")).at(&header)),
+            "moved" => return self.moves.extend(Moved::read(block, diagnostics)),
+            "removed" => return self.removals.extend(Removed::read(block, diagnostics)),
+            "import" => return self.imports.extend(Import::read(block, diagnostics).map(Arc::new)),
+            "data" => self.add_resource(ResourceBlock::read(Mode::Data, block, diagnostics)),
+            "ephemeral" => {
+                self.add_resource(ResourceBlock::read(Mode::Ephemeral, block, diagnostics))
+            }
+            _ => self.add_resource(ResourceBlock::read(Mode::Managed, block, diagnostics)),
         };
         diagnostics.keep(outcome);
+    }
+
+    fn add_resource(&mut self, resource: ResourceBlock) -> Result<(), Diagnostic> {
+        declare(&mut self.resources, resource.addr.clone(), resource, |it| &it.span)
     }
 
     fn add_locals(&mut self, block: Block, diagnostics: &mut Diagnostics) {
@@ -150,6 +170,7 @@ impl Declarations {
                     source,
                     version: VersionConstraint::default(),
                     aliases: Vec::new(),
+                    is_written: false,
                     span: span.clone(),
                 });
             }

@@ -2,7 +2,7 @@
 
 use super::common::{self, Condition};
 use crate::lang::ast::{Block, Expr, ExprKind};
-use crate::lang::{BodyReader, Diagnostic, Diagnostics, Span};
+use crate::lang::{BodyReader, Diagnostics, Span};
 use crate::value::{Name, Value};
 
 pub struct Output {
@@ -10,6 +10,8 @@ pub struct Output {
     pub span: Span,
     pub value: Expr,
     pub sensitive: bool,
+    pub ephemeral: bool,
+    pub deprecated: Option<String>,
     pub depends_on: Vec<Expr>,
     pub preconditions: Vec<Condition>,
 }
@@ -23,14 +25,12 @@ impl Output {
             span: span.clone(),
         });
         let sensitive = common::flag(&mut reader, "sensitive", diagnostics).unwrap_or(false);
-        if common::flag(&mut reader, "ephemeral", diagnostics) == Some(true) {
-            diagnostics.push(Diagnostic::unsupported("ephemeral outputs").at(&span));
-        }
+        let ephemeral = common::flag(&mut reader, "ephemeral", diagnostics).unwrap_or(false);
         common::text(&mut reader, "description", diagnostics);
-        common::text(&mut reader, "deprecated", diagnostics);
+        let deprecated = common::text(&mut reader, "deprecated", diagnostics);
         let depends_on = common::depends_on(&mut reader, diagnostics);
         let preconditions = Condition::read_all(&mut reader, "precondition", diagnostics);
         reader.finish(diagnostics);
-        Self { name, span, value, sensitive, depends_on, preconditions }
+        Self { name, span, value, sensitive, ephemeral, deprecated, depends_on, preconditions }
     }
 }

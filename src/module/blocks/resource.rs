@@ -1,10 +1,11 @@
-//! `resource` and `data` blocks.
+//! `resource`, `data` and `ephemeral` blocks.
 
 use super::common::{self, Repetition};
 use super::{Lifecycle, ProviderChoice, ProviderName};
 use crate::lang::ast::{Block, Body, Expr};
 use crate::lang::{BodyReader, Diagnostic, Diagnostics, Span};
 use crate::module::addr::{Mode, Resource};
+use crate::value::Name;
 
 pub struct ResourceBlock {
     pub addr: Resource,
@@ -14,6 +15,8 @@ pub struct ResourceBlock {
     pub depends_on: Vec<Expr>,
     pub lifecycle: Lifecycle,
     pub provisioners: Vec<Provisioner>,
+    /// The check that it belongs to.
+    pub check: Option<Name>,
     /// The part that only the provider's schema can explain.
     pub body: Body,
 }
@@ -23,11 +26,17 @@ pub struct Provisioner {
     pub span: Span,
     pub on_destroy: bool,
     pub may_fail: bool,
+    /// `local-exec` connects to nothing, but what a `connection` block names still comes first.
+    pub connection: Vec<Expr>,
     pub body: Body,
 }
 
 impl ResourceBlock {
-    pub(super) fn read(addr: Resource, block: Block, diagnostics: &mut Diagnostics) -> Self {
+    pub(super) fn read(mode: Mode, block: Block, diagnostics: &mut Diagnostics) -> Self {
+        let [kind, name] = [0, 1].map(|position| {
+            block.labels.get(position).map(|label| label.name.clone()).unwrap_or_default()
+        });
+        let addr = Resource { mode, kind, name };
         let span = block.header();
         let mut reader = BodyReader::of(block);
         let provider = reader
@@ -52,7 +61,17 @@ impl ResourceBlock {
             _ => Vec::new(),
         };
         let body = common::provider_body(reader, diagnostics);
-        Self { addr, span, provider, repetition, depends_on, lifecycle, provisioners, body }
+        Self {
+            addr,
+            span,
+            provider,
+            repetition,
+            depends_on,
+            lifecycle,
+            provisioners,
+            check: None,
+            body,
+        }
     }
 }
 
@@ -61,15 +80,12 @@ impl Provisioner {
         reader: &mut BodyReader<'_>,
         diagnostics: &mut Diagnostics,
     ) -> Vec<Self> {
-        refuse_connections(reader, diagnostics);
-        reader
-            .blocks("provisioner", &["type"])
-            .into_iter()
-            .filter_map(|block| Self::read(block, diagnostics))
-            .collect()
+        let shared = connection(reader, diagnostics);
+        let blocks = reader.blocks("provisioner", &["type"]).into_iter();
+        blocks.filter_map(|block| Self::read(block, &shared, diagnostics)).collect()
     }
 
-    fn read(block: Block, diagnostics: &mut Diagnostics) -> Option<Self> {
+    fn read(block: Block, shared: &[Expr], diagnostics: &mut Diagnostics) -> Option<Self> {
         let span = block.header();
         let kind = block.labels.first()?.name.clone();
         if &*kind != "local-exec" {
@@ -91,12 +107,21 @@ impl Provisioner {
             is_second("when", ["create", "destroy"]),
             is_second("on_failure", ["fail", "continue"]),
         );
-        refuse_connections(&mut reader, diagnostics);
-        Some(Self { span, on_destroy, may_fail, body: common::provider_body(reader, diagnostics) })
+        let connection = [shared, &connection(&mut reader, diagnostics)].concat();
+        Some(Self {
+            span,
+            on_destroy,
+            may_fail,
+            connection,
+            body: common::provider_body(reader, diagnostics),
+        })
     }
 }
 
-fn refuse_connections(reader: &mut BodyReader<'_>, diagnostics: &mut Diagnostics) {
-    let refuse = |block: Block| Diagnostic::unsupported("`connection` blocks").at(&block.header());
-    diagnostics.extend(reader.blocks("connection", &[]).into_iter().map(refuse));
+fn connection(reader: &mut BodyReader<'_>, diagnostics: &mut Diagnostics) -> Vec<Expr> {
+    let Some(block) = reader.block("connection") else { return Vec::new() };
+    let mut settings = BodyReader::of(block);
+    let arguments = settings.remaining_arguments();
+    settings.finish(diagnostics);
+    arguments.into_iter().map(|argument| argument.value).collect()
 }

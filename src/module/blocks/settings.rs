@@ -12,6 +12,8 @@ pub struct Requirement {
     pub version: VersionConstraint,
     /// The aliases that a caller has to pass in.
     pub aliases: Vec<Name>,
+    /// Whether `required_providers` has it, and it is not merely implied.
+    pub is_written: bool,
     pub span: Span,
 }
 
@@ -38,12 +40,21 @@ pub(super) fn read(block: Block, declared: &mut Declarations, diagnostics: &mut 
         }
         entries.finish(diagnostics);
     }
-    for (kind, labels) in [
-        ("backend", &["type"][..]),
-        ("cloud", &[]),
-        ("encryption", &[]),
-        ("provider_meta", &["provider"]),
-    ] {
+    for block in reader.blocks("provider_meta", &["provider"]) {
+        let (header, local) =
+            (block.header(), block.labels.first().map(|label| label.name.clone()));
+        if declared.metas.insert(local.unwrap_or_default(), block).is_some() {
+            diagnostics.push(
+                Diagnostic::error("this provider has two `provider_meta` blocks").at(&header),
+            );
+        }
+    }
+    if let Some(expr) =
+        reader.argument("language").filter(|expr| expr.keyword().as_deref() != Some("TF2021"))
+    {
+        diagnostics.push(expr.error("the only edition of the language is TF2021"));
+    }
+    for (kind, labels) in [("backend", &["type"][..]), ("cloud", &[]), ("encryption", &[])] {
         let refuse = |block: Block| {
             Diagnostic::unsupported(format_args!("`{kind}` blocks")).at(&block.header())
         };
@@ -92,6 +103,7 @@ fn requirement(Attribute { name, value, .. }: &Attribute) -> Result<Requirement,
         source: source.map_or_else(implied, Ok)?,
         version,
         aliases,
+        is_written: true,
         span: name.span.clone(),
     })
 }

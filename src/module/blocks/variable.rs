@@ -27,6 +27,7 @@ pub struct Variable {
     default: Option<Value>,
     nullable: bool,
     pub marks: Marks,
+    pub deprecated: Option<String>,
     pub validations: Vec<Condition>,
 }
 
@@ -57,14 +58,21 @@ impl Variable {
                 marks |= mark;
             }
         }
-        if marks.is_ephemeral() {
-            diagnostics.push(Diagnostic::unsupported("ephemeral variables").at(&span));
-        }
         common::text(&mut reader, "description", diagnostics);
-        common::text(&mut reader, "deprecated", diagnostics);
+        let deprecated = common::text(&mut reader, "deprecated", diagnostics);
         let validations = Condition::read_all(&mut reader, "validation", diagnostics);
         reader.finish(diagnostics);
-        Self { name, span, constraint, takes_plain_text, default, nullable, marks, validations }
+        Self {
+            name,
+            span,
+            constraint,
+            takes_plain_text,
+            default,
+            nullable,
+            marks,
+            deprecated,
+            validations,
+        }
     }
 
     pub fn is_required(&self) -> bool {
@@ -77,6 +85,11 @@ impl Variable {
             Diagnostic::error(format!("the variable `{}` {what}", self.name)).at(&self.span)
         };
         let value = match (given, &self.default) {
+            (Some(given), _) if given.deep_marks().is_ephemeral() && !self.marks.is_ephemeral() => {
+                return Err(problem(
+                    &"is given an ephemeral value, so it needs `ephemeral = true`",
+                ));
+            }
             (Some(given), _) if self.nullable || !given.is_null() => {
                 self.constraint
                     .apply(given)

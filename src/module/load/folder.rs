@@ -88,8 +88,10 @@ impl<'a> Folder<'a> {
                 unread.keep(overrides::apply(&mut blocks, block));
             }
         }
+        let incomplete = unread.has_errors();
         diagnostics.extend(unread);
         Declarations {
+            incomplete,
             has_files: !blocks.is_empty() || !primary.is_empty(),
             ..Declarations::read(blocks, diagnostics)
         }

@@ -25,7 +25,7 @@ pub fn configuration(files: &Files, inputs: &Inputs) -> Result<Configuration, Di
         Loader { files, read: HashMap::new(), calls: 0, diagnostics: Diagnostics::default() };
     let folder = Folder::open(files, ".")?;
     let declared = loader.declarations(&folder);
-    if loader.diagnostics.has_errors() {
+    if declared.incomplete {
         return Err(loader.diagnostics);
     }
     let variables = values::gather(&folder, &declared, inputs, &mut loader.diagnostics);
@@ -98,6 +98,9 @@ impl Loader<'_> {
         let folder = Folder::open(self.files, &folder::join(scope.folder, &source))
             .map_err(|error| error.at(&written.span))?;
         let declared = self.declarations(&folder);
+        if declared.incomplete {
+            return Err(Diagnostics::default());
+        }
         self.check_arguments(call, &declared);
         let given = Given::Call(call, scope);
         let inner =
@@ -106,6 +109,15 @@ impl Loader<'_> {
     }
 
     fn check_arguments(&mut self, call: &ModuleCall, child: &Declarations) {
+        for (name, argument) in &call.arguments {
+            let note = child.variables.get(name).and_then(|variable| variable.deprecated.as_ref());
+            let warn = |note| {
+                Diagnostic::warning(format!("`{name}` is deprecated"))
+                    .at(&argument.name.span)
+                    .detail(note)
+            };
+            self.diagnostics.extend(note.map(warn));
+        }
         for (name, argument) in
             call.arguments.iter().filter(|(name, _)| !child.variables.contains_key(*name))
         {

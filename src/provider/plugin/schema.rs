@@ -109,10 +109,8 @@ fn attribute(message: Attribute6) -> Parsed<(Name, Attribute)> {
         Some(nested) => nested.ty(),
         None => Type::from_json_bytes(&message.type_json)?,
     };
-    let Attribute6 { required, optional, computed, sensitive, write_only, deprecated, .. } =
-        message;
-    let attribute =
-        Attribute { ty, nested, required, optional, computed, sensitive, write_only, deprecated };
+    let Attribute6 { required, optional, computed, sensitive, write_only, .. } = message;
+    let attribute = Attribute { ty, nested, required, optional, computed, sensitive, write_only };
     Ok((message.name.into(), attribute))
 }
 

@@ -7,9 +7,10 @@ use serde_json::{Value as Json, json};
 
 use super::listed_changes;
 use super::secrets::{Secrets, output_sides, plain, secret_places, secret_places_in_drift};
-use crate::engine::plan::{Action, Change, Drift, Goal, OutputChange, Plan};
+use crate::engine::plan::{Action, Change, CheckResult, Drift, Goal, OutputChange, Plan};
 use crate::module::LANGUAGE_VERSION;
 use crate::module::addr::{InstanceAddr, ProviderInstance};
+use crate::module::blocks::ImportBy;
 use crate::value::{Path, Step, Value};
 
 pub fn json(plan: &Plan, secrets: Secrets) -> Json {
@@ -34,6 +35,23 @@ pub fn json(plan: &Plan, secrets: Secrets) -> Json {
     put(&mut json, "resource_drift", Json::from_iter(drift));
     put(&mut json, "resource_changes", Json::from_iter(changes));
     put(&mut json, "output_changes", Json::from_iter(outputs));
+    put(&mut json, "checks", Json::from_iter(plan.checks.iter().map(check)));
+    json
+}
+
+fn check(CheckResult { module, name, status, instances }: &CheckResult) -> Json {
+    let address = |module: String| {
+        let mut address = json!({ "to_display": format!("{module}{}check.{name}", if module.is_empty() { "" } else { "." }) });
+        put(&mut address, "module", module);
+        address
+    };
+    let mut json = json!({ "address": address(module.to_string()), "status": status });
+    json["address"]["kind"] = json!("check");
+    json["address"]["name"] = json!(name);
+    let instances = instances.iter().map(
+        |(module, status)| json!({ "address": address(module.to_string()), "status": status }),
+    );
+    put(&mut json, "instances", Json::from_iter(instances));
     json
 }
 
@@ -89,6 +107,14 @@ fn resource_change(change: &Change, secrets: Secrets, places: &[Path]) -> Json {
             places.iter().filter(|outer| secrets == Secrets::Hidden && path.starts_with(outer));
         steps(outer.min_by_key(|outer| outer.steps().len()).unwrap_or(path))
     });
+    put(
+        &mut detail,
+        "importing",
+        change.imported.as_ref().map(|by| match by {
+            ImportBy::Id(id) => json!({ "id": plain(id) }),
+            ImportBy::Identity(identity) => json!({ "identity": plain(identity) }),
+        }),
+    );
     put(&mut detail, "replace_paths", Json::from_iter(paths));
     let mut json =
         entry(&change.object.instance, change.previous.as_ref(), &change.provider, detail);
@@ -145,6 +171,8 @@ fn action_names(action: Action) -> &'static [&'static str] {
         Action::DeleteThenCreate => &["delete", "create"],
         Action::CreateThenDelete => &["create", "delete"],
         Action::Delete => &["delete"],
+        Action::Forget => &["forget"],
+        Action::Open => &["open"],
     }
 }
 

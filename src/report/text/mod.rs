@@ -17,6 +17,7 @@ use super::{drift, listed_changes};
 use crate::engine::plan::{Action, Change, Drift, Goal, Plan, Reason, Summary};
 use crate::lang::quoted;
 use crate::module::addr::InstanceAddr;
+use crate::module::blocks::ImportBy;
 use crate::state::Output;
 use crate::value::{Marks, Name, Path};
 use block::BlockDiff;
@@ -24,12 +25,13 @@ use diff::{Diff, Place, attribute_name};
 use page::Page;
 use pair::Pair;
 
-const LEGEND: [(Action, &str, &str); 6] = [
+const LEGEND: [(Action, &str, &str); 7] = [
     (Action::Create, "+", "create"),
     (Action::Update, "~", "update in place"),
     (Action::Delete, "-", "destroy"),
     (Action::DeleteThenCreate, "-/+", "destroy, then create a replacement"),
     (Action::CreateThenDelete, "+/-", "create a replacement, then destroy"),
+    (Action::Forget, ".", "remove from the state, without destroying"),
     (Action::Read, "<=", "read during the apply"),
 ];
 
@@ -91,7 +93,7 @@ fn outside_changes(page: &mut Page, plan: &Plan) {
 
 fn resource_changes(page: &mut Page, plan: &Plan) {
     let mut changes = listed_changes(plan);
-    changes.retain(|change| change.action != Action::NoOp || change.previous.is_some());
+    changes.retain(|change| change.has_effect());
     if changes.is_empty() {
         return;
     }
@@ -109,13 +111,27 @@ fn resource_changes(page: &mut Page, plan: &Plan) {
     }
     let Summary { add, change, destroy } = plan.summary();
     page.gap();
-    page.heading(format!("Plan: {add} to add, {change} to change, {destroy} to destroy."));
+    let count = |test: fn(&&Change) -> bool| {
+        Some(plan.changes.iter().filter(test).count()).filter(|count| *count > 0)
+    };
+    let import = count(|change| change.imported.is_some())
+        .map(|count| format!("{count} to import, "))
+        .unwrap_or_default();
+    let forget = count(|change| change.action == Action::Forget)
+        .map(|count| format!(", {count} to forget"))
+        .unwrap_or_default();
+    page.heading(format!(
+        "Plan: {import}{add} to add, {change} to change, {destroy} to destroy{forget}."
+    ));
 }
 
 fn resource_change(page: &mut Page, change: &Change, also_secret: &[Path]) {
     let object = &change.object;
     let outcome = match change.action {
+        Action::NoOp if change.imported.is_some() => "will be imported",
         Action::NoOp => "has a new address",
+        Action::Forget => "will be removed from the state, but not destroyed",
+        Action::Open => "will be opened",
         Action::Create => "will be created",
         Action::Read => "will be read during apply",
         Action::Update => "will be updated in-place",
@@ -124,11 +140,16 @@ fn resource_change(page: &mut Page, change: &Change, also_secret: &[Path]) {
     };
     page.heading(format!("  # {object} {outcome}"));
     let moved = change.previous.as_ref().map(|previous| format!("moved from {previous}"));
-    for remark in reason(change).into_iter().chain(moved) {
+    let imported = change
+        .imported
+        .as_ref()
+        .map(|(ImportBy::Id(by) | ImportBy::Identity(by))| format!("imported from {by:?}"));
+    for remark in reason(change).into_iter().chain(moved).chain(imported) {
         page.prose(format!("  # ({remark})"));
     }
     let [before, after] =
         [&change.before, &change.after].map(|v| v.with_sensitive_paths(also_secret));
+    let after = if change.action == Action::Forget { before.clone() } else { after };
     let place = Place { replace_paths: &change.replace_paths, ..Place::default() };
     let diff = BlockDiff::of(&change.kind.block, Pair::of(&before, &after), &place);
     let sign = LEGEND.iter().find(|(action, ..)| *action == change.action);
@@ -142,7 +163,9 @@ fn reason(change: &Change) -> Option<String> {
     let instance = &change.object.instance;
     let key = instance.key.as_ref().map(ToString::to_string).unwrap_or_default();
     Some(match change.reason? {
-        Reason::CannotUpdate => return None,
+        Reason::CannotUpdate | Reason::InCheck => return None,
+        Reason::Requested => "its replacement was asked for".into(),
+        Reason::NoMoveTarget => "it has moved to a resource that is not declared".into(),
         Reason::Tainted => "it is tainted: its creation did not finish".into(),
         Reason::NoResourceConfig => {
             format!("the configuration no longer has {}", instance.resource)

@@ -26,7 +26,8 @@ pub fn find(
     environment: &BTreeMap<OsString, OsString>,
 ) -> Result<BTreeMap<ProviderSource, Binary>, Diagnostics> {
     let any = VersionConstraint::default();
-    let stored = state.providers().into_iter().map(|source| (source, &any));
+    let stored = state.providers(required);
+    let stored = stored.iter().map(|source| (source, &any));
     let needed: BTreeMap<_, _> =
         stored.chain(required).filter(|(source, _)| !source.is_built_in()).collect();
     if needed.is_empty() {

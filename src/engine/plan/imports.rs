@@ -1,0 +1,127 @@
+//! `import` blocks: objects that exist are adopted, and then planned like any other.
+
+use super::planner::Planner;
+use super::refresh::Live;
+use crate::engine::contract;
+use crate::engine::proposal::Subject;
+use crate::engine::run::{Done, Each, Site, all, lock};
+use crate::lang::ast::Expr;
+use crate::lang::{Diagnostic, Diagnostics, Span};
+use crate::module::addr::{InstanceAddr, InstanceKey, Selector};
+use crate::module::blocks::{Import, ImportBy};
+use crate::state::Object;
+use crate::value::{Type, Value};
+
+/// What an `import` block asks of one instance.
+#[derive(Clone)]
+pub struct Wanted {
+    pub by: ImportBy<Value>,
+    span: Span,
+}
+
+impl Planner<'_> {
+    pub fn note_imports(&self, import: &Import) -> Done {
+        let frames = self.run.frames(&Default::default());
+        let Some(site) = frames.first().map(|root| Site::new(&self.run, root)) else {
+            return Ok(());
+        };
+        let entries = import.for_each.as_ref().map(|expr| site.expand_import(expr)).transpose()?;
+        all(entries
+            .unwrap_or(vec![Each::Single])
+            .iter()
+            .map(|each| self.note_import(import, site.with_each(each))))
+        .map(drop)
+    }
+
+    fn note_import(&self, import: &Import, site: Site<'_>) -> Done {
+        let plain = |expr: &Expr, ty: &Type| {
+            let value = site
+                .evaluate(expr)
+                .map_err(|_| Diagnostics::default())?
+                .convert(ty)
+                .map_err(|error| expr.error(error))?;
+            let usable = !value.is_null()
+                && value.is_wholly_known()
+                && value.deep_marks().is_empty()
+                && value.as_str() != Some("");
+            usable.then_some(value).ok_or_else(|| {
+                Diagnostics::from(
+                    expr.error("this must be known at plan, and not null, empty or sensitive"),
+                )
+            })
+        };
+        let key = |index: &Expr| {
+            let key = InstanceKey::from_value(&plain(index, &Type::Dynamic)?);
+            Ok::<_, Diagnostics>(Some(
+                key.ok_or_else(|| index.error("a key is a string or a whole number"))?,
+            ))
+        };
+        let target = Selector::read(&import.to, key).map_err(|errors| self.run.fail(errors))?;
+        let by = match &import.by {
+            ImportBy::Id(expr) => plain(expr, &Type::String).map(ImportBy::Id),
+            ImportBy::Identity(expr) => plain(expr, &Type::Dynamic).map(ImportBy::Identity),
+        };
+        let wanted =
+            Wanted { by: by.map_err(|errors| self.run.fail(errors))?, span: import.span.clone() };
+        let addr = InstanceAddr {
+            key: target.last_key().cloned(),
+            module: target.module,
+            resource: import.block.resource.clone(),
+        };
+        match lock(&self.imports).insert(addr.clone(), wanted) {
+            Some(first) => Err(self.run.fail(
+                Diagnostic::error("it is imported twice")
+                    .about(addr)
+                    .at(&import.span)
+                    .detail(format!("the first is at {}", first.span)),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// An instance that the state already has is not imported again.
+    pub fn take_import(&self, subject: &Subject<'_>) -> Option<ImportBy<Value>> {
+        let wanted = lock(&self.imports).remove(&subject.addr.instance)?;
+        (!self.state.objects.contains_key(subject.addr)).then_some(wanted.by)
+    }
+
+    /// The object gets the marks of its configuration, so that those alone are no change.
+    pub async fn import(
+        &self,
+        subject: &Subject<'_>,
+        by: &ImportBy<Value>,
+        config: &Value,
+    ) -> Done<Live> {
+        let Subject { provider, kind, .. } = subject;
+        let found = subject.answer(match by {
+            ImportBy::Id(id) => provider.import(kind, id.as_str().unwrap_or_default()).await,
+            ImportBy::Identity(identity) => provider.import_by_identity(kind, identity).await,
+        })?;
+        let mut remote = if found.value.is_null() {
+            found
+        } else {
+            subject.answer(provider.read(kind, &found).await)?
+        };
+        if remote.value.is_null() {
+            return Err(subject.fail(Diagnostic::error("the object to import does not exist")));
+        }
+        let value = contract::normalize(&kind.block, &remote.value.unknowns_as_null());
+        remote.value =
+            kind.block.mark_sensitive(&value.with_sensitive_paths(&config.sensitive_paths()));
+        Ok(Live { record: subject.store(&Object::blank(subject.instance), &remote)?, remote })
+    }
+
+    /// The imports that no instance has claimed.
+    pub fn stray_imports(&self) -> Diagnostics {
+        let stray = |(addr, wanted): (&InstanceAddr, &Wanted)| {
+            Diagnostic::error("this imports to an instance that is not declared")
+                .about(addr)
+                .at(&wanted.span)
+        };
+        lock(&self.imports)
+            .iter()
+            .filter(|(addr, _)| self.options.selection.admits(addr))
+            .map(stray)
+            .collect()
+    }
+}
