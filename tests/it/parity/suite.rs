@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::{env, thread};
 
-use globset::Glob;
+use regex::Regex;
 
 use super::answers;
 use super::facts::{self, Facts};
@@ -46,7 +46,7 @@ pub enum Record {
 
 pub struct Options {
     pub record: Record,
-    only: Vec<Glob>,
+    only: Vec<Regex>,
 }
 
 #[derive(Default)]
@@ -65,14 +65,15 @@ impl Options {
             other => panic!("PARITY_RECORD is `{other}`, not `missing` or `all`"),
         };
         let only = env::var("PARITY_ONLY").unwrap_or_default();
+        let pattern = |glob| format!("^{}$", regex::escape(glob).replace(r"\*", ".*"));
         Self {
             record,
-            only: only.split_whitespace().map(|glob| Glob::new(glob).unwrap()).collect(),
+            only: only.split_whitespace().map(|glob| Regex::new(&pattern(glob)).unwrap()).collect(),
         }
     }
 
     fn selects(&self, name: &str) -> bool {
-        self.only.is_empty() || self.only.iter().any(|glob| glob.compile_matcher().is_match(name))
+        self.only.is_empty() || self.only.iter().any(|glob| glob.is_match(name))
     }
 }
 
