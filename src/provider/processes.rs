@@ -130,7 +130,7 @@ impl Providers for Processes {
 
     async fn unconfigured(&self, source: &ProviderSource) -> Result<Arc<dyn Provider>, Diagnostic> {
         if source.is_built_in() {
-            return Ok(Arc::new(BuiltIn));
+            return Ok(Arc::new(BuiltIn { folder: self.folder.clone() }));
         }
         Ok(self.with_first(source, |first| first.plugin.clone()).await?)
     }
@@ -141,7 +141,7 @@ impl Providers for Processes {
         config: &Value,
     ) -> Reply<Arc<dyn Provider>> {
         if source.is_built_in() {
-            return Reply::ok(Arc::new(BuiltIn));
+            return Reply::ok(Arc::new(BuiltIn { folder: self.folder.clone() }));
         }
         match self.claim(source).await {
             Ok(plugin) => plugin.configure(config).await.and_then(|()| Ok(plugin as _)),

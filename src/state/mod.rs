@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-pub use file::StateFile;
+pub use file::{StateFile, decode};
 pub use journal::{Edit, Intent, Journal, JournalError, Operation};
 pub use object::{Attributes, Object, Output, storable};
 

@@ -17,6 +17,7 @@ use uuid::Uuid;
 
 use super::{Edit, Journal, JournalError, State};
 use format::FormatError;
+pub use format::decode;
 use locked::LockedFile;
 use log::{Log, Record, Replay};
 

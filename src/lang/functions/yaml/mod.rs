@@ -1,5 +1,6 @@
 //! `yamlencode` and `yamldecode`.
 
+mod events;
 mod read;
 mod scalar;
 mod write;

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use saphyr_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
-
+use super::events::{Event, Kind, Parser, Style};
 use super::scalar;
 use crate::lang::functions::json::MAX_NESTING;
 use crate::lang::functions::{FunctionError, Outcome};
@@ -16,31 +15,21 @@ const MAX_ALIASED_VALUES: usize = 1_000_000;
 const BYTES_PER_VALUE: usize = 64;
 
 pub fn document(text: &str) -> Outcome {
-    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-    if let Some(letter) = text.chars().find(|letter| !is_allowed(*letter)) {
-        return Err(FunctionError::at(0, format!("YAML does not allow the character {letter:?}")));
-    }
-    let parser = Parser::new_from_str(text);
-    let mut reader = Reader { parser, line: 1, anchors: BTreeMap::new(), aliased: 0 };
-    if !matches!((reader.next()?, reader.next()?), (Event::StreamStart, Event::DocumentStart(_))) {
+    let mut reader = Reader { parser: Parser::new(text), anchors: BTreeMap::new(), aliased: 0 };
+    if (reader.next()?.kind, reader.next()?.kind) != (Kind::Stream, Kind::Document) {
         return Err(FunctionError::at(0, "it holds no YAML document"));
     }
     let root = reader.next_node(0)?;
-    match (reader.next()?, reader.next()?) {
-        (Event::DocumentEnd, Event::StreamEnd) => Ok(root.value),
+    match (reader.next()?.kind, reader.next()?.kind) {
+        (Kind::End, Kind::End) => Ok(root.value),
         _ => Err(reader.fault("only one document is allowed")),
     }
 }
 
-fn is_allowed(letter: char) -> bool {
-    matches!(letter, '\t' | '\n' | '\r' | '\u{85}')
-        || !(letter.is_control() || matches!(letter, '\u{fffe}' | '\u{ffff}'))
-}
-
 struct Reader<'a> {
-    parser: Parser<'a, StrInput<'a>>,
-    line: usize,
-    anchors: BTreeMap<usize, Node>,
+    parser: Parser<'a>,
+    /// The values that are read to their end.
+    anchors: BTreeMap<String, Node>,
     aliased: usize,
 }
 
@@ -62,15 +51,9 @@ impl Node {
     }
 }
 
-impl<'a> Reader<'a> {
-    fn next(&mut self) -> Outcome<Event<'a>> {
-        let Some(next) = self.parser.next_event() else { return Ok(Event::StreamEnd) };
-        let (event, span) = next.map_err(|cause| {
-            self.line = cause.marker().line();
-            self.fault(cause.info())
-        })?;
-        self.line = span.start.line();
-        Ok(event)
+impl Reader<'_> {
+    fn next(&mut self) -> Outcome<Event> {
+        self.parser.next().map_err(|problem| self.fault(problem))
     }
 
     fn next_node(&mut self, depth: usize) -> Outcome<Node> {
@@ -78,36 +61,39 @@ impl<'a> Reader<'a> {
         self.node(event, depth)
     }
 
-    fn node(&mut self, event: Event<'a>, depth: usize) -> Outcome<Node> {
+    fn node(&mut self, Event { kind, anchor, tag }: Event, depth: usize) -> Outcome<Node> {
         self.check_depth(depth)?;
-        let (node, anchor) = match event {
-            Event::Alias(anchor) => return self.alias(anchor, depth),
-            Event::Scalar(text, style, anchor, tag) => {
+        if let Some(anchor) = &anchor {
+            self.anchors.remove(anchor);
+        }
+        let node = match kind {
+            Kind::Alias(anchor) => self.alias(&anchor, depth)?,
+            Kind::Scalar(text, style) => {
                 let mut value = self.scalar(&text, style, tag.as_deref())?;
                 // A block is read as any scalar is, and only then made a string.
-                if style != ScalarStyle::Plain && tag.is_none() {
+                if style == Style::Block && tag.is_none() {
                     value = value.convert(&Type::String)?;
                 }
-                (Node { value, size: 1 + text.len() / BYTES_PER_VALUE, height: 0 }, anchor)
+                Node { value, size: 1 + text.len() / BYTES_PER_VALUE, height: 0 }
             }
-            Event::SequenceStart(anchor, tag) => {
+            Kind::Sequence => {
                 self.check_tag(tag.as_deref(), "seq")?;
-                (self.sequence(depth + 1)?, anchor)
+                self.sequence(depth + 1)?
             }
-            Event::MappingStart(anchor, tag) => {
+            Kind::Mapping => {
                 self.check_tag(tag.as_deref(), "map")?;
-                (self.mapping(depth + 1)?, anchor)
+                self.mapping(depth + 1)?
             }
             _ => return Err(self.fault("a value is required")),
         };
-        self.anchors.insert(anchor, node.clone());
+        self.anchors.extend(anchor.map(|anchor| (anchor, node.clone())));
         Ok(node)
     }
 
-    fn alias(&mut self, anchor: usize, depth: usize) -> Outcome<Node> {
-        let node = self.anchors.get(&anchor).cloned();
-        let node =
-            node.ok_or_else(|| self.fault("an alias must name a finished value, and no key"))?;
+    fn alias(&mut self, anchor: &str, depth: usize) -> Outcome<Node> {
+        let node = self.anchors.get(anchor).cloned();
+        let missing = || self.fault(format!("no finished value has the anchor &{anchor}"));
+        let node = node.ok_or_else(missing)?;
         self.check_depth(depth + node.height)?;
         self.aliased += node.size;
         if self.aliased > MAX_ALIASED_VALUES {
@@ -121,7 +107,9 @@ impl<'a> Reader<'a> {
         let (mut node, mut items) = (Node::EMPTY, Vec::new());
         loop {
             match self.next()? {
-                Event::SequenceEnd => return Ok(Node { value: Value::tuple(items), ..node }),
+                Event { kind: Kind::End, .. } => {
+                    return Ok(Node { value: Value::tuple(items), ..node });
+                }
                 event => items.push(node.adopt(self.node(event, depth)?)),
             }
         }
@@ -131,15 +119,16 @@ impl<'a> Reader<'a> {
     fn mapping(&mut self, depth: usize) -> Outcome<Node> {
         let (mut node, mut fields) = (Node::EMPTY, Fields::new());
         loop {
-            match self.next()? {
-                Event::MappingEnd => return Ok(Node { value: Value::object(fields), ..node }),
-                Event::Scalar(text, _, _, None) if text == "<<" => {
+            let Event { kind, tag, .. } = self.next()?;
+            match kind {
+                Kind::End => return Ok(Node { value: Value::object(fields), ..node }),
+                Kind::Scalar(text, _) if tag.is_none() && text == "<<" => {
                     let merged = node.adopt(self.next_node(depth)?);
                     let merged =
                         merged.fields().ok_or_else(|| self.fault("`<<` takes one mapping"));
                     fields.extend(merged?.clone());
                 }
-                Event::Scalar(text, style, _, tag) => {
+                Kind::Scalar(text, style) => {
                     let key = self.scalar(&text, style, tag.as_deref())?.convert(&Type::String)?;
                     let key: Name = key.as_str().ok_or_else(|| self.fault("a key is null"))?.into();
                     node.size += key.len() / BYTES_PER_VALUE;
@@ -150,21 +139,20 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn scalar(&self, text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Outcome {
-        let quoted = matches!(style, ScalarStyle::SingleQuoted | ScalarStyle::DoubleQuoted);
-        scalar::resolve(text, self.standard(tag)?.as_deref(), quoted).map_err(|why| self.fault(why))
+    fn scalar(&self, text: &str, style: Style, tag: Option<&str>) -> Outcome {
+        scalar::resolve(text, self.standard(tag)?, style == Style::Quoted)
+            .map_err(|why| self.fault(why))
     }
 
     /// The short name of a tag that YAML itself defines.
-    fn standard(&self, tag: Option<&Tag>) -> Outcome<Option<String>> {
-        let Some(Tag { handle, suffix }) = tag else { return Ok(None) };
-        let whole = format!("{handle}{suffix}");
-        let name = whole.strip_prefix("tag:yaml.org,2002:").map(str::to_owned);
-        name.map(Some).ok_or_else(|| self.fault(format!("the tag {whole} is not supported")))
+    fn standard<'t>(&self, tag: Option<&'t str>) -> Outcome<Option<&'t str>> {
+        let Some(tag) = tag else { return Ok(None) };
+        let name = tag.strip_prefix("tag:yaml.org,2002:");
+        name.map(Some).ok_or_else(|| self.fault(format!("the tag {tag} is not supported")))
     }
 
-    fn check_tag(&self, tag: Option<&Tag>, fitting: &str) -> Outcome<()> {
-        match self.standard(tag)?.filter(|name| name != fitting) {
+    fn check_tag(&self, tag: Option<&str>, fitting: &str) -> Outcome<()> {
+        match self.standard(tag)?.filter(|name| *name != fitting) {
             Some(name) => Err(self.fault(format!("the tag !!{name} does not fit a !!{fitting}"))),
             None => Ok(()),
         }
@@ -180,7 +168,7 @@ impl<'a> Reader<'a> {
     }
 
     fn fault(&self, what: impl Display) -> FunctionError {
-        FunctionError::at(0, format!("line {}: {what}", self.line))
+        FunctionError::at(0, format!("line {}: {what}", self.parser.line))
     }
 }
 

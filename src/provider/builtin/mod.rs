@@ -1,5 +1,9 @@
-//! The provider that needs no process: `terraform_data`.
+//! The provider that needs no process: `terraform_data`, remote state and three functions.
 
+mod functions;
+mod remote_state;
+
+use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
 use async_trait::async_trait;
@@ -15,7 +19,10 @@ use crate::module::addr::Mode;
 use crate::state::Attributes;
 use crate::value::{Path, PathError, Type, Value, json};
 
-pub struct BuiltIn;
+pub struct BuiltIn {
+    /// The root module's, which relative paths start from.
+    pub folder: PathBuf,
+}
 
 static SCHEMA: LazyLock<Arc<ProviderSchema>> = LazyLock::new(|| {
     let kind = |mode, name: &str, block| ResourceType::new(mode, name, 0, block);
@@ -36,7 +43,9 @@ static SCHEMA: LazyLock<Arc<ProviderSchema>> = LazyLock::new(|| {
         kind(Mode::Managed, "terraform_data", data),
         kind(Mode::Data, "terraform_remote_state", remote_state),
     ];
-    Arc::new(ProviderSchema::new(Block::default(), types))
+    let mut schema = ProviderSchema::new(Block::default(), types);
+    schema.functions = functions::signatures();
+    Arc::new(schema)
 });
 
 impl BuiltIn {
@@ -53,7 +62,7 @@ impl Provider for BuiltIn {
 
     async fn validate(&self, kind: &ResourceType, config: &Value) -> Reply<()> {
         if kind.mode == Mode::Data {
-            return refused(kind);
+            return reply(remote_state::check(config));
         }
         let written = ["id", "output"].into_iter().filter(|name| !field(config, name).is_null());
         let problems = written.map(|name| Problem {
@@ -104,8 +113,8 @@ impl Provider for BuiltIn {
         Reply::ok(Applied { object, legacy: false })
     }
 
-    async fn read_data(&self, kind: &ResourceType, _config: &Value) -> Reply<Value> {
-        refused(kind)
+    async fn read_data(&self, _kind: &ResourceType, config: &Value) -> Reply<Value> {
+        reply(remote_state::read(&self.folder, config).await)
     }
 
     async fn import(&self, kind: &ResourceType, id: &str) -> Reply<Remote> {
@@ -149,9 +158,9 @@ impl Provider for BuiltIn {
         &self,
         name: &str,
         _signature: &Signature,
-        _arguments: &[Value],
+        arguments: &[Value],
     ) -> Result<Value, FunctionError> {
-        Err(FunctionError::new(format!("the built-in provider has no function `{name}`")))
+        functions::call(name, arguments)
     }
 }
 
@@ -168,8 +177,8 @@ fn decode(stored: &Attributes, ty: &Type) -> Result<Value, PathError> {
     }
 }
 
-fn refused<T>(kind: &ResourceType) -> Reply<T> {
-    Reply::failed(Diagnostic::unsupported(format!("the `{}` data source", kind.name)))
+fn reply<T>(result: Result<T, Problem>) -> Reply<T> {
+    result.map_or_else(|problem| Reply { value: None, problems: vec![problem] }, Reply::ok)
 }
 
 fn field(object: &Value, name: &str) -> Value {
@@ -187,6 +196,10 @@ fn revised(object: &Value, revise: impl Fn(&str, &Value) -> Option<Value>) -> Re
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn built_in() -> BuiltIn {
+        BuiltIn { folder: PathBuf::new() }
+    }
 
     fn kind() -> Arc<ResourceType> {
         SCHEMA.resource_type(Mode::Managed, "terraform_data").unwrap()
@@ -221,13 +234,13 @@ mod tests {
         for (prior, proposed, expected, replaced) in table {
             let prior = Remote::new(prior, Vec::new());
             let request = PlanRequest { prior: &prior, proposed: &proposed, config: &proposed };
-            let plan = BuiltIn.plan(&kind(), request).await.value.unwrap();
+            let plan = built_in().plan(&kind(), request).await.value.unwrap();
             assert_eq!(plan.object.value, expected);
             assert_eq!(!plan.requires_replace.is_empty(), replaced, "{proposed:?}");
 
             let request =
                 ApplyRequest { prior: &prior.value, planned: &plan.object, config: &proposed };
-            let result = BuiltIn.apply(&kind(), request).await.value.unwrap().object.value;
+            let result = built_in().apply(&kind(), request).await.value.unwrap().object.value;
             assert!(result.is_wholly_known());
             assert_eq!(field(&result, "output"), field(&proposed, "input"));
         }
@@ -236,19 +249,20 @@ mod tests {
     #[tokio::test]
     async fn stored_values_keep_their_types() {
         let stored = r#"{"id":"x","input":{"value":["a"],"type":["set","string"]}}"#;
-        let value = BuiltIn.upgrade(&kind(), 0, &Attributes::Json(stored.into())).await.value;
+        let value = built_in().upgrade(&kind(), 0, &Attributes::Json(stored.into())).await.value;
         let input = Value::set(Type::String, ["a".into()]);
         assert_eq!(value, Some(data(&"x".into(), &input, &Value::NULL, &Value::NULL)));
     }
 
     #[tokio::test]
-    async fn computed_attributes_and_remote_state_are_refused_by_name() {
+    async fn computed_attributes_and_other_backends_are_refused_by_name() {
         let config = data(&"x".into(), &Value::NULL, &Value::NULL, &Value::NULL);
-        let problems = BuiltIn.validate(&kind(), &config).await.problems;
+        let problems = built_in().validate(&kind(), &config).await.problems;
         assert_eq!(Vec::from_iter(problems.iter().map(|p| p.attribute.to_string())), ["id"]);
 
         let remote = SCHEMA.resource_type(Mode::Data, "terraform_remote_state").unwrap();
-        let reply = BuiltIn.validate(&remote, &remote.block.empty_value()).await;
-        assert!(reply.problems[0].diagnostic.summary.contains("`terraform_remote_state`"));
+        let config = Value::object([("backend", "s3".into())]);
+        let reply = built_in().validate(&remote, &config).await;
+        assert!(reply.problems[0].diagnostic.summary.contains("`s3` backend"));
     }
 }
