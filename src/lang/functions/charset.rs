@@ -137,11 +137,11 @@ impl Charset {
                 let bytes = if little { u16::to_le_bytes } else { u16::to_be_bytes };
                 Some(text.encode_utf16().flat_map(bytes).collect())
             }
-            MarkedUtf16 if text.is_empty() => Some(Vec::new()),
             MarkedUtf16 => Utf16 { little: false }.encode(&format!("\u{feff}{text}")),
             Wide(encoding) => {
-                let (bytes, _, lacking) = encoding.encode(text);
-                (!lacking).then(|| bytes.into_owned())
+                // The web's encoders put a look-alike in place of some characters, such as `¥`.
+                let bytes = encoding.encode(text).0;
+                (encoding.decode_without_bom_handling(&bytes).0 == text).then(|| bytes.into_owned())
             }
             Narrow(_) | Latin(_) | Listed(_) => {
                 let table = Vec::from_iter((0..=u8::MAX).map(|byte| self.letter(byte)));

@@ -7,7 +7,8 @@ use regex::{Captures, Regex};
 use unicode_segmentation::UnicodeSegmentation;
 
 use crate::lang::functions::{FunctionError, Outcome};
-use crate::lang::{Diagnostic, Source, constant, quoted, syntax};
+use crate::lang::syntax::{self, is_identifier};
+use crate::lang::{Diagnostic, Source, constant, quoted};
 use crate::provider::{Parameter, Signature};
 use crate::value::{Data, Fields, Name, Type, Value};
 
@@ -149,10 +150,6 @@ impl Lines {
         }
         written.join("\n")
     }
-}
-
-fn is_identifier(name: &str) -> bool {
-    hcl::Identifier::new(name).is_ok()
 }
 
 fn literal(text: &str) -> String {

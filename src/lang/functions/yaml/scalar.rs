@@ -44,6 +44,7 @@ pub fn resolve(text: &str, tag: Option<&str>, quoted: bool) -> Result<Value, Str
             number(text).ok_or_else(|| format!("the number {text} is too large"))
         }
         None if matches!(text, ".nan" | ".NaN" | ".NAN") => Err("no number can hold NaN".into()),
+        None if text.starts_with('.') => Ok(number(text).unwrap_or_else(|| text.into())),
         None => Ok(text.into()),
         Some("null") => Ok(Value::NULL),
         Some("int" | "float") => number(&text.replace('_', "")).ok_or_else(misfit),
