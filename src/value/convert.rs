@@ -97,14 +97,19 @@ fn filled_in(from: &Type, to: &Type) -> Type {
     }
 }
 
+/// OpenTofu loses these marks in some conversions, and that shows in a plan's sensitive paths.
+fn without_mark_on_null(value: Value) -> Value {
+    if value.is_null() { value.unmarked() } else { value }
+}
+
 impl Value {
-    /// The value as one of type `to`. Marks stay where they are.
+    /// The value as one of type `to`. Marks stay where they are, but for those on some nulls.
     pub fn convert(&self, to: &Type) -> Result<Self, PathError> {
         if to.is_dynamic() {
             return Ok(self.clone());
         }
         let from = self.ty();
-        if from == *to {
+        if from == *to || from == to.required() {
             return Ok(self.clone());
         }
         match mismatch(&from, to) {
@@ -165,7 +170,7 @@ impl Value {
     fn reshape_to_object(&self, wanted: &ObjectType) -> Result<Self, PathError> {
         let attribute = |(name, ty): (&Name, &Type)| match self.field(name) {
             Some(given) => match given.convert(ty) {
-                Ok(value) => Ok((name.clone(), value)),
+                Ok(value) => Ok((name.clone(), without_mark_on_null(value))),
                 Err(error) => Err(error.within(Step::Attr(name.clone()))),
             },
             None if wanted.optional.contains(name) => Ok((name.clone(), Self::null(ty.required()))),
@@ -185,6 +190,9 @@ impl Value {
             item.reshape(&element).map_err(|error| error.within(step))
         };
         let mut items = self.steps().into_iter().map(each).collect::<Result<Vec<_>, _>>()?;
+        if matches!((&from, to), (_, Type::Set(_)) | (Type::List(_), Type::List(_))) {
+            items = items.into_iter().map(without_mark_on_null).collect();
+        }
         // An `any` deeper in the constraint can leave the elements with different types.
         if element.has_dynamic()
             && !element.is_dynamic()

@@ -28,6 +28,9 @@ impl Evaluator<'_> {
             if source.is_null() {
                 return Ok(Value::tuple([]));
             }
+            if ty.is_dynamic() {
+                return Ok(Value::DYNAMIC);
+            }
             let only = self.follow(source.unmarked(), each);
             return Ok(if source.range().not_null { Value::tuple([only]) } else { Value::DYNAMIC });
         }
@@ -116,8 +119,10 @@ fn index(collection: &Value, key: &Value) -> Result<Value, Diagnostic> {
         false => ty.member(&step).cloned().map(Value::unknown),
     };
     match found {
-        // OpenTofu does not pass a key's marks on to an object's attribute.
+        // OpenTofu does not pass a key's marks on to an object's attribute, or to an element of
+        // an unknown list or map.
         Some(found) if matches!(ty, Type::Object(_)) => Ok(found),
+        Some(found) if ty.element().is_some() && !collection.is_known() => Ok(found),
         Some(found) => Ok(found.with_marks(key.marks())),
         None if key.marks().is_empty() => {
             Err(invalid(&format!("this {ty} has no element {key:?}")))

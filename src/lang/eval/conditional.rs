@@ -24,7 +24,7 @@ impl Evaluator<'_> {
                 otherwise.ty()
             )));
         };
-        let condition = self.typed(&parts.condition, &Type::Bool, "condition");
+        let condition = self.typed_once_known(&parts.condition, &Type::Bool, "condition");
         let marks = condition.marks() | then.marks() | otherwise.marks();
         let (chosen, errors) = match condition.as_bool() {
             Some(true) => (then, then_errors),

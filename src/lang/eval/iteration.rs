@@ -79,7 +79,10 @@ impl Evaluator<'_> {
 
     fn produce(&mut self, parts: &For, produced: &mut Produced) {
         if let Some(condition) = &parts.condition {
-            let include = self.typed(condition, &Type::Bool, "condition");
+            let include = match parts.key {
+                Some(_) => self.typed(condition, &Type::Bool, "condition"),
+                None => self.typed_once_known(condition, &Type::Bool, "condition"),
+            };
             produced.marks |= include.marks();
             produced.open |= !include.is_known();
             if include.as_bool() != Some(true) {
@@ -89,7 +92,7 @@ impl Evaluator<'_> {
         let Some(key_expr) = &parts.key else {
             return produced.items.push(self.value(&parts.value));
         };
-        let key = self.typed(key_expr, &Type::String, "key");
+        let key = self.typed_once_known(key_expr, &Type::String, "key");
         produced.marks |= key.marks();
         let Some(name) = key.as_str() else {
             produced.open = true;

@@ -143,7 +143,15 @@ impl<'a> Evaluator<'a> {
         self.converted(value, expr, ty, role)
     }
 
-    /// The same for a value that `expr` has already given.
+    /// The same, but an unknown of the wrong type passes until it is known.
+    fn typed_once_known(&mut self, expr: &Expr, ty: &Type, role: &str) -> Value {
+        match self.value(expr) {
+            value if value.is_known() => self.converted(value, expr, ty, role),
+            value => Value::unknown(ty.clone()).with_marks(value.marks()),
+        }
+    }
+
+    /// As `typed`, for a value that `expr` has already given.
     fn converted(&mut self, value: Value, expr: &Expr, ty: &Type, role: &str) -> Value {
         let problem = match value.convert(ty) {
             Ok(_) if value.is_null() => "it is null".to_owned(),

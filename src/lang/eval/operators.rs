@@ -22,16 +22,23 @@ fn truth(answer: Option<bool>) -> Value {
 
 impl Evaluator<'_> {
     pub(super) fn not(&mut self, operand: &Expr) -> Value {
-        let operand = self.typed(operand, &Type::Bool, "operand");
-        truth(operand.as_bool().map(|truth| !truth)).with_marks(operand.marks())
+        self.unary(operand, Type::Bool, |value| Some((!value.as_bool()?).into()))
     }
 
     pub(super) fn negate(&mut self, operand: &Expr) -> Value {
-        let operand = self.typed(operand, &Type::Number, "operand");
-        let negated = operand.as_number().map(|number| number.negated().into());
-        negated
-            .unwrap_or_else(|| Value::unknown(Type::Number).not_null())
-            .with_marks(operand.marks())
+        self.unary(operand, Type::Number, |value| Some(value.as_number()?.negated().into()))
+    }
+
+    /// As in OpenTofu, the result has the operand's marks only once that is known.
+    fn unary(&mut self, operand: &Expr, ty: Type, apply: fn(&Value) -> Option<Value>) -> Value {
+        let (value, errors) = self.tentatively(|inner| inner.typed(operand, &ty, "operand"));
+        let result = match apply(&value) {
+            _ if errors.has_errors() => Value::unknown(ty),
+            Some(result) => result.with_marks(value.marks()),
+            None => Value::unknown(ty).not_null(),
+        };
+        self.diagnostics.extend(errors);
+        result
     }
 
     /// `a + b + c` nests to the left. A loop climbs such a chain, so its length costs no stack.
@@ -46,6 +53,11 @@ impl Evaluator<'_> {
             let right = self.operand(right);
             let (value, errors) =
                 self.tentatively(|inner| inner.operation(left, operator, right, expr));
+            // A conditional still takes the type and the marks of an arm that failed.
+            let value = match errors.has_errors() {
+                true => Value::unknown(value.ty()).with_marks(value.marks()),
+                false => value,
+            };
             left = Operand { expr, value, errors };
         }
         self.reported(left)
@@ -61,10 +73,15 @@ impl Evaluator<'_> {
         operand.value
     }
 
-    fn number(&mut self, operand: Operand<'_>) -> Value {
-        let expr = operand.expr;
-        let value = self.reported(operand);
-        self.converted(value, expr, &Type::Number, "operand")
+    /// `None` when an operand is no number.
+    fn numbers(&mut self, left: Operand<'_>, right: Operand<'_>) -> Option<[Value; 2]> {
+        let operands = [left, right].map(|operand| (operand.expr, self.reported(operand)));
+        let (numbers, errors) = self.tentatively(|inner| {
+            operands.map(|(expr, value)| inner.converted(value, expr, &Type::Number, "operand"))
+        });
+        let numbers = (!errors.has_errors()).then_some(numbers);
+        self.diagnostics.extend(errors);
+        numbers
     }
 
     fn operation(
@@ -92,12 +109,12 @@ impl Evaluator<'_> {
             Operator::Divide => Number::divided_by,
             Operator::Modulo => Number::modulo,
         };
-        let (a, b) = (self.number(left), self.number(right));
+        let Some([a, b]) = self.numbers(left, right) else { return Value::unknown(Type::Number) };
         let result = match a.as_number().zip(b.as_number()).map(|(a, b)| arithmetic(a, b)) {
             Some(Ok(number)) => number.into(),
             Some(Err(error)) => {
                 self.fail(whole.error(error));
-                Value::unknown(Type::Number)
+                return Value::unknown(Type::Number);
             }
             None => Value::unknown(Type::Number).not_null(),
         };
@@ -111,7 +128,7 @@ impl Evaluator<'_> {
         wanted: Ordering,
         or_equal: bool,
     ) -> Value {
-        let (a, b) = (self.number(left), self.number(right));
+        let Some([a, b]) = self.numbers(left, right) else { return Value::unknown(Type::Bool) };
         let strictly = match a.as_number().zip(b.as_number()) {
             Some((a, b)) => Some(a.compare(b) == wanted),
             None => order_of_ranges(&a, &b).map(|order| order == wanted),
@@ -149,7 +166,8 @@ impl Evaluator<'_> {
         };
         self.diagnostics.extend(errors.into_iter().flatten().flatten());
         if answer == Some(!decisive) && (a.is_null() || b.is_null()) {
-            return self.fail(nullable.error("invalid operand: it is null"));
+            self.fail(nullable.error("invalid operand: it is null"));
+            return Value::unknown(Type::Bool);
         }
         truth(answer).with_marks(a.marks() | b.marks())
     }

@@ -54,7 +54,7 @@ impl Evaluator<'_> {
     ) -> Value {
         let [then, otherwise] =
             [then, otherwise].map(|parts| self.tentatively(|inner| inner.template(parts)));
-        let condition = self.typed(condition, &Type::Bool, "condition");
+        let condition = self.typed_once_known(condition, &Type::Bool, "condition");
         let marks = condition.marks() | then.0.marks() | otherwise.0.marks();
         let (text, errors) = match condition.as_bool() {
             Some(true) => then,

@@ -43,22 +43,22 @@ fn operands(args: &Args<'_>) -> Outcome<Vec<Value>> {
     let convert = |(position, set): (usize, &Value)| {
         set.convert(&args.result_type).map_err(|error| FunctionError::at(position, error))
     };
-    args.values.iter().enumerate().map(convert).collect()
+    let sets: Vec<_> = args.values.iter().enumerate().map(convert).collect::<Outcome<_>>()?;
+    // Untyped nulls beside collections leave the common type undecided, and each set as it was.
+    if sets.windows(2).any(|pair| pair[0].ty() != pair[1].ty()) {
+        return Err(mixed_sets());
+    }
+    Ok(sets)
 }
 
 /// The elements of the first set that every other one has, or that every other one lacks.
 fn filter_first(args: &Args<'_>, shared: bool) -> Outcome {
-    let sets = operands(args)?;
-    let Some((first, others)) =
-        sets.split_first().filter(|_| sets.iter().all(Value::is_wholly_known))
-    else {
+    if !args.values.iter().all(Value::is_wholly_known) {
         return Ok(args.unknown());
-    };
-    let mut kept: Vec<_> = first.children().collect();
-    for other in others {
-        if other.ty() != first.ty() {
-            return Err(mixed_sets());
-        }
+    }
+    let sets = operands(args)?;
+    let mut kept: Vec<_> = sets.iter().take(1).flat_map(Value::children).collect();
+    for other in sets.iter().skip(1) {
         let members: HashSet<_> = other.children().map(Known).collect();
         kept.retain(|item| members.contains(&Known(item)) == shared);
     }

@@ -216,12 +216,11 @@ impl Number {
 
     /// The remainder with the dividend's sign. Anything modulo zero is itself.
     pub fn modulo(&self, other: &Self) -> Result<Self, NumberError> {
-        let (Some(dividend), Some(divisor)) = (self.finite(), other.finite()) else {
-            return self.times(other);
-        };
-        if divisor.is_zero() {
+        if other.is_zero() {
             return Ok(self.clone());
         }
+        let (dividend, divisor) =
+            self.finite().zip(other.finite()).ok_or(NumberError::Undefined)?;
         let bits = usize::from(self.precision);
         let quotient = self.divided_by(other)?.truncated().ok_or(NumberError::Undefined)?;
         let whole = Float::from_integer(quotient).round(bits).times(&divisor).round(bits);
