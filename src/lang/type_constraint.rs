@@ -191,20 +191,31 @@ impl Defaults {
                 let step = Step::Attr(name.clone());
                 members.push((self.below(&step).fill(default), step));
             }
+            // An unknown that turns out null will take the default.
+            for (member, step) in &mut members {
+                if step.name().and_then(|name| own.get(name)).is_some_and(|own| !own.is_null()) {
+                    *member = member.clone().not_null();
+                }
+            }
         }
         let (items, steps): (Vec<_>, Vec<_>) = members.into_iter().unzip();
         let shape = value.ty();
+        let rebuild = |shape: &Type, items: Vec<Value>| match value.fields() {
+            Some(_) => {
+                let fields = steps.iter().filter_map(Step::name).cloned().zip(items).collect();
+                Value::collect_fields(shape, fields)
+            }
+            None => Value::collect(shape, items),
+        };
+        // A collection stays one if its members still have a type in common.
         let unified = shape.element().and_then(|_| {
-            let common = unify(&items.iter().map(Value::ty).collect::<Vec<_>>())?;
+            let types: Vec<_> = items.iter().map(Value::ty).collect();
+            let common = unify(&types).filter(|common| !common.is_dynamic())?;
             items.iter().map(|item| item.convert(&common).ok()).collect::<Option<Vec<_>>>()
         });
-        let items = unified.unwrap_or(items);
-        let filled = if shape.is_mapping() {
-            let fields: Fields = steps.iter().filter_map(Step::name).cloned().zip(items).collect();
-            Value::collect_fields(&shape, fields.clone()).unwrap_or_else(|| Value::object(fields))
-        } else {
-            Value::collect(&shape, items.clone()).unwrap_or_else(|| Value::tuple(items))
-        };
-        filled.with_marks(value.marks())
+        unified
+            .and_then(|unified| rebuild(&shape, unified))
+            .or_else(|| rebuild(&Type::Dynamic, items).filter(|_| !steps.is_empty()))
+            .map_or_else(|| value.clone(), |filled| filled.with_marks(value.marks()))
     }
 }

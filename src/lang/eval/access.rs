@@ -49,12 +49,17 @@ impl Evaluator<'_> {
             }
             (Some([]), Some(element)) => Ok(Value::list(result_type(element), [])),
             (Some(items), element) => {
-                let results = items.iter().map(|item| self.follow(item.clone(), each)).collect();
+                let (results, errors) = self.tentatively(|inner| {
+                    items.iter().map(|item| inner.follow(item.clone(), each)).collect()
+                });
+                let failed = errors.has_errors();
+                self.diagnostics.extend(errors);
                 let shape = if element.is_some() { Type::list(Type::Dynamic) } else { ty.clone() };
-                Value::collect(&shape, results).ok_or_else(|| {
+                let collected = Value::collect(&shape, results).ok_or_else(|| {
                     Diagnostic::error("this splat gives elements of different types")
                         .detail("use a `for` expression")
-                })
+                })?;
+                Ok(if failed { Value::unknown(collected.ty()) } else { collected })
             }
         }
     }

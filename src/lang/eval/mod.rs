@@ -7,7 +7,7 @@ mod iteration;
 mod operators;
 mod template;
 
-use super::ast::{Access, Expr, ExprKind};
+use super::ast::{Access, AccessKind, Expr, ExprKind};
 use super::functions::Environment;
 use super::{Diagnostic, Diagnostics, Traversal};
 use crate::value::{Fields, Marks, Name, Type, Value};
@@ -109,8 +109,11 @@ impl<'a> Evaluator<'a> {
             ExprKind::Access(base, steps) => match expr.traversal() {
                 Some(traversal) => self.reference(traversal),
                 None => {
-                    let base = self.value(base);
-                    self.follow(base, steps)
+                    let (base, errors) = self.tentatively(|inner| inner.value(base));
+                    let splat = |step: &Access| matches!(step.kind, AccessKind::Splat(_));
+                    let abandoned = errors.has_errors() && steps.iter().any(splat);
+                    self.diagnostics.extend(errors);
+                    if abandoned { Value::DYNAMIC } else { self.follow(base, steps) }
                 }
             },
             ExprKind::Tuple(items) => Value::tuple(items.iter().map(|item| self.value(item))),

@@ -42,7 +42,9 @@ impl Evaluator<'_> {
             _ if value.is_null() => self.fail(expr.error("null cannot be part of a string")),
             Ok(text) => text,
             Err(_) if !value.is_known() => value,
-            Err(_) => self.fail(expr.error(format!("a {} cannot be part of a string", value.ty()))),
+            Err(_) => self
+                .fail(expr.error(format!("a {} cannot be part of a string", value.ty())))
+                .with_marks(value.marks()),
         }
     }
 
