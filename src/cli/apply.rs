@@ -66,13 +66,13 @@ async fn plan_and_apply(
     if needs_approval && !auto_approve {
         confirm(run).await?;
     }
-    apply(run, file, &plan).await?;
+    let summary = apply(run, file, &plan).await?;
     // The engine leaves these open when there was nothing to do, but a person has now seen them.
     let settled: Vec<_> = file.state().await.intents.into_keys().map(Edit::Close).collect();
     if !uncertain.is_empty() && !settled.is_empty() && plan.options.goal != Goal::RefreshOnly {
         file.commit(settled).await.map_err(Diagnostic::error)?;
     }
-    Ok(plan.summary())
+    Ok(summary)
 }
 
 async fn confirm(run: &OneShot) -> Result<(), Diagnostic> {
@@ -88,7 +88,7 @@ async fn confirm(run: &OneShot) -> Result<(), Diagnostic> {
     }
 }
 
-async fn apply(run: &OneShot, file: &StateFile, plan: &Plan) -> Result<(), Diagnostics> {
+async fn apply(run: &OneShot, file: &StateFile, plan: &Plan) -> Result<Summary, Diagnostics> {
     // Printing can block or fail, and neither may hold up an operation.
     let (lines, queued) = mpsc::channel::<String>();
     let printer = tokio::task::spawn_blocking(move || {
@@ -114,7 +114,10 @@ async fn apply(run: &OneShot, file: &StateFile, plan: &Plan) -> Result<(), Diagn
         return Err(report.diagnostics);
     }
     console::complain(report.diagnostics);
-    Ok(())
+    let count = |operation| report.outcomes.iter().filter(|it| it.operation == operation).count();
+    let [add, change, destroy] =
+        [Operation::Create, Operation::Update, Operation::Delete].map(count);
+    Ok(Summary { add, change, destroy })
 }
 
 fn progress(event: Event<'_>) -> Option<String> {

@@ -61,7 +61,9 @@ struct Builder<'a> {
 pub fn arrange<'a>(plan: &'a Plan, state: &State) -> Result<Order<'a>, Diagnostic> {
     let mut builder =
         Builder { graph: Order::new(), groups: HashMap::new(), operations: Vec::new() };
-    for change in &plan.changes {
+    let unapplied = plan.options.selection.unapplied(plan);
+    for change in plan.changes.iter().filter(|change| !unapplied.contains(&change.object.instance))
+    {
         builder.add_operations(change, state);
     }
     // A destroy evaluates its providers beforehand, from the state.

@@ -3,7 +3,7 @@
 use super::Context;
 use super::program::{NodeKind, Program, ResourceNode};
 use super::run::{Done, Frame, Phase, Run, Site, all, walk};
-use crate::lang::Diagnostics;
+use crate::lang::{Diagnostic, Diagnostics};
 use crate::module::Reference;
 use crate::module::addr::Mode;
 use crate::value::{Marks, Value};
@@ -11,7 +11,6 @@ use crate::value::{Marks, Value};
 /// Includes what compiling found. A node that fails leaves an unknown, so the walk goes on.
 pub async fn check(program: &Program, context: &Context<'_>) -> Diagnostics {
     let run = &Run::new(program, context, Phase::Validate, None);
-    run.report(program.diagnostics.clone());
     let outcome = run.drive(walk(&program.graph, |index| async move {
         let node = &program.graph[index];
         let _reported =
@@ -24,7 +23,11 @@ pub async fn check(program: &Program, context: &Context<'_>) -> Diagnostics {
             };
         Ok(())
     }));
-    run.finish(outcome.await)
+    let known = &program.diagnostics;
+    let is_new = |found: &Diagnostic| {
+        !known.iter().any(|it| it.is_error() && it.span.is_some() && it.span == found.span)
+    };
+    run.finish(outcome.await).into_iter().filter(is_new).chain(known.clone()).collect()
 }
 
 async fn check_resource(run: &Run<'_>, frame: &Frame, resource: &ResourceNode) -> Done {

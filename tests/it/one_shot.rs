@@ -1,5 +1,6 @@
 //! `aplomb plan` and `aplomb apply`, as a person or a script uses them.
 
+mod inspect;
 mod recovery;
 mod workshop;
 
@@ -130,9 +131,9 @@ fn the_exit_status_tells_changes_from_errors() {
         ("--parallelism 0", "--parallelism"),
         ("--destroy --refresh-only", "--destroy"),
         ("--refresh-only --refresh=false", "contradict"),
-        ("--target=a.b", "does not support --target"),
-        ("--exclude=a.b", "does not support --exclude"),
-        ("--replace=a.b", "does not support --replace"),
+        ("--target=a", "not the address of a resource or a module"),
+        ("--target=a.b --exclude=a.c", "--exclude"),
+        ("--replace=data.a.b", "not a managed resource"),
         ("--var name", "NAME=VALUE"),
         ("--var-file absent.tfvars", "absent.tfvars"),
         ("--workspace ../x", "plain name"),

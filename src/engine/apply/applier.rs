@@ -26,6 +26,7 @@ pub struct Applier<'a> {
     pub run: Run<'a>,
     plan: &'a Plan,
     selected: HashSet<NodeIndex>,
+    unapplied: HashSet<&'a InstanceAddr>,
     journal: &'a dyn Journal,
     pub observer: Observer<'a>,
     /// The state as the refresh left it, before any operation.
@@ -57,6 +58,7 @@ impl<'a> Applier<'a> {
         Self {
             run: Run::new(&plan.program, context, Phase::Apply, Some(plan.options.timestamp)),
             selected: plan.options.selection.nodes(&plan.program),
+            unapplied: plan.options.selection.unapplied(plan),
             plan,
             journal,
             observer,
@@ -224,7 +226,7 @@ impl<'a> Applier<'a> {
         for (frame, instances) in expanded {
             let values = all(instances.iter().map(|each| {
                 let addr = frame.instance(&block.addr, each);
-                if !self.plan.options.selection.admits(&addr) {
+                if !self.plan.options.selection.admits(&addr) || self.unapplied.contains(&addr) {
                     let stored = self.prior.objects.get(&addr.current());
                     return Ok(
                         stored.and_then(|stored| Some((addr.key, stored.decode(&node.kind)?)))

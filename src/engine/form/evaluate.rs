@@ -20,7 +20,7 @@ impl Form {
         evaluator.finish(value)
     }
 
-    /// `marks` are those of the collection that a dynamic block came from.
+    /// `marks` are those of the collection that a dynamic block came from. Its arguments get them.
     fn object(&self, evaluator: &mut Evaluator<'_>, marks: Marks) -> Value {
         let mut fields = self.block.ty.null_attributes();
         for (name, (expr, ty)) in &self.arguments {
@@ -50,7 +50,7 @@ impl Form {
             });
             fields.insert(name.clone(), value);
         }
-        Value::object(fields).with_marks(marks)
+        Value::object(fields)
     }
 }
 

@@ -82,13 +82,16 @@ async fn make(
     }
     if options.goal == Goal::Destroy {
         context.providers.release().await;
+        if walks {
+            outputs::changes(&program, &options.selection, &mut findings);
+        }
         let refreshed = findings.state.clone();
         let (found, diagnostics) =
             Planner::new(&program, context, Phase::Plan, &refreshed, &options).destroy(walks).await;
         go_on(diagnostics)?;
         findings = Findings { drift: findings.drift, ..found };
     }
-    let outputs = outputs::changes(&program, state, &options.selection, &mut findings);
+    let outputs = outputs::changes(&program, &options.selection, &mut findings);
     findings.drift.sort_by(|a, b| a.instance.cmp(&b.instance));
     findings.readings.sort_by(|a, b| a.instance.cmp(&b.instance));
 

@@ -5,25 +5,24 @@ use std::collections::BTreeSet;
 use super::planner::Findings;
 use super::{Action, OutputChange, Selection};
 use crate::engine::program::Program;
-use crate::state::{Edit, Output, State};
+use crate::state::{Edit, Output};
 use crate::value::{Name, Value};
 
 /// Outputs that are known or gone wait for nothing, so they go into the refreshed state.
 pub fn changes(
     program: &Program,
-    state: &State,
     selection: &Selection,
     findings: &mut Findings,
 ) -> Vec<OutputChange> {
-    let names: BTreeSet<Name> = state
-        .outputs
+    let old = findings.state.outputs.clone();
+    let names: BTreeSet<Name> = old
         .keys()
         .filter(|_| selection.is_everything())
         .chain(findings.outputs.keys())
         .cloned()
         .collect();
     let change = |name: Name| {
-        let (stored, planned) = (state.outputs.get(&name), findings.outputs.get(&name));
+        let (stored, planned) = (old.get(&name), findings.outputs.get(&name));
         let before = stored.map_or(Value::NULL, |output| output.value.clone());
         let after = planned.cloned().unwrap_or(Value::NULL);
         let was_sensitive = stored.is_some_and(|output| output.sensitive);

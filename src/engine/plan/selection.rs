@@ -5,9 +5,10 @@ use std::collections::HashSet;
 use petgraph::graph::NodeIndex;
 use petgraph::{Incoming, Outgoing};
 
+use super::{Action, Goal, Plan};
 use crate::engine::program::{NodeKind, Program};
 use crate::engine::run::within;
-use crate::module::addr::{InstanceAddr, ObjectAddr, ResourceAddr, Selector};
+use crate::module::addr::{InstanceAddr, InstanceKey, ObjectAddr, ResourceAddr, Selector};
 use crate::state::State;
 
 #[derive(Clone, Debug, Default)]
@@ -86,6 +87,38 @@ impl Selection {
             }
         }
         nodes
+    }
+
+    /// A dependency is planned whole, but of one that the targets use only by constant keys, OpenTofu
+    /// applies just those instances. These are the changes that it leaves.
+    pub(in crate::engine) fn unapplied<'a>(&self, plan: &'a Plan) -> HashSet<&'a InstanceAddr> {
+        let program = &plan.program;
+        if !matches!(self, Self::Only(_)) || plan.options.goal != Goal::Converge {
+            return HashSet::new();
+        }
+        let selected = self.nodes(program);
+        let is_left = |addr: &&InstanceAddr| {
+            let Some(&node) =
+                program.resources.get(&addr.block()).filter(|_| !self.touches(&addr.block()))
+            else {
+                return false;
+            };
+            let changes = |key: &InstanceKey| {
+                let named = InstanceAddr { key: Some(key.clone()), ..InstanceAddr::clone(addr) };
+                plan.change(&named.current()).is_some_and(|change| change.action != Action::NoOp)
+            };
+            let mut users = program.graph.neighbors(node).filter(|user| selected.contains(user));
+            users.all(|user| {
+                program.keyed.get(&(node, user)).is_some_and(|keys| {
+                    keys.iter().all(|key| Some(key) != addr.key.as_ref() && changes(key))
+                })
+            })
+        };
+        let written = plan
+            .changes
+            .iter()
+            .filter(|change| matches!(change.action, Action::Create | Action::Update));
+        written.map(|change| &change.object.instance).filter(is_left).collect()
     }
 
     /// For a destroy the direction turns: a target takes its dependents with it, and an excluded

@@ -7,7 +7,7 @@ use super::build::Builder;
 use super::{Node, NodeKind, ProvidedFunction, ProviderKey, ResourceNode};
 use crate::lang::ast::Expr;
 use crate::lang::{Diagnostic, Diagnostics, Span, Traversal, Uses, follow};
-use crate::module::addr::ModulePath;
+use crate::module::addr::{InstanceKey, ModulePath};
 use crate::module::blocks::{Condition, IgnoreChanges};
 use crate::module::{Module, Reference};
 use crate::value::{Name, Path, Step, Type, Value};
@@ -15,7 +15,8 @@ use crate::value::{Name, Path, Step, Type, Value};
 /// What one node refers to.
 #[derive(Default)]
 struct Links {
-    sources: Vec<NodeIndex>,
+    /// Each with the constant key that picks one instance of it, if there is one.
+    sources: Vec<(NodeIndex, Option<InstanceKey>)>,
     functions: Vec<(ModulePath, Name, ProvidedFunction)>,
     diagnostics: Diagnostics,
 }
@@ -29,9 +30,11 @@ impl Builder {
             }
             self.diagnostics.extend(diagnostics);
             sources.sort();
-            sources.dedup();
-            for source in sources {
+            for references in sources.chunk_by(|a, b| a.0 == b.0) {
+                let source = references[0].0;
                 self.program.graph.add_edge(source, index, ());
+                let keys: Option<Vec<_>> = references.iter().map(|(_, key)| key.clone()).collect();
+                self.program.keyed.extend(keys.map(|keys| ((source, index), keys)));
             }
         }
     }
@@ -81,18 +84,18 @@ impl Builder {
                 inner.add_all(check.assertions.iter().flat_map(Condition::exprs));
                 let data =
                     check.data.clone().map(|data| (module.path.clone(), Reference::Resource(data)));
-                links.sources.extend(data.and_then(|data| self.named.get(&data)));
+                links.sources.extend(data.and_then(|data| Some((*self.named.get(&data)?, None))));
             }
             NodeKind::Import(import) => inner.add_all(import.exprs()),
             NodeKind::Close(_) | NodeKind::Orphans(_) => {}
         }
         self.resolve_all(module, &own, &mut links);
-        links.sources.retain(|source| *source != index);
+        links.sources.retain(|(source, _)| *source != index);
         self.resolve_all(module, &inner, &mut links);
         self.resolve_all(caller, &outer, &mut links);
         let own_check = if let NodeKind::Check(check) = kind { Some(&check.name) } else { None };
         for data in
-            links.sources.iter().filter_map(|source| self.program.graph[*source].as_resource())
+            links.sources.iter().filter_map(|(source, _)| self.program.graph[*source].as_resource())
         {
             if data.block.check.is_some() && data.block.check.as_ref() != own_check {
                 let error = Diagnostic::error(format!(
@@ -116,9 +119,11 @@ impl Builder {
         }
         for traversal in &uses.traversals {
             links.diagnostics.extend(deprecation(module, *traversal));
-            links
-                .sources
-                .extend(links.diagnostics.keep(self.resolve(module, *traversal)).flatten());
+            let source = links.diagnostics.keep(self.resolve(module, *traversal)).flatten();
+            let key = Reference::parse(*traversal)
+                .ok()
+                .and_then(|(_, used)| InstanceKey::from_value(&traversal.literal_index(used)?));
+            links.sources.extend(source.map(|source| (source, key)));
         }
     }
 

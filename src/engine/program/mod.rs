@@ -24,7 +24,7 @@ use super::moves::Moves;
 use crate::lang::ast::Attribute;
 use crate::lang::{Diagnostics, Span};
 use crate::module::Module;
-use crate::module::addr::{ModulePath, ProviderAddr, ProviderSource, ResourceAddr};
+use crate::module::addr::{InstanceKey, ModulePath, ProviderAddr, ProviderSource, ResourceAddr};
 use crate::module::blocks::{Check, Import, ModuleCall, Output, ResourceBlock, Variable};
 use crate::provider::{ProviderSchema, ResourceType};
 use crate::value::{Fields, Name};
@@ -43,6 +43,8 @@ pub struct Program {
     pub providers: BTreeMap<ProviderAddr, NodeIndex>,
     /// The providers' functions that each module calls, by the name that it calls them.
     pub functions: HashMap<ModulePath, BTreeMap<Name, ProvidedFunction>>,
+    /// The edges from a resource whose references all name instances by a constant key, and those keys.
+    pub keyed: HashMap<(NodeIndex, NodeIndex), Vec<InstanceKey>>,
     pub moves: Moves,
     removals: Vec<refactoring::Removal>,
     /// With an error among them, the program can still be validated, but not planned.

@@ -90,7 +90,7 @@ impl Site<'_> {
         };
         let error = match instances {
             _ if value.is_null() => invalid(expr, argument, "it is null"),
-            _ if value.marks().is_ephemeral() => invalid(expr, argument, "it is ephemeral"),
+            _ if value.marks().is_ephemeral() && !matches!(repetition, Repetition::Count(_)) => invalid(expr, argument, "it is ephemeral"),
             Err(problem) => invalid(expr, argument, &problem),
             Ok(_) if validating => return Ok(vec![stand_in]),
             Ok(Some(instances)) => return Ok(instances),

@@ -21,7 +21,10 @@ pub fn json(plan: &Plan, secrets: Secrets) -> Json {
     let drift = plan.drift.iter().filter_map(|drift| resource_drift(plan, drift, secrets));
     let places = secret_places(plan);
     let changes = listed_changes(plan).into_iter();
-    let changes = changes.map(|change| resource_change(change, secrets, &places(change)));
+    // OpenTofu's refresh before a destroy has already made the moves.
+    let shows_moves = plan.options.goal != Goal::Destroy || !plan.options.refresh;
+    let changes =
+        changes.map(|change| resource_change(change, shows_moves, secrets, &places(change)));
     let outputs = plan.outputs.iter().map(|output| (&*output.name, output_change(output, secrets)));
     let mut json = json!({
         "format_version": "1.2",
@@ -98,7 +101,7 @@ fn entry(
     json
 }
 
-fn resource_change(change: &Change, secrets: Secrets, places: &[Path]) -> Json {
+fn resource_change(change: &Change, shows_moves: bool, secrets: Secrets, places: &[Path]) -> Json {
     let [before, after] = [&change.before, &change.after].map(|side| secrets.filter(side, places));
     let mut detail = difference(change.action, &before, &after);
     let paths = change.replace_paths.iter().map(|path| {
@@ -116,8 +119,12 @@ fn resource_change(change: &Change, secrets: Secrets, places: &[Path]) -> Json {
         }),
     );
     put(&mut detail, "replace_paths", Json::from_iter(paths));
-    let mut json =
-        entry(&change.object.instance, change.previous.as_ref(), &change.provider, detail);
+    let mut json = entry(
+        &change.object.instance,
+        change.previous.as_ref().filter(|_| shows_moves),
+        &change.provider,
+        detail,
+    );
     put(&mut json, "deposed", change.object.deposed.as_deref());
     put(&mut json, "action_reason", change.reason.map(|reason| reason.as_str()));
     json

@@ -1,5 +1,8 @@
 //! The engine on the built-in provider: the order of operations, and what reaches the journal.
 
+mod fake;
+mod provider_rules;
+
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::sync::Mutex;
@@ -14,12 +17,12 @@ use super::plan::PlanOptions;
 use super::{Context, Plan, order};
 use crate::lang::Diagnostics;
 use crate::module::{Configuration, Files, Inputs};
-use crate::provider::Processes;
+use crate::provider::{Processes, Providers};
 use crate::state::{Edit, Journal, JournalError, State};
 
 struct Fixture {
     folder: TempDir,
-    providers: Processes,
+    providers: Box<dyn Providers>,
     environment: BTreeMap<std::ffi::OsString, std::ffi::OsString>,
     state: Mutex<State>,
     /// One line for each commit.
@@ -57,7 +60,8 @@ impl Journal for Fixture {
 impl Fixture {
     fn new() -> Self {
         let folder = TempDir::new().unwrap();
-        let providers = Processes::new(BTreeMap::new(), folder.path().into(), BTreeMap::new());
+        let providers =
+            Box::new(Processes::new(BTreeMap::new(), folder.path().into(), BTreeMap::new()));
         Self {
             folder,
             providers,
@@ -77,7 +81,7 @@ impl Fixture {
 
     fn context(&self) -> Context<'_> {
         Context {
-            providers: &self.providers,
+            providers: &*self.providers,
             parallelism: NonZeroUsize::MIN,
             environment: &self.environment,
             stop: CancellationToken::new(),
