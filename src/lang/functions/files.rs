@@ -52,3 +52,22 @@ fn read_regular(path: &Path) -> io::Result<Vec<u8>> {
 fn locate(environment: &Environment, path: &str) -> PathBuf {
     environment.folder.join(clean(path))
 }
+
+#[cfg(test)]
+mod tests {
+    use rustix::fs::{CWD, Mode, mkfifoat};
+
+    use super::*;
+
+    #[test]
+    fn only_a_regular_file_is_read() -> io::Result<()> {
+        let folder = tempfile::tempdir()?;
+        let fifo = folder.path().join("fifo");
+        mkfifoat(CWD, &fifo, Mode::RWXU)?;
+        for path in [&fifo, folder.path(), Path::new("/dev/null")] {
+            let refusal = read_regular(path).map_err(|error| error.to_string());
+            assert_eq!(refusal, Err("it is not a regular file".to_owned()));
+        }
+        Ok(())
+    }
+}

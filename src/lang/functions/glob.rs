@@ -38,6 +38,12 @@ enum Token {
     Close,
 }
 
+impl Token {
+    fn plain(&self) -> Option<char> {
+        if let Self::Plain(letter) = self { Some(*letter) } else { None }
+    }
+}
+
 /// The paths that a clean pattern matches. A folder that cannot be read counts as empty.
 pub fn find(environment: &Environment, pattern: &str) -> Result<BTreeSet<String>, GlobError> {
     let (mut search, mut found) = (Search { environment, names: 0 }, BTreeSet::new());
@@ -48,6 +54,7 @@ pub fn find(environment: &Environment, pattern: &str) -> Result<BTreeSet<String>
         while let Some(step) = steps.next() {
             paths = match step {
                 [Token::Star, Token::Star] => search.below(paths, steps.peek().is_none())?,
+                [] if steps.peek().is_none() => BTreeSet::new(),
                 _ => search.inside(&paths, step)?,
             };
         }
@@ -57,7 +64,7 @@ pub fn find(environment: &Environment, pattern: &str) -> Result<BTreeSet<String>
 }
 
 fn tokens(mut pattern: &str) -> Result<Vec<Token>, GlobError> {
-    let (rest, mut tokens, mut depth) = (&mut pattern, Vec::new(), 0_usize);
+    let (rest, mut tokens, mut depth) = (&mut pattern, Vec::<Token>::new(), 0_usize);
     while let Some(letter) = take_char(rest) {
         tokens.push(match letter {
             '\\' => Token::Plain(take_char(rest).ok_or(GlobError::FinalBackslash)?),
@@ -69,6 +76,10 @@ fn tokens(mut pattern: &str) -> Result<Vec<Token>, GlobError> {
                 Token::Open
             }
             ',' if depth > 0 => Token::Or,
+            // The folders in front are no part of the pattern.
+            '}' if rest.contains('/') && tokens.iter().all(|token| token.plain().is_some()) => {
+                Token::Plain(letter)
+            }
             '}' => {
                 depth = depth.checked_sub(1).ok_or(GlobError::Braces)?;
                 Token::Close
@@ -99,22 +110,40 @@ fn class(rest: &mut &str) -> Option<String> {
 fn alternatives(tokens: Vec<Token>) -> Result<Vec<Vec<Token>>, GlobError> {
     let (mut pending, mut done, mut made) = (vec![tokens], Vec::new(), 0);
     while let Some(tokens) = pending.pop() {
-        let innermost = tokens.iter().rposition(|token| *token == Token::Open).and_then(|open| {
-            Some((open, open + tokens[open..].iter().position(|token| *token == Token::Close)?))
-        });
-        let Some((open, close)) = innermost else {
+        let Some(open) = tokens.iter().position(|token| *token == Token::Open) else {
             done.push(tokens);
             continue;
         };
-        for choice in tokens[open + 1..close].split(|token| *token == Token::Or) {
-            made += 1;
-            if made > MAX_ALTERNATIVES {
-                return Err(GlobError::TooLarge);
-            }
-            pending.push([&tokens[..open], choice, &tokens[close + 1..]].concat());
+        let (choices, after) = choices(&tokens[open + 1..]);
+        made += choices.len();
+        if made > MAX_ALTERNATIVES {
+            return Err(GlobError::TooLarge);
         }
+        pending.extend(choices.into_iter().map(|choice| [&tokens[..open], choice, after].concat()));
     }
     Ok(done)
+}
+
+/// From just after a `{`: its choices, and what follows its `}`.
+fn choices(tokens: &[Token]) -> (Vec<&[Token]>, &[Token]) {
+    let (mut choices, mut start, mut depth) = (Vec::new(), 0, 0);
+    for (at, token) in tokens.iter().enumerate() {
+        match (token, depth) {
+            (Token::Or, 0) => {
+                choices.push(&tokens[start..at]);
+                start = at + 1;
+            }
+            (Token::Close, 0) => {
+                // OpenTofu overlooks an empty choice if it is the last, as in `{a,}`.
+                choices.extend(Some(&tokens[start..at]).filter(|choice| !choice.is_empty()));
+                return (choices, &tokens[at + 1..]);
+            }
+            (Token::Open, _) => depth += 1,
+            (Token::Close, _) => depth -= 1,
+            _ => {}
+        }
+    }
+    (choices, &[])
 }
 
 struct Search<'a> {
@@ -135,9 +164,7 @@ impl Search<'_> {
         folders: &BTreeSet<String>,
         step: &[Token],
     ) -> Result<BTreeSet<String>, GlobError> {
-        let plain =
-            |token: &Token| if let Token::Plain(letter) = token { Some(*letter) } else { None };
-        if let Some(name) = step.iter().map(plain).collect::<Option<String>>() {
+        if let Some(name) = step.iter().map(Token::plain).collect::<Option<String>>() {
             let paths = folders.iter().map(|folder| join(folder, &name));
             return Ok(paths
                 .filter(|path| files::metadata(self.environment, path).is_ok())
@@ -191,4 +218,26 @@ fn matcher(step: &[Token]) -> Result<Regex, GlobError> {
 
 fn join(folder: &str, name: &str) -> String {
     clean(&format!("{folder}/{name}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn braces_cannot_multiply_without_end() {
+        assert_eq!(find(&Environment::default(), &"{a,b}".repeat(40)), Err(GlobError::TooLarge));
+    }
+
+    #[test]
+    fn links_that_multiply_a_folder_end_in_an_error() -> std::io::Result<()> {
+        let folder = tempfile::tempdir()?;
+        for link in ["a", "b"] {
+            std::os::unix::fs::symlink(".", folder.path().join(link))?;
+        }
+        let environment = &Environment::new(folder.path().to_owned());
+        let mut search = Search { environment, names: MAX_NAMES - 1000 };
+        assert_eq!(search.below([".".to_owned()].into(), true), Err(GlobError::TooManyNames));
+        Ok(())
+    }
 }

@@ -38,13 +38,17 @@ fn contains(args: &Args<'_>) -> Outcome {
     let inner = inner.ok_or_else(|| {
         FunctionError::at(1, format!("{text:?} is neither an IP address nor a prefix"))
     })?;
-    let ends =
-        |network: &Network| [network.first, network.last()].map(|bits| network.address(bits));
-    let ([low, high], [first, last]) = (ends(&outer), ends(&inner));
-    if low.is_ipv4() != first.is_ipv4() {
+    let is_ipv4 = |network: &Network| network.address(network.first).is_ipv4();
+    if is_ipv4(&outer) != is_ipv4(&inner) {
         return Err(FunctionError::new("one argument is IPv4 and the other IPv6"));
     }
-    Ok((low <= first && last <= high && first.is_ipv4() == last.is_ipv4()).into())
+    let within = |bits: u128| {
+        // Either side may be mapped, so only the bits of an IPv4 address count then.
+        let compared = if is_ipv4(&outer) { u32::MAX.into() } else { u128::MAX };
+        inner.address(bits).is_ipv4() == is_ipv4(&outer)
+            && (bits ^ outer.first) & compared & !outer.host_mask() == 0
+    };
+    Ok((within(inner.first) && within(inner.last())).into())
 }
 
 fn host(args: &Args<'_>) -> Outcome {

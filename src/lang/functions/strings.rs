@@ -55,8 +55,9 @@ pub fn graphemes(text: &str) -> Vec<&str> {
     for cluster in text.graphemes(true) {
         let (mut start, mut previous) = (0, 0);
         for (offset, next) in cluster.char_indices().skip(1) {
-            // Only conjuncts and joined emoji hold together by more than two neighbours.
-            if !joins(&cluster[previous..offset], next) && !joins("\u{2764}\u{200d}", next) {
+            // The crate shows a character's class only by what it joins.
+            let is_consonant = joins("\u{915}\u{94d}", next) && !joins("a", next);
+            if is_consonant && !joins(&cluster[previous..offset], 'a') {
                 found.push(&cluster[start..offset]);
                 start = offset;
             }
@@ -153,20 +154,30 @@ fn title(text: &str) -> String {
 }
 
 fn lowercase(letter: char) -> char {
-    letter.to_lowercase().next().unwrap_or(letter)
+    paired(letter, letter.to_lowercase().next())
+}
+
+/// `other`, unless there is none or the pair is newer than Unicode 15.0.
+fn paired(letter: char, other: Option<char>) -> char {
+    let is_new = |letter| {
+        let latin =
+            matches!(u32::from(letter), 0xa7cb..=0xa7cf | 0xa7d2 | 0xa7d4 | 0xa7da..=0xa7dc);
+        latin || matches!(u32::from(letter), 0x1c89 | 0x10d50..=0x10d85 | 0x16ea0..=0x16ed3)
+    };
+    other.filter(|other| !is_new(letter) && !is_new(*other)).unwrap_or(letter)
 }
 
 /// One letter for one letter, so `ß` stays as it is.
 fn uppercase(letter: char) -> char {
     let ahead = |distance| char::from_u32(u32::from(letter) + distance);
     let mut upper = letter.to_uppercase();
-    match letter {
+    let other = match letter {
         // Greek with an iota below, whose full capital form is two letters.
         'ᾀ'..='ᾇ' | 'ᾐ'..='ᾗ' | 'ᾠ'..='ᾧ' => ahead(8),
         'ᾳ' | 'ῃ' | 'ῳ' => ahead(9),
         _ => upper.next().filter(|_| upper.next().is_none()),
-    }
-    .unwrap_or(letter)
+    };
+    paired(letter, other)
 }
 
 fn titlecase(letter: char) -> char {

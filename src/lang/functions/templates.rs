@@ -9,8 +9,9 @@ use crate::value::{Fields, Type, Value};
 
 /// Templates inside one another. OpenTofu allows more, but takes twice as long for each.
 const MAX_DEPTH: usize = 32;
-/// Templates that one template may render, directly or not.
-const MAX_RENDERS: usize = 100_000;
+/// How often `try` or a conditional may swallow the refusal to go deeper. Recursion that branches
+/// would otherwise take exponential time.
+const MAX_OVERRUNS: usize = 100;
 
 pub fn functions() -> Vec<Function> {
     let from_file = [Param::string("path").sees_marks(), Param::any("vars")];
@@ -38,8 +39,7 @@ fn render(source: &Arc<Source>, args: &Args<'_>) -> Outcome {
     }
     let nesting = Nesting::enter()?;
     let result = evaluate(source, values, args.environment);
-    // Again, since `try` or a conditional may have swallowed the refusal.
-    nesting.check_renders()?;
+    nesting.check()?;
     let value = result.map_err(|errors| {
         // Said once, and not again by every level on the way out.
         let endless = errors.iter().any(|error| error.summary.ends_with(&too_deep()));
@@ -70,7 +70,7 @@ fn too_deep() -> String {
 thread_local! {
     static DEPTH: Cell<usize> = const { Cell::new(0) };
     /// Since the outermost template began.
-    static RENDERS: Cell<usize> = const { Cell::new(0) };
+    static OVERRUNS: Cell<usize> = const { Cell::new(0) };
 }
 
 /// Held while a template is rendered.
@@ -81,27 +81,44 @@ struct Nesting {
 impl Nesting {
     fn enter() -> Outcome<Self> {
         let nesting = Self { outer_depth: DEPTH.replace(DEPTH.get() + 1) };
-        RENDERS.set(if nesting.outer_depth == 0 { 0 } else { RENDERS.get() + 1 });
-        nesting.check_renders()?;
-        if nesting.outer_depth < MAX_DEPTH {
-            Ok(nesting)
-        } else {
-            Err(FunctionError::new(too_deep()))
-        }
+        let overrun = usize::from(nesting.outer_depth == MAX_DEPTH);
+        OVERRUNS.set(if nesting.outer_depth == 0 { 0 } else { OVERRUNS.get() + overrun });
+        nesting.check().map(|()| nesting)
     }
 
-    fn check_renders(&self) -> Outcome<()> {
-        if RENDERS.get() > MAX_RENDERS {
-            let problem =
-                format!("the template renders others beyond the limit of {MAX_RENDERS} times");
-            return Err(FunctionError::new(problem));
-        }
-        Ok(())
+    fn check(&self) -> Outcome<()> {
+        let within = self.outer_depth < MAX_DEPTH && OVERRUNS.get() <= MAX_OVERRUNS;
+        within.then_some(()).ok_or_else(|| FunctionError::new(too_deep()))
     }
 }
 
 impl Drop for Nesting {
     fn drop(&mut self) {
         DEPTH.set(self.outer_depth);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Renders a template that has its own text in `t`.
+    fn render_self(text: &str) -> Result<Value, String> {
+        let environment = Environment::default();
+        let function = environment.function("templatestring").map_err(|error| error.to_string())?;
+        let arguments = vec![text.into(), Value::object([("t", text.into())])];
+        function.call(arguments, &environment).map_err(|error| error.message)
+    }
+
+    #[test]
+    fn endless_recursion_is_refused_once_and_leaves_nothing_behind() {
+        assert_eq!(render_self("${templatestring(t, { t = t })}"), Err(too_deep()));
+        assert_eq!(render_self("${1}"), Ok(1_i64.into()));
+    }
+
+    #[test]
+    fn recursion_that_branches_is_refused_even_when_its_errors_are_swallowed() {
+        let refusal = render_self(&"${can(templatestring(t, { t = t }))}".repeat(2));
+        assert_eq!(refusal, Err(too_deep()));
     }
 }

@@ -4,9 +4,6 @@ use jiff::SignedDuration;
 
 use crate::lang::functions::cursor::{take, take_digits, take_while};
 
-/// Digits of a fraction that fit in 63 bits. Later ones are worth less than a nanosecond.
-const FRACTION_DIGITS: usize = 18;
-
 #[derive(Debug, thiserror::Error)]
 pub enum DurationError {
     #[error("a duration is numbers with units, such as \"1h30m\"")]
@@ -46,11 +43,13 @@ fn term(rest: &mut &str) -> Result<i128, DurationError> {
         "h" => 3_600_000_000_000,
         _ => return Err(DurationError::Unit),
     };
-    let value =
-        |digits: &str| format!("0{digits}").parse::<u64>().map_err(|_| DurationError::TooLong);
-    let fraction = fraction.get(..FRACTION_DIGITS).unwrap_or(fraction);
-    // In doubles, as Go has it: the rounding decides the last nanosecond, and so at times a second.
-    let scale = fraction.bytes().fold(1.0, |scale, _| scale * 10.0);
-    let part = value(fraction)? as f64 * (unit as f64 / scale);
-    Ok(i128::from(value(whole)?) * unit + part as i128)
+    let whole: u64 = format!("0{whole}").parse().map_err(|_| DurationError::TooLong)?;
+    // As many digits as fit, and then in doubles, as Go has it: the rounding decides the last
+    // nanosecond, and so at times a second.
+    let parts = fraction.bytes().scan((0_i64, 1.0), |(digits, scale), digit| {
+        *digits = digits.checked_mul(10)?.checked_add((digit - b'0').into())?;
+        *scale *= 10.0;
+        Some(*digits as f64 * (unit as f64 / *scale))
+    });
+    Ok(i128::from(whole) * unit + parts.last().unwrap_or(0.0) as i128)
 }

@@ -4,11 +4,11 @@ mod class;
 mod translate;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use regex::{Captures, Regex, RegexBuilder};
 
-use super::cursor::{take, take_while};
+use super::cursor::take;
 use super::{Args, Function, FunctionError, Outcome, Param};
 use crate::value::{Name, Type, Value};
 use translate::{PatternError, translate};
@@ -19,6 +19,7 @@ const SMALL_PATTERN_BYTES: usize = 1 << 20;
 const MAX_PATTERN_BYTES: usize = 128 << 20;
 const MAX_CACHED_BYTES: usize = 512 << 20;
 
+static GROUP_NAME: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"^[\pL\p{Nd}_]+").ok());
 static CACHE: Mutex<BTreeMap<String, Arc<Pattern>>> = Mutex::new(BTreeMap::new());
 
 pub fn functions() -> Vec<Function> {
@@ -142,8 +143,9 @@ impl Pattern {
 /// The group's name or number at the start of `text`, and what follows it.
 fn reference(mut text: &str) -> Option<(&str, &str)> {
     let braced = take(&mut text, "{");
-    let name = take_while(&mut text, |letter| letter.is_alphanumeric() || letter == '_');
-    (!name.is_empty() && (!braced || take(&mut text, "}"))).then_some((name, text))
+    let name;
+    (name, text) = text.split_at(GROUP_NAME.as_ref()?.find(text)?.end());
+    (!braced || take(&mut text, "}")).then_some((name, text))
 }
 
 #[cfg(test)]
