@@ -64,7 +64,7 @@ pub fn find(environment: &Environment, pattern: &str) -> Result<BTreeSet<String>
 }
 
 fn tokens(mut pattern: &str) -> Result<Vec<Token>, GlobError> {
-    let (rest, mut tokens, mut depth) = (&mut pattern, Vec::<Token>::new(), 0_usize);
+    let (rest, mut tokens, mut depth) = (&mut pattern, Vec::new(), 0_usize);
     while let Some(letter) = take_char(rest) {
         tokens.push(match letter {
             '\\' => Token::Plain(take_char(rest).ok_or(GlobError::FinalBackslash)?),
@@ -76,10 +76,7 @@ fn tokens(mut pattern: &str) -> Result<Vec<Token>, GlobError> {
                 Token::Open
             }
             ',' if depth > 0 => Token::Or,
-            // The folders in front are no part of the pattern.
-            '}' if rest.contains('/') && tokens.iter().all(|token| token.plain().is_some()) => {
-                Token::Plain(letter)
-            }
+            '}' if is_in_plain_folder(&tokens, rest) => Token::Plain(letter),
             '}' => {
                 depth = depth.checked_sub(1).ok_or(GlobError::Braces)?;
                 Token::Close
@@ -88,6 +85,12 @@ fn tokens(mut pattern: &str) -> Result<Vec<Token>, GlobError> {
         });
     }
     if depth == 0 { Ok(tokens) } else { Err(GlobError::Braces) }
+}
+
+/// The folders before the first wildcard are no part of the pattern.
+fn is_in_plain_folder(before: &[Token], after: &str) -> bool {
+    before.iter().all(|token| token.plain().is_some())
+        && after.chars().find(|letter| "/*?[{".contains(*letter)) == Some('/')
 }
 
 /// What follows a `[`.
