@@ -8,7 +8,7 @@ use crate::lang::functions::cursor::{take, take_char, take_digits, take_while};
 use crate::value::Name;
 
 /// Groups and repetitions inside one another. Compiling them is recursive.
-pub const MAX_NESTING: usize = 200;
+pub const MAX_NESTING: usize = 64;
 /// Go's limit on a count, and on the product of counts inside one another.
 const MAX_COPIES: usize = 1000;
 
