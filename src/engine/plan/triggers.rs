@@ -23,7 +23,7 @@ impl Planner<'_> {
     /// A resource fires when an instance is updated or replaced, and an attribute when its value changes.
     fn fires(&self, trigger: &Expr, site: Site<'_>) -> Done<bool> {
         let nothing =
-            || self.run.fail(trigger.error("this names no resource, instance or attribute"));
+            || self.run.fail(trigger.error("this names no instance that the plan has"));
         let traversal = trigger.traversal().ok_or_else(nothing)?;
         let Ok((Reference::Resource(resource), used)) = Reference::parse(traversal) else {
             return Err(nothing());
@@ -71,6 +71,6 @@ impl Planner<'_> {
                     || change.before.unmarked_deep().at(&path)
                         != change.after.unmarked_deep().at(&path))
         };
-        Ok(named.iter().any(changes))
+        if named.is_empty() { Err(nothing()) } else { Ok(named.iter().any(changes)) }
     }
 }
