@@ -238,12 +238,12 @@ impl<'a> Applier<'a> {
                 if self
                     .plan
                     .change(&addr.current())
-                    .is_some_and(|change| change.action == Action::NoOp)
+                    .is_none_or(|change| change.action == Action::NoOp)
                 {
                     site.require(&block.lifecycle.preconditions, &addr)?;
+                    site.with_self(&block.addr, &value)
+                        .require(&block.lifecycle.postconditions, &addr)?;
                 }
-                site.with_self(&block.addr, &value)
-                    .require(&block.lifecycle.postconditions, &addr)?;
                 Ok(Some((addr.key, value)))
             }))?;
             frame.set(

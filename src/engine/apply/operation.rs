@@ -53,6 +53,9 @@ impl Applier<'_> {
             Action::Update => self.update(change, node, &subject, &config).await?,
             _ => self.create(change, node, site, &subject, &config).await?,
         };
+        // Part of the operation, so that a failure keeps the old object of a replacement.
+        site.with_self(&instance.resource, &value)
+            .require(&node.block.lifecycle.postconditions, instance)?;
         lock(&self.values).insert(instance.clone(), value);
         Ok(())
     }

@@ -39,7 +39,7 @@ pub enum Goal {
 /// Every value in a plan carries its sensitive marks, the schema's included.
 pub struct Plan {
     pub options: PlanOptions,
-    /// The root variables as the configuration sees them.
+    /// The root variables as the configuration sees them, but for the ephemeral ones.
     pub variables: Fields,
     /// In address order. Objects that stay as they are have a `NoOp`.
     pub changes: Vec<Change>,

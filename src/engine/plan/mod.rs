@@ -24,6 +24,7 @@ use super::run::Phase;
 use super::{Context, order, validate};
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::module::Configuration;
+use crate::module::addr::InstanceAddr;
 use crate::state::{Edit, State};
 use crate::value::{Fields, Value};
 use planner::{Findings, Planner};
@@ -97,7 +98,11 @@ async fn make(
 
     let plan = Plan {
         options,
-        variables: variables.unwrap_or_default(),
+        variables: variables
+            .into_iter()
+            .flatten()
+            .filter(|(_, value)| !value.marks().is_ephemeral())
+            .collect(),
         changes: findings.changes.into_values().collect(),
         drift: findings.drift,
         readings: findings.readings,
@@ -118,8 +123,15 @@ fn moves_left_out(program: &Program, selection: &Selection) -> Diagnostics {
         !selection.is_everything()
             && selection.names(addr) == matches!(selection, Selection::Except(_))
     };
-    let moves =
-        program.moves.previous.iter().filter(|(to, from)| is_left_out(to) || is_left_out(from));
+    let selected = selection.nodes(program);
+    let is_skipped = |to: &InstanceAddr| {
+        program.resources.get(&to.block()).is_some_and(|node| !selected.contains(node))
+    };
+    let moves = program
+        .moves
+        .previous
+        .iter()
+        .filter(|(to, from)| is_left_out(to) || is_left_out(from) || is_skipped(to));
     moves
         .map(|(to, from)| {
             Diagnostic::error(format!(

@@ -11,7 +11,7 @@ use super::{Action, Change, CheckResult, CheckStatus, Drift, Goal, PlanOptions, 
 use crate::engine::Context;
 use crate::engine::program::{NodeKind, Program, ResourceNode};
 use crate::engine::run::{Done, Each, Frame, Phase, Run, Site, all, lock, walk};
-use crate::lang::Diagnostics;
+use crate::lang::{Diagnostic, Diagnostics};
 use crate::module::Reference;
 use crate::module::addr::{InstanceAddr, InstanceKey, ModuleInstance, ObjectAddr, ResourceAddr};
 use crate::module::blocks::Repetition;
@@ -148,6 +148,10 @@ impl<'a> Planner<'a> {
     async fn instances(&self, node: &ResourceNode, frame: &Frame) -> Done<Vec<InstanceAddr>> {
         let (block, site) = (&node.block, Site::new(&self.run, frame));
         let instances = site.expand(&block.repetition)?;
+        if let Some(span) = node.self_reference().filter(|_| instances.len() > 1) {
+            let error = Diagnostic::error("the instances of a block cannot refer to each other");
+            return Err(self.run.fail(error.at(span).detail("use `self`")));
+        }
         let addresses: Vec<_> =
             instances.iter().map(|each| frame.instance(&block.addr, each)).collect();
         let planning = instances.iter().zip(&addresses).map(|(each, addr)| {

@@ -22,8 +22,7 @@ impl Planner<'_> {
 
     /// A resource fires when an instance is updated or replaced, and an attribute when its value changes.
     fn fires(&self, trigger: &Expr, site: Site<'_>) -> Done<bool> {
-        let nothing =
-            || self.run.fail(trigger.error("this names no instance that the plan has"));
+        let nothing = || self.run.fail(trigger.error("this names no instance that the plan has"));
         let traversal = trigger.traversal().ok_or_else(nothing)?;
         let Ok((Reference::Resource(resource), used)) = Reference::parse(traversal) else {
             return Err(nothing());

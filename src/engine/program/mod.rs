@@ -22,10 +22,12 @@ use super::apply::Provisioning;
 use super::form::Form;
 use super::moves::Moves;
 use crate::lang::ast::Attribute;
-use crate::lang::{Diagnostics, Span};
-use crate::module::Module;
+use crate::lang::{Diagnostics, Span, Uses};
 use crate::module::addr::{InstanceKey, ModulePath, ProviderAddr, ProviderSource, ResourceAddr};
-use crate::module::blocks::{Check, Import, ModuleCall, Output, ResourceBlock, Variable};
+use crate::module::blocks::{
+    Check, Condition, Import, ModuleCall, Output, ResourceBlock, Variable,
+};
+use crate::module::{Module, Reference};
 use crate::provider::{ProviderSchema, ResourceType};
 use crate::value::{Fields, Name};
 
@@ -94,6 +96,20 @@ pub struct ResourceNode {
 impl Program {
     pub fn resource(&self, addr: &ResourceAddr) -> Option<&ResourceNode> {
         self.graph[*self.resources.get(addr)?].as_resource()
+    }
+}
+
+impl ResourceNode {
+    /// Where a provisioner or a postcondition uses the resource's own name in place of `self`.
+    pub fn self_reference(&self) -> Option<&Span> {
+        let mut uses = Uses::default();
+        uses.add_all(self.block.lifecycle.postconditions.iter().flat_map(Condition::exprs));
+        self.provisioners.iter().for_each(|provisioner| provisioner.form.add_uses(&mut uses));
+        let own = Reference::Resource(self.block.addr.clone());
+        uses.traversals
+            .iter()
+            .find(|used| Reference::parse(**used).is_ok_and(|(named, _)| named == own))
+            .map(|used| used.span)
     }
 }
 

@@ -10,6 +10,7 @@ use crate::lang::ast::Expr;
 use crate::lang::functions::Environment;
 use crate::lang::{Diagnostic, Diagnostics, Evaluator, Scope, Traversal};
 use crate::module::addr::{InstanceAddr, Mode, ModuleInstance, Resource};
+use crate::module::blocks::Repetition;
 use crate::module::{Module, Reference};
 use crate::value::{Marks, Type, Value};
 
@@ -138,10 +139,16 @@ impl<'a> Site<'a> {
                 Ok(Value::DYNAMIC)
             }
             (Some(value), ..) => Ok(value),
-            (_, Reference::Resource(named), Some((own, value)))
-                if named == own && matches!(self.each, Each::Single) =>
-            {
-                Ok(value.clone())
+            // The plan has made sure that this is the only instance.
+            (_, Reference::Resource(named), Some((own, value))) if named == own => {
+                let repetition = self
+                    .frame
+                    .module
+                    .declared
+                    .resources
+                    .get(own)
+                    .map_or(&Repetition::Single, |block| &block.repetition);
+                Ok(Each::assemble(repetition, vec![(self.each.key(), value.clone())], &value.ty()))
             }
             (_, Reference::ModuleOutput { call, .. }, _) => {
                 Err(traversal.error(format!("the module `{call}` has no such instance")))

@@ -216,6 +216,10 @@ async fn mistakes_are_named_even_where_nothing_evaluates_them() {
             r#"R "a" {}; R "b" { count = length(R.a.id) }"#,
             "invalid `count`: it is not known until apply",
         ),
+        (
+            r#"R "a" {; count = 2; provisioner "local-exec" { command = R.a[0].id }; }"#,
+            "cannot refer to each other",
+        ),
         (r#"R "a" { count = 1e9 }"#, "a whole number from 0 to 1000000"),
         (
             r#"R "a" {; provisioner "remote-exec" {}; }"#,

@@ -91,9 +91,14 @@ impl Variable {
                 ));
             }
             (Some(given), _) if self.nullable || !given.is_null() => {
-                self.constraint
-                    .apply(given)
-                    .map_err(|error| problem(&format_args!("has an unsuitable value: {error}")))?
+                self.constraint.apply(given).map_err(|error| {
+                    // The path could hold a secret's keys.
+                    let is_secret = !(self.marks | given.deep_marks()).is_empty();
+                    problem(&format_args!(
+                        "has an unsuitable value: {}",
+                        if is_secret { error.message } else { error.to_string() }
+                    ))
+                })?
             }
             (_, Some(default)) => default.clone(),
             (Some(_), None) => return Err(problem(&"must not be null")),

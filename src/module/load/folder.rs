@@ -85,7 +85,7 @@ impl<'a> Folder<'a> {
             primary.iter().flat_map(|(name, _)| self.blocks(name, &mut unread)).collect();
         for (name, _) in &overriding {
             for block in self.blocks(name, &mut unread) {
-                unread.keep(overrides::apply(&mut blocks, block));
+                unread.keep(overrides::apply(&mut blocks, block, diagnostics));
             }
         }
         let incomplete = unread.has_errors();

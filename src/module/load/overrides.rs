@@ -2,11 +2,15 @@
 
 use std::collections::HashSet;
 
-use crate::lang::ast::{Block, Body};
+use crate::lang::ast::{Attribute, Block, Body};
 use crate::lang::{BodyReader, Diagnostic, Diagnostics};
 use crate::value::Name;
 
-pub fn apply(blocks: &mut Vec<Block>, mut overriding: Block) -> Result<(), Diagnostics> {
+pub fn apply(
+    blocks: &mut Vec<Block>,
+    mut overriding: Block,
+    warnings: &mut Diagnostics,
+) -> Result<(), Diagnostics> {
     let header = overriding.header();
     match &*overriding.kind.name {
         "locals" => return override_locals(blocks, overriding),
@@ -26,7 +30,7 @@ pub fn apply(blocks: &mut Vec<Block>, mut overriding: Block) -> Result<(), Diagn
         _ => {}
     }
     match blocks.iter_mut().find(|base| identity(base) == identity(&overriding)) {
-        Some(base) => merge(base, overriding),
+        Some(base) => merge(base, overriding, warnings),
         None if &*overriding.kind.name == "provider" && alias(&overriding).is_none() => {
             blocks.push(overriding);
             Ok(())
@@ -90,7 +94,11 @@ fn make_way_for_settings(base: &mut Block, overriding: &Body) -> Result<(), Diag
 
 /// An argument replaces its twin, and a nested block all the blocks of its type. Only `lifecycle`
 /// is merged in turn.
-fn merge(base: &mut Block, mut overriding: Block) -> Result<(), Diagnostics> {
+fn merge(
+    base: &mut Block,
+    mut overriding: Block,
+    warnings: &mut Diagnostics,
+) -> Result<(), Diagnostics> {
     for block in [&mut *base, &mut overriding] {
         make_explicit(block, "lifecycle", &[])?;
         make_explicit(block, "dynamic", &["type"])?;
@@ -110,12 +118,33 @@ fn merge(base: &mut Block, mut overriding: Block) -> Result<(), Diagnostics> {
             .blocks
             .iter_mut()
             .filter_map(|own| is_lifecycle(own).then_some(own))
-            .try_for_each(|own| merge(own, lifecycle.clone()))?;
+            .try_for_each(|own| {
+                let effective = without_inert(lifecycle.clone(), own, warnings);
+                merge(own, effective, warnings)
+            })?;
     }
     remove(&mut base.body, &names(&overriding.body).collect());
     base.body.attributes.extend(overriding.body.attributes);
     base.body.blocks.extend(overriding.body.blocks);
     Ok(())
+}
+
+/// Drops the arguments of an overriding `lifecycle` block that OpenTofu does not merge.
+fn without_inert(mut lifecycle: Block, base: &Block, warnings: &mut Diagnostics) -> Block {
+    let ignores_all = base
+        .body
+        .attributes
+        .iter()
+        .any(|own| &*own.name.name == "ignore_changes" && own.value.keyword().is_some());
+    let is_inert = |argument: &mut Attribute| match &*argument.name.name {
+        "ignore_changes" => ignores_all || argument.value.written_list().is_ok_and(<[_]>::is_empty),
+        name => matches!(name, "replace_triggered_by" | "enabled"),
+    };
+    let warn = |argument: Attribute| {
+        Diagnostic::warning("this overrides nothing, as in OpenTofu").at(&argument.name.span)
+    };
+    warnings.extend(lifecycle.body.attributes.extract_if(.., is_inert).map(warn));
+    lifecycle
 }
 
 /// Turns the JSON properties of one name into the blocks that they stand for.

@@ -80,3 +80,21 @@ fn a_constraint_for_a_newer_release_passes_and_one_for_an_older_does_not() {
         requiring(constraint).run("validate").refuses(&["another version of the language"]);
     }
 }
+
+#[test]
+fn neither_an_ephemeral_value_nor_a_secret_key_is_shown() {
+    let shop = Workshop::new(
+        r#"
+variable "token" { ephemeral = true }
+variable "ports" {
+  type      = map(number)
+  sensitive = true
+}
+"#,
+    );
+    for (ports, expected) in [("{}", "format_version"), ("{hunter2=true}", "unsuitable")] {
+        let plan = shop.start(&format!("plan --json --var=token=hunter2 --var=ports={ports}"));
+        plan.wait_for(expected);
+        assert!(!plan.said().concat().contains("hunter2"), "{:?}", plan.said());
+    }
+}
