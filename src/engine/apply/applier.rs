@@ -27,6 +27,8 @@ pub struct Applier<'a> {
     plan: &'a Plan,
     selected: HashSet<NodeIndex>,
     unapplied: HashSet<&'a InstanceAddr>,
+    /// What is stored with each object that is written. Unchanged dependents have no say.
+    pub creating_first: HashSet<ResourceAddr>,
     journal: &'a dyn Journal,
     pub observer: Observer<'a>,
     /// The state as the refresh left it, before any operation.
@@ -55,7 +57,16 @@ impl<'a> Applier<'a> {
         let unchanged = plan.changes.iter().filter(|change| change.action == Action::NoOp);
         let read =
             plan.readings.iter().map(|reading| (reading.instance.clone(), reading.value.clone()));
+        let written = plan.changes.iter().filter(|change| {
+            !matches!(change.action, Action::NoOp | Action::Delete | Action::Forget)
+        });
+        let written: HashSet<_> = written.map(|change| change.object.instance.block()).collect();
+        let forced = plan.changes.iter().filter(|change| change.action == Action::CreateThenDelete);
+        let forced = forced.map(|change| change.object.instance.block());
         Self {
+            creating_first: plan
+                .program
+                .creating_first(forced, |_, node| written.contains(&node.addr)),
             run: Run::new(&plan.program, context, Phase::Apply, Some(plan.options.timestamp)),
             selected: plan.options.selection.nodes(&plan.program),
             unapplied: plan.options.selection.unapplied(plan),

@@ -70,7 +70,7 @@ impl Applier<'_> {
     ) -> Done<Value> {
         let nothing = Remote::new(subject.null(), Vec::new());
         let (_, planned) = replan(change, node, subject, &nothing, config).await?;
-        let record = configured(&Object::blank(&change.provider), node);
+        let record = self.configured(&Object::blank(&change.provider), change, node);
         let request = ApplyRequest { prior: &nothing.value, planned: &planned, config };
         let Answer { intent, object, outcome } =
             self.call(subject, Operation::Create, &record, request).await?;
@@ -124,7 +124,7 @@ impl Applier<'_> {
         if action == Action::NoOp {
             return Ok(planned.value);
         }
-        let record = configured(stored, node);
+        let record = self.configured(stored, change, node);
         if planned.value.same_as(&prior.value)
             && planned.value.sensitive_paths() != prior.value.sensitive_paths()
         {
@@ -248,6 +248,16 @@ impl Applier<'_> {
             .mark_sensitive(&object.value.unknowns_as_null().with_path_marks(&marks));
         Ok(Answer { intent, object, outcome })
     }
+
+    /// The record with what the block now says of it.
+    fn configured(&self, record: &Object, change: &Change, node: &ResourceNode) -> Object {
+        Object {
+            dependencies: node.dependencies.clone(),
+            create_before_destroy: change.action == Action::CreateThenDelete
+                || self.creating_first.contains(&node.addr),
+            ..record.clone()
+        }
+    }
 }
 
 /// Plans again now that the configuration is known. What the first plan said must still hold.
@@ -276,15 +286,6 @@ async fn replan(
         "{}\neither an input changed during the apply, or the provider is at fault",
         differences.join("\n")
     ))))
-}
-
-/// The record with what the block now says of it.
-fn configured(record: &Object, node: &ResourceNode) -> Object {
-    Object {
-        dependencies: node.dependencies.clone(),
-        create_before_destroy: node.create_before_destroy,
-        ..record.clone()
-    }
 }
 
 fn put(subject: &Subject<'_>, record: Object) -> Edit {

@@ -119,6 +119,10 @@ fn implied(root: &Arc<Module>, state: &State, written: &[Statement]) -> Vec<Stat
                 ) => None,
                 _ => continue,
             };
+            // OpenTofu moves a module instance only if it has resources of its own.
+            if depth + 2 < whole.len() {
+                continue;
+            }
             let from = &whole[..=depth];
             if !written.iter().any(|it| it.from.mentions(from) || it.to.mentions(from))
                 && seen.insert(from.to_vec())

@@ -81,7 +81,7 @@ impl Planner<'_> {
                 .collect::<BTreeSet<_>>()
                 .into_iter()
                 .collect();
-            record.create_before_destroy = node.create_before_destroy;
+            record.create_before_destroy = self.creating_first.contains(&node.addr);
             self.keep(subject, record);
         }
         change.into_iter().for_each(|change| self.record(change));
@@ -103,7 +103,7 @@ impl Planner<'_> {
         let prior = live.filter(|_| !tainted).map_or(&nothing, |live| &live.remote);
         let proposal = subject.propose(node, prior, config, triggered || requested).await?;
 
-        let replace = if node.create_before_destroy {
+        let replace = if self.creating_first.contains(&node.addr) {
             Action::CreateThenDelete
         } else {
             Action::DeleteThenCreate

@@ -19,6 +19,7 @@ use crate::state::State;
 use crate::value::{Fields, Name};
 
 pub struct Planner<'a> {
+    pub creating_first: HashSet<ResourceAddr>,
     pub run: Run<'a>,
     pub state: &'a State,
     pub options: &'a PlanOptions,
@@ -62,7 +63,9 @@ impl<'a> Planner<'a> {
             .objects
             .keys()
             .for_each(|addr| stored.entry(addr.instance.block()).or_default().push(addr));
+        let selected = options.selection.nodes(program);
         Self {
+            creating_first: program.creating_first([], |node, _| selected.contains(&node)),
             run: Run::new(program, context, phase, Some(options.timestamp)),
             refreshed: false,
             imports: Mutex::default(),

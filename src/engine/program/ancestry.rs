@@ -1,18 +1,46 @@
 //! What follows from the shape of the graph: stored dependencies, inherited
 //! `create_before_destroy`, and what a data source waits for.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use petgraph::algo::toposort;
 use petgraph::graph::NodeIndex;
 
 use super::build::Builder;
-use super::{NodeKind, ResourceNode};
+use super::{NodeKind, Program, ResourceNode};
 use crate::module::addr::{Mode, ResourceAddr};
 
 /// For each node, the resource nodes that come before it.
 type Ancestry = Vec<BTreeSet<NodeIndex>>;
+
+impl Program {
+    /// The resources that have `create_before_destroy`, or inherit it from a dependent that has it
+    /// or is among `forced`. Only the setting of a resource that takes part counts.
+    pub fn creating_first(
+        &self,
+        forced: impl IntoIterator<Item = ResourceAddr>,
+        takes_part: impl Fn(NodeIndex, &ResourceNode) -> bool,
+    ) -> HashSet<ResourceAddr> {
+        let resource = |node: NodeIndex| self.graph[node].as_resource();
+        let mut pending: Vec<_> = self.resources.values().copied().collect();
+        pending.retain(|&node| {
+            resource(node)
+                .is_some_and(|it| it.block.lifecycle.create_before_destroy && takes_part(node, it))
+        });
+        for node in forced.into_iter().filter_map(|addr| self.resources.get(&addr)) {
+            pending.extend(self.graph.neighbors_directed(*node, petgraph::Incoming));
+        }
+        let mut reached = HashSet::new();
+        while let Some(node) = pending.pop() {
+            if reached.insert(node) {
+                pending.extend(self.graph.neighbors_directed(node, petgraph::Incoming));
+            }
+        }
+        let managed = reached.into_iter().filter_map(resource);
+        managed.filter(|it| it.kind.mode == Mode::Managed).map(|it| it.addr.clone()).collect()
+    }
+}
 
 impl Builder {
     /// The graph has no cycle.
@@ -27,11 +55,6 @@ impl Builder {
             }
             ancestry[node.index()] = earlier;
         }
-        let creating_first = graph
-            .node_indices()
-            .filter(|node| graph[*node].as_resource().is_some_and(|it| it.create_before_destroy));
-        let inheriting: BTreeSet<_> =
-            creating_first.flat_map(|node| &ancestry[node.index()]).collect();
 
         for node in graph.node_indices() {
             let Some(resource) = self.program.graph[node].as_resource() else { continue };
@@ -42,8 +65,6 @@ impl Builder {
             let dependencies = self.addresses(&ancestry[node.index()]);
             if let NodeKind::Resource(resource) = &mut self.program.graph[node].kind {
                 (resource.dependencies, resource.waits_for) = (Arc::from(dependencies), waits_for);
-                resource.create_before_destroy |=
-                    resource.kind.mode == Mode::Managed && inheriting.contains(&node);
             }
         }
     }

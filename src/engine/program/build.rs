@@ -202,7 +202,6 @@ impl Builder {
             provider,
             dependencies: Arc::default(),
             waits_for: Vec::new(),
-            create_before_destroy: block.lifecycle.create_before_destroy,
         };
         let node = self.add(module, NodeKind::Resource(Box::new(resource)));
         self.program.graph.add_edge(provider_node, node, ());

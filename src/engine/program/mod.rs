@@ -89,8 +89,6 @@ pub struct ResourceNode {
     pub dependencies: Arc<[ResourceAddr]>,
     /// For a data source, the resources whose pending changes put its reading off.
     pub waits_for: Vec<ResourceAddr>,
-    /// Also set when a dependent has it.
-    pub create_before_destroy: bool,
 }
 
 impl Program {

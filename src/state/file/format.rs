@@ -47,6 +47,7 @@ struct Document {
     lineage: String,
     #[serde(default)]
     outputs: BTreeMap<Name, Output>,
+    #[serde(default)]
     resources: Vec<ResourceEntry>,
     /// Every plan works these out again.
     #[serde(skip_deserializing)]
@@ -305,7 +306,6 @@ mod tests {
             (r#"{"encryption_version":"v0","encrypted_data":"x"}"#.to_owned(), "encrypted"),
             (" \n".to_owned(), "damaged: EOF"),
             ("{}".to_owned(), "missing field `version`"),
-            (r#"{"version":4}"#.to_owned(), "missing field `resources`"),
             (EVERYTHING[..300].to_owned(), "damaged: EOF"),
             (edited(r#""data""#, r#""odd""#), r#"t.d has the unknown mode "odd""#),
             (edited("tainted", "odd"), r#"module.m["k"].t.b has the unknown status "odd""#),
