@@ -92,9 +92,11 @@ pub fn plain(value: &Value) -> Json {
     match value.data() {
         Data::Null(_) | Data::Unknown(..) => Json::Null,
         Data::Bool(truth) => Json::Bool(*truth),
+        // OpenTofu prints what its plan file holds: no sign on zero, and a double where one fits.
+        Data::Number(number) if number.is_zero() => 0.into(),
         Data::Number(number) => {
+            let digits = number.as_double().as_ref().unwrap_or(number).to_string();
             // JSON has no number for infinity.
-            let digits = number.to_string();
             digits.parse().map_or(Json::String(digits), Json::Number)
         }
         Data::String(text) => Json::from(&**text),

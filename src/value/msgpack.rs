@@ -69,11 +69,8 @@ impl Writer {
         if let Some(integer) = number.to_i64() {
             return write::write_sint(&mut self.0, integer).map(drop).map_err(PathError::new);
         }
-        let double = number.to_f64();
-        if !number.is_integer()
-            && Number::from_f64(double).is_ok_and(|back| back.compare(number).is_eq())
-        {
-            return write::write_f64(&mut self.0, double).map_err(PathError::new);
+        if let Some(double) = number.as_double() {
+            return write::write_f64(&mut self.0, double.to_f64()).map_err(PathError::new);
         }
         self.text(&number.to_string())
     }

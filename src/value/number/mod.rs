@@ -124,6 +124,12 @@ impl Number {
         }
     }
 
+    /// The same number at a double's precision, if it is not whole and loses nothing by that.
+    pub fn as_double(&self) -> Option<Self> {
+        let double = Self::from_f64(self.to_f64()).ok()?;
+        (!self.is_integer() && double.compare(self).is_eq()).then_some(double)
+    }
+
     pub fn is_integer(&self) -> bool {
         match &self.repr {
             Repr::Small(_) => true,
