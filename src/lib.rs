@@ -10,6 +10,8 @@ mod lang;
 mod module;
 mod provider;
 mod report;
+#[cfg(test)]
+mod round_trips;
 mod settings;
 mod source;
 mod state;

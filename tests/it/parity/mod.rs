@@ -4,6 +4,7 @@ mod answers;
 mod engine;
 mod expression;
 mod facts;
+mod random;
 mod scenario;
 mod suite;
 
