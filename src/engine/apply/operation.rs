@@ -124,10 +124,12 @@ impl Applier<'_> {
         if action == Action::NoOp {
             return Ok(planned.value);
         }
-        let record = self.configured(stored, change, node);
+        let mut record = self.configured(stored, change, node);
         if planned.value.same_as(&prior.value)
             && planned.value.sensitive_paths() != prior.value.sensitive_paths()
         {
+            // OpenTofu leaves this as the plan set it.
+            record.create_before_destroy = stored.create_before_destroy;
             // Only the marks change, and those are no business of the provider's.
             let remarked = Remote { value: planned.value, ..prior };
             return self
