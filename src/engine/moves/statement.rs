@@ -84,11 +84,16 @@ impl Pattern {
         steps.len() >= self.len() && self.0.iter().zip(steps).all(fits)
     }
 
-    /// Whether it names the resource or the call that `steps` ends at, whatever the last key.
+    /// Whether it names the resource that `steps` ends at, whatever the key. For a module instance:
+    /// whether it names that, or a resource directly in it.
     pub fn mentions(&self, steps: &[(Label, Option<InstanceKey>)]) -> bool {
-        let mut open = self.clone();
-        open.0.last_mut().into_iter().for_each(|(_, key)| *key = Key::Any);
-        steps.len() == self.len() && open.matches(steps)
+        let mut own = self.clone();
+        if !self.is_module() {
+            let resource = own.0.pop().map(|(label, _)| (label, Key::Any));
+            own.0
+                .extend(resource.filter(|_| matches!(steps.last(), Some((Label::Resource(_), _)))));
+        }
+        steps.len() == own.len() && own.matches(steps)
     }
 
     fn overlaps(&self, other: &Self) -> bool {

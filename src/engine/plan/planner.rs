@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use futures_util::future::join_all;
+use petgraph::graph::NodeIndex;
 
 use super::imports::Wanted;
 use super::{Action, Change, CheckResult, CheckStatus, Drift, Goal, PlanOptions, Reading, Reason};
@@ -19,8 +20,10 @@ use crate::state::State;
 use crate::value::{Fields, Name};
 
 pub struct Planner<'a> {
-    pub creating_first: HashSet<ResourceAddr>,
     pub run: Run<'a>,
+    selected: HashSet<NodeIndex>,
+    /// The resources whose replacements create before they delete.
+    pub creating_first: HashSet<ResourceAddr>,
     pub state: &'a State,
     pub options: &'a PlanOptions,
     stored: HashMap<ResourceAddr, Vec<&'a ObjectAddr>>,
@@ -67,6 +70,7 @@ impl<'a> Planner<'a> {
         Self {
             creating_first: program.creating_first([], |node, _| selected.contains(&node)),
             run: Run::new(program, context, phase, Some(options.timestamp)),
+            selected,
             refreshed: false,
             imports: Mutex::default(),
             state,
@@ -78,10 +82,9 @@ impl<'a> Planner<'a> {
 
     pub async fn walk(self) -> (Findings, Diagnostics) {
         let (planner, graph, goal) = (&self, &self.run.program.graph, self.options.goal);
-        let selected = &self.options.selection.nodes(self.run.program);
         let outcome = self.run.drive(walk(graph, |index| async move {
             match &graph[index].kind {
-                _ if !selected.contains(&index) => Ok(()),
+                _ if !planner.selected.contains(&index) => Ok(()),
                 NodeKind::Resource(resource) => planner.resource(resource).await,
                 NodeKind::Orphans(addr) => planner.leftovers(addr, &HashSet::new()).await,
                 NodeKind::Import(import) if goal == Goal::Converge => planner.note_imports(import),

@@ -51,7 +51,7 @@ impl Builder {
             let mut earlier = BTreeSet::new();
             for source in graph.neighbors_directed(node, petgraph::Incoming) {
                 earlier.extend(&ancestry[source.index()]);
-                earlier.extend(graph[source].as_resource().map(|_| source));
+                earlier.extend(graph[source].resource_addr().map(|_| source));
             }
             ancestry[node.index()] = earlier;
         }
@@ -72,7 +72,7 @@ impl Builder {
     fn addresses(&self, nodes: &BTreeSet<NodeIndex>) -> Vec<ResourceAddr> {
         let mut found: Vec<_> = nodes
             .iter()
-            .filter_map(|node| Some(self.program.graph[*node].as_resource()?.addr.clone()))
+            .filter_map(|node| self.program.graph[*node].resource_addr().cloned())
             .collect();
         found.sort();
         found

@@ -209,14 +209,25 @@ impl Builder {
         Some(node)
     }
 
+    /// What depends on a whole module depends on what is leaving it, too.
+    fn add_orphans(&mut self, block: &ResourceAddr) -> NodeIndex {
+        let node = self.add(&self.program.root.clone(), NodeKind::Orphans(block.clone()));
+        if let Some((call, above)) = block.module.0.split_last()
+            && let Some(&close) =
+                self.named.get(&(ModulePath(above.into()), Reference::Module(call.clone())))
+        {
+            self.program.graph.add_edge(node, close, ());
+        }
+        node
+    }
+
     /// Gives objects that have lost their block a node, and the provider that they were made with.
     fn add_stored(&mut self, state: &State) {
-        let root = self.program.root.clone();
         for (addr, object) in &state.objects {
             let block = addr.instance.block();
             let node = match self.program.resources.get(&block) {
                 Some(node) => *node,
-                None => self.add(&root, NodeKind::Orphans(block.clone())),
+                None => self.add_orphans(&block),
             };
             self.program.resources.insert(block, node);
             let configured = self.program.graph[node]

@@ -119,6 +119,14 @@ impl Node {
         }
     }
 
+    /// The address of a resource, declared or only in the state.
+    fn resource_addr(&self) -> Option<&ResourceAddr> {
+        match &self.kind {
+            NodeKind::Orphans(addr) => Some(addr),
+            _ => self.as_resource().map(|resource| &resource.addr),
+        }
+    }
+
     fn span(&self) -> Option<&Span> {
         match &self.kind {
             NodeKind::Variable(variable, _) => Some(&variable.span),

@@ -91,6 +91,11 @@ pub fn check<C: Case>(groups: &[Group<C>], options: &Options) {
     });
     let Tally { compared, refused, mut failures } = tally.into_inner().unwrap();
     println!("{compared} cases compared, of which OpenTofu refuses {refused} in whole or in part");
+    let known = include_str!("../../parity/random/known-differences.txt");
+    let is_known = |failure: &mut String| {
+        known.lines().any(|name| failure.starts_with(&format!("FAIL {name} ")))
+    };
+    println!("{} differ in a known way", failures.extract_if(.., is_known).count());
     failures.sort();
     assert!(failures.is_empty(), "\n{}\n{} cases failed", failures.join("\n"), failures.len());
 }
