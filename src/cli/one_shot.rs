@@ -16,7 +16,7 @@ use crate::module::addr::ObjectAddr;
 use crate::module::{Configuration, Files, Inputs};
 use crate::provider::Processes;
 use crate::source;
-use crate::state::{Operation, State, StateFile};
+use crate::state::{State, StateFile};
 
 /// A folder's configuration, with what its providers and provisioners get.
 pub struct Loaded {
@@ -109,8 +109,6 @@ impl OneShot {
 
     /// The objects whose creation began, and whose result was never recorded.
     pub fn uncertain(&self) -> BTreeSet<&ObjectAddr> {
-        let creates =
-            self.state.intents.values().filter(|intent| intent.operation == Operation::Create);
-        creates.map(|intent| &intent.object).collect()
+        self.state.uncertain()
     }
 }

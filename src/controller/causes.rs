@@ -6,7 +6,6 @@ use super::policy::{Facts, Part};
 use crate::engine::Plan;
 use crate::engine::plan::{Action, Change};
 use crate::module::addr::{InstanceAddr, Mode, ResourceAddr};
-use crate::state::Operation;
 use crate::store::Basis;
 
 /// The changes that do something to a managed object.
@@ -16,8 +15,7 @@ pub fn effective(plan: &Plan) -> impl Iterator<Item = &Change> {
 
 /// The objects that may exist although the state does not have them.
 pub fn uncertain(plan: &Plan) -> Vec<String> {
-    let creates = plan.base.intents.values().filter(|intent| intent.operation == Operation::Create);
-    let addresses: BTreeSet<_> = creates.map(|intent| intent.object.to_string()).collect();
+    let addresses: BTreeSet<_> = plan.base.uncertain().iter().map(ToString::to_string).collect();
     addresses.into_iter().collect()
 }
 

@@ -15,7 +15,7 @@ const IDENTITY_VERSION: &str = "identity_schema_version";
 
 impl Object {
     /// An object with nothing in it yet.
-    pub(super) fn blank(provider: &ProviderInstance) -> Self {
+    pub fn blank(provider: &ProviderInstance) -> Self {
         Self {
             provider: provider.clone(),
             schema_version: 0,

@@ -112,18 +112,7 @@ pub fn output(name: &str, before: Value, after: Value) -> OutputChange {
 }
 
 pub fn object(attributes: &Json) -> Object {
-    Object {
-        provider: provider(),
-        schema_version: 0,
-        attributes: Attributes::Json(attributes.to_string()),
-        sensitive: Vec::new(),
-        also_hidden: Vec::new(),
-        private: String::new(),
-        dependencies: Arc::default(),
-        create_before_destroy: false,
-        tainted: false,
-        other: Default::default(),
-    }
+    Object { attributes: Attributes::Json(attributes.to_string()), ..Object::blank(&provider()) }
 }
 
 /// From steps joined by dots.

@@ -41,6 +41,12 @@ impl State {
         }
     }
 
+    /// The objects whose creation began and was never recorded, so they may exist all the same.
+    pub fn uncertain(&self) -> BTreeSet<&ObjectAddr> {
+        let creates = self.intents.values().filter(|intent| intent.operation == Operation::Create);
+        creates.map(|intent| &intent.object).collect()
+    }
+
     /// The providers that its objects need, the built-in one aside.
     pub fn providers(
         &self,
