@@ -4,7 +4,7 @@ use axum::body::Bytes;
 use axum::extract::{FromRequest, Request};
 use serde::de::DeserializeOwned;
 
-use super::problem::Problem;
+use super::problem::{MOST_BODY_BYTES, Problem};
 
 /// A JSON object, whatever the content type says. No body stands for an empty object.
 pub struct Options<T>(pub T);
@@ -18,7 +18,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Options<T> {
             return Err(Problem::bad_request("options go in a JSON body, not in the URL"));
         }
         let body = Bytes::from_request(request, state).await;
-        let body = body.map_err(|refusal| Problem::new(refusal.status(), refusal.body_text()))?;
+        let body = body.map_err(|refusal| Problem::unread_body(refusal, MOST_BODY_BYTES))?;
         let object: serde_json::Map<_, _> =
             serde_json::from_slice(if body.is_empty() { b"{}" } else { &body }).map_err(
                 |error| Problem::bad_request(format!("the body must be a JSON object: {error}")),

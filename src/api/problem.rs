@@ -1,6 +1,7 @@
 //! Errors as RFC 9457 problem documents.
 
 use axum::extract::Request;
+use axum::extract::rejection::BytesRejection;
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::middleware::Next;
@@ -11,6 +12,8 @@ use crate::store::StoreError;
 
 const MEDIA_TYPE: &str = "application/problem+json";
 const LONGEST_DETAIL: usize = 64 * 1024;
+/// What axum's extractors take, unless a route says otherwise.
+pub const MOST_BODY_BYTES: usize = 2 << 20;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{detail}")]
@@ -34,6 +37,13 @@ impl Problem {
         Self::new(StatusCode::BAD_REQUEST, detail)
     }
 
+    pub fn unread_body(refusal: BytesRejection, most_bytes: usize) -> Self {
+        match refusal.status() {
+            status @ StatusCode::PAYLOAD_TOO_LARGE => Self::new(status, too_large(most_bytes)),
+            status => Self::new(status, refusal.body_text()),
+        }
+    }
+
     pub fn forbidden(detail: impl ToString) -> Self {
         Self::new(StatusCode::FORBIDDEN, detail)
     }
@@ -45,6 +55,10 @@ impl Problem {
     pub fn conflict(detail: impl ToString) -> Self {
         Self::new(StatusCode::CONFLICT, detail)
     }
+}
+
+fn too_large(most_bytes: usize) -> String {
+    format!("the body is larger than the limit of {} MiB", most_bytes >> 20)
 }
 
 /// The cause goes to the log alone, since some routes are open to all.
@@ -97,6 +111,7 @@ pub async fn for_every_error(request: Request, next: Next) -> Response {
     let detail = match status {
         StatusCode::NOT_FOUND => format!("there is no route {}", uri.path()),
         StatusCode::METHOD_NOT_ALLOWED => format!("{} does not take {method}", uri.path()),
+        StatusCode::PAYLOAD_TOO_LARGE => too_large(MOST_BODY_BYTES),
         _ => {
             let text = axum::body::to_bytes(body, LONGEST_DETAIL).await.unwrap_or_default();
             String::from_utf8_lossy(&text).into_owned()

@@ -97,8 +97,10 @@ pub async fn push(
 
 async fn accept(app: &App, caller: &Caller, name: &str, query: PushQuery, body: Body) -> Answer {
     let bytes = axum::body::to_bytes(body, MAX_FILE_BYTES).await.map_err(|_| {
-        let detail =
-            format!("the state was cut short, or is larger than {} MiB", MAX_FILE_BYTES >> 20);
+        let detail = format!(
+            "the state was cut short, or is larger than the limit of {} MiB",
+            MAX_FILE_BYTES >> 20
+        );
         Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail)
     })?;
     let stack = stacks::find(app, name).await?;

@@ -28,7 +28,7 @@ pub async fn receive(
     let headers = request.headers().clone();
     DefaultBodyLimit::max(MOST_BYTES).apply(&mut request);
     let body = Bytes::from_request(request, &()).await;
-    let body = body.map_err(|refusal| Problem::new(refusal.status(), refusal.body_text()))?;
+    let body = body.map_err(|refusal| Problem::unread_body(refusal, MOST_BYTES))?;
 
     let setup = app.controller.setup();
     let repository = setup.settings.repositories.get(&name).ok_or_else(refusal)?;

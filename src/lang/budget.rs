@@ -233,6 +233,7 @@ mod tests {
             (r#""%{ for a in k }${m}%{ endfor }""#.into(), large),
             (format!(r#""{}""#, many("${m}")), large),
             ("join(m, k)".into(), large),
+            (format!("coalesce({})", many("m, ")), large),
             (r#"replace(m, "a", m)"#.into(), large),
             (r#"replace(m, "/a/", m)"#.into(), large),
             (format!(r#"replace(m, "/^.*/", "{}")"#, many("$0")), large),
@@ -277,9 +278,16 @@ mod tests {
 
     #[test]
     fn a_constant_cannot_be_far_larger_than_its_text() {
-        let text = repeated(r#""a""#, r#""${x}${x}""#, 25);
-        let refusal = constant(&syntax::expression(&Source::new("test", text)).unwrap());
-        assert!(refusal.unwrap_err().to_string().contains("more memory than the limit"));
+        let large = repeated(r#""a""#, r#""${x}${x}""#, 25);
+        let slow =
+            (0..20).fold("1".to_owned(), |inner, _| format!("[for x in [1, 2] : {inner}][0]"));
+        let memory = format!("memory than the limit of {} KiB", 64 + large.len() / 16);
+        let steps = format!("limit of {} steps", 10_000 + 16 * slow.len());
+        for (text, limit) in [(large, memory), (slow, steps)] {
+            let refusal = constant(&syntax::expression(&Source::new("test", text)).unwrap());
+            let refusal = refusal.unwrap_err().to_string();
+            assert!(refusal.contains(&limit), "{limit}: {refusal}");
+        }
     }
 
     #[test]

@@ -281,7 +281,12 @@ pub(super) fn pause_asked_for(text: &str) -> Option<Duration> {
     })
 }
 
-fn copy(body: Body, to: &mut impl Write, limit: u64, progress: Progress) -> Result<(), Cause> {
+pub(super) fn copy(
+    body: Body,
+    to: &mut impl Write,
+    limit: u64,
+    progress: Progress,
+) -> Result<(), Cause> {
     let total = body.content_length();
     let (mut reader, mut buffer, mut done) = (body.into_reader(), vec![0; 1 << 16], 0);
     while total.unwrap_or(0).max(done) <= limit {

@@ -253,7 +253,8 @@ mod tests {
         }
         let environment = &Environment::new(folder.path().to_owned());
         let mut search = Search { environment, names: MAX_NAMES - 1000 };
-        assert_eq!(search.below([".".to_owned()].into(), true), Err(GlobError::TooManyNames));
+        let refusal = search.below([".".to_owned()].into(), true).unwrap_err();
+        assert!(refusal.is_limit() && refusal.to_string().contains("limit of 1000000 names"));
         Ok(())
     }
 }

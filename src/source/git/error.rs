@@ -33,8 +33,10 @@ pub enum GitError {
     UnfetchedSubmodule { path: PathBuf, commit: String },
     #[error("commit {commit} holds the path {path:?}, which is not safe to check out")]
     UnsafePath { path: PathBuf, commit: String },
+    #[error("commit {commit} holds a path longer than the limit of {bytes} bytes, in {folder:?}")]
+    PathTooLong { folder: PathBuf, bytes: usize, commit: String },
     #[error(
-        "commit {commit} holds more than {entries} files and folders, or {mib} MiB of their paths"
+        "commit {commit} holds more than the limit of {entries} files and folders, or {mib} MiB of their paths"
     )]
     TooManyFiles { entries: usize, mib: usize, commit: String },
     #[error("`{path}` is larger than the limit of {mib} MiB for a file in Git")]

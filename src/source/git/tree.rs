@@ -117,7 +117,10 @@ pub fn walk(
                     commit,
                 });
             }
-            if !is_safe_name(entry.name_bytes()) || path.as_os_str().len() > MAX_PATH_BYTES {
+            if path.as_os_str().len() > MAX_PATH_BYTES {
+                return Err(GitError::PathTooLong { folder, bytes: MAX_PATH_BYTES, commit });
+            }
+            if !is_safe_name(entry.name_bytes()) {
                 return Err(GitError::UnsafePath { path, commit });
             }
             visit(&path, &entry)?;
@@ -148,5 +151,34 @@ fn kind_of(mode: i32) -> Kind {
         Kind::Executable
     } else {
         Kind::Plain
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn too_many_entries_and_too_long_a_path_are_refused_by_name() {
+        let folder = tempfile::tempdir().unwrap();
+        let repository = Repository::init_bare(folder.path()).unwrap();
+        let author = git2::Signature::now("a", "a@example.com").unwrap();
+        for (depth, width, name_bytes, limit) in
+            [(2, 1000, 3, "limit of 1000000 files"), (17, 1, 241, "limit of 4096 bytes")]
+        {
+            let (mut id, mut mode) = (repository.blob(b"").unwrap(), FileMode::Blob);
+            for _ in 0..depth {
+                let mut builder = repository.treebuilder(None).unwrap();
+                for n in 0..width {
+                    builder.insert(format!("{n:0name_bytes$}"), id, mode.into()).unwrap();
+                }
+                (id, mode) = (builder.write().unwrap(), FileMode::Tree);
+            }
+            let tree = repository.find_tree(id).unwrap();
+            let commit = repository.commit(None, &author, &author, "Large", &tree, &[]).unwrap();
+            let commit = repository.find_commit(commit).unwrap();
+            let refusal = walk(&repository, &commit, |_, _| Ok(()), |_| Ok(None)).unwrap_err();
+            assert!(refusal.to_string().contains(limit), "{refusal}");
+        }
     }
 }

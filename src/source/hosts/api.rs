@@ -185,7 +185,7 @@ impl Api {
             .map_err(|_| Cause::Address)?;
         let proxy = http::proxy_for(&self.project.api_url, &self.environment)?;
         let request = self.agent.configure_request(request).proxy(proxy).build();
-        let mut answer = self.agent.run(request).map_err(Cause::Connection)?;
+        let answer = self.agent.run(request).map_err(Cause::Connection)?;
         let status = answer.status();
         if !status.is_success() {
             let text = |name| answer.headers().get(name).and_then(|value| value.to_str().ok());
@@ -195,8 +195,9 @@ impl Api {
             let retry_after = asked.or(is_spent.then_some(Duration::ZERO));
             return Err(Cause::Status { status, retry_after });
         }
-        let body = answer.body_mut().with_config().limit(MOST_ANSWER_BYTES);
-        body.read_to_vec().map_err(Cause::Connection)
+        let mut body = Vec::new();
+        http::copy(answer.into_body(), &mut body, MOST_ANSWER_BYTES, &mut |_, _| ())?;
+        Ok(body)
     }
 }
 

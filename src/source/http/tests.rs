@@ -3,6 +3,7 @@ use std::net::TcpListener;
 use std::thread::JoinHandle;
 
 use super::*;
+use crate::source::hosts::{Api, Host, Project};
 
 /// Gives these answers in turn, then returns the requests.
 fn serve(answers: Vec<String>) -> (Url, JoinHandle<Vec<String>>) {
@@ -77,6 +78,24 @@ fn an_error_names_the_cause_and_no_secret() {
         assert!(error.starts_with(&format!("cannot get {plain}: ")), "{error}");
         assert!(error.ends_with(expected) && !error.contains("hush"), "{error}");
         server.join().unwrap();
+    }
+}
+
+#[test]
+fn a_download_a_state_and_a_git_hosts_answer_each_have_a_limit() {
+    let (url, _) = serve(vec![answer(200, "content-length: 9999999999", ""); 3]);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let download = client().download(&url, None, file.path(), &mut |_, _| ());
+    let backend = Client::for_state(&Environment::new(), TlsConfig::default(), HeaderMap::new());
+    let state = backend.get(&url, None).map(drop);
+    let project = Project { host: Host::GitHub, api_url: url, path: "ops/infra".into() };
+    let comment = Api::new(&project, "hush", None, Environment::new()).unwrap().find_comment(1, "");
+    for (error, mib) in [
+        (download.unwrap_err().to_string(), 2048),
+        (state.unwrap_err().to_string(), 256),
+        (comment.unwrap_err().to_string(), 32),
+    ] {
+        assert!(error.ends_with(&format!("larger than the limit of {mib} MiB")), "{error}");
     }
 }
 

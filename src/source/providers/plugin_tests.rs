@@ -262,6 +262,18 @@ async fn an_answer_may_be_larger_than_grpcs_usual_limit() {
 }
 
 #[tokio::test]
+async fn an_answer_beyond_the_limit_is_refused_with_its_figure() {
+    let bench = Bench::new("hashicorp/local");
+    // The answer has it twice, once in Base64.
+    fs::File::create(bench.folder.path().join("large")).unwrap().set_len(112 << 20).unwrap();
+    let kind = bench.kind(Mode::Data, "local_file").await;
+    let config = written(&kind.block, json!({"filename": "large"}));
+    let reply = bench.configured(json!({})).await.read_data(&kind, &config).await;
+    let problems = format!("{:?}", reply.problems);
+    assert!(reply.has_errors() && problems.contains(&(256 << 20).to_string()), "{problems}");
+}
+
+#[tokio::test]
 async fn a_provider_gets_only_the_given_environment() {
     let bench = Bench::new("hashicorp/external");
     let script = r#"echo "{\"seen\": \"$GIVEN,$CARGO_PKG_NAME,$TF_LOG_SDK\"}""#;

@@ -55,11 +55,17 @@ fn hostile_commits_are_refused_by_name_beside_a_healthy_stack() {
     }
     daemon.reaches("healthy", &commit, "in_sync");
 
-    let large = " ".repeat((2 << 20) + 1);
-    let answer =
-        daemon.send("POST", "/api/v1/stacks/healthy/reconcile", Some(&daemon.token), &large);
-    assert_eq!(answer.status, 413);
-    assert_mentions(answer.json()["detail"].clone(), "limit");
+    for (method, route, mib) in [
+        ("POST", "stacks/healthy/reconcile", 2),
+        ("LOCK", "stacks/healthy/state", 2),
+        ("POST", "webhooks/any", 5),
+        ("POST", "stacks/healthy/state", 256),
+    ] {
+        let large = " ".repeat((mib << 20) + 1);
+        let answer = daemon.send(method, &format!("/api/v1/{route}"), Some(&daemon.token), &large);
+        assert_eq!(answer.status, 413, "{method} {route}");
+        assert_mentions(answer.json()["detail"].clone(), &format!("limit of {mib} MiB"));
+    }
 
     let commit = site.push(&[("healthy", &(healthy + &data("b", "1")))]);
     assert_eq!(daemon.reaches("healthy", &commit, "in_sync")["resources"], 2);

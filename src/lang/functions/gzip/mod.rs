@@ -33,14 +33,16 @@ pub fn compress(data: &[u8]) -> Vec<u8> {
 }
 
 pub fn expand(compressed: &[u8]) -> Outcome<Vec<u8>> {
-    let limit = MAX_EXPANDED_MIB << 20;
+    expand_within(compressed, MAX_EXPANDED_MIB)
+}
+
+fn expand_within(compressed: &[u8], most_mib: u64) -> Outcome<Vec<u8>> {
+    let limit = most_mib << 20;
     let mut data = Vec::new();
     let size = MultiGzDecoder::new(compressed).take(limit + 1).read_to_end(&mut data);
     let size = size.map_err(|cause| FunctionError::at(0, format!("this is not gzip: {cause}")))?;
     if size as u64 > limit {
-        return Err(FunctionError::limit(format!(
-            "it expands beyond the limit of {MAX_EXPANDED_MIB} MiB"
-        )));
+        return Err(FunctionError::limit(format!("it expands beyond the limit of {most_mib} MiB")));
     }
     Ok(data)
 }
@@ -62,5 +64,13 @@ mod tests {
                 assert!(expand(&compress(&data)).unwrap() == data, "{size} of {variety}");
             }
         }
+    }
+
+    #[test]
+    fn data_that_expands_too_far_is_refused_by_name() {
+        let kib = compress(&[0; 1024]);
+        assert_eq!(expand_within(&kib.repeat(1024), 1).unwrap().len(), 1 << 20);
+        let refusal = expand_within(&kib.repeat(1025), 1).map(drop).unwrap_err();
+        assert!(refusal.is_limit && refusal.message.contains("limit of 1 MiB"), "{refusal:?}");
     }
 }

@@ -53,7 +53,7 @@ fn given_pattern(args: &Args<'_>) -> Outcome<Arc<Pattern>> {
 /// The pattern that the argument at `position` holds.
 pub fn argument(text: &str, position: usize) -> Outcome<Arc<Pattern>> {
     compile(text).map_err(|error| {
-        let is_limit = matches!(error, PatternError::TooDeep | PatternError::TooLarge);
+        let is_limit = matches!(error, PatternError::TooDeep | PatternError::TooLarge(_));
         FunctionError::at(position, error).limit_if(is_limit)
     })
 }
@@ -87,15 +87,8 @@ fn compile(text: &str) -> Result<Arc<Pattern>, PatternError> {
         return Ok(pattern.clone());
     }
     let (translated, groups) = translate(text)?;
-    let build = |most_bytes| {
-        // The translation has already limited the nesting.
-        let regex =
-            RegexBuilder::new(&translated).nest_limit(u32::MAX).size_limit(most_bytes).build();
-        Some((regex.ok()?, most_bytes))
-    };
-    let (regex, most_bytes) = build(SMALL_PATTERN_BYTES)
-        .or_else(|| build(MAX_PATTERN_BYTES))
-        .ok_or(PatternError::TooLarge)?;
+    let within = |most_bytes| build(&translated, most_bytes).map(|regex| (regex, most_bytes));
+    let (regex, most_bytes) = within(SMALL_PATTERN_BYTES).or_else(|_| within(MAX_PATTERN_BYTES))?;
     let pattern = Arc::new(Pattern { regex, groups, most_bytes });
     let mut cache = cache();
     if cache.values().map(|held| held.most_bytes).sum::<usize>() + most_bytes > MAX_CACHED_BYTES {
@@ -103,6 +96,12 @@ fn compile(text: &str) -> Result<Arc<Pattern>, PatternError> {
     }
     cache.insert(text.to_owned(), pattern.clone());
     Ok(pattern)
+}
+
+fn build(translated: &str, most_bytes: usize) -> Result<Regex, PatternError> {
+    // The translation has already limited the nesting.
+    let regex = RegexBuilder::new(translated).nest_limit(u32::MAX).size_limit(most_bytes).build();
+    regex.map_err(|_| PatternError::TooLarge(most_bytes))
 }
 
 impl Pattern {
@@ -194,5 +193,11 @@ mod tests {
         let room = MAX_CACHED_BYTES / SMALL_PATTERN_BYTES;
         assert!((0..=room).all(|number| compile(&number.to_string()).is_ok()));
         assert!(CACHE.lock().is_ok_and(|cache| cache.len() <= room));
+    }
+
+    #[test]
+    fn a_pattern_that_compiles_to_too_much_is_refused_by_name() {
+        let refusal = build(r"\pL{100}", 1 << 20).unwrap_err().to_string();
+        assert_eq!(refusal, "the pattern compiles to more than the limit of 1 MiB");
     }
 }

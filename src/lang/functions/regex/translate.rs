@@ -36,8 +36,8 @@ pub enum PatternError {
     Count,
     #[error("the pattern is nested beyond the limit of {MAX_NESTING} levels")]
     TooDeep,
-    #[error("the pattern is too large")]
-    TooLarge,
+    #[error("the pattern compiles to more than the limit of {} MiB", .0 >> 20)]
+    TooLarge(usize),
 }
 
 /// The translation, and the name of each capturing group.
