@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::ast::{Call, Expr, ExprKind};
+use super::budget::{MAX_VALUE, too_large};
 use super::{Diagnostic, Diagnostics, constant};
-use crate::value::{Fields, Name, ObjectType, PathError, Step, Type, Value, unify};
+use crate::value::{Fields, Name, ObjectType, PathError, Step, Type, VALUE_BYTES, Value, unify};
 
 #[derive(Clone, Debug)]
 pub struct Constraint {
@@ -46,6 +47,12 @@ impl Constraint {
 
     /// Fills in the defaults and converts.
     pub fn apply(&self, value: &Value) -> Result<Value, PathError> {
+        // Every object gains every optional attribute, so a small value can become a vast one.
+        let room = MAX_VALUE.bytes.saturating_sub(value.size().bytes);
+        if self.ty != self.ty.required() && self.defaults.room_left(value, &self.ty, room).is_none()
+        {
+            return Err(PathError::new(format!("with its optional attributes, {}", too_large())));
+        }
         self.defaults.fill(value).convert(&self.ty)
     }
 
@@ -122,7 +129,8 @@ impl Constraint {
             if let Some(default) = default {
                 let unfit =
                     |error| default.error(format!("this default does not fit its type: {error}"));
-                own.insert(name.clone(), constant(default)?.convert(&ty).map_err(unfit)?);
+                let converted = Self::from(ty.clone()).apply(&constant(default)?);
+                own.insert(name.clone(), converted.map_err(unfit)?);
             }
             if !defaults.is_none() {
                 inner.insert(name.clone(), defaults);
@@ -172,6 +180,31 @@ impl Defaults {
         found.unwrap_or(&Self::None)
     }
 
+    fn own(&self, name: &str) -> Option<&Value> {
+        if let Self::Attributes { own, .. } = self { own.get(name) } else { None }
+    }
+
+    /// What remains of `room` bytes after the nulls and defaults that `value` gains as a `ty`.
+    fn room_left(&self, value: &Value, ty: &Type, room: usize) -> Option<usize> {
+        let (Type::Object(object), Some(given)) = (ty, value.fields()) else {
+            return value.steps().into_iter().try_fold(room, |room, (step, item)| {
+                ty.member(&step)
+                    .map_or(Some(room), |ty| self.below(&step).room_left(item, ty, room))
+            });
+        };
+        object.attributes.iter().try_fold(room, |room, (name, ty)| {
+            let (member, gained) = match (given.get(name), self.own(name)) {
+                (Some(null), Some(default)) if null.is_null() => {
+                    (default, default.size().bytes - VALUE_BYTES)
+                }
+                (Some(member), _) => (member, 0),
+                (None, Some(default)) => (default, name.len() + default.size().bytes),
+                (None, None) => return room.checked_sub(name.len() + VALUE_BYTES),
+            };
+            self.below(&Step::Attr(name.clone())).room_left(member, ty, room.checked_sub(gained)?)
+        })
+    }
+
     /// The value is not converted yet, so it may have any shape. What does not fit is left for the
     /// conversion to report.
     fn fill(&self, value: &Value) -> Value {
@@ -217,5 +250,34 @@ impl Defaults {
             .and_then(|unified| rebuild(&shape, unified))
             .or_else(|| rebuild(&Type::Dynamic, items).filter(|_| !steps.is_empty()))
             .map_or_else(|| value.clone(), |filled| filled.with_marks(value.marks()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::lang::{Source, syntax};
+
+    #[test]
+    fn optional_attributes_cannot_make_a_value_larger_than_the_limit() {
+        let long = "a".repeat(10_000);
+        let default = format!(r#"a = optional(string, "{long}")"#);
+        let table = [
+            (format!("{long} = optional(string)"), Value::object(Fields::new())),
+            (default.clone(), Value::object(Fields::new())),
+            (default.clone(), Value::object([("a", Value::NULL)])),
+            (format!("b = optional(object({{ {default} }}), {{}})"), Value::object(Fields::new())),
+        ];
+        for (attribute, object) in table {
+            let text = format!("list(object({{ {attribute} }}))");
+            let constraint =
+                Constraint::parse(&syntax::expression(&Source::new("type", text)).unwrap())
+                    .unwrap();
+            let apply =
+                |count| constraint.apply(&Value::tuple(vec![object.clone(); count])).map(drop);
+            assert!(apply(100).is_ok());
+            let refusal = apply(27_000).unwrap_err().to_string();
+            assert!(refusal.contains("larger than the limit of 256 MiB"), "{refusal}");
+        }
     }
 }
