@@ -10,7 +10,8 @@ use super::auth::Caller;
 use super::body::Options;
 use super::list::{List, Paging};
 use super::problem::Problem;
-use crate::controller::{concealer, mask_for};
+use crate::controller::{concealer, knows_secrets_of, mask_for};
+use crate::lang::HIDDEN;
 use crate::settings;
 use crate::store::{DriftRecord, RenameError, StackRecord};
 
@@ -77,13 +78,19 @@ pub async fn resources(
     // Read second, so that it knows the secret behind every copy on the page.
     let mask = mask_for(&app.store, &setup.settings, &name, Some(id)).await?;
     let concealer = concealer(&mask, &setup.settings, &name);
+    let is_shown = knows_secrets_of(&app.store, &setup.settings, &name).await?;
     let resources = objects.iter().map(|(address, object)| Resource {
         address: address.to_string(),
         mode: address.instance.resource.mode.as_str(),
         kind: address.instance.resource.kind.to_string(),
         provider: object.provider.to_string(),
         tainted: object.tainted,
-        attributes: concealer.attributes(&address.instance, object),
+        attributes: match concealer.attributes(&address.instance, object) {
+            serde_json::Value::Object(all) if !is_shown => {
+                all.keys().map(|name| (name.as_str(), HIDDEN)).collect()
+            }
+            shown => shown,
+        },
     });
     Ok(paging.list(resources.collect(), |resource| resource.address.clone()))
 }
@@ -97,10 +104,11 @@ pub async fn outputs(
     let outputs = app.store.outputs(id, &paging.page()?).await?;
     let mask = mask_for(&app.store, &setup.settings, &name, Some(id)).await?;
     let concealer = concealer(&mask, &setup.settings, &name);
+    let is_shown = knows_secrets_of(&app.store, &setup.settings, &name).await?;
     let outputs = outputs.into_iter().map(|(name, output)| Output {
         name,
         sensitive: output.sensitive,
-        value: concealer.output(&output),
+        value: if is_shown { concealer.output(&output) } else { HIDDEN.into() },
     });
     Ok(paging.list(outputs.collect(), |output| output.name.clone()))
 }

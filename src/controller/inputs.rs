@@ -121,6 +121,27 @@ impl Inputs {
         self.at_origin() == other.at_origin()
     }
 
+    /// Those of other stacks.
+    pub fn outputs(&self) -> impl Iterator<Item = &Output> {
+        self.variables.values().filter_map(|variable| match variable {
+            Variable::Output(output) => Some(output),
+            _ => None,
+        })
+    }
+
+    pub fn secret_vars(&self) -> impl Iterator<Item = &str> {
+        self.variables.values().filter_map(|variable| match variable {
+            Variable::Secret(text) => Some(text.as_str()),
+            _ => None,
+        })
+    }
+
+    /// The `TF_VAR_*` that are neither written out in the settings nor inherited.
+    pub fn secret_tf_vars(&self, stack: &Stack) -> impl Iterator<Item = &str> {
+        let named = self.from_environment.iter().filter(|(name, _)| stack.sets_env(name));
+        named.filter(|(name, _)| !self.plain_env.contains_key(*name)).map(|(_, text)| text.as_str())
+    }
+
     pub fn for_loader(&self, checkout: &Checkout) -> Result<module::Inputs, Diagnostic> {
         let files = self.var_files.iter().map(|file| {
             if checkout.tracked.contains(file) {

@@ -43,7 +43,7 @@ use self::fleet::Fleet;
 use self::leases::Leases;
 use self::metrics::Metrics;
 pub use self::metrics::MetricsError;
-pub use self::secrets::{concealer, mask_for};
+pub use self::secrets::{concealer, knows_secrets_of, mask_for};
 use self::setup::Setup;
 use crate::settings::Settings;
 use crate::source::providers::Installer;

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::Controller;
-use crate::lang::Diagnostic;
+use super::{Controller, secrets};
+use crate::lang::{Diagnostic, Mask};
 use crate::provider::{Backends, Location};
+use crate::settings::Settings;
 use crate::source::{Environment, HttpBackend};
 use crate::state::State;
 
@@ -29,7 +30,12 @@ impl RemoteStates {
     }
 
     /// Empty outputs, or the data source's defaults, would plan away whatever uses the real ones.
-    async fn of_stack(&self, name: &str) -> Result<State, Diagnostic> {
+    async fn of_stack(
+        &self,
+        settings: &Settings,
+        name: &str,
+        theirs: &Mask,
+    ) -> Result<State, Diagnostic> {
         let store = &self.controller.store;
         let missing = |what| {
             Diagnostic::error(format!("`remote_states` leads to the stack `{name}`, which {what}"))
@@ -40,6 +46,8 @@ impl RemoteStates {
         if !snapshot.exists() {
             return Err(missing("has no state yet"));
         }
+        let known = secrets::mask_with(store, settings, name, &snapshot.state).await;
+        theirs.absorb(&known.map_err(Diagnostic::error)?);
         snapshot.state.outputs.retain(|_, output| self.gives_secrets || !output.sensitive);
         Ok(snapshot.state)
     }
@@ -47,12 +55,12 @@ impl RemoteStates {
 
 #[async_trait]
 impl Backends for RemoteStates {
-    async fn read(&self, location: &Location) -> Option<Result<State, Diagnostic>> {
+    async fn read(&self, location: &Location, secrets: &Mask) -> Option<Result<State, Diagnostic>> {
         let setup = self.controller.setup();
         let mappings = &setup.settings.remote_states;
         match mappings.iter().find(|mapping| mapping.matches(location)) {
-            Some(mapping) => Some(self.of_stack(&mapping.stack).await),
-            None => self.unmapped.read(location).await,
+            Some(mapping) => Some(self.of_stack(&setup.settings, &mapping.stack, secrets).await),
+            None => self.unmapped.read(location, secrets).await,
         }
     }
 }

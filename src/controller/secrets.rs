@@ -1,13 +1,16 @@
 //! Hides a stack's secrets where nothing has marked them, as in what a provider or a command writes.
 
+use std::collections::BTreeSet;
+
+use super::inputs::Inputs;
 use super::producers;
-use crate::lang::Mask;
+use crate::lang::{Mask, Source, constant, syntax};
 use crate::report::Concealer;
-use crate::settings::Settings;
-use crate::state::State;
+use crate::settings::{Settings, Stack};
+use crate::state::{Output, State};
 use crate::store::{Notes, StackId, Store, StoreError};
 
-/// Knows the secrets of the settings and the state, and the sensitive outputs that the stack takes.
+/// Knows the secrets of the settings and the state, and those in the outputs that the stack takes.
 pub async fn mask_for(
     store: &Store,
     settings: &Settings,
@@ -18,20 +21,108 @@ pub async fn mask_for(
         Some(id) => store.snapshot(id).await?.state,
         None => State::default(),
     };
+    mask_with(store, settings, name, &state).await
+}
+
+/// As [`mask_for`], with the stack's state at hand.
+pub async fn mask_with(
+    store: &Store,
+    settings: &Settings,
+    name: &str,
+    state: &State,
+) -> Result<Mask, StoreError> {
     let mask = Mask::default();
-    add_unmarked(&mask, settings, name, &state);
+    add_unmarked(&mask, settings, name, state);
     state.add_secrets_to(&mask);
     if let Some(table) = settings.table_of(name) {
-        producers::outputs(store, table).await?.values().for_each(|it| it.add_secrets_to(&mask));
+        let outputs = producers::outputs(store, table).await?;
+        add_taken(&mask, store, settings, table, outputs.values().collect()).await?;
     }
     Ok(mask)
 }
 
+/// The secrets that a plan of `inputs`, which may be an old baseline's, cannot find by itself.
+pub async fn mask_for_plan(
+    store: &Store,
+    settings: &Settings,
+    stack: &Stack,
+    inputs: &Inputs,
+    state: &State,
+) -> Result<Mask, StoreError> {
+    let mask = Mask::default();
+    add_unmarked(&mask, settings, &stack.name, state);
+    add_given(&mask, stack, inputs);
+    add_taken(&mask, store, settings, stack, inputs.outputs().collect()).await?;
+    Ok(mask)
+}
+
+/// Adds the secrets of the settings as `inputs` have them.
+pub fn add_given(mask: &Mask, stack: &Stack, inputs: &Inputs) {
+    inputs.secret_vars().for_each(|text| mask.add(text));
+    inputs.secret_tf_vars(stack).for_each(|text| add_tf_var(mask, text));
+}
+
 /// Adds the secrets that only the settings know of: their own, and the attributes that they mask.
-pub fn add_unmarked(mask: &Mask, settings: &Settings, name: &str, state: &State) {
+fn add_unmarked(mask: &Mask, settings: &Settings, name: &str, state: &State) {
     settings.secrets_of(name).iter().for_each(|secret| mask.add(secret.expose()));
-    let concealer = concealer(mask, settings, name);
-    state.objects.iter().for_each(|(addr, object)| concealer.learn(&addr.instance, object));
+    if let Some(table) = settings.table_of(name) {
+        settings.secret_tf_vars_of(table).iter().for_each(|it| add_tf_var(mask, it.expose()));
+        state.add_masked_to(mask, &table.mask);
+    }
+}
+
+/// A variable of a complex type reads the text as an expression, and gets no mark.
+fn add_tf_var(mask: &Mask, text: &str) {
+    mask.add(text);
+    if let Ok(expression) = syntax::expression(&Source::confidential("", text))
+        && let Ok(value) = constant(&expression)
+    {
+        value.children().for_each(|part| mask.add_all(part));
+    }
+}
+
+/// Adds what the producers of `stack` hide in the `outputs` that it takes from them. A secret may
+/// have passed through several stacks, so this reads the state of each.
+async fn add_taken(
+    mask: &Mask,
+    store: &Store,
+    settings: &Settings,
+    stack: &Stack,
+    outputs: Vec<&Output>,
+) -> Result<(), StoreError> {
+    outputs.iter().for_each(|output| output.add_secrets_to(mask));
+    if outputs.iter().all(|output| output.sensitive) {
+        return Ok(());
+    }
+    let (theirs, mut seen) = (Mask::default(), BTreeSet::new());
+    let mut next = Vec::from_iter(stack.outputs_wanted());
+    while let Some((name, _)) = next.pop() {
+        if seen.insert(name)
+            && let Some(producer) = store.stack(name).await?
+        {
+            let state = store.snapshot(producer.id).await?.state;
+            add_unmarked(&theirs, settings, name, &state);
+            state.add_secrets_to(&theirs);
+            next.extend(settings.table_of(name).into_iter().flat_map(Stack::outputs_wanted));
+        }
+    }
+    outputs.iter().for_each(|output| mask.add_found(&theirs, &output.value));
+    Ok(())
+}
+
+/// Whether the settings still have the table that says what is secret in the stack's state.
+pub async fn knows_secrets_of(
+    store: &Store,
+    settings: &Settings,
+    name: &str,
+) -> Result<bool, StoreError> {
+    let Some(table) = settings.table_of(name) else { return Ok(false) };
+    if table.name == name {
+        return Ok(true);
+    }
+    // A stack that had a table of its own may merely be named like those of a glob.
+    let stacks = store.producers(&[name]).await?;
+    Ok(stacks.iter().any(|it| it.name == name && it.pattern.as_ref() == Some(&table.name)))
 }
 
 pub fn concealer<'a>(secrets: &'a Mask, settings: &'a Settings, name: &str) -> Concealer<'a> {

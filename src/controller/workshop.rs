@@ -34,12 +34,13 @@ pub struct Workshop {
 }
 
 impl Workshop {
-    pub fn context(&self, stack: &Stack, stop: &CancellationToken) -> Context<'_> {
+    pub fn context<'a>(&'a self, stack: &'a Stack, stop: &CancellationToken) -> Context<'a> {
         Context {
             providers: &self.providers,
             parallelism: stack.parallelism,
             environment: &self.environment,
             secrets: self.secrets(),
+            masked: &stack.mask,
             stop: stop.clone(),
             interrupt: CancellationToken::new(),
             operation_timeout: stack.operation_timeout,

@@ -31,6 +31,7 @@ pub use inspect::{graph, validate};
 pub use plan::{Plan, plan};
 
 use crate::lang::Mask;
+use crate::module::addr::AttributePattern;
 use crate::provider::Providers;
 
 /// What a plan and its apply need from their caller.
@@ -42,6 +43,8 @@ pub struct Context<'a> {
     pub environment: &'a BTreeMap<OsString, OsString>,
     /// Gathers the secrets that a run sees, to keep them out of all that it says.
     pub secrets: &'a Mask,
+    /// Attributes that join the `secrets` as soon as a provider gives them.
+    pub masked: &'a [AttributePattern],
     /// Once cancelled, nothing new starts. Operations that are running finish and are saved.
     pub stop: CancellationToken,
     /// Cancelled together with `stop`, it also asks providers to cut their operations short.

@@ -9,11 +9,11 @@ use super::program::ResourceNode;
 use super::run::{Done, Failed, Run, place};
 use super::volatile::Kept;
 use super::{contract, ignore};
-use crate::lang::Diagnostic;
+use crate::lang::{Diagnostic, Mask};
 use crate::module::addr::{AttributePattern, ObjectAddr, ProviderInstance};
 use crate::provider::{PlanRequest, Planned, Problem, Provider, Remote, Reply, ResourceType};
 use crate::state::Object;
-use crate::value::{Path, PathError, Value};
+use crate::value::{Data, Path, PathError, Value};
 
 /// One object, and the provider that answers for it.
 pub struct Subject<'a> {
@@ -108,11 +108,18 @@ impl<'a> Subject<'a> {
         let mut stored = stored.map_err(|error| {
             self.fail(Diagnostic::error(format!("the object cannot be stored: {error}")))
         })?;
-        // Another state's sensitive outputs arrive unmarked, and their copies must be recognised later.
+        stored.add_masked_to(secrets, self.run.context.masked, &self.addr.instance);
+        // Another state's secrets arrive unmarked, and their copies must be recognised later.
         if self.kind.unmarked_secrets().contains(&Path::attr("outputs")) {
-            let outputs = object.value.field("outputs").map(Value::steps).unwrap_or_default();
-            let secret = outputs.into_iter().filter(|(_, output)| secrets.knows_part_of(output));
-            stored.also_hidden.extend(secret.map(|(step, _)| Path::attr("outputs").join(step)));
+            for (step, output) in
+                object.value.field("outputs").map(Value::steps).unwrap_or_default()
+            {
+                output.walk(&mut Path::attr("outputs").join(step), &mut |path, part| {
+                    let is_secret = is_all_secret(secrets, part);
+                    stored.also_hidden.extend(is_secret.then(|| path.clone()));
+                    !is_secret
+                });
+            }
         }
         Ok(Object { provider: self.instance.clone(), ..stored })
     }
@@ -237,6 +244,18 @@ impl<'a> Subject<'a> {
             .then(|| PathError::new("it is null, or has unknown values"));
         self.hold_provider_to("an invalid result", incomplete.into_iter().collect())?;
         Ok(value.with_path_marks(&config.path_marks()))
+    }
+}
+
+/// Whether it has parts, and each has a secret in it.
+fn is_all_secret(secrets: &Mask, value: &Value) -> bool {
+    match value.data() {
+        Data::String(text) => secrets.is_in(text),
+        Data::Number(_) => secrets.knows_part_of(value),
+        _ => {
+            value.children().next().is_some()
+                && value.children().all(|it| is_all_secret(secrets, it))
+        }
     }
 }
 

@@ -80,6 +80,33 @@ impl Mask {
         }
     }
 
+    /// Adds all that `other` knows.
+    pub fn absorb(&self, other: &Self) {
+        let texts = other.0.lock().texts.clone();
+        let mut known = self.0.lock();
+        for (text, form) in texts {
+            if form == Form::Whole || !known.texts.contains_key(&text) {
+                known.texts.insert(text, form);
+            }
+        }
+        known.finder = None;
+    }
+
+    /// Adds those secrets of `other` that are somewhere in `value`.
+    pub fn add_found(&self, other: &Self, value: &Value) {
+        let search = |text: &str| {
+            let whole = other.find(text).into_iter().filter(|(_, form)| *form == Form::Whole);
+            whole.for_each(|(range, _)| self.add(&text[range]));
+        };
+        match value.data() {
+            Data::String(text) => search(text),
+            Data::Number(number) => search(&number.to_string()),
+            Data::Map(fields) | Data::Object(fields) => fields.keys().for_each(|key| search(key)),
+            _ => {}
+        }
+        value.children().for_each(|child| self.add_found(other, child));
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.lock().texts.is_empty()
     }
@@ -91,12 +118,15 @@ impl Mask {
 
     /// Whether `value` has a string or a number that is exactly a secret.
     pub fn knows_part_of(&self, value: &Value) -> bool {
-        let knows = |text: &str| self.0.lock().texts.get(text.trim()) == Some(&Form::Whole);
         match value.data() {
-            Data::String(text) => knows(text),
-            Data::Number(number) => knows(&number.to_string()),
+            Data::String(text) => self.knows(text),
+            Data::Number(number) => self.knows(&number.to_string()),
             _ => value.children().any(|child| self.knows_part_of(child)),
         }
+    }
+
+    fn knows(&self, text: &str) -> bool {
+        self.0.lock().texts.get(text.trim()) == Some(&Form::Whole)
     }
 
     /// Secrets that overlap are hidden as one.
@@ -139,7 +169,16 @@ impl Mask {
             span: diagnostic.span.map(&mut hide_source),
             ..diagnostic
         };
-        diagnostics.into_iter().map(hide).collect()
+        // What is said of a text that is itself a secret may quote any word of it.
+        let withhold = |diagnostic: Diagnostic| match diagnostic.span.as_ref().map(Span::source) {
+            Some(source) if self.knows(&source.text) => Diagnostic {
+                summary: format!("{} is not a valid constant expression", source.name),
+                detail: Some("it is a secret, so the cause is not shown".into()),
+                ..diagnostic
+            },
+            _ => diagnostic,
+        };
+        diagnostics.into_iter().map(withhold).map(hide).collect()
     }
 
     fn find(&self, text: &str) -> Vec<(Range<usize>, Form)> {

@@ -20,11 +20,6 @@ pub struct Concealer<'a> {
 }
 
 impl Concealer<'_> {
-    /// Counts the object's masked attributes among the secrets, so that their copies are hidden too.
-    pub fn learn(&self, addr: &InstanceAddr, object: &Object) {
-        object.add_parts_to(self.secrets, &self.ways(addr), KeyPattern::matches);
-    }
-
     /// A copy with more marks. It is only for showing: an apply would store them.
     pub fn plan(&self, plan: &Plan) -> Plan {
         let mut plan = plan.clone();
@@ -38,7 +33,7 @@ impl Concealer<'_> {
         let readings = plan.readings.iter_mut().map(|it| (&it.instance, vec![&mut it.value]));
         let mut objects: Vec<_> = changes.chain(drift).chain(readings).collect();
         for (addr, versions) in &mut objects {
-            let ways = self.ways(addr);
+            let ways = AttributePattern::ways(self.patterns, addr);
             mark(versions, |value, found| {
                 for way in &ways {
                     find_along(self.secrets, way, Path::default(), value, found);
@@ -67,7 +62,7 @@ impl Concealer<'_> {
 
     /// The attributes as they are stored: one of dynamic type is an object of `value` and `type`.
     pub fn attributes(&self, addr: &InstanceAddr, object: &Object) -> Json {
-        let (ways, mut masked) = (self.ways(addr), Vec::new());
+        let (ways, mut masked) = (AttributePattern::ways(self.patterns, addr), Vec::new());
         if !ways.is_empty()
             && let Attributes::Json(text) = &object.attributes
             && let Ok(json) = serde_json::from_str(text)
@@ -84,13 +79,6 @@ impl Concealer<'_> {
         let mut json = output_value(output);
         self.hide_copies(&mut json);
         json
-    }
-
-    /// The ways to the masked attributes of the object at `addr`.
-    fn ways(&self, addr: &InstanceAddr) -> Vec<&[KeyPattern]> {
-        const EVERY_ATTRIBUTE: &[KeyPattern] = &[KeyPattern::Any];
-        let matching = self.patterns.iter().filter(|pattern| pattern.address.matches(addr));
-        matching.map(|it| if it.steps.is_empty() { EVERY_ATTRIBUTE } else { &it.steps }).collect()
     }
 
     fn find_copies(&self, value: &Value, found: &mut BTreeSet<Path>) {
@@ -140,7 +128,8 @@ fn mark(versions: &mut [&mut Value], find: impl Fn(&Value, &mut BTreeSet<Path>))
     versions.iter_mut().for_each(|value| **value = value.with_sensitive_paths(&found));
 }
 
-/// What it finds joins the `secrets`. A way into a set ends there.
+/// What it finds joins the `secrets`. A way into a set, or a name after a list, hides all of
+/// that, and what it names in each element becomes a secret.
 fn find_along(
     secrets: &Mask,
     way: &[KeyPattern],
@@ -154,13 +143,27 @@ fn find_along(
             secrets.add_all(value);
             found.insert(here);
         }
-        Some(_) if matches!(value.data(), Data::Set(_)) => drop(found.insert(here)),
+        Some((first, rest)) if has_no_place(first, value) => {
+            let way = if first.is_name() { way } else { rest };
+            for element in value.children() {
+                find_along(secrets, way, Path::default(), element, &mut BTreeSet::new());
+            }
+            found.insert(here);
+        }
         Some((first, rest)) => {
             for (step, member) in value.steps().into_iter().filter(|(step, _)| first.matches(step))
             {
                 find_along(secrets, rest, here.join(step), member, found);
             }
         }
+    }
+}
+
+fn has_no_place(key: &KeyPattern, value: &Value) -> bool {
+    match value.data() {
+        Data::Set(_) => true,
+        Data::List(_) | Data::Tuple(_) => matches!(key, KeyPattern::Name(_)),
+        _ => false,
     }
 }
 
@@ -194,6 +197,30 @@ mod tests {
     use crate::engine::plan::Action;
     use crate::report::fixture::{drifted, object, output, plan_of};
     use crate::report::{Secrets, drift, json, text};
+
+    #[test]
+    fn what_a_way_names_in_the_elements_of_a_set_becomes_a_secret() {
+        let element = |text: &str| Value::object([("name", "plain".into()), ("key", text.into())]);
+        let set = Value::set(element("").ty(), ["first", "second"].map(element));
+        let planned = Value::object([("rule", set)]);
+        let rule = ["first", "second"].map(|key| json!({"name": "plain", "key": key}));
+        let (addr, stored) = ("thing.a".parse().unwrap(), object(&json!({ "rule": rule })));
+        for text in ["thing.a.rule.key", "thing.a.rule[*].key", "thing.a.rule.*.key"] {
+            let patterns: [AttributePattern; 1] = [text.parse().unwrap()];
+            let (of_plan, of_state) = (Mask::default(), Mask::default());
+            let mut found = BTreeSet::new();
+            find_along(&of_plan, &patterns[0].steps, Path::default(), &planned, &mut found);
+            assert_eq!(Vec::from_iter(found), [Path::attr("rule")]);
+            stored.add_masked_to(&of_state, &patterns, &addr);
+            for mask in [of_plan, of_state] {
+                assert_eq!(
+                    mask.hide("first second plain"),
+                    format!("{HIDDEN} {HIDDEN} plain"),
+                    "{text}"
+                );
+            }
+        }
+    }
 
     #[test]
     fn copies_and_masked_attributes_are_hidden_in_every_version_and_nothing_else_is() {

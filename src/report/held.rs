@@ -2,8 +2,7 @@
 
 use serde_json::Value as Json;
 
-use super::printable;
-use super::stored::object_attributes;
+use super::{Concealer, printable};
 use crate::state::{Attributes, Intent};
 
 /// The attributes that an import most often takes, the likeliest first.
@@ -19,8 +18,8 @@ pub struct Advice {
 }
 
 impl Advice {
-    pub fn on(intent: &Intent) -> Self {
-        let (id, origin) = match revealed(intent) {
+    pub fn on(intent: &Intent, concealer: Concealer<'_>) -> Self {
+        let (id, origin) = match revealed(intent, concealer) {
             Some(("id", id)) => (quoted(&id), " (the id is from the plan)".to_owned()),
             Some((name, id)) => (quoted(&id), format!(" (the id is a guess, from its `{name}`)")),
             None => ("ID".to_owned(), String::new()),
@@ -29,13 +28,14 @@ impl Advice {
     }
 }
 
-fn revealed(intent: &Intent) -> Option<(&'static str, String)> {
+fn revealed(intent: &Intent, concealer: Concealer<'_>) -> Option<(&'static str, String)> {
     let planned = intent.planned.as_ref()?;
     let Attributes::Json(text) = &planned.attributes else { return None };
-    let (real, shown) = (serde_json::from_str::<Json>(text).ok()?, object_attributes(planned, &[]));
+    let real = serde_json::from_str::<Json>(text).ok()?;
+    let shown = concealer.attributes(&intent.object.instance, planned);
     NAMES.into_iter().find_map(|name| {
         let id = shown.get(name).filter(|shown| real.get(name) == Some(shown))?.as_str()?;
-        (!id.is_empty()).then(|| (name, id.to_owned()))
+        (!id.is_empty() && concealer.secrets.hide(id) == id).then(|| (name, id.to_owned()))
     })
 }
 
@@ -45,4 +45,39 @@ fn quoted(word: &str) -> String {
         return word;
     }
     format!("'{}'", word.replace('\'', r"'\''"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::lang::Mask;
+    use crate::report::fixture::object;
+    use crate::state::{Operation, State};
+
+    #[test]
+    fn the_advice_has_no_masked_attribute_and_no_copy_of_one() {
+        let planned = object(&json!({"name": "x", "bucket": "a it's mine", "note": "it's mine"}));
+        let intent = Intent {
+            id: uuid::Uuid::nil(),
+            object: "thing.a".parse().unwrap(),
+            operation: Operation::Create,
+            planned: Some(planned.into()),
+        };
+        let mut state = State::default();
+        state.intents.insert(intent.id, intent.clone());
+        let table: [(&[&str], _); 3] = [
+            (&[], "x"),
+            (&["thing.a.name"], r"'a it'\''s mine'"),
+            (&["thing.a.name", "thing.a.note"], "ID"),
+        ];
+        for (patterns, expected) in table {
+            let patterns = Vec::from_iter(patterns.iter().map(|it| it.parse().unwrap()));
+            let secrets = Mask::default();
+            state.add_masked_to(&secrets, &patterns);
+            let concealer = Concealer { secrets: &secrets, patterns: &patterns };
+            assert_eq!(Advice::on(&intent, concealer).id, expected);
+        }
+    }
 }

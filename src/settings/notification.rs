@@ -126,6 +126,14 @@ impl Settings {
         }
     }
 
+    /// Those secret `TF_VAR_*` in the stack's `env` that can be read.
+    pub fn secret_tf_vars_of(&self, stack: &Stack) -> Vec<Secret> {
+        let texts = stack.env.iter().filter(|(name, text)| {
+            name.starts_with("TF_VAR_") && !matches!(text, Text::Literal(_))
+        });
+        texts.filter_map(|(_, text)| text.read("", &self.environment).ok()).collect()
+    }
+
     /// Those secrets in the stack's `vars` and `env` that can be read. For a stack that a glob made,
     /// these are the secrets of every glob's table.
     pub fn secrets_of(&self, stack: &str) -> Vec<Secret> {

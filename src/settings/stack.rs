@@ -105,6 +105,10 @@ impl Stack {
         stack.env.extend(plain.iter().map(|(name, value)| (name.clone(), literal(value))));
         stack
     }
+
+    pub fn sets_env(&self, name: &str) -> bool {
+        self.env.contains_key(name)
+    }
 }
 
 /// What happens to a plan from new inputs.

@@ -4,12 +4,24 @@ use serde_json::Value as Json;
 
 use super::{Attributes, Object, Output, State};
 use crate::lang::Mask;
+use crate::module::addr::{AttributePattern, InstanceAddr, KeyPattern};
 use crate::value::{Path, Step, Type};
 
 impl State {
     pub fn add_secrets_to(&self, mask: &Mask) {
-        self.objects.values().for_each(|object| object.add_secrets_to(mask));
+        self.versions().for_each(|(_, object)| object.add_secrets_to(mask));
         self.outputs.values().for_each(|output| output.add_secrets_to(mask));
+    }
+
+    pub fn add_masked_to(&self, mask: &Mask, patterns: &[AttributePattern]) {
+        self.versions().for_each(|(addr, object)| object.add_masked_to(mask, patterns, addr));
+    }
+
+    /// The objects, and what open intents were to make of them.
+    fn versions(&self) -> impl Iterator<Item = (&InstanceAddr, &Object)> {
+        let stored = self.objects.iter().map(|(addr, object)| (&addr.instance, &**object));
+        let intents = self.intents.values();
+        stored.chain(intents.filter_map(|it| Some((&it.object.instance, it.planned.as_deref()?))))
     }
 }
 
@@ -26,34 +38,69 @@ impl Object {
         // The rest of `also_hidden` is hidden as a precaution, and is mostly no secret.
         let is_remote_output = |path: &&Path| {
             self.provider.block.source.is_built_in()
-                && path.steps().len() == 2
+                && path.steps().len() >= 2
                 && path.starts_with(&Path::attr("outputs"))
         };
         let remote = self.also_hidden.iter().filter(is_remote_output);
         let paths = Vec::from_iter(self.sensitive.iter().chain(remote).map(Path::steps));
-        self.add_parts_to(mask, &paths, Step::selects_same);
+        self.add_parts_to(mask, &paths);
     }
 
-    /// Adds what lies at the end of each of the `ways`, whose steps are compared by `selects`.
-    pub fn add_parts_to<S>(&self, mask: &Mask, ways: &[&[S]], selects: fn(&S, &Step) -> bool) {
+    /// Counts the attributes that `patterns` name among the secrets, so that their copies are hidden too.
+    pub fn add_masked_to(&self, mask: &Mask, patterns: &[AttributePattern], addr: &InstanceAddr) {
+        self.add_parts_to(mask, &AttributePattern::ways(patterns, addr));
+    }
+
+    /// Adds what lies at the end of each of the `ways`.
+    fn add_parts_to(&self, mask: &Mask, ways: &[&[impl Selector]]) {
         if !ways.is_empty()
             && let Attributes::Json(text) = &self.attributes
             && let Ok(json) = serde_json::from_str(text)
         {
-            ways.iter().for_each(|way| add_along(mask, &json, way, selects));
+            ways.iter().for_each(|way| add_along(mask, &json, way));
         }
     }
 }
 
-fn add_along<S>(mask: &Mask, json: &Json, way: &[S], selects: fn(&S, &Step) -> bool) {
+/// One step of a way.
+trait Selector {
+    fn selects(&self, step: &Step) -> bool;
+    fn is_name(&self) -> bool;
+}
+
+impl Selector for Step {
+    fn selects(&self, step: &Step) -> bool {
+        self.selects_same(step)
+    }
+
+    fn is_name(&self) -> bool {
+        self.name().is_some()
+    }
+}
+
+impl Selector for KeyPattern {
+    fn selects(&self, step: &Step) -> bool {
+        self.is_wildcard() || self.matches(step)
+    }
+
+    fn is_name(&self) -> bool {
+        KeyPattern::is_name(self)
+    }
+}
+
+fn add_along(mask: &Mask, json: &Json, way: &[impl Selector]) {
     let inside = |step: Step, member: &Json| match way.split_first() {
-        None => add_along(mask, member, way, selects),
-        Some((first, rest)) if selects(first, &step) => add_along(mask, member, rest, selects),
+        None => add_along(mask, member, way),
+        Some((first, rest)) if first.selects(&step) => add_along(mask, member, rest),
         Some(_) => {}
     };
     match json {
         Json::String(text) if way.is_empty() => mask.add(text),
         Json::Number(number) if way.is_empty() => mask.add(&number.to_string()),
+        // A name that follows a set or a list is meant for each element.
+        Json::Array(items) if way.first().is_some_and(Selector::is_name) => {
+            items.iter().for_each(|item| add_along(mask, item, way));
+        }
         Json::Array(items) => {
             items.iter().enumerate().for_each(|(index, item)| inside(Step::Index(index), item));
         }
@@ -63,7 +110,7 @@ fn add_along<S>(mask: &Mask, json: &Json, way: &[S], selects: fn(&S, &Step) -> b
                 && fields.contains_key("value")
                 && fields.get("type").is_some_and(|ty| Type::from_json(ty).is_ok()) =>
         {
-            add_along(mask, &json["value"], way, selects);
+            add_along(mask, &json["value"], way);
         }
         Json::Object(fields) => {
             fields.iter().for_each(|(name, field)| inside(Step::Key(name.as_str().into()), field));

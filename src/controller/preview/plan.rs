@@ -15,7 +15,7 @@ use crate::controller::inputs::{Inputs, InputsError};
 use crate::controller::producers::{self, Outputs};
 use crate::controller::reconcile::notes;
 use crate::controller::remote_state::RemoteStates;
-use crate::controller::secrets::{add_unmarked, hide_in_notes, mask_for};
+use crate::controller::secrets::{add_given, hide_in_notes, mask_with};
 use crate::controller::versions::Versions;
 use crate::controller::workshop::Recipe;
 use crate::engine::plan::{PlanOptions, Volatile};
@@ -29,6 +29,13 @@ use crate::store::{PlanRecord, PreviewRun, RunStatus};
 
 /// How long providers have to end their calls before they are killed.
 const GRACE: Duration = Duration::from_secs(5);
+
+/// What the database has for a stack's plan.
+struct Given<'a> {
+    state: &'a State,
+    versions: &'a Versions,
+    outputs: &'a Outputs,
+}
 
 impl Attempt {
     /// Plans the stack, and records that as a run.
@@ -53,11 +60,13 @@ impl Attempt {
         let versions = versions.unwrap_or_default();
         let mut outputs = producers::outputs(store, stack).await?;
         outputs.retain(|_, output| !output.sensitive);
-        let mask = mask_for(store, &self.setup.settings, &stack.name, *id).await?;
+        let mask = mask_with(store, &self.setup.settings, &stack.name, &state).await?;
         let planned = match self.setup.settings.preview_secrets_of(stack) {
             Ok(secrets) => {
                 secrets.iter().for_each(|secret| mask.add(secret.expose()));
-                self.plan(stack, &commit, &state, &versions, &outputs, deadline).await
+                let given = Given { state: &state, versions: &versions, outputs: &outputs };
+                let planned = self.plan(stack, &commit, given, &mask, deadline).await;
+                planned.map_err(|errors| mask.hide_in(errors))
             }
             Err(error) => Err(Diagnostic::error(error).into()),
         };
@@ -96,9 +105,8 @@ impl Attempt {
         &self,
         real: &Stack,
         commit: &Commit,
-        state: &State,
-        versions: &Versions,
-        outputs: &Outputs,
+        Given { state, versions, outputs }: Given<'_>,
+        mask: &Mask,
         deadline: Instant,
     ) -> Result<Plan, Diagnostics> {
         let Self { controller, setup, .. } = self;
@@ -123,6 +131,7 @@ impl Attempt {
             )),
             other => Diagnostic::error(other),
         })?;
+        add_given(mask, &stack, &inputs);
         let environment = setup.settings.environment_of(&stack).map_err(Diagnostic::error)?;
         // Evaluation does not yield, so the deadline is watched from another task.
         let stop = self.stop.child_token();
@@ -149,7 +158,7 @@ impl Attempt {
         let (_, workshop) =
             recipe.equip(state, checkout, configuration, environment, remote_states)?;
 
-        add_unmarked(workshop.secrets(), &setup.settings, &real.name, state);
+        workshop.secrets().absorb(mask);
 
         let workshop = workshop.within(&stack);
         let context = workshop.context(&stack, &stop);

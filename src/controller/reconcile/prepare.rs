@@ -45,9 +45,18 @@ impl Reconciliation<'_> {
         }
         let state = self.job.lease.state().await?;
         let inputs_digest = digest::of_inputs(self.job.controller.store.cipher(), &inputs);
-        let failure =
-            |errors| Failure::new(Some(inputs.commit.clone()), Some(inputs_digest.clone()), errors);
         let Job { controller, setup, stack, claim, .. } = self.job;
+        let mask =
+            secrets::mask_for_plan(&controller.store, &setup.settings, stack, &inputs, &state)
+                .await?;
+        let failure = |errors| {
+            state.add_secrets_to(&mask);
+            Failure::new(
+                Some(inputs.commit.clone()),
+                Some(inputs_digest.clone()),
+                mask.hide_in(errors),
+            )
+        };
         let recipe = Recipe {
             controller,
             setup,
@@ -82,7 +91,7 @@ impl Reconciliation<'_> {
                 Ok(equipped) => equipped,
                 Err(errors) => return Ok(Err(failure(errors))),
             };
-        secrets::add_unmarked(workshop.secrets(), &setup.settings, &stack.name, &state);
+        workshop.secrets().absorb(&mask);
         let what = Baseline { inputs, providers, modules };
         if baseline.is_none() {
             self.remember(self.versions.with_first_choices(&what)).await?;

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::prepare::Workshop;
 use super::{Finding, Halt, Job, Reconciliation};
-use crate::controller::mask_for;
+use crate::controller::{concealer, mask_for};
 use crate::engine::recovery::{self, Held};
 use crate::report::Advice;
 use crate::state::{Journal, State};
@@ -87,10 +87,10 @@ impl Reconciliation<'_> {
         let Job { controller, setup, stack, lease, .. } = self.job;
         let mask =
             mask_for(&controller.store, &setup.settings, &stack.name, Some(lease.stack)).await?;
+        let concealer = concealer(&mask, &setup.settings, &stack.name);
         let advise = |Held { intent, .. }: &Held| {
             let (stack, Advice { address, id, origin }) =
-                (&self.job.stack.name, Advice::on(intent));
-            let id = mask.hide(&id);
+                (&self.job.stack.name, Advice::on(intent, concealer));
             let failure = failed.0.get(&intent.id).map(|why| format!(" Adopting it failed: {why}"));
             format!(
                 "the creation of {} was interrupted, so it and what depends on it are held. If it \

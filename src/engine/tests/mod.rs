@@ -89,6 +89,7 @@ impl Fixture {
             parallelism: NonZeroUsize::MIN,
             environment: &self.environment,
             secrets: &self.secrets,
+            masked: &[],
             stop: CancellationToken::new(),
             interrupt: CancellationToken::new(),
             operation_timeout: crate::provider::OPERATION_TIMEOUT,

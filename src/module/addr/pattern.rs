@@ -94,7 +94,30 @@ impl Part {
     }
 }
 
+impl AttributePattern {
+    /// The ways to the attributes that `patterns` name in the object at `addr`.
+    pub fn ways<'a>(patterns: &'a [Self], addr: &InstanceAddr) -> Vec<&'a [KeyPattern]> {
+        const EVERY_ATTRIBUTE: &[KeyPattern] = &[KeyPattern::Any];
+        let matching = patterns.iter().filter(|pattern| pattern.address.matches(addr));
+        matching.map(|it| if it.steps.is_empty() { EVERY_ATTRIBUTE } else { &it.steps }).collect()
+    }
+}
+
 impl KeyPattern {
+    /// Whether it is `[*]` or `.*`.
+    pub fn is_wildcard(&self) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Index(_) => false,
+            Self::Name(glob) => &*glob.0 == "*",
+        }
+    }
+
+    /// Whether it names an attribute or a key, and so no element of a list or a set.
+    pub fn is_name(&self) -> bool {
+        matches!(self, Self::Name(_)) && !self.is_wildcard()
+    }
+
     pub fn matches(&self, step: &Step) -> bool {
         match self {
             Self::Any => true,

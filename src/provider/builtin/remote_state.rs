@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use async_trait::async_trait;
 
 use super::{BuiltIn, field};
-use crate::lang::Diagnostic;
+use crate::lang::{Diagnostic, Mask};
 use crate::module::local_state_path;
 use crate::provider::Problem;
 use crate::state::{self, State};
@@ -39,8 +39,9 @@ pub struct Location {
 
 #[async_trait]
 pub trait Backends: Send + Sync {
-    /// `None` for a location that it knows nothing of.
-    async fn read(&self, location: &Location) -> Option<Result<State, Diagnostic>>;
+    /// `None` for a location that it knows nothing of. It adds to `secrets` those of the state's
+    /// owner that the state does not tell.
+    async fn read(&self, location: &Location, secrets: &Mask) -> Option<Result<State, Diagnostic>>;
 }
 
 pub fn check(config: &Value) -> Result<(), Problem> {
@@ -60,8 +61,9 @@ pub fn check(config: &Value) -> Result<(), Problem> {
 pub async fn read(provider: &BuiltIn, config: &Value) -> Result<Value, Problem> {
     check(config)?;
     let location = Location::of(config);
+    let theirs = Mask::default();
     let elsewhere = match &provider.backends {
-        Some(backends) => backends.read(&location).await,
+        Some(backends) => backends.read(&location, &theirs).await,
         None => None,
     };
     let stored = match elsewhere {
@@ -69,7 +71,11 @@ pub async fn read(provider: &BuiltIn, config: &Value) -> Result<Value, Problem> 
         None if is_local(&location.backend) => read_file(provider, &location, config).await?,
         None => return Err(at("backend", location.refusal())),
     };
-    stored.outputs.values().for_each(|output| output.add_secrets_to(&provider.secrets));
+    stored.add_secrets_to(&theirs);
+    for output in stored.outputs.values() {
+        output.add_secrets_to(&provider.secrets);
+        provider.secrets.add_found(&theirs, &output.value);
+    }
     let mut outputs = field(config, "defaults").fields().cloned().unwrap_or_default();
     outputs.extend(stored.outputs.into_iter().map(|(name, output)| (name, output.value)));
     let mut result = config.fields().cloned().unwrap_or_default();

@@ -20,6 +20,7 @@ const PRODUCER: &str = r#"
     resource "terraform_data" "second" { input = "again ${terraform_data.first.output}" }
     resource "terraform_data" "masked" { input = { key = "planted-marker-in-git", open = "visible" } }
     output "copy" { value = terraform_data.second.output }
+    output "masked" { value = terraform_data.masked.output }
     output "open" { value = "visible" }
     output "shut" {
       value     = var.secret
@@ -35,6 +36,41 @@ const CONSUMER: &str = r#"
     locals { given = data.terraform_remote_state.producer.outputs }
     resource "terraform_data" "user" { input = [local.given.shut, local.given.open] }
     output "passed" { value = local.given.shut }
+    output "copy" { value = local.given.copy }
+    output "masked" { value = local.given.masked.key }
+    output "open" { value = local.given.masked.open }
+"#;
+
+/// Hands on whatever it is given, and uses it where a mark would be refused.
+const RELAY: &str = r#"
+    variable "given" { type = any }
+    resource "terraform_data" "user" {
+      for_each = var.given == null ? {} : { one = var.given }
+      input    = each.value
+    }
+    output "given" { value = var.given }
+"#;
+
+const COMPLEX: &str = r#"
+    variable "login" { type = map(string) }
+    resource "terraform_data" "user" { input = var.login.password }
+"#;
+
+const COMPUTED: &str = r#"
+    resource "terraform_data" "a" {
+      provisioner "local-exec" { command = "echo ${self.id} | tee $SITE/computed" }
+    }
+"#;
+
+const ROLES: &str = r#"
+    resource "postgresql_role" "marked" {
+      name        = "marked"
+      search_path = [var.secret]
+    }
+    resource "postgresql_role" "masked" {
+      name        = "masked"
+      search_path = ["planted-marker-of-a-role"]
+    }
 "#;
 
 const PROVISIONER: &str = r#"
@@ -97,6 +133,13 @@ fn no_outlet_of_the_daemon_has_the_marker() {
     let modules = [
         ("producer", PRODUCER),
         ("consumer", CONSUMER),
+        ("relay", RELAY),
+        ("last", RELAY),
+        ("unmasked", RELAY),
+        ("complex", COMPLEX),
+        ("malformed", COMPLEX),
+        ("computed", COMPUTED),
+        ("drifting", &(VARIABLE.to_owned() + &database.provider() + ROLES)),
         ("provider", &login(&database)),
         ("expression", &expression),
         ("number", &(VARIABLE.to_owned() + &data("a", "tonumber(var.secret)"))),
@@ -106,11 +149,20 @@ fn no_outlet_of_the_daemon_has_the_marker() {
     ];
     let commit = site.push(&modules);
     site.write("secret", &format!("{MARKER}-in-a-file"));
+    site.write("login", &format!("{{ password = \"{MARKER}-in-a-map\" }}"));
+    site.write("malformed", &format!("{{ password = {MARKER}-without-quotes }}"));
     let auto = |more| format!("apply = 'auto'\n{more}");
     let given = |more| auto(format!("vars.secret = {{ file = 'secret' }}\n{more}"));
     site.configure(&[
         ("producer", &given("mask = ['terraform_data.masked.input.key']")),
         ("consumer", &auto("depends_on = ['producer']".into())),
+        ("relay", &auto("vars.given = { stack = 'producer', output = 'copy' }".into())),
+        ("last", &auto("vars.given = { stack = 'relay', output = 'given' }".into())),
+        ("unmasked", &auto("vars.given = { stack = 'producer', output = 'masked' }".into())),
+        ("complex", &auto("env.TF_VAR_login = { file = 'login' }".into())),
+        ("malformed", &auto("env.TF_VAR_login = { file = 'malformed' }".into())),
+        ("computed", &auto("mask = ['terraform_data.a.id']".into())),
+        ("drifting", &given("drift = 'report'\nmask = ['postgresql_role.masked.search_path']")),
         ("provider", &given("")),
         ("expression", &given("")),
         ("number", &given("")),
@@ -130,16 +182,33 @@ fn no_outlet_of_the_daemon_has_the_marker() {
     command.env("APLOMB_LOG", "debug").env("NAMED", format!("{MARKER}-in-the-environment"));
     let daemon = site.start(command.env("PGPASSWORD", format!("{MARKER}-of-the-database")));
 
-    for stack in ["producer", "consumer"] {
+    for stack in ["producer", "consumer", "unmasked"] {
         daemon.reaches(stack, &commit, "in_sync");
         assert_mentions(daemon.call("GET", &format!("/stacks/{stack}/state")).text, MARKER);
         let resources = daemon.call("GET", &format!("/stacks/{stack}/resources")).text;
         assert!(resources.contains(HIDDEN) && resources.contains("visible"), "{resources}");
     }
-    let failing = ["provider", "expression", "number", "provisioner", "module", "unfetched"];
+    for stack in ["relay", "last", "complex", "computed", "drifting"] {
+        daemon.reaches(stack, &commit, "in_sync");
+    }
+    assert_mentions(daemon.call("GET", "/stacks/consumer/outputs").text, "visible");
+    let log = daemon.process.stderr();
+    assert!(log.contains(&format!("echo {HIDDEN}")) && !log.contains(site.read("computed").trim()));
+
+    for role in ["marked", "masked"] {
+        database.sql(&format!("ALTER ROLE {role} SET search_path = \"{MARKER}-by-hand-{role}\""));
+    }
+    assert_eq!(daemon.check("drifting")["drifted"], 2);
+    for record in daemon.items("/stacks/drifting/drift") {
+        assert_mentions(record.to_string(), "search_path");
+    }
+    let posts = || receiver.posts("/hook");
+    eventually(posts, |posts| posts.iter().any(|post| post.json()["drift"]["count"] == 2));
+
+    let failing =
+        ["malformed", "provider", "expression", "number", "provisioner", "module", "unfetched"];
     for stack in failing {
         eventually(|| daemon.get(&format!("/stacks/{stack}")), |it| it["status"] == "failed");
-        let posts = || receiver.posts("/hook");
         eventually(posts, |posts| posts.iter().any(|post| post.json()["stack"] == stack));
     }
     daemon.reaches("policy", &commit, "blocked");
@@ -165,6 +234,16 @@ fn no_outlet_of_the_daemon_has_the_marker() {
         environment.lines().partition(|line| line.starts_with("TOKEN="));
     assert!(own.len() == 1 && !environment.contains("APLOMB_"), "{environment}");
     assert_clean("a child's environment", &inherited.join("\n"));
+
+    // Only its table tells that this stack has a secret.
+    site.write(
+        "aplomb.toml",
+        &site.read("aplomb.toml").replace("[stacks.complex]", "[stacks.other]"),
+    );
+    eventually(|| daemon.get("/stacks/complex"), |it| it["status"] == "blocked");
+    let resources = daemon.call("GET", "/stacks/complex/resources").text;
+    assert_mentions(resources.as_str(), "terraform_data.user");
+    assert_clean("the resources of a removed stack", &resources);
 }
 
 #[test]
