@@ -83,6 +83,7 @@ impl StoreError {
                 use sqlx::Error::{Io, PoolTimedOut, Protocol, Tls};
                 matches!(error, Io(_) | PoolTimedOut | Protocol(_) | Tls(_))
             }
+            Self::Timeout => true,
             _ => false,
         }
     }

@@ -1,5 +1,6 @@
-//! Writing state: one call for each commit, which checks the lease as it writes.
+//! Writing state: one transaction for each commit, which checks the lease as it writes.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -10,18 +11,21 @@ use super::{Lease, RunId, StoreError};
 use crate::state::{Edit, Journal, JournalError};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+/// A host that has vanished neither answers nor ends the connection.
+const LONGEST_ATTEMPT: Duration = Duration::from_secs(60);
 
 pub struct StackJournal<'a> {
     lease: &'a Lease,
     run: Option<RunId>,
     voids_baseline: bool,
+    has_written: AtomicBool,
 }
 
 impl Lease {
     /// With `voids_baseline`, the first write takes the baseline with it. So not even a crash can
     /// leave a half-applied commit to be rolled back as drift.
     pub fn journal(&self, run: Option<RunId>, voids_baseline: bool) -> StackJournal<'_> {
-        StackJournal { lease: self, run, voids_baseline }
+        StackJournal { lease: self, run, voids_baseline, has_written: AtomicBool::new(false) }
     }
 }
 
@@ -53,22 +57,29 @@ impl StackJournal<'_> {
         if held { Ok(()) } else { Err(StoreError::LeaseLost) }
     }
 
-    /// A provider's result is held for as long as the database is away, since it exists nowhere else.
-    /// Writing the same edits twice does no harm.
+    /// In a transaction, so that an attempt which was given up cannot land after a later write.
+    async fn attempt(&self, edits: &[Edit]) -> Result<(), StoreError> {
+        let mut transaction = self.lease.store.pool.begin().await?;
+        self.write_through(&mut *transaction, edits).await?;
+        Ok(transaction.commit().await?)
+    }
+
+    /// What has happened is held for as long as the database is away, since it is recorded nowhere
+    /// else. What is yet to begin is given up after a while. Writing the same edits twice does no harm.
     async fn write(&self, edits: &[Edit]) -> Result<(), StoreError> {
         let closed =
             edits.iter().find_map(|edit| if let Edit::Close(id) = edit { Some(*id) } else { None });
-        let Lease { store, .. } = self.lease;
-        let (patience, mut has_warned) = (Instant::now() + store.lease_time, false);
+        let begins = !self.has_written.swap(true, Ordering::Relaxed)
+            || edits.iter().any(|edit| matches!(edit, Edit::Open(_)));
+        let is_result = closed.is_some() || !begins;
+        let (patience, mut has_warned) = (Instant::now() + self.lease.store.lease_time, false);
         loop {
-            let mut outcome = self.write_through(&store.pool, edits).await;
+            let mut outcome = in_time(self.attempt(edits)).await;
             if let (Err(StoreError::LeaseLost), Some(intent)) = (&outcome, closed) {
-                outcome = self.lease.keep_late(intent, edits).await.and(outcome);
+                outcome = in_time(self.lease.keep_late(intent, edits)).await.and(outcome);
             }
             match outcome {
-                Err(error)
-                    if error.may_pass() && (closed.is_some() || Instant::now() < patience) =>
-                {
+                Err(error) if error.may_pass() && (is_result || Instant::now() < patience) => {
                     if !std::mem::replace(&mut has_warned, true) {
                         tracing::warn!(
                             "a write to the state is held until the database is back: {error}"
@@ -114,10 +125,14 @@ impl StackJournal<'_> {
     }
 }
 
+async fn in_time<T>(work: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
+    tokio::time::timeout(LONGEST_ATTEMPT, work).await.map_err(|_| StoreError::Timeout)?
+}
+
 #[async_trait]
 impl Journal for StackJournal<'_> {
     async fn serial(&self) -> Result<u64, JournalError> {
-        self.read_serial().await.map_err(|error| JournalError(error.into()))
+        in_time(self.read_serial()).await.map_err(|error| JournalError(error.into()))
     }
 
     async fn commit(&self, edits: Vec<Edit>) -> Result<(), JournalError> {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use sqlx::{ConnectOptions, Connection, PgConnection};
+use sqlx::{ConnectOptions, Connection, Executor, PgConnection};
 
 use super::{Store, StoreError};
 
@@ -29,6 +29,12 @@ impl Presence {
             Some(connection) => connection,
             None => {
                 let mut connection = store.pool.connect_options().connect().await?;
+                // A host that loses power closes no connection, and would be waited for.
+                let probes = sqlx::raw_sql(
+                    "SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 5;
+                     SET tcp_keepalives_count = 3; SET tcp_user_timeout = '20s'",
+                );
+                connection.execute(probes).await?;
                 // An earlier connection that the server has not given up yet may still have the lock.
                 let lock = sqlx::query("SELECT pg_advisory_lock(presence_lock($1))");
                 let evict = sqlx::query(

@@ -11,12 +11,13 @@ use super::{ApplyReport, Event, Observer, Outcome, Status};
 use crate::engine::order::{self, Order, Step};
 use crate::engine::plan::{Action, Change, Goal, evaluate_from_state};
 use crate::engine::program::ResourceNode;
+use crate::engine::recovery::{self, Held};
 use crate::engine::run::{Done, Each, Failed, Frame, Phase, Run, Site, all, lock, walk};
 use crate::engine::{Context, Plan};
 use crate::lang::Diagnostic;
 use crate::module::Reference;
 use crate::module::addr::{InstanceAddr, Mode, ObjectAddr, ResourceAddr};
-use crate::state::{Edit, Journal, Operation, State};
+use crate::state::{Edit, Journal, JournalError, Operation, State};
 use crate::value::Value;
 
 /// A resource's instances within one instance of its module.
@@ -40,6 +41,8 @@ pub struct Applier<'a> {
     pub values: Mutex<HashMap<InstanceAddr, Value>>,
     /// Where the old object of a create-first replacement went.
     pub deposed: Mutex<HashMap<InstanceAddr, ObjectAddr>>,
+    /// The interrupted creates that this apply may repeat.
+    pub retried: Vec<Held>,
     outcomes: Mutex<HashMap<(&'a ObjectAddr, Operation), Outcome>>,
     /// Once a write has failed, the result of a further operation would be lost too.
     journal_broken: AtomicBool,
@@ -85,6 +88,7 @@ impl<'a> Applier<'a> {
                     .collect(),
             ),
             deposed: Mutex::default(),
+            retried: recovery::retried(&plan.program.root, &plan.base, &plan.held),
             outcomes: Mutex::default(),
             journal_broken: AtomicBool::new(false),
         }
@@ -114,9 +118,7 @@ impl<'a> Applier<'a> {
 
     async fn carry_out(&self, order: &Order<'a>) -> Done {
         let plan = self.plan;
-        let serial =
-            self.journal.serial().await.map_err(|error| self.run.fail(Diagnostic::error(error)))?;
-        if serial != plan.base.serial {
+        if self.serial().await? != plan.base.serial {
             return Err(self.run.fail(
                 Diagnostic::error("the state has changed since this plan was made")
                     .detail("plan again"),
@@ -125,7 +127,7 @@ impl<'a> Applier<'a> {
         let settled = plan.base.intents.values().filter(|intent| match intent.operation {
             Operation::Create => {
                 plan.options.goal != Goal::RefreshOnly
-                    && plan.held.iter().all(|held| held.intent.id != intent.id)
+                    && plan.held.iter().chain(&self.retried).all(|held| held.intent.id != intent.id)
             }
             _ => {
                 let object = &intent.object;
@@ -163,10 +165,17 @@ impl<'a> Applier<'a> {
         if edits.is_empty() {
             return Ok(());
         }
-        self.journal.commit(edits).await.map_err(|error| {
-            self.journal_broken.store(true, Ordering::Relaxed);
-            self.run.fail(Diagnostic::error(error))
-        })
+        self.journal.commit(edits).await.map_err(|error| self.broken(error))
+    }
+
+    /// Fails if the state is out of reach, or no longer this run's to write.
+    pub async fn serial(&self) -> Done<u64> {
+        self.journal.serial().await.map_err(|error| self.broken(error))
+    }
+
+    fn broken(&self, error: JournalError) -> Failed {
+        self.journal_broken.store(true, Ordering::Relaxed);
+        self.run.fail(Diagnostic::error(error))
     }
 
     async fn step(&self, step: &Step<'a>) -> Done {

@@ -1,6 +1,7 @@
 //! One operation on one object: commit the intent, call the provider, commit the result.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use uuid::Uuid;
 
@@ -15,6 +16,9 @@ use crate::module::addr::{ObjectAddr, ResourceAddr};
 use crate::provider::{Applied, ApplyRequest, Remote};
 use crate::state::{Edit, Intent, Object, Operation};
 use crate::value::{PathError, Value};
+
+/// After a longer wait for its intent, the process may have been frozen past its right to the state.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// What came back from a provider, which is to be saved whether or not the call went well.
 struct Answer {
@@ -78,6 +82,8 @@ impl Applier<'_> {
         if object.value.is_null() {
             return self.commit(edits).await.and(Err(Failed));
         }
+        let earlier = self.retried.iter().filter(|it| it.instance == change.object.instance);
+        edits.extend(earlier.map(|it| Edit::Close(it.intent.id)));
         // The old object steps aside only now, so a create that fails leaves it where it was.
         if let Some(old) = self
             .prior
@@ -154,9 +160,11 @@ impl Applier<'_> {
             .node
             .map(|node| &node.provisioners)
             .or_else(|| Some(&program.removal(&block)?.provisioners));
-        if let Some(provisioners) =
-            provisioners.filter(|_| !stored.tainted && object.deposed.is_none())
-        {
+        if let Some(provisioners) = provisioners.filter(|all| {
+            !stored.tainted && object.deposed.is_none() && all.iter().any(|it| it.on_destroy)
+        }) {
+            // They change things before any intent is written.
+            self.serial().await?;
             let module = program.root.descendant(&block.module.0).unwrap_or(&program.root);
             let (frame, each) = (
                 Frame::detached(module, instance.module.clone()),
@@ -213,6 +221,7 @@ impl Applier<'_> {
         let intent = Uuid::new_v4();
         let intended =
             (!deleting).then(|| subject.store(record, planned).map(Arc::new)).transpose()?;
+        let opened = Instant::now();
         self.commit(vec![Edit::Open(Intent {
             id: intent,
             object: subject.addr.clone(),
@@ -220,6 +229,9 @@ impl Applier<'_> {
             planned: intended,
         })])
         .await?;
+        if opened.elapsed() > LONGEST_PAUSE && self.serial().await.is_err() {
+            return self.commit(vec![Edit::Close(intent)]).await.and(Err(Failed));
+        }
 
         let plain = planned.unmarked();
         let request = ApplyRequest {

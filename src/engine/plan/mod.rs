@@ -112,6 +112,13 @@ async fn make(
     };
     go_on(held.iter().filter(is_created).map(refuse).collect())?;
 
+    let unwanted = recovery::retried(&configuration.root, state, &held);
+    warnings.extend(unwanted.iter().filter(|it| !is_created(it)).map(|it| {
+        Diagnostic::warning("its creation was interrupted, and this plan does not repeat it")
+            .about(&it.instance)
+            .detail("it may exist, so it stays uncertain until it is resolved")
+    }));
+
     let changes: Vec<_> = findings.changes.into_values().collect();
     warnings.extend(ignored_drift::idle_patterns(&options.ignored, &changes));
     let plan = Plan {

@@ -14,6 +14,7 @@ use super::program::Program;
 use crate::lang::Diagnostics;
 use crate::module::Module;
 use crate::module::addr::{InstanceAddr, ProviderSource, Selector};
+use crate::module::blocks::ResourceBlock;
 use crate::state::{Intent, State};
 
 /// HashiCorp's providers whose objects exist only in the state or on this machine.
@@ -27,11 +28,19 @@ pub struct Held {
     pub instance: InstanceAddr,
 }
 
-/// In address order. With `retry_creates`, nothing is held.
+/// In address order. With `retry_creates`, only those are held whose block has left the configuration.
 pub fn held(root: &Arc<Module>, state: &State, retry_creates: bool) -> Vec<Held> {
-    let mut held = if retry_creates { Vec::new() } else { interrupted(root, state) };
-    held.retain(|it| !it.is_harmless(root));
+    let mut held = interrupted(root, state);
+    held.retain(|it| !(it.is_harmless(root) || retry_creates && it.block(root).is_some()));
     held
+}
+
+/// Those that only `retry_creates` lets go. Each intent stays open until its object is stored, since
+/// a retry may fail for the very reason that the object exists.
+pub(super) fn retried(root: &Arc<Module>, state: &State, still_held: &[Held]) -> Vec<Held> {
+    let mut retried = held(root, state, false);
+    retried.retain(|it| still_held.iter().all(|held| held.intent.id != it.intent.id));
+    retried
 }
 
 fn interrupted(root: &Arc<Module>, state: &State) -> Vec<Held> {
@@ -64,11 +73,13 @@ impl Held {
                 || (matches!(&*source.namespace, "hashicorp" | "opentofu")
                     && HARMLESS.contains(&&*source.name))
         };
-        let block = self.instance.block();
-        let module = root.descendant(&block.module.0);
-        let declared = module.and_then(|module| module.declared.resources.get(&block.resource));
         self.intent.planned.as_ref().is_some_and(|it| is_local(&it.provider.block.source))
-            && declared.is_none_or(|block| block.provisioners.is_empty())
+            && self.block(root).is_none_or(|block| block.provisioners.is_empty())
+    }
+
+    fn block<'a>(&self, root: &'a Arc<Module>) -> Option<&'a ResourceBlock> {
+        let block = self.instance.block();
+        root.descendant(&block.module.0)?.declared.resources.get(&block.resource).map(|it| &**it)
     }
 }
 

@@ -29,15 +29,16 @@ struct Fixture {
     state: Mutex<State>,
     /// One line for each commit.
     log: Mutex<Vec<String>>,
-    /// The journal fails from this serial on, as a full disk would.
     secrets: crate::lang::Mask,
+    /// From this serial on, the journal is out of reach.
     capacity: u64,
 }
 
 #[async_trait]
 impl Journal for Fixture {
     async fn serial(&self) -> Result<u64, JournalError> {
-        Ok(self.state.lock().unwrap().serial)
+        let serial = self.state.lock().unwrap().serial;
+        if serial < self.capacity { Ok(serial) } else { Err(JournalError("no space left".into())) }
     }
 
     async fn commit(&self, edits: Vec<Edit>) -> Result<(), JournalError> {
@@ -213,6 +214,21 @@ async fn nothing_starts_after_a_write_has_failed_and_the_intent_stays_open() {
     );
     assert!(report.diagnostics.to_string().contains("no space left"));
     assert_eq!(fixture.state.lock().unwrap().intents.len(), 1);
+}
+
+#[tokio::test]
+async fn a_destroy_provisioner_does_not_start_while_the_state_is_out_of_reach() {
+    let source = |count| {
+        format!(
+            r#"R "a" {{; count = {count}; provisioner "local-exec" {{; when = destroy; command = "echo x >> ran"; }}; }}"#
+        )
+    };
+    let mut fixture = Fixture::applied(&source(2)).await;
+    let plan = fixture.plan(&source(0)).await.unwrap();
+    fixture.capacity = plan.base.serial + 2;
+    fixture.apply(&plan).await;
+    assert_eq!(*fixture.log.lock().unwrap(), ["open delete", "close, remove"]);
+    assert_eq!(std::fs::read_to_string(fixture.folder.path().join("ran")).unwrap(), "x\n");
 }
 
 #[tokio::test]

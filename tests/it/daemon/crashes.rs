@@ -220,3 +220,29 @@ fn an_apply_on_a_state_file_holds_a_replacement_and_keeps_its_old_object() {
     assert_eq!(databases(), "new");
     assert!(!site.path("terraform.tfstate.journal").exists());
 }
+
+#[test]
+fn a_retried_create_stays_uncertain_until_an_object_is_stored() {
+    let (site, target) = (Site::new(), Postgres::start());
+    site.configure(&[("app", "apply = 'auto'\nretry_creates = true")]);
+    let commit = site.push(&[("app", &(target.provider() + DATABASE))]);
+    let obstacle = Obstacle::new(&site, &target, "LOCK pg_database IN SHARE MODE");
+    let mut daemon = site.serve();
+    obstacle.wait_until_hit();
+    daemon.process.signal(Signal::KILL);
+    daemon.process.wait();
+    obstacle.remove();
+
+    let (daemon, uncertain) = (site.serve(), json!(["postgresql_database.shop"]));
+    let stack = daemon.reaches("app", &commit, "failed");
+    assert_mentions(stack["reason"].clone(), "already exists");
+    assert_eq!(stack["uncertain"], uncertain);
+
+    let without = site.push(&[("app", &target.provider())]);
+    assert_eq!(daemon.reaches("app", &without, "blocked")["uncertain"], uncertain);
+
+    target.sql("DROP DATABASE shop");
+    let again = site.push(&[("app", &(target.provider() + DATABASE))]);
+    let stack = daemon.reaches("app", &again, "in_sync");
+    assert_eq!((&stack["uncertain"], &stack["resources"]), (&json!([]), &json!(1)));
+}

@@ -107,6 +107,36 @@ fn a_result_is_held_through_an_outage_of_the_database() {
 }
 
 #[test]
+fn an_object_whose_provisioner_ends_in_an_outage_does_not_stay_tainted() {
+    let mut cluster = Cluster::new(&[("app", "apply = 'auto'")]);
+    let module = r#"resource "terraform_data" "a" {
+        provisioner "local-exec" { command = "echo x >> $SITE/ran; until [ -e $SITE/go ]; do sleep 0.1; done" }
+    }"#;
+    let commit = cluster.site.push(&[("app", module)]);
+    let [mut daemon] = cluster.serve(["a"]);
+    eventually(|| cluster.site.read("ran"), |ran| !ran.is_empty());
+    cluster.database.crash();
+    cluster.site.write("go", "");
+    daemon.process.wait_for_text("held until the database is back");
+    cluster.database.resume();
+    eventually(|| daemon.send("GET", "/readyz", None, "").status, |status| *status == 200);
+    daemon.reaches("app", &commit, "in_sync");
+    assert_eq!(cluster.site.read("ran"), "x\n");
+}
+
+#[test]
+fn a_run_is_cancelled_through_another_replica() {
+    let cluster = Cluster::new(&[("app", "apply = 'auto'")]);
+    let module = r#"resource "time_sleep" "a" { create_duration = "10m" }"#;
+    cluster.site.push(&[("app", module)]);
+    let [_holder] = cluster.serve(["a"]);
+    eventually(|| cluster.count("intents"), |count| *count == 1);
+    let [other] = cluster.serve(["b"]);
+    assert_eq!(other.answer(&other.last_run("app"), "cancel"), 202);
+    eventually(|| other.history("app"), |runs| runs[0] == "commit cancelled");
+}
+
+#[test]
 fn stacks_that_hang_take_no_turn_from_another() {
     let site = Site::new();
     let turns = 4 * std::thread::available_parallelism().unwrap().get();
