@@ -15,11 +15,12 @@ variable "password" {}
 data "external" "probe" {
   program = ["sh", "-c", <<-END
     touch written-by-preview
-    printf '{"saw": "%s"}' "$INHERITED,$LITERAL,$FROM_FILE,$(cat ~/credentials),$OWN,$OWN_SECRET"
+    printf '{"saw": "%s", "own": "%s"}' "$INHERITED,$LITERAL,$FROM_FILE,$(cat ~/credentials),$OWN" "$OWN_SECRET"
   END
   ]
 }
 output "probe" { value = "${data.external.probe.result.saw},${fileexists("~/credentials")}" }
+output "token" { value = data.external.probe.result.own }
 output "password" { value = nonsensitive(var.password) == "for-previews" }
 "#;
 
@@ -120,7 +121,8 @@ fn pushes_and_pull_requests_on_gitea() {
     };
     let (comment, text) = result(&head, "success");
     assert_mentions(&*text, "`app`: 1 to add, 0 to change, 0 to destroy");
-    assert_mentions(&*text, "\",,,,given,(sensitive value),false\"");
+    assert_mentions(&*text, "\",,,,given,false\"");
+    assert_mentions(&*text, "token    = (sensitive value)");
     assert_mentions(&*text, "password = true");
     assert!(!text.contains("-credential") && !text.contains("`other`"), "{text}");
 
