@@ -81,6 +81,7 @@ impl Loaded {
             self.upgrade_providers,
         )?;
         Ok(Processes::new(binaries, self.configuration.folder.clone(), self.environment.clone())
+            .sharing(providers::installer(&self.environment).schemas())
             .within(self.operation_timeout)
             .reading(HttpBackend(self.environment.clone())))
     }

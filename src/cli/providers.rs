@@ -119,7 +119,7 @@ fn write_versions(note: &Path, versions: &Versions) -> io::Result<()> {
     Ok(file.persist(note).map(drop)?)
 }
 
-fn installer(environment: &Environment) -> Installer {
+pub fn installer(environment: &Environment) -> Installer {
     let (is_terminal, line) = (io::stderr().is_terminal(), Mutex::new(String::new()));
     Installer::new(cache(environment), environment.clone()).on_event(move |event| {
         let text = match event {

@@ -179,6 +179,7 @@ impl Recipe<'_> {
                 let result = if succeeded { "ok" } else { "failed" };
                 calls.with_label_values(&[&source.to_string(), call, result]).inc();
             })
+            .sharing(controller.providers.schemas())
             .confined_to(configuration.file_access.clone())
             .reading(remote_states);
         Ok((versions, Workshop { configuration, checkout, providers, environment }))

@@ -13,6 +13,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 pub use builtin::{Backends, Location};
+pub use plugin::SchemaCache;
 pub use processes::{Binary, Processes};
 pub use schema::{
     Attribute, Block, NestedBlock, Nesting, Parameter, ProviderSchema, ResourceType, Signature,

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::mem;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
 
 use super::builtin::BuiltIn;
-use super::plugin::{Announcement, CallObserver, Launch, Plugin};
+use super::plugin::{CallObserver, Launch, Plugin, SchemaCache};
 use super::{Backends, OPERATION_TIMEOUT, Provider, ProviderSchema, Providers, Reply};
 use crate::lang::functions::FileAccess;
 use crate::lang::{Diagnostic, Mask};
@@ -33,13 +33,13 @@ pub struct Processes {
     environment: BTreeMap<OsString, OsString>,
     observer: Option<CallObserver>,
     operation_timeout: Duration,
+    schemas: Arc<SchemaCache>,
     built_in: BuiltIn,
     running: Mutex<Vec<Arc<Plugin>>>,
 }
 
 struct Installed {
     binary: Binary,
-    announcement: OnceLock<Arc<Announcement>>,
     first: tokio::sync::Mutex<Option<First>>,
 }
 
@@ -57,9 +57,9 @@ impl Processes {
         folder: PathBuf,
         environment: BTreeMap<OsString, OsString>,
     ) -> Self {
-        let installed = binaries.into_iter().map(|(source, binary)| {
-            (source, Installed { binary, announcement: OnceLock::new(), first: Default::default() })
-        });
+        let installed = binaries
+            .into_iter()
+            .map(|(source, binary)| (source, Installed { binary, first: Default::default() }));
         let installed = installed.collect();
         let built_in = BuiltIn { folder: folder.clone(), ..BuiltIn::default() };
         Self {
@@ -68,6 +68,7 @@ impl Processes {
             environment,
             observer: None,
             operation_timeout: OPERATION_TIMEOUT,
+            schemas: Arc::default(),
             built_in,
             running: Mutex::default(),
         }
@@ -80,6 +81,12 @@ impl Processes {
         observer: impl Fn(&ProviderSource, &'static str, bool) + Send + Sync + 'static,
     ) -> Self {
         self.observer = Some(Arc::new(observer));
+        self
+    }
+
+    /// Takes schemas from `schemas`, and adds those that it lacks.
+    pub fn sharing(mut self, schemas: Arc<SchemaCache>) -> Self {
+        self.schemas = schemas;
         self
     }
 
@@ -116,7 +123,7 @@ impl Processes {
     }
 
     async fn start(&self, source: &ProviderSource) -> Result<Arc<Plugin>, Diagnostic> {
-        let Installed { binary, announcement, .. } = self.installed(source)?;
+        let Installed { binary, .. } = self.installed(source)?;
         let (folder, environment) = (&self.folder, &self.environment);
         let launch = Launch {
             source,
@@ -126,8 +133,7 @@ impl Processes {
             observer: self.observer.clone(),
             operation_timeout: self.operation_timeout,
         };
-        let plugin = Arc::new(Plugin::start(launch, announcement.get().cloned()).await?);
-        announcement.get_or_init(|| plugin.announcement().clone());
+        let plugin = Arc::new(self.schemas.start(launch).await?);
         self.running().push(plugin.clone());
         Ok(plugin)
     }
@@ -163,7 +169,8 @@ impl Providers for Processes {
         if source.is_built_in() {
             return Ok(BuiltIn::schema());
         }
-        if let Some(known) = self.installed(source)?.announcement.get() {
+        let program = &self.installed(source)?.binary.path;
+        if let Some(known) = self.schemas.known(program, &self.environment).await {
             return Ok(known.schema.clone());
         }
         let plugin = self.with_first(source, |first| first.plugin.clone()).await?;

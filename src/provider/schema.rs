@@ -1,7 +1,7 @@
 //! What a provider says its configuration and its resources look like.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::module::addr::Mode;
 use crate::value::{Fields, Name, Path, Step, Type, Value};
@@ -13,8 +13,18 @@ pub struct ProviderSchema {
     /// Of a `provider_meta` block, if the provider takes one.
     pub meta: Option<Arc<Block>>,
     pub functions: BTreeMap<Name, Arc<Signature>>,
-    types: BTreeMap<Mode, BTreeMap<Name, Arc<ResourceType>>>,
+    types: BTreeMap<Mode, BTreeMap<Name, LazyType>>,
 }
+
+/// A large provider has thousands of types, of which a configuration uses a few.
+#[derive(Debug)]
+struct LazyType {
+    encoded: Vec<u8>,
+    decode: Decoder,
+    decoded: OnceLock<Option<Arc<ResourceType>>>,
+}
+
+pub type Decoder = fn(Mode, &str, &[u8]) -> Option<ResourceType>;
 
 #[derive(Debug)]
 pub struct Signature {
@@ -85,13 +95,23 @@ impl ProviderSchema {
     pub fn new(config: Block, types: impl IntoIterator<Item = ResourceType>) -> Self {
         let mut schema = Self { config: Arc::new(config), ..Self::default() };
         for kind in types {
-            schema.types.entry(kind.mode).or_default().insert(kind.name.clone(), Arc::new(kind));
+            let (mode, name) = (kind.mode, kind.name.clone());
+            let decoded = Some(Arc::new(kind)).into();
+            let ready = LazyType { encoded: Vec::new(), decode: |_, _, _| None, decoded };
+            schema.types.entry(mode).or_default().insert(name, ready);
         }
         schema
     }
 
+    /// Adds a type that is decoded when it is first used.
+    pub fn add_encoded(&mut self, mode: Mode, name: Name, encoded: Vec<u8>, decode: Decoder) {
+        let lazy = LazyType { encoded, decode, decoded: OnceLock::new() };
+        self.types.entry(mode).or_default().insert(name, lazy);
+    }
+
     pub fn resource_type(&self, mode: Mode, name: &str) -> Option<Arc<ResourceType>> {
-        self.types.get(&mode)?.get(name).cloned()
+        let LazyType { encoded, decode, decoded } = self.types.get(&mode)?.get(name)?;
+        decoded.get_or_init(|| decode(mode, name, encoded).map(Arc::new)).clone()
     }
 
     pub fn type_names(&self, mode: Mode) -> impl Iterator<Item = &Name> {

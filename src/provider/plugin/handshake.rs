@@ -5,14 +5,9 @@ use std::process::Command;
 
 use super::wire::Protocol;
 
-const VARIABLES: [(&str, &str); 6] = [
+const VARIABLES: [(&str, &str); 2] = [
     ("TF_PLUGIN_MAGIC_COOKIE", "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2"),
     ("PLUGIN_PROTOCOL_VERSIONS", "5,6"),
-    // Nobody reads these logs, and writing them costs a provider up to a third of its time.
-    ("TF_LOG_SDK", "off"),
-    ("TF_LOG_SDK_PROTO", "off"),
-    ("TF_LOG_SDK_FRAMEWORK", "off"),
-    ("TF_LOG_PROVIDER", "off"),
 ];
 
 #[derive(Debug, PartialEq)]

@@ -92,22 +92,23 @@ impl Plugin {
     ) -> Result<Option<&IdentitySchema>, Diagnostic> {
         let fetch = async || {
             let reply = self.connection.call_if_served(wire::IdentitySchemasRequest {}).await;
-            let read = |(name, message): (String, wire::IdentitySchema)| {
-                let attributes = message.attributes.into_iter().map(|attribute| {
-                    let ty = Type::from_json_bytes(&attribute.type_json)
-                        .map_err(|cause| schema::unusable(&self.connection, &cause))?;
-                    let required = attribute.required_for_import;
-                    let read = if required { Attribute::required } else { Attribute::optional };
-                    Ok((attribute.name.into(), read(ty)))
-                });
-                let attributes = attributes.collect::<Result<_, Diagnostic>>()?;
-                let block = Block::new(attributes, BTreeMap::new());
-                Ok((name, IdentitySchema { version: message.version, block }))
-            };
-            reply.answer()?.schemas.into_iter().map(read).collect::<Result<_, Diagnostic>>()
+            schemas(reply.answer()?).map_err(|cause| schema::unusable(&self.connection, &cause))
         };
         Ok(self.announcement.identities.get_or_try_init(fetch).await?.get(&*kind.name))
     }
+}
+
+pub(super) fn schemas(response: wire::IdentitySchemasResponse) -> schema::Parsed<IdentitySchemas> {
+    let read = |(name, message): (String, wire::IdentitySchema)| {
+        let attributes = message.attributes.into_iter().map(|attribute| {
+            let required = attribute.required_for_import;
+            let read = if required { Attribute::required } else { Attribute::optional };
+            Ok((attribute.name.into(), read(Type::from_json_bytes(&attribute.type_json)?)))
+        });
+        let block = Block::new(attributes.collect::<schema::Parsed<_>>()?, BTreeMap::new());
+        Ok((name, IdentitySchema { version: message.version, block }))
+    };
+    response.schemas.into_iter().map(read).collect()
 }
 
 pub fn raw(identity: &Identity) -> StoredAttributes {

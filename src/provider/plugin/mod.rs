@@ -1,5 +1,6 @@
 //! Providers that run as processes and speak plugin protocol 5 or 6.
 
+mod cache;
 mod calls;
 mod connection;
 mod handshake;
@@ -7,6 +8,7 @@ mod identity;
 mod output;
 mod process;
 mod schema;
+mod tuning;
 mod values;
 mod wire;
 
@@ -17,6 +19,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use cache::SchemaCache;
 pub use connection::CallObserver;
 pub use schema::Announcement;
 
@@ -42,28 +45,28 @@ pub struct Plugin {
     announcement: Arc<Announcement>,
 }
 
+impl Launch<'_> {
+    async fn connect(self) -> Result<Connection, Diagnostic> {
+        let name = format!("the provider {} {}", self.source, self.binary.version);
+        let mut command = Command::new(&self.binary.path);
+        command.current_dir(self.folder).env_clear();
+        command.envs(tuning::defaults(self.source)).envs(self.environment);
+        Connection::open(name, self.source, command, self.observer, self.operation_timeout).await
+    }
+}
+
 impl Plugin {
     /// `known` is what an earlier process of the same binary announced.
-    pub async fn start(
+    async fn start(
         launch: Launch<'_>,
         known: Option<Arc<Announcement>>,
     ) -> Result<Self, Diagnostic> {
-        let name = format!("the provider {} {}", launch.source, launch.binary.version);
-        let mut command = Command::new(&launch.binary.path);
-        command.current_dir(launch.folder).env_clear().envs(launch.environment);
-        let connection = Connection::open(
-            name,
-            launch.source,
-            command,
-            launch.observer,
-            launch.operation_timeout,
-        )
-        .await?;
+        let connection = launch.connect().await?;
         let announcement = match known {
             Some(known) if known.capabilities.schema_call_is_optional => known,
             // Any other provider may do some of its set-up in this call.
             Some(known) => schema::ask(&connection).await.map(|_| known)?,
-            None => Arc::new(schema::read(&connection, schema::ask(&connection).await?)?),
+            None => Arc::new(schema::checked(&connection, schema::record(&connection).await?)?),
         };
         Ok(Self { connection, announcement })
     }

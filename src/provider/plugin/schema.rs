@@ -8,10 +8,11 @@ use prost::Message;
 use tokio::sync::OnceCell;
 
 use super::connection::Connection;
-use super::identity::IdentitySchemas;
+use super::identity::{self, IdentitySchemas};
 use super::wire::{self, Attribute5, Attribute6, Protocol, SchemaResponse};
 use crate::lang::Diagnostic;
 use crate::module::addr::Mode;
+use crate::provider::schema::Decoder;
 use crate::provider::{
     Attribute, Block, NestedBlock, Nesting, Parameter, ProviderSchema, ResourceType, Signature,
 };
@@ -21,11 +22,11 @@ use crate::value::{Name, Type};
 pub struct Announcement {
     pub schema: Arc<ProviderSchema>,
     pub(super) capabilities: wire::ServerCapabilities,
-    /// By resource type. Asked for when an identity is first met, since most providers have none.
+    /// By resource type. If the provider failed to give them, it is asked when an identity is met.
     pub(super) identities: OnceCell<IdentitySchemas>,
 }
 
-type Parsed<T> = Result<T, Box<dyn Error>>;
+pub(super) type Parsed<T> = Result<T, Box<dyn Error>>;
 
 pub(super) async fn ask(connection: &Connection) -> Result<SchemaResponse, Diagnostic> {
     let reply = connection.call(wire::SchemaRequest {}).await;
@@ -37,11 +38,26 @@ pub(super) async fn ask(connection: &Connection) -> Result<SchemaResponse, Diagn
     }
 }
 
-pub(super) fn read(
+/// Asks for all that a provider announces.
+pub(super) async fn record(connection: &Connection) -> Result<wire::Record, Diagnostic> {
+    let schema = Some(ask(connection).await?);
+    let identities = connection.call_if_served(wire::IdentitySchemasRequest {}).await.answer().ok();
+    Ok(wire::Record { is_protocol_6: connection.protocol == Protocol::Six, schema, identities })
+}
+
+/// Tries each type once, so that decoding one later, from a cache too, cannot fail.
+pub(super) fn checked(
     connection: &Connection,
-    response: SchemaResponse,
+    record: wire::Record,
 ) -> Result<Announcement, Diagnostic> {
-    announcement(connection.protocol, response).map_err(|cause| unusable(connection, &cause))
+    let all = record.schema.iter().flat_map(|schema| {
+        schema.resources.iter().chain(&schema.data_sources).chain(&schema.ephemeral_resources)
+    });
+    for (name, encoded) in all {
+        resource_type(connection.protocol, Mode::Managed, name, encoded)
+            .map_err(|cause| unusable(connection, &format!("{name}: {cause}")))?;
+    }
+    Announcement::of(record).map_err(|cause| unusable(connection, &cause))
 }
 
 pub(super) fn unusable(connection: &Connection, cause: &impl ToString) -> Diagnostic {
@@ -49,28 +65,51 @@ pub(super) fn unusable(connection: &Connection, cause: &impl ToString) -> Diagno
         .detail(cause.to_string())
 }
 
-fn announcement(protocol: Protocol, response: SchemaResponse) -> Parsed<Announcement> {
-    let managed = response.resources.into_iter().map(|entry| (Mode::Managed, entry));
-    let data = response.data_sources.into_iter().map(|entry| (Mode::Data, entry));
-    let ephemeral = response.ephemeral_resources.into_iter().map(|entry| (Mode::Ephemeral, entry));
-    let types = managed.chain(data).chain(ephemeral).map(|(mode, (name, schema))| {
-        let block = block(protocol, schema.block).map_err(|cause| format!("{name}: {cause}"))?;
-        Ok(ResourceType::new(mode, &name, schema.version, block))
-    });
-    let types = types.collect::<Parsed<Vec<_>>>()?;
-    let config = response.provider.ok_or("it does not describe its `provider` block")?;
-    let meta = response.provider_meta.map(|meta| block(protocol, meta.block)).transpose()?;
-    let mut schema = ProviderSchema::new(block(protocol, config.block)?, types);
-    schema.meta = meta.map(Arc::new);
-    for (name, function) in response.functions {
-        let signature = signature(function).map_err(|cause| format!("{name}: {cause}"))?;
-        schema.functions.insert(name.into(), Arc::new(signature));
+impl Announcement {
+    pub(super) fn of(record: wire::Record) -> Parsed<Self> {
+        let (protocol, decode): (_, Decoder) = match record.is_protocol_6 {
+            true => {
+                (Protocol::Six, |mode, name, it| resource_type(Protocol::Six, mode, name, it).ok())
+            }
+            false => (Protocol::Five, |mode, name, it| {
+                resource_type(Protocol::Five, mode, name, it).ok()
+            }),
+        };
+        let response = record.schema.unwrap_or_default();
+        let config = response.provider.ok_or("it does not describe its `provider` block")?;
+        let meta = response.provider_meta.map(|meta| block(protocol, meta.block)).transpose()?;
+        let mut schema = ProviderSchema::new(block(protocol, config.block)?, []);
+        schema.meta = meta.map(Arc::new);
+        for (mode, types) in [
+            (Mode::Managed, response.resources),
+            (Mode::Data, response.data_sources),
+            (Mode::Ephemeral, response.ephemeral_resources),
+        ] {
+            for (name, encoded) in types {
+                schema.add_encoded(mode, name.into(), encoded, decode);
+            }
+        }
+        for (name, function) in response.functions {
+            let signature = signature(function).map_err(|cause| format!("{name}: {cause}"))?;
+            schema.functions.insert(name.into(), Arc::new(signature));
+        }
+        let identities = record.identities.and_then(|response| identity::schemas(response).ok());
+        Ok(Self {
+            schema: Arc::new(schema),
+            capabilities: response.capabilities.unwrap_or_default(),
+            identities: OnceCell::new_with(identities),
+        })
     }
-    Ok(Announcement {
-        schema: Arc::new(schema),
-        capabilities: response.capabilities.unwrap_or_default(),
-        identities: OnceCell::new(),
-    })
+}
+
+fn resource_type(
+    protocol: Protocol,
+    mode: Mode,
+    name: &str,
+    encoded: &[u8],
+) -> Parsed<ResourceType> {
+    let schema = wire::Schema::decode(encoded)?;
+    Ok(ResourceType::new(mode, name, schema.version, block(protocol, schema.block)?))
 }
 
 fn signature(message: wire::Function) -> Parsed<Signature> {

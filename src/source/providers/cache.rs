@@ -3,11 +3,14 @@
 //! A package's folder is named after the hash of its zip file, so one build of a version never
 //! replaces another. It appears whole, by a rename, so only writers take a lock.
 
+use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path, PathBuf};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use semver::Version;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -22,7 +25,11 @@ use crate::source::http;
 const FILES: &str = "package";
 const RECEIPT: &str = "hashes.json";
 
-pub struct Cache(Option<PathBuf>);
+pub struct Cache {
+    root: Option<PathBuf>,
+    /// By stamp. Each is locked while it is computed, so that stacks which start together read once.
+    hashes: Mutex<HashMap<String, Arc<Mutex<Option<String>>>>>,
+}
 
 pub struct Installed {
     pub folder: PathBuf,
@@ -51,7 +58,7 @@ fn at(path: &Path) -> impl Fn(io::Error) -> Error {
 
 impl Cache {
     pub fn new(root: Option<PathBuf>) -> Self {
-        Self(root.and_then(|root| path::absolute(root).ok()))
+        Self { root: root.and_then(|root| path::absolute(root).ok()), hashes: Mutex::default() }
     }
 
     /// A package of an unpacked mirror, which stays where it is.
@@ -115,7 +122,7 @@ impl Cache {
     }
 
     fn root(&self) -> Result<&Path, Error> {
-        self.0.as_deref().ok_or(Error::NoCache)
+        self.root.as_deref().ok_or(Error::NoCache)
     }
 
     fn shelf(&self, source: &ProviderSource, version: &Version) -> Result<PathBuf, Error> {
@@ -163,13 +170,17 @@ impl Cache {
     /// Reads `path` only if it has changed since the last time.
     fn hash(&self, path: &Path) -> Result<String, Error> {
         let stamp = hash::stamp(path).map_err(at(path))?;
-        let notes = self.0.as_ref().map(|root| root.join("hashes"));
-        if let Some(known) = notes.as_ref().and_then(|notes| read(&notes.join(&stamp))) {
+        let slot = self.hashes.lock().entry(stamp.clone()).or_default().clone();
+        let mut slot = slot.lock();
+        let notes = self.root.as_ref().map(|root| root.join("hashes"));
+        if let Some(known) =
+            notes.as_ref().and_then(|notes| read(&notes.join(&stamp))).or(slot.clone())
+        {
             return Ok(known);
         }
-        let hash = hash::of(path).map_err(at(path))?;
+        let hash = slot.insert(hash::of(path).map_err(at(path))?).clone();
         if let Some(notes) = notes {
-            // With a read-only cache, the next run just hashes again.
+            // With a read-only cache, the next process just hashes again.
             let _ = write(&notes, &stamp, &hash);
         }
         Ok(hash)

@@ -17,6 +17,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use semver::Version;
 use url::Url;
@@ -29,7 +30,7 @@ use super::discovery::Services;
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::module::VersionConstraint;
 use crate::module::addr::ProviderSource;
-use crate::provider::Binary;
+use crate::provider::{Binary, SchemaCache};
 use crate::state::State;
 use cache::Cache;
 use methods::Installation;
@@ -38,6 +39,7 @@ use search::Search;
 /// Any number of them, in any number of processes, may share a cache.
 pub struct Installer {
     cache: Cache,
+    schemas: Arc<SchemaCache>,
     environment: Environment,
     observer: Box<dyn Fn(Event) + Send + Sync>,
 }
@@ -71,7 +73,13 @@ impl Installer {
     /// Without a `cache`, only unpacked mirrors serve. `environment` is this process's own, and
     /// leads to OpenTofu's CLI configuration. Events go to the log.
     pub fn new(cache: Option<PathBuf>, environment: Environment) -> Self {
-        Self { cache: Cache::new(cache), environment, observer: Box::new(log) }
+        let schemas = Arc::new(SchemaCache::new(cache.as_ref().map(|it| it.join("schemas"))));
+        Self { cache: Cache::new(cache), schemas, environment, observer: Box::new(log) }
+    }
+
+    /// Of the providers that it installs, in the same cache.
+    pub fn schemas(&self) -> Arc<SchemaCache> {
+        self.schemas.clone()
     }
 
     pub fn on_event(self, observer: impl Fn(Event) + Send + Sync + 'static) -> Self {

@@ -30,6 +30,10 @@ struct Bench {
 
 impl Bench {
     fn new(source: &str) -> Self {
+        Self::of(source, Self::binary(source), &[("GIVEN", "yes")], Arc::default())
+    }
+
+    fn binary(source: &str) -> Binary {
         let source: ProviderSource = source.parse().unwrap();
         let required = [(source.clone(), VersionConstraint::default())].into();
         // Without this file, a provider would be looked for in the public registry.
@@ -42,12 +46,18 @@ impl Bench {
             lock_file: None,
             remembered: &BTreeMap::new(),
         };
-        let binaries = Installer::new(None, environment).install(&needs).unwrap();
+        Installer::new(None, environment).install(&needs).unwrap().remove(&source).unwrap()
+    }
+
+    fn of(source: &str, binary: Binary, given: &[(&str, &str)], schemas: Arc<SchemaCache>) -> Self {
+        let source: ProviderSource = source.parse().unwrap();
+        let binaries = [(source.clone(), binary)].into();
         let folder = TempDir::new().unwrap();
-        let environment = [("GIVEN".into(), "yes".into())].into();
+        let environment = given.iter().map(|(name, value)| (name.into(), value.into())).collect();
         let calls = Arc::<Mutex<Vec<_>>>::default();
         let seen = calls.clone();
         let processes = Processes::new(binaries, folder.path().into(), environment)
+            .sharing(schemas)
             .on_call(move |_, call, _| seen.lock().unwrap().push(call));
         Self { source, processes, calls, folder }
     }
@@ -300,6 +310,74 @@ async fn each_configuration_has_its_own_process_and_none_is_left_behind() {
     assert_eq!((bench.count("GetProviderSchema"), bench.count("ConfigureProvider")), (1, 4));
     drop(bench);
     assert!(test_kill_process(fresh).is_err());
+}
+
+#[tokio::test]
+async fn a_schema_is_asked_for_once_and_a_damaged_or_unwritable_cache_only_costs_the_call() {
+    const LOCAL: &str = "hashicorp/local";
+    let scratch = TempDir::new().unwrap();
+    let folder = scratch.path().join("schemas");
+    let bench = |schemas| Bench::of(LOCAL, Bench::binary(LOCAL), &[], schemas);
+    let calls_of_a_new_process = async || {
+        let bench = bench(Arc::new(SchemaCache::new(Some(folder.clone()))));
+        let kind = bench.kind(Mode::Managed, "local_file").await;
+        assert!(kind.block.attributes["filename"].required);
+        bench.configured(json!({})).await;
+        (bench.count("GetProviderSchema"), bench.count("GetResourceIdentitySchemas"))
+    };
+    assert_eq!(calls_of_a_new_process().await, (1, 1));
+    assert_eq!(calls_of_a_new_process().await, (0, 0));
+
+    let file = fs::read_dir(&folder).unwrap().next().unwrap().unwrap().path();
+    let damages: [fn(&mut Vec<u8>); 3] =
+        [Vec::clear, |bytes| bytes.truncate(500), |bytes| bytes[500] ^= 1];
+    for damage in damages {
+        let mut bytes = fs::read(&file).unwrap();
+        damage(&mut bytes);
+        fs::write(&file, bytes).unwrap();
+        assert_eq!(calls_of_a_new_process().await, (1, 1));
+        assert_eq!(calls_of_a_new_process().await, (0, 0));
+    }
+
+    let shared = Arc::new(SchemaCache::new(Some(file.join("no folder"))));
+    let benches = [(); 3].map(|()| bench(shared.clone()));
+    let kinds = join_all(benches.iter().map(|it| it.kind(Mode::Managed, "local_file"))).await;
+    assert!(kinds.iter().all(|kind| Arc::ptr_eq(kind, &kinds[0])));
+    assert_eq!(benches.iter().map(|bench| bench.count("GetProviderSchema")).sum::<usize>(), 1);
+}
+
+#[tokio::test]
+async fn a_cached_schema_starts_no_process_and_is_not_taken_for_a_changed_program() {
+    let scratch = TempDir::new().unwrap();
+    let (path, starts) = (scratch.path().join("provider"), scratch.path().join("starts"));
+    let schemas = Arc::new(SchemaCache::new(Some(scratch.path().join("schemas"))));
+    // The two scripts have one path, inode, size and time of modification.
+    for (round, (name, kind)) in
+        [("null", "null_resource"), ("time", "time_sleep")].iter().enumerate()
+    {
+        let real = Bench::binary(&format!("hashicorp/{name}"));
+        let script = format!("#!/bin/sh\necho >>{starts:?}\nexec {:?}\n", real.path);
+        // A file that this process has open for writing cannot be run by its other threads' children.
+        let write = r#"printf %s "$1" >"$0" && chmod +x "$0" && touch -t 200001010000 "$0""#;
+        let mut shell = std::process::Command::new("sh");
+        shell.args(["-c", write]).arg(&path).arg(format!("{script:1000}"));
+        assert!(shell.status().unwrap().success());
+        for _ in 0..2 {
+            let binary = Binary { path: path.clone(), version: semver::Version::new(1, 0, 0) };
+            Bench::of("acme/thing", binary, &[], schemas.clone()).kind(Mode::Managed, kind).await;
+            assert_eq!(fs::read(&starts).unwrap().len(), round + 1);
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_given_environment_wins_over_the_tuning() {
+    const EXTERNAL: &str = "hashicorp/external";
+    let given = [("TF_LOG_SDK", "warn"), ("GOGC", "50")];
+    let bench = Bench::of(EXTERNAL, Bench::binary(EXTERNAL), &given, Arc::default());
+    let provider = bench.configured(json!({})).await;
+    let script = r#"echo "{\"seen\": \"$TF_LOG_SDK $GOGC $TF_LOG_PROVIDER_EXTERNAL\"}""#;
+    assert_eq!(text(&sound(bench.script(&*provider, script).await), "seen"), "warn 50 off");
 }
 
 #[test]
