@@ -255,6 +255,15 @@ mod tests {
     }
 
     #[test]
+    fn a_for_is_refused_as_soon_as_it_has_grown_too_large() {
+        // Each would take over 1,000 steps to finish.
+        for text in ["[for a in k : m]", "{ for a in k : 1 => m... }"] {
+            let budget = Budget::new(Allowance { steps: 900, ..Allowance::default() });
+            assert_refused(text, budget, "larger than the limit of 256 MiB");
+        }
+    }
+
+    #[test]
     fn endless_work_is_ended_wherever_it_is() {
         let most = Allowance::default();
         for text in [format!("can({ENDLESS})"), format!("true ? [] : {ENDLESS}")] {

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::Evaluator;
+use crate::lang::Diagnostic;
 use crate::lang::ast::{For, Loop};
+use crate::lang::budget::{MAX_VALUE, too_large};
 use crate::value::{Marks, Name, Type, Value};
 
 /// What a `for` has produced so far.
@@ -12,6 +14,8 @@ struct Produced {
     items: Vec<Value>,
     groups: BTreeMap<Name, Vec<Value>>,
     marks: Marks,
+    /// The size of the values.
+    bytes: usize,
     /// Whether an unknown condition or key leaves the shape of the result open.
     open: bool,
 }
@@ -66,6 +70,9 @@ impl Evaluator<'_> {
         let mut produced = Produced { marks: collection.marks(), ..Produced::default() };
         for entry in entries {
             self.iteration(&parts.over, entry, |inner| inner.produce(parts, &mut produced));
+            if produced.bytes > MAX_VALUE.bytes && !produced.open {
+                return self.fail(Diagnostic::limit(too_large()).at(&parts.value.span));
+            }
         }
         let result = match parts.key {
             _ if produced.open => Value::DYNAMIC,
@@ -90,7 +97,9 @@ impl Evaluator<'_> {
             }
         }
         let Some(key_expr) = &parts.key else {
-            return produced.items.push(self.value(&parts.value));
+            let value = self.value(&parts.value);
+            produced.bytes += value.size().bytes;
+            return produced.items.push(value);
         };
         let key = self.typed_once_known(key_expr, &Type::String, "key");
         produced.marks |= key.marks();
@@ -99,7 +108,9 @@ impl Evaluator<'_> {
             return;
         };
         let group = produced.groups.entry(name.into()).or_default();
-        group.push(self.value(&parts.value));
+        let value = self.value(&parts.value);
+        produced.bytes += value.size().bytes;
+        group.push(value);
         if group.len() == 2 && !parts.grouped {
             let shown = key.with_marks(produced.marks);
             let error = key_expr.error(format!("two elements give the key {shown:?}"));
