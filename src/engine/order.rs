@@ -179,6 +179,10 @@ impl<'a> Builder<'a> {
     }
 
     fn order_by_dependencies(&mut self, base: &State) {
+        // Writes are ordered among themselves by the program's edges.
+        if self.groups.keys().all(|(_, class)| *class == Class::Write) {
+            return;
+        }
         for &(node, change, class) in &self.operations {
             let stored = base
                 .objects

@@ -79,6 +79,9 @@ impl<'a> Subject<'a> {
 
     /// Fails if the provider broke any rule of the protocol. `what` says in which answer.
     pub fn hold_provider_to(&self, what: &str, faults: Vec<PathError>) -> Done {
+        if faults.is_empty() {
+            return Ok(());
+        }
         let summary = format!("the provider {} gave {what}", self.instance.block.source);
         let problem = |fault: PathError| Problem {
             diagnostic: Diagnostic::error(&summary)

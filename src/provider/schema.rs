@@ -172,6 +172,7 @@ impl Block {
     pub fn paths_where(&self, value: &Value, test: &impl Fn(&Attribute) -> bool) -> Vec<Path> {
         let mut found = Vec::new();
         self.find_paths(value, &Path::default(), test, &mut found);
+        found.sort();
         found
     }
 
@@ -182,26 +183,21 @@ impl Block {
         test: &impl Fn(&Attribute) -> bool,
         found: &mut Vec<Path>,
     ) {
-        for (name, field) in value.fields().into_iter().flatten() {
-            let here = || path.join(Step::Attr(name.clone()));
-            let nested = match self.attributes.get(name) {
-                Some(attribute) if test(attribute) => {
-                    found.push(here());
-                    continue;
-                }
-                Some(attribute) => attribute.nested.as_ref(),
-                None => self.blocks.get(name),
-            };
-            match nested {
-                Some(NestedBlock { nesting: Nesting::Single | Nesting::Group, block, .. }) => {
-                    block.find_paths(field, &here(), test, found)
-                }
-                Some(NestedBlock { block, .. }) => {
-                    for (step, element) in field.steps() {
-                        block.find_paths(element, &here().join(step), test, found);
-                    }
-                }
-                None => {}
+        let Some(fields) = value.fields() else { return };
+        let here = |name: &Name| path.join(Step::Attr(name.clone()));
+        let passing =
+            self.attributes.iter().filter(|(name, it)| test(it) && fields.contains_key(*name));
+        found.extend(passing.map(|(name, _)| here(name)));
+        let nested = (self.attributes.iter())
+            .filter_map(|(name, it)| Some((name, it.nested.as_ref().filter(|_| !test(it))?)));
+        for (name, NestedBlock { nesting, block, .. }) in nested.chain(&self.blocks) {
+            let Some(field) = fields.get(name) else { continue };
+            if matches!(nesting, Nesting::Single | Nesting::Group) {
+                block.find_paths(field, &here(name), test, found);
+                continue;
+            }
+            for (step, element) in field.steps() {
+                block.find_paths(element, &here(name).join(step), test, found);
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::{BitOr, BitOrAssign};
 
-use super::{Data, Path, Step, Value};
+use super::{Data, Members, Path, Step, Value};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Marks(u8);
@@ -93,7 +93,23 @@ impl Value {
         if self.inner_marks().is_empty() {
             return self.unmarked();
         }
-        self.unmarked().map_children(|_, child| child.unmarked_deep())
+        self.unmarked()
+            .remarked(|_, child| (!child.deep_marks().is_empty()).then(|| child.unmarked_deep()))
+    }
+
+    /// As `map_children`, where `change` gives other marks to a few children and `None` for the rest.
+    fn remarked(&self, change: impl Fn(&Step, &Self) -> Option<Self>) -> Self {
+        let Data::Object(fields) = &self.data else {
+            return self.map_children(|step, it| change(&step, it).unwrap_or_else(|| it.clone()));
+        };
+        let mut items = fields.items.clone();
+        for (name, item) in &mut items {
+            if let Some(changed) = change(&Step::Attr(name.clone()), item) {
+                *item = changed;
+            }
+        }
+        let data = Data::Object(Members::mapping(items, fields.ty.get().cloned()));
+        Self { data, marks: self.marks }
     }
 
     pub fn path_marks(&self) -> PathMarks {
@@ -127,15 +143,20 @@ impl Value {
         let here = remaining.iter().filter(|(steps, _)| steps.is_empty());
         let marked =
             self.clone().with_marks(here.fold(Marks::NONE, |all, (_, marks)| all | *marks));
-        if remaining.iter().all(|(steps, _)| steps.is_empty()) {
+        let is_there = |(steps, marks): &(&[Step], Marks)| {
+            let end = steps.iter().try_fold(&marked, Self::child);
+            end.is_none_or(|end| marks.without(end.marks).is_empty())
+        };
+        if remaining.iter().all(is_there) {
             return marked;
         }
-        marked.map_children(|step, child| {
+        marked.remarked(|step, child| {
             let below = remaining.iter().filter_map(|(steps, marks)| {
                 let (first, rest) = steps.split_first()?;
-                first.selects_same(&step).then_some((rest, *marks))
+                first.selects_same(step).then_some((rest, *marks))
             });
-            child.mark_along(&below.collect::<Vec<_>>())
+            let below: Vec<_> = below.collect();
+            (!below.is_empty()).then(|| child.mark_along(&below))
         })
     }
 }

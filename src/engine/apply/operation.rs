@@ -12,7 +12,7 @@ use crate::engine::program::ResourceNode;
 use crate::engine::proposal::{Spared, Subject};
 use crate::engine::run::{Done, Each, Failed, Frame, Site, lock, place};
 use crate::lang::Diagnostic;
-use crate::module::addr::{ObjectAddr, ResourceAddr};
+use crate::module::addr::ObjectAddr;
 use crate::provider::{Applied, ApplyRequest, Remote};
 use crate::state::{Edit, Intent, Object, Operation};
 use crate::value::{PathError, Value};
@@ -276,13 +276,8 @@ impl Applier<'_> {
 
     /// The record with what the block now says of it.
     fn configured(&self, record: &Object, change: &Change, node: &ResourceNode) -> Object {
-        let program = self.run.program;
-        let stays = |block: &&ResourceAddr| {
-            program.resource(block).is_some()
-                || program.removal(block).is_some_and(|it| !it.destroy)
-        };
         Object {
-            dependencies: node.dependencies.iter().filter(stays).cloned().collect(),
+            dependencies: node.lasting_dependencies.clone(),
             create_before_destroy: change.action == Action::CreateThenDelete
                 || self.creating_first.contains(&node.addr),
             ..record.clone()

@@ -12,6 +12,9 @@ pub fn normalize(block: &Block, value: &Value) -> Value {
     if !value.is_known() {
         return placeholder(block);
     }
+    if block.blocks.is_empty() {
+        return value.clone();
+    }
     value.map_children(|step, field| match step.name().and_then(|name| block.blocks.get(name)) {
         // The legacy SDK has neither maps of blocks nor dynamic types.
         Some(nested) if nested.nesting != Nesting::Map && !nested.block.ty.has_dynamic() => {

@@ -73,13 +73,12 @@ impl Planner<'_> {
             // Until a change is made, the object may still rely on what it used to.
             let settled = self.options.goal != Goal::RefreshOnly
                 && change.as_ref().is_some_and(|change| change.action == Action::NoOp);
-            let earlier = record.dependencies.iter().filter(|_| !settled);
-            record.dependencies = earlier
-                .chain(node.dependencies.iter())
-                .cloned()
-                .collect::<BTreeSet<_>>()
-                .into_iter()
-                .collect();
+            record.dependencies = if settled {
+                node.dependencies.clone()
+            } else {
+                let all = record.dependencies.iter().chain(node.dependencies.iter());
+                BTreeSet::from_iter(all).into_iter().cloned().collect()
+            };
             record.create_before_destroy = self.creating_first.contains(&node.addr);
             self.keep(subject, record);
         }

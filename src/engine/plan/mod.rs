@@ -146,10 +146,10 @@ async fn make(
 
 /// The state is rewritten as a whole, so a plan that leaves out one end of a move would hide it.
 fn moves_left_out(program: &Program, selection: &Selection) -> Diagnostics {
-    let is_left_out = |addr| {
-        !selection.is_everything()
-            && selection.names(addr) == matches!(selection, Selection::Except(_))
-    };
+    if selection.is_everything() {
+        return Diagnostics::default();
+    }
+    let is_left_out = |addr| selection.names(addr) == matches!(selection, Selection::Except(_));
     let selected = selection.nodes(program);
     let is_skipped = |to: &InstanceAddr| {
         program.resources.get(&to.block()).is_some_and(|node| !selected.contains(node))

@@ -2,17 +2,18 @@
 //! `create_before_destroy`, and what a data source waits for.
 
 use std::collections::{BTreeSet, HashSet};
+use std::mem;
 use std::sync::Arc;
 
 use petgraph::algo::toposort;
 use petgraph::graph::NodeIndex;
 
 use super::build::Builder;
-use super::{NodeKind, Program, ResourceNode};
+use super::{Node, NodeKind, Program, ResourceNode};
 use crate::module::addr::{Mode, ResourceAddr};
 
-/// For each node, the resource nodes that come before it.
-type Ancestry = Vec<BTreeSet<NodeIndex>>;
+/// For each node, the resource nodes that come before it, in the order of their addresses.
+type Ancestry = Vec<Vec<NodeIndex>>;
 
 impl Program {
     /// The resources that have `create_before_destroy`, or inherit it from a dependent that has it
@@ -46,36 +47,53 @@ impl Builder {
     /// The graph has no cycle.
     pub fn trace_ancestry(&mut self) {
         let graph = &self.program.graph;
-        let mut ancestry: Ancestry = vec![BTreeSet::new(); graph.node_count()];
+        let mut rank = vec![0; graph.node_count()];
+        for (place, node) in self.program.resources.values().enumerate() {
+            rank[node.index()] = place;
+        }
+        let mut ancestry: Ancestry = vec![Vec::new(); graph.node_count()];
+        let mut seen_by = vec![NodeIndex::end(); graph.node_count()];
         for node in toposort(graph, None).unwrap_or_default() {
-            let mut earlier = BTreeSet::new();
-            for source in graph.neighbors_directed(node, petgraph::Incoming) {
-                earlier.extend(&ancestry[source.index()]);
-                earlier.extend(graph[source].resource_addr().map(|_| source));
-            }
+            let sources = graph.neighbors_directed(node, petgraph::Incoming);
+            let earlier = sources.flat_map(|source| {
+                let itself = graph[source].resource_addr().map(|_| source);
+                ancestry[source.index()].iter().copied().chain(itself)
+            });
+            let mut earlier: Vec<_> =
+                earlier.filter(|it| mem::replace(&mut seen_by[it.index()], node) != node).collect();
+            earlier.sort_by_key(|it| rank[it.index()]);
             ancestry[node.index()] = earlier;
         }
 
+        let is_going = |node: &Node| match &node.kind {
+            NodeKind::Orphans(addr) => self.program.removal(addr).is_none_or(|it| it.destroy),
+            _ => false,
+        };
+        let going: Vec<_> = graph.node_weights().map(is_going).collect();
         for node in graph.node_indices() {
             let Some(resource) = self.program.graph[node].as_resource() else { continue };
             let waits_for = match resource.kind.mode {
                 Mode::Managed => Vec::new(),
                 _ => self.addresses(&self.awaited(node, resource, &ancestry)),
             };
-            let dependencies = self.addresses(&ancestry[node.index()]);
+            let earlier = &ancestry[node.index()];
+            let all: Arc<[_]> = self.addresses(earlier).into();
+            let lasting = match earlier.iter().any(|it| going[it.index()]) {
+                true => self.addresses(earlier.iter().filter(|it| !going[it.index()])).into(),
+                false => all.clone(),
+            };
             if let NodeKind::Resource(resource) = &mut self.program.graph[node].kind {
-                (resource.dependencies, resource.waits_for) = (Arc::from(dependencies), waits_for);
+                (resource.dependencies, resource.lasting_dependencies) = (all, lasting);
+                resource.waits_for = waits_for;
             }
         }
     }
 
-    fn addresses(&self, nodes: &BTreeSet<NodeIndex>) -> Vec<ResourceAddr> {
-        let mut found: Vec<_> = nodes
-            .iter()
-            .filter_map(|node| self.program.graph[*node].resource_addr().cloned())
-            .collect();
-        found.sort();
-        found
+    fn addresses<'a>(&self, nodes: impl IntoIterator<Item = &'a NodeIndex>) -> Vec<ResourceAddr> {
+        nodes
+            .into_iter()
+            .filter_map(|it| self.program.graph[*it].resource_addr().cloned())
+            .collect()
     }
 
     /// A data source waits for the resources that it names itself, and for all that its own or its
@@ -87,7 +105,7 @@ impl Builder {
         ancestry: &Ancestry,
     ) -> BTreeSet<NodeIndex> {
         if resource.block.lifecycle.has_conditions() {
-            return ancestry[node.index()].clone();
+            return ancestry[node.index()].iter().copied().collect();
         }
         let graph = &self.program.graph;
         let module = &graph[node].module;

@@ -202,6 +202,7 @@ impl Builder {
             kind,
             provider,
             dependencies: Arc::default(),
+            lasting_dependencies: Default::default(),
             waits_for: Vec::new(),
         };
         let node = self.add(module, NodeKind::Resource(Box::new(resource)));

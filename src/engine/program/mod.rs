@@ -91,6 +91,8 @@ pub struct ResourceNode {
     pub provisioners: Vec<Provisioning>,
     /// Every resource that comes before it, directly or not.
     pub dependencies: Arc<[ResourceAddr]>,
+    /// Those of them that an apply does not delete for good, which is what it stores.
+    pub lasting_dependencies: Arc<[ResourceAddr]>,
     /// For a data source, the resources whose pending changes put its reading off.
     pub waits_for: Vec<ResourceAddr>,
 }
