@@ -7,6 +7,7 @@ use crate::engine::Plan;
 use crate::engine::plan::{Action, Change};
 use crate::lang::Diagnostics;
 use crate::module::blocks::ImportBy;
+use crate::state::Edit;
 use crate::store::{Cipher, Digester};
 use crate::value::Value;
 
@@ -17,7 +18,19 @@ pub fn of_inputs(cipher: &Cipher, inputs: &Inputs) -> Vec<u8> {
 /// What an approval binds to.
 pub fn of_plan(cipher: &Cipher, what: &Baseline, plan: &Plan) -> Vec<u8> {
     let what = Baseline { inputs: what.inputs.at_origin(), ..what.clone() };
-    let mut digest = cipher.digester("plan").with(json!(what).to_string());
+    with_plan(cipher.digester("plan").with(json!(what).to_string()), plan).finish()
+}
+
+/// Tells two plans of the same inputs apart.
+pub fn of_changes(cipher: &Cipher, plan: &Plan) -> Vec<u8> {
+    with_plan(cipher.digester("changes"), plan).finish()
+}
+
+pub fn of_edits(cipher: &Cipher, edits: &[Edit]) -> Vec<u8> {
+    cipher.digester("edits").with(json!(edits).to_string()).finish()
+}
+
+fn with_plan(mut digest: Digester, plan: &Plan) -> Digester {
     for change in &plan.changes {
         if change.has_effect() {
             digest = with_change(digest, change);
@@ -28,7 +41,7 @@ pub fn of_plan(cipher: &Cipher, what: &Baseline, plan: &Plan) -> Vec<u8> {
         digest = with_value(with_value(digest, &output.before), &output.after);
     }
     let intents = plan.base.intents.keys();
-    intents.fold(digest, |digest, id| digest.with(format!("intent {id}"))).finish()
+    intents.fold(digest, |digest, id| digest.with(format!("intent {id}")))
 }
 
 /// The same for two failures in the same places. What a provider says is left out, since that

@@ -8,10 +8,12 @@ use prometheus::{
     TextEncoder,
 };
 
+use super::quick::Glance;
+use crate::provider::pool::Pool;
 use crate::store::{CheckResult, Page, RunStatus, StackStatus, Store, StoreError, Trigger};
 
-const SECONDS: [f64; 13] =
-    [0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0];
+const SECONDS: [f64; 14] =
+    [0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 15.0, 60.0, 300.0, 900.0, 3600.0];
 
 pub struct Metrics {
     pub check_duration: Histogram,
@@ -21,6 +23,7 @@ pub struct Metrics {
     pub git_fetches: IntCounterVec,
     pub notifications: IntCounterVec,
     pub provider_calls: IntCounterVec,
+    pub quick_checks: IntCounterVec,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -39,7 +42,15 @@ impl Metrics {
         let settings_valid =
             IntGauge::new("aplomb_settings_valid", "0 while the settings file is refused.")?;
         settings_valid.set(1);
+        let quick_checks = IntCounterVec::new(
+            Opts::new("aplomb_quick_checks_total", "What quick checks concluded."),
+            &["result"],
+        )?;
+        for result in Glance::LABELS {
+            quick_checks.with_label_values(&[result]);
+        }
         Ok(Self {
+            quick_checks,
             settings_valid,
             check_duration: histogram(
                 "aplomb_check_duration_seconds",
@@ -69,7 +80,12 @@ impl Metrics {
     }
 
     /// In the text format. Of several replicas, one gives each stack.
-    pub async fn render(&self, store: &Store, holder: &str) -> Result<String, MetricsError> {
+    pub async fn render(
+        &self,
+        store: &Store,
+        holder: &str,
+        pool: &Pool,
+    ) -> Result<String, MetricsError> {
         let own = store.reported_by(holder).await?;
         let mut stacks = store.stacks(&Page::ALL).await?;
         stacks.retain(|stack| own.contains(&stack.name));
@@ -84,6 +100,7 @@ impl Metrics {
         add(&registry, self.git_fetches.clone())?;
         add(&registry, self.notifications.clone())?;
         add(&registry, self.provider_calls.clone())?;
+        add(&registry, self.quick_checks.clone())?;
         let old_keys = IntGauge::new(
             "aplomb_other_encryption_keys",
             "Keys that the database needs besides the one that this daemon encrypts with.",
@@ -95,6 +112,13 @@ impl Metrics {
         let counter = |name, help, labels: &[&str]| {
             add(&registry, CounterVec::new(Opts::new(name, help), labels)?)
         };
+        let processes = gauge("aplomb_provider_processes", "Pooled processes.", &["provider"])?;
+        let memory =
+            gauge("aplomb_provider_memory_bytes", "Their resident memory.", &["provider"])?;
+        for (source, usage) in pool.usage() {
+            processes.with_label_values(&[source.to_string()]).set(usage.processes as f64);
+            memory.with_label_values(&[source.to_string()]).set(usage.bytes() as f64);
+        }
         let status =
             gauge("aplomb_stack_status", "1 for the stack's status.", &["stack", "status"])?;
         let managed = gauge("aplomb_managed_resources", "Managed objects in state.", &["stack"])?;

@@ -18,6 +18,7 @@ mod pace;
 mod policy;
 mod preview;
 mod producers;
+mod quick;
 mod reconcile;
 mod remote_state;
 mod repository;
@@ -26,6 +27,7 @@ mod schedule;
 mod secrets;
 mod setup;
 mod step;
+mod turns;
 mod upkeep;
 mod versions;
 mod workshop;
@@ -35,7 +37,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -45,13 +47,10 @@ use self::metrics::Metrics;
 pub use self::metrics::MetricsError;
 pub use self::secrets::{concealer, knows_secrets_of, mask_for};
 use self::setup::Setup;
+use self::turns::Turns;
 use crate::settings::Settings;
 use crate::source::providers::Installer;
 use crate::store::{Store, StoreError};
-
-/// Most of a reconciliation is spent waiting for providers.
-const RECONCILIATIONS_PER_CORE: usize = 4;
-const LONG_RECONCILIATIONS_PER_CORE: usize = 12;
 
 pub struct Controller {
     setup: Mutex<Arc<Setup>>,
@@ -65,9 +64,7 @@ pub struct Controller {
     reshuffle: Notify,
     /// A webhook has left something in the database.
     heard: Notify,
-    turns: Semaphore,
-    /// What a reconciliation that takes long trades its turn for.
-    long_turns: Semaphore,
+    turns: Turns,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -97,8 +94,7 @@ impl Controller {
                 Some(settings.data_dir.join("cache/providers")),
                 std::env::vars_os().collect(),
             ),
-            long_turns: Semaphore::new(cores * LONG_RECONCILIATIONS_PER_CORE),
-            turns: Semaphore::new(cores * RECONCILIATIONS_PER_CORE),
+            turns: Turns::new(cores),
             setup: Mutex::new(Arc::new(Setup::new(settings, None))),
             store,
         }))
@@ -115,6 +111,7 @@ impl Controller {
         helpers.spawn(keys::keep(self.store.clone()));
 
         helpers.spawn(upkeep::run(Arc::clone(&self)));
+        helpers.spawn(upkeep::sweep_pool(Arc::clone(&self)));
         let previews = tokio::spawn(preview::serve(Arc::clone(&self), shutdown.clone()));
         let notifying = notify::run(Arc::clone(&self), shutdown.clone());
         tokio::join!(Fleet::new(Arc::clone(&self), shutdown).run(), notifying);
@@ -122,6 +119,7 @@ impl Controller {
             tracing::error!("{panic}");
         }
         helpers.shutdown().await;
+        self.setup().pool.retire_all();
         if let Err(error) = self.store.release(Some(&self.leases.holder)).await {
             tracing::warn!("the leases are left to run out: {error}");
         }
@@ -137,6 +135,7 @@ impl Controller {
         let old = self.setup();
         settings.data_dir.clone_from(&old.settings.data_dir);
         *self.setup.lock() = Arc::new(Setup::new(settings, Some(&old)));
+        old.pool.retire_all();
         self.metrics.settings_valid.set(1);
         self.reshuffle();
     }
@@ -159,6 +158,6 @@ impl Controller {
     }
 
     pub async fn render_metrics(&self) -> Result<String, MetricsError> {
-        self.metrics.render(&self.store, &self.leases.holder).await
+        self.metrics.render(&self.store, &self.leases.holder, &self.setup().pool).await
     }
 }

@@ -13,7 +13,7 @@ const CALM_RETRY: Duration = Duration::from_secs(60);
 /// How a turn ended.
 #[derive(Clone, Copy, Debug)]
 pub enum Turn {
-    /// It had only a commit to record, and checked nothing.
+    /// It checked nothing: it had only a commit to record, or news came while it queued.
     Recorded,
     /// With the wait after which something will have changed, if one is known.
     Done(Option<Duration>),
@@ -24,11 +24,34 @@ pub enum Turn {
 pub struct Pace {
     next: Instant,
     failures: i32,
+    is_requested: bool,
+    /// Checks keep to a beat that starts here, plus `phase` of an interval.
+    origin: Instant,
+    phase: f64,
 }
 
 impl Pace {
-    pub fn new() -> Self {
-        Self { next: Instant::now(), failures: 0 }
+    /// Stacks with different phases, from 0 to 1, are checked at different parts of the interval.
+    pub fn new(phase: f64) -> Self {
+        let now = Instant::now();
+        Self { next: now, failures: 0, is_requested: false, origin: now, phase }
+    }
+
+    /// Whether more than its timer has made it due.
+    pub fn is_requested(&self) -> bool {
+        self.is_requested
+    }
+
+    /// For how long it has been due.
+    pub fn overdue(&self) -> Duration {
+        self.next.elapsed()
+    }
+
+    /// From half an interval to a whole one. A beat that is nearer is skipped, in two equal steps.
+    fn until_beat(&self, interval: Duration) -> Duration {
+        let passed = self.origin.elapsed().div_duration_f64(interval) + 1.0 - self.phase;
+        let left = 1.0 - passed.fract();
+        interval.mul_f64(if left >= 0.5 { left } else { (left + 1.0) / 2.0 })
     }
 
     pub fn is_due(&self) -> bool {
@@ -40,7 +63,7 @@ impl Pace {
             Turn::Recorded => return,
             Turn::Done(sooner) => {
                 self.failures = 0;
-                (interval, sooner)
+                (self.until_beat(interval), sooner)
             }
             Turn::Failed { checked, sooner } => {
                 self.failures = self.failures.saturating_add(1);
@@ -51,6 +74,7 @@ impl Pace {
                 )
             }
         };
+        self.is_requested = false;
         self.next = Instant::now() + sooner.map_or(wait, |sooner| sooner.min(wait));
     }
 
@@ -58,7 +82,7 @@ impl Pace {
     pub async fn wait(&mut self, requests: &Notify, news: impl Future) {
         tokio::select! {
             biased;
-            () = requests.notified() => self.next = Instant::now(),
+            () = requests.notified() => (self.next, self.is_requested) = (Instant::now(), true),
             () = tokio::time::sleep_until(self.next) => {}
             _ = news => {}
         }
@@ -106,10 +130,14 @@ mod tests {
             (3600, &[checked; 9], &[5, 10, 20, 40, 80, 160, 320, 600, 600]),
         ];
         for (interval, turns, waits) in cases {
-            let mut pace = Pace::new();
+            let mut pace = Pace::new(0.0);
             for (&turn, &longest) in turns.iter().zip(waits) {
                 pace.after(turn, seconds(interval));
-                let jitter = if matches!(turn, Turn::Failed { .. }) { 0.75 } else { 1.0 };
+                let jitter = match turn {
+                    Turn::Failed { .. } => 0.75,
+                    Turn::Done(Some(_)) => 1.0,
+                    _ => 0.5,
+                };
                 let allowed = seconds(longest).mul_f64(jitter)..=seconds(longest);
                 let waited = waited(&mut pace, &Notify::new()).await;
                 assert!(allowed.contains(&waited), "{waited:?} after {turn:?} at {interval} s");
@@ -118,8 +146,23 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
+    async fn stacks_that_start_together_spread_over_the_interval_and_keep_their_beat() {
+        for (phase, expected) in
+            [(0.0, [60, 120, 180]), (0.25, [38, 75, 135]), (0.75, [45, 105, 165])]
+        {
+            let (mut pace, began) = (Pace::new(phase), Instant::now());
+            for second in expected {
+                tokio::time::advance(seconds(1)).await;
+                pace.after(Turn::Done(None), seconds(60));
+                waited(&mut pace, &Notify::new()).await;
+                assert_eq!(began.elapsed().as_secs_f64().round(), f64::from(second), "{phase}");
+            }
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn a_commit_that_is_only_recorded_neither_hastens_nor_delays_the_check() {
-        let (mut pace, requests) = (Pace::new(), Notify::new());
+        let (mut pace, requests) = (Pace::new(0.0), Notify::new());
         pace.after(Turn::Done(None), seconds(60));
         tokio::time::advance(seconds(45)).await;
         pace.wait(&requests, ready(())).await;
@@ -130,7 +173,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn requests_cut_a_wait_short_and_collapse_into_one() {
-        let (mut pace, requests) = (Pace::new(), Notify::new());
+        let (mut pace, requests) = (Pace::new(0.0), Notify::new());
         (0..3).for_each(|_| requests.notify_one());
         for expected in [0, 60] {
             pace.after(Turn::Done(None), seconds(60));

@@ -1,18 +1,20 @@
-//! One stack's loop: wait until it is due, take a turn and its lease, and reconcile it.
+//! One stack's loop: wait until it is due, take a turn, and check it quickly or in full.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
-use tokio::task::spawn_blocking;
+use tokio::task::{JoinError, spawn_blocking};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
 
 use super::leases::RENEWAL_INTERVAL;
 use super::pace::{Pace, Turn};
-use super::reconcile::{self, Finding, Halt, Job};
+use super::quick::{Glance, Precedent, Quick, Surprise};
+use super::reconcile::{self, Ending, Finding, Halt, Job};
 use super::repository::{Source, Tip};
 use super::setup::Setup;
 use super::{Controller, producers};
@@ -22,7 +24,8 @@ use crate::store::{Lease, StackStatus, StoreError};
 /// The longest wait before another try when the database or the lease was not to be had.
 pub const TROUBLE_WAIT: Duration = Duration::from_secs(5);
 
-const LONG_TURN: Duration = Duration::from_secs(3);
+/// How long a quick check may hold up news for its own stack.
+const LAST_WORDS: Duration = Duration::from_secs(3);
 const SHORTEST_POLL: Duration = Duration::from_millis(100);
 
 /// What a stack is to be true to.
@@ -53,6 +56,11 @@ pub struct Worker {
     shutdown: CancellationToken,
     /// The orders of the last reconciliation, if it came to an end.
     followed: Option<Orders>,
+    /// The orders of the last turn, however that went.
+    seen: Option<Orders>,
+    precedent: Option<Box<Precedent>>,
+    /// When values that no plan minds last caused a full run.
+    last_moves: Option<Instant>,
     /// Why it waits for stacks that it depends on.
     awaited: Option<String>,
     /// The last status that was logged.
@@ -75,15 +83,18 @@ impl Worker {
             due,
             shutdown,
             followed: None,
+            seen: None,
+            precedent: None,
+            last_moves: None,
             awaited: None,
             logged: None,
         }
     }
 
     pub async fn run(mut self) {
-        let mut pace = Pace::new();
+        let mut pace = Pace::new(fastrand::f64());
         while let Some(interval) = self.interval().await {
-            let turn = match self.turn(pace.is_due()).await {
+            let turn = match self.turn(&pace).await {
                 Ok(turn) => turn,
                 Err(Halt::Stopped) => Turn::Done(Some(RENEWAL_INTERVAL.min(self.patience()))),
                 Err(Halt::Store(error @ StoreError::LeaseLost)) => {
@@ -130,38 +141,117 @@ impl Worker {
     /// Waits for orders. `None` after a shutdown.
     async fn interval(&mut self) -> Option<Duration> {
         if self.orders.borrow().is_none() {
-            self.followed = None;
+            (self.followed, self.precedent) = (None, None);
         }
         let orders = self.shutdown.run_until_cancelled(self.orders.wait_for(Option::is_some));
-        Some(orders.await?.ok()?.as_ref()?.stack.interval)
+        Some(orders.await?.ok()?.as_ref()?.stack.check_interval())
     }
 
-    async fn turn(&mut self, is_due: bool) -> Result<Turn, Halt> {
+    async fn turn(&mut self, pace: &Pace) -> Result<Turn, Halt> {
         let controller = Arc::clone(&self.controller);
-        let queued = Instant::now();
-        let turn = self
-            .shutdown
-            .run_until_cancelled(controller.turns.acquire())
-            .await
-            .ok_or(Halt::Stopped)?;
-        controller.metrics.queue_delay.observe(queued.elapsed().as_secs_f64());
+        let orders = self.orders.borrow_and_update().clone().ok_or(Halt::Stopped)?;
+        let has_news = self.seen.replace(orders.clone()).is_some_and(|seen| seen != orders);
+        let is_routine = !has_news && !pace.is_requested();
+        let mut news = pin!(self.news());
+        let (queued, hurry) = (Instant::now(), CancellationToken::new());
+        let limits = self.precedent.as_ref().map(|it| it.read_limits()).unwrap_or_default();
+        let ticket = tokio::select! {
+            ticket = controller.turns.urgent(), if !is_routine => ticket,
+            ticket = controller.turns.routine(&limits), if is_routine => ticket,
+            () = &mut news, if is_routine => return Ok(Turn::Recorded),
+            () = self.shutdown.cancelled() => return Err(Halt::Stopped),
+        };
+        controller.metrics.queue_delay.observe(queued.elapsed().max(pace.overdue()).as_secs_f64());
 
-        // One that waits for a slow or silent provider makes way for the others.
-        let making_way = async {
-            tokio::time::sleep(LONG_TURN).await;
-            let _long_turn = controller.long_turns.acquire().await;
-            drop(turn);
+        let hurrying = async {
+            if is_routine {
+                news.await;
+            }
+            hurry.cancel();
             std::future::pending().await
         };
+        let work = async {
+            if is_routine && let Some(turn) = self.glance(orders, &hurry).await? {
+                return Ok(turn);
+            }
+            // After a commit that changes nothing for the stack, a quick check will do.
+            let may_skip = !pace.is_due() || self.precedent.is_some() && !pace.is_requested();
+            self.reconcile(may_skip, &hurry).await
+        };
         tokio::select! {
-            ended = self.reconcile(is_due) => ended,
-            never = making_way => never,
+            biased;
+            never = hurrying => never,
+            ended = ticket.spend(work) => ended,
         }
     }
 
-    async fn reconcile(&mut self, is_due: bool) -> Result<Turn, Halt> {
+    /// Ends at a request or at new orders, and leaves either to be acted on.
+    fn news(&self) -> impl Future<Output = ()> + use<> {
+        let (due, mut orders) = (Arc::clone(&self.due), self.orders.clone());
+        async move {
+            tokio::select! {
+                () = due.notified() => due.notify_one(),
+                _ = orders.changed() => {}
+            }
+        }
+    }
+
+    /// Makes a quick check, if there is a precedent for one. `None` calls for a full run.
+    async fn glance(
+        &mut self,
+        orders: Orders,
+        hurry: &CancellationToken,
+    ) -> Result<Option<Turn>, Halt> {
         let controller = Arc::clone(&self.controller);
-        let followed = self.followed.take();
+        let standing = self.precedent.take().filter(|it| it.stands(&controller, &orders));
+        let Some(mut precedent) = standing else { return Ok(None) };
+        let stop = self.shutdown.child_token();
+        let quick = Quick {
+            controller: Arc::clone(&controller),
+            orders,
+            last_moves: self.last_moves,
+            hurry: hurry.clone(),
+            stop: stop.clone(),
+        };
+        let cutting_short = async {
+            hurry.cancelled().await;
+            tokio::time::sleep(LAST_WORDS).await;
+            stop.cancel();
+            std::future::pending().await
+        };
+        let checked = tokio::select! {
+            checked = on_own_thread(async move { (quick.run(&mut precedent).await, precedent) }) => checked,
+            never = cutting_short => never,
+        };
+        if self.shutdown.is_cancelled() {
+            return Err(Halt::Stopped);
+        }
+        let Ok((glance, precedent)) = checked.inspect_err(|panic| tracing::error!("{panic}"))
+        else {
+            return Ok(None);
+        };
+        let glance = glance?;
+        controller.metrics.quick_checks.with_label_values(&[glance.label()]).inc();
+        match glance {
+            Glance::Same => {}
+            Glance::Throttled => tracing::warn!("an API is throttling, so this check is left out"),
+            Glance::Closer(surprise) => {
+                tracing::debug!(?surprise, "looking closer");
+                if surprise == Surprise::Moves {
+                    self.last_moves = Some(Instant::now());
+                } else {
+                    hurry.cancel();
+                }
+                return Ok(None);
+            }
+        }
+        Ok(Some(Turn::Done(self.precedent.insert(precedent).sooner())))
+    }
+
+    /// With `may_skip`, a commit that leaves the stack's inputs alone is only recorded.
+    async fn reconcile(&mut self, may_skip: bool, hurry: &CancellationToken) -> Result<Turn, Halt> {
+        let controller = Arc::clone(&self.controller);
+        let (followed, precedent) = (self.followed.take(), self.precedent.take());
         let Some((lease, claim)) =
             controller.store.acquire(&self.name, &controller.leases.holder).await?
         else {
@@ -172,33 +262,40 @@ impl Worker {
         let stop = self.shutdown.child_token();
         controller.leases.guard(lease.stack, stop.clone());
         if claim.check_requested {
+            hurry.cancel();
             stop.run_until_cancelled(self.fetch()).await.ok_or(Halt::Stopped)?;
         }
         let orders = self.orders.borrow_and_update().clone().ok_or(Halt::Stopped)?;
+        self.seen = Some(orders.clone());
 
         let job = Job {
             controller: Arc::clone(&controller),
             setup: Arc::clone(&orders.setup),
             stack: Arc::clone(&orders.stack),
             lease: lease.clone(),
-            only_pushed: !is_due
+            only_pushed: may_skip
                 && !claim.check_requested
                 && followed.is_some_and(|old| old.stack == orders.stack && old.tip.is_ok()),
             claim,
             tip: orders.tip.clone(),
+            hurry: hurry.clone(),
             stop,
         };
-        let finding = isolated(&lease, async move { job.run().await }).await?;
-        if let Some(finding) = &finding {
-            self.finish(&lease, finding).await?;
-            if finding.is_movable() && controller.leases.shed() {
-                tracing::info!("leaving the stack to another replica");
-                lease.give_up().await?;
-                return Ok(Turn::Done(Some(self.patience())));
-            }
+        let Some(Ending { finding, precedent }) =
+            isolated(&lease, async move { job.run().await }).await?
+        else {
+            self.precedent = precedent.map(|old| old.under(lease));
+            self.followed = Some(orders);
+            return Ok(Turn::Recorded);
+        };
+        self.finish(&lease, &finding).await?;
+        if finding.is_movable() && controller.leases.shed() {
+            tracing::info!("leaving the stack to another replica");
+            lease.give_up().await?;
+            return Ok(Turn::Done(Some(self.patience())));
         }
-        self.followed = Some(orders);
-        Ok(finding.map_or(Turn::Recorded, |finding| finding.turn()))
+        (self.followed, self.precedent) = (Some(orders), precedent);
+        Ok(finding.turn())
     }
 
     /// Waits until the orders hold what a new fetch gives.
@@ -235,16 +332,22 @@ impl Worker {
     }
 }
 
-/// On a thread of its own, checking out and evaluating hold up neither the API nor the leases, and
-/// a panic fails only this reconciliation.
+/// There, checking out and evaluating hold up neither the API nor the leases.
+async fn on_own_thread<T: Send + 'static>(
+    work: impl Future<Output = T> + Send + 'static,
+) -> Result<T, JoinError> {
+    let (runtime, span) = (Handle::current(), Span::current());
+    spawn_blocking(move || runtime.block_on(work.instrument(span))).await
+}
+
+/// A panic fails only this reconciliation.
 async fn isolated(
     lease: &Lease,
-    work: impl Future<Output = Result<Option<Finding>, Halt>> + Send + 'static,
-) -> Result<Option<Finding>, Halt> {
-    let (runtime, span) = (Handle::current(), Span::current());
-    match spawn_blocking(move || runtime.block_on(work.instrument(span))).await {
-        Ok(finding) => finding,
-        Err(panic) => Ok(Some(reconcile::after_panic(lease, &panic).await?)),
+    work: impl Future<Output = Result<Option<Ending>, Halt>> + Send + 'static,
+) -> Result<Option<Ending>, Halt> {
+    match on_own_thread(work).await {
+        Ok(ending) => ending,
+        Err(panic) => Ok(Some(reconcile::after_panic(lease, &panic).await?.into())),
     }
 }
 
@@ -276,7 +379,8 @@ mod tests {
         };
         let ((run, lease), (other_run, _other_lease)) = (begin("app").await, begin("other").await);
 
-        let Ok(Some(finding)) = isolated(&lease, async { panic!("a bug") }).await else {
+        let Ok(Some(Ending { finding, .. })) = isolated(&lease, async { panic!("a bug") }).await
+        else {
             panic!("a panic must give a finding");
         };
         assert_eq!(finding.status, StackStatus::Failed);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::repository::Source;
+use crate::provider::pool::Pool;
 use crate::settings::Settings;
 use crate::source::modules::Modules;
 
@@ -12,6 +13,7 @@ pub struct Setup {
     /// By repository name.
     pub sources: BTreeMap<String, Arc<Source>>,
     pub modules: Modules,
+    pub pool: Arc<Pool>,
 }
 
 impl Setup {
@@ -25,6 +27,8 @@ impl Setup {
             });
             (name.clone(), source)
         });
-        Self { sources: sources.collect(), modules: settings.modules(), settings }
+        let pool =
+            Arc::new(Pool::new(settings.pool.clone(), settings.data_dir.join("cache/empty")));
+        Self { sources: sources.collect(), modules: settings.modules(), pool, settings }
     }
 }

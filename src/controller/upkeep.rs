@@ -1,4 +1,4 @@
-//! Prunes history, beside the reconciliations.
+//! Prunes history and retires idle providers, beside the reconciliations.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,6 +7,7 @@ use super::Controller;
 use crate::store::StoreError;
 
 const INTERVAL: Duration = Duration::from_secs(600);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Never returns, and may be dropped at any time.
 pub async fn run(controller: Arc<Controller>) {
@@ -17,6 +18,14 @@ pub async fn run(controller: Arc<Controller>) {
             Err(error) => tracing::warn!("cannot prune the history: {error}"),
         }
         tokio::time::sleep(INTERVAL).await;
+    }
+}
+
+/// Never returns, and may be dropped at any time.
+pub async fn sweep_pool(controller: Arc<Controller>) {
+    loop {
+        tokio::time::sleep(SWEEP_INTERVAL).await;
+        tokio::task::block_in_place(|| controller.setup().pool.sweep());
     }
 }
 

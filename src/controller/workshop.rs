@@ -1,6 +1,7 @@
 //! From inputs to something that can be planned: check out, load, and install modules and providers.
 
 use std::collections::BTreeMap;
+use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -25,20 +26,32 @@ use crate::source::modules::{Choice, Pins};
 use crate::source::providers::{LOCK_FILE, Needs};
 use crate::state::State;
 
-/// What a plan and its apply work with.
+/// A checkout, and the tools to plan and apply it.
 pub struct Workshop {
-    pub configuration: Configuration,
+    pub tools: Arc<Tools>,
     checkout: Checkout,
-    providers: Processes,
-    environment: Environment,
 }
 
-impl Workshop {
+/// What a plan and its apply work with. Quick checks keep it, so it holds nothing as large as a repository.
+pub struct Tools {
+    pub configuration: Configuration,
+    pub providers: Arc<Processes>,
+}
+
+impl Deref for Workshop {
+    type Target = Tools;
+
+    fn deref(&self) -> &Tools {
+        &self.tools
+    }
+}
+
+impl Tools {
     pub fn context<'a>(&'a self, stack: &'a Stack, stop: &CancellationToken) -> Context<'a> {
         Context {
-            providers: &self.providers,
+            providers: &*self.providers,
             parallelism: stack.parallelism,
-            environment: &self.environment,
+            environment: self.providers.environment(),
             secrets: self.secrets(),
             masked: &stack.mask,
             stop: stop.clone(),
@@ -47,6 +60,12 @@ impl Workshop {
         }
     }
 
+    pub fn secrets(&self) -> &Mask {
+        self.providers.secrets()
+    }
+}
+
+impl Workshop {
     /// Whether providers may have left something on this machine. When in doubt, they have.
     pub fn has_local_files(&self) -> bool {
         let Checkout { root, tracked, .. } = &self.checkout;
@@ -67,15 +86,6 @@ impl Workshop {
         self.configuration.providers().keys().any(|source| source.to_string().ends_with("/local"))
     }
 
-    pub fn within(mut self, stack: &Stack) -> Self {
-        self.providers = self.providers.within(stack.operation_timeout);
-        self
-    }
-
-    pub fn secrets(&self) -> &Mask {
-        self.providers.secrets()
-    }
-
     pub fn footprint(&self, inputs: &Inputs) -> Footprint {
         Footprint::of(&self.configuration, &self.checkout, &inputs.var_files)
     }
@@ -85,6 +95,7 @@ impl Workshop {
 pub struct Recipe<'a> {
     pub controller: &'a Controller,
     pub setup: &'a Setup,
+    pub stack: &'a Stack,
     pub inputs: &'a Inputs,
     /// With one, providers and modules are exactly the ones that it had.
     pub baseline: Option<&'a Baseline>,
@@ -174,7 +185,8 @@ impl Recipe<'_> {
             used.map(|(source, binary)| (source.to_string(), binary.version.to_string())).collect();
 
         let calls = controller.metrics.provider_calls.clone();
-        let providers = Processes::new(binaries, checkout.dir.clone(), environment.clone())
+        let providers = Processes::new(binaries, checkout.dir.clone(), environment)
+            .within(self.stack.operation_timeout)
             .on_call(move |source, call, succeeded| {
                 let result = if succeeded { "ok" } else { "failed" };
                 calls.with_label_values(&[&source.to_string(), call, result]).inc();
@@ -182,6 +194,7 @@ impl Recipe<'_> {
             .sharing(controller.providers.schemas())
             .confined_to(configuration.file_access.clone())
             .reading(remote_states);
-        Ok((versions, Workshop { configuration, checkout, providers, environment }))
+        let tools = Arc::new(Tools { configuration, providers: Arc::new(providers) });
+        Ok((versions, Workshop { tools, checkout }))
     }
 }

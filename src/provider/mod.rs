@@ -1,7 +1,9 @@
 //! Providers: their schemas, the calls that the engine makes, and the processes that answer them.
 
 mod builtin;
+mod checking;
 mod plugin;
+pub mod pool;
 mod processes;
 mod schema;
 mod stored;
@@ -13,6 +15,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 pub use builtin::{Backends, Location};
+pub use checking::{Answers, Checking, Depth};
 pub use plugin::SchemaCache;
 pub use processes::{Binary, Processes};
 pub use schema::{
@@ -153,6 +156,7 @@ pub struct PlanRequest<'a> {
     pub config: &'a Value,
 }
 
+#[derive(Clone)]
 pub struct Planned {
     pub object: Remote,
     pub requires_replace: Vec<Path>,

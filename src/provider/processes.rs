@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::mem;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -113,6 +113,22 @@ impl Processes {
         self
     }
 
+    pub fn environment(&self) -> &BTreeMap<OsString, OsString> {
+        &self.environment
+    }
+
+    pub(super) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub(super) fn operation_timeout(&self) -> Duration {
+        self.operation_timeout
+    }
+
+    pub(super) fn binary(&self, source: &ProviderSource) -> Result<&Binary, Diagnostic> {
+        self.installed(source).map(|installed| &installed.binary)
+    }
+
     fn installed(&self, source: &ProviderSource) -> Result<&Installed, Diagnostic> {
         let missing = || Diagnostic::error(format!("the provider {source} is not installed"));
         self.installed.get(source).ok_or_else(missing)
@@ -123,8 +139,19 @@ impl Processes {
     }
 
     async fn start(&self, source: &ProviderSource) -> Result<Arc<Plugin>, Diagnostic> {
+        let plugin = Arc::new(self.launch(source, &self.folder).await?);
+        self.running().push(plugin.clone());
+        Ok(plugin)
+    }
+
+    /// A process that is the caller's to keep.
+    pub(super) async fn launch(
+        &self,
+        source: &ProviderSource,
+        folder: &Path,
+    ) -> Result<Plugin, Diagnostic> {
         let Installed { binary, .. } = self.installed(source)?;
-        let (folder, environment) = (&self.folder, &self.environment);
+        let environment = &self.environment;
         let launch = Launch {
             source,
             binary,
@@ -133,9 +160,7 @@ impl Processes {
             observer: self.observer.clone(),
             operation_timeout: self.operation_timeout,
         };
-        let plugin = Arc::new(self.schemas.start(launch).await?);
-        self.running().push(plugin.clone());
-        Ok(plugin)
+        self.schemas.start(launch).await
     }
 
     async fn with_first<T>(

@@ -24,6 +24,8 @@ pub const KEYS: &[&str] = &[
     "lease",
     "retention",
     "audit_retention",
+    "pool",
+    "providers",
     "defaults",
     "repositories",
     "stacks",
@@ -92,6 +94,7 @@ pub fn read(text: &str, base: &Path, environment: Environment) -> Result<Setting
         log_format: top.read("log_format", Entry::choice)?.unwrap_or_default(),
         lease: top.read("lease", lease)?.unwrap_or(DEFAULT_LEASE),
         retention: super::Retention::read(&top)?,
+        pool: super::pool::read(&top, base)?,
         repositories,
         stacks,
         module_sources: top

@@ -9,6 +9,7 @@ mod modules;
 mod notification;
 mod order;
 mod pattern;
+mod pool;
 mod preview;
 mod reload;
 mod remote_state;
@@ -53,6 +54,7 @@ pub struct Settings {
     /// Whole seconds.
     pub lease: std::time::Duration,
     pub retention: Retention,
+    pub pool: crate::provider::pool::Rules,
     pub repositories: BTreeMap<String, Repository>,
     /// Each stack's `repository` is a key of `repositories`.
     pub stacks: BTreeMap<String, Stack>,

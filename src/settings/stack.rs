@@ -48,6 +48,7 @@ pub const KEYS: &[&str] = &[
     "policy_command",
 ];
 const DEFAULT_PARALLELISM: NonZeroUsize = NonZeroUsize::new(10).unwrap();
+const FULL_CHECK_INTERVAL: Duration = Duration::from_secs(3600);
 const AFTER_APPLY_TIMEOUT: Duration = Duration::from_secs(600);
 const POLICY_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_PARALLELISM: usize = 1000;
@@ -72,6 +73,7 @@ pub struct Stack {
     pub readable_paths: Vec<PathBuf>,
     pub after_apply: Option<Command>,
     pub interval: Duration,
+    pub(super) full_check_interval: Option<Duration>,
     pub parallelism: NonZeroUsize,
     /// The deadline of one apply call or provisioner.
     pub operation_timeout: Duration,
@@ -88,6 +90,16 @@ pub struct Stack {
 }
 
 impl Stack {
+    /// The longest time between two checks of any kind.
+    pub fn check_interval(&self) -> Duration {
+        self.interval.min(self.full_check_interval())
+    }
+
+    /// By default it does not shorten a long `interval`.
+    pub fn full_check_interval(&self) -> Duration {
+        self.full_check_interval.unwrap_or(self.interval.max(FULL_CHECK_INTERVAL))
+    }
+
     /// The part of `env` that is written out in the settings, and so is no secret.
     pub fn plain_env(&self) -> BTreeMap<String, String> {
         let plain = self.env.iter().filter_map(|(name, text)| match text {
@@ -208,6 +220,7 @@ impl<'a> Draft<'a> {
             readable_paths: Vec::new(),
             after_apply: None,
             interval: Duration::from_secs(60),
+            full_check_interval: None,
             parallelism: DEFAULT_PARALLELISM,
             operation_timeout: OPERATION_TIMEOUT,
             retry_creates: false,
@@ -268,9 +281,8 @@ impl<'a> Draft<'a> {
             stack.env.insert(variable_name(&entry, entry.key)?, texts.text(&entry)?);
         }
         section.read("preview", |table| stack.preview.overlay(table, texts))?;
-        if let Some(entry) = section.get("full_check_interval") {
-            return Err(entry.problem("is not supported yet; every check uses fresh providers"));
-        }
+        let full_check_interval = section.read("full_check_interval", Entry::duration)?;
+        stack.full_check_interval = full_check_interval.or(stack.full_check_interval);
         set(&mut stack.depends_on, section.read("depends_on", |list| list.each(stack_name))?);
         set(&mut stack.protect, section.read("protect", |list| list.each(address_pattern))?);
         set(&mut stack.windows, section.read("windows", |list| list.each(Window::read))?);
@@ -304,7 +316,7 @@ impl<'a> Draft<'a> {
     }
 }
 
-fn set<T>(setting: &mut T, given: Option<T>) {
+pub(super) fn set<T>(setting: &mut T, given: Option<T>) {
     if let Some(value) = given {
         *setting = value;
     }

@@ -171,7 +171,7 @@ fn mistakes_in_a_stack_are_named_with_their_line() {
         ("interval = '0s'", "must be between 100ms and a year"),
         ("interval = '-1m'", "must be between 100ms and a year"),
         ("interval = '9999999999h'", "must be between 100ms and a year"),
-        ("full_check_interval = '1h'", "`stacks.app.full_check_interval` is not supported yet"),
+        ("full_check_interval = 1", "`stacks.app.full_check_interval` must be a duration"),
         ("apply = 'always'", r#"must be one of "auto", "safe", "manual", "never", not "always""#),
         ("new = 'yes'", "must be true or false, not a string"),
         ("parallelism = 0", "must be between 1 and 1000"),
@@ -324,14 +324,35 @@ fn a_notification_that_cannot_work_is_refused() {
 }
 
 #[test]
+fn mistakes_about_the_pool_are_named() {
+    for (line, expected) in [
+        ("pool.memory = '1GB'", "`pool.memory` must be a whole number of MiB or GiB"),
+        ("pool.process_memory = 400", "not an integer"),
+        ("providers.aws.shared = true", "must be named by a source"),
+        ("providers.'a/b'.reads_per_second = -1", "or 0 for no limit"),
+        ("providers.'a/b'.share = true", "the nearest known one is `shared`"),
+    ] {
+        check_error(line, 1, expected);
+    }
+}
+
+#[test]
 fn the_example_loads_and_every_setting_is_documented() {
     let top = Path::new(env!("CARGO_MANIFEST_DIR"));
     let settings = Settings::load(&top.join("config/aplomb.toml")).unwrap();
     assert_eq!(settings.stacks["network"].var_files, [Path::new("envs/prod/network/prod.tfvars")]);
 
     let manual = fs::read_to_string(top.join("docs/settings.md")).unwrap();
-    for key in
-        [file::KEYS, repository::KEYS, stack::KEYS, remote_state::KEYS, notification::KEYS].concat()
+    for key in [
+        file::KEYS,
+        repository::KEYS,
+        stack::KEYS,
+        remote_state::KEYS,
+        notification::KEYS,
+        pool::POOL_KEYS,
+        pool::PROVIDER_KEYS,
+    ]
+    .concat()
     {
         assert!(manual.contains(&format!("`{key}`")), "{key} is not in docs/settings.md");
     }

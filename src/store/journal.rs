@@ -22,6 +22,13 @@ pub struct StackJournal<'a> {
 }
 
 impl Lease {
+    pub async fn serial(&self) -> Result<u64, StoreError> {
+        let query = sqlx::query_scalar("SELECT serial FROM stacks WHERE id = $1 AND fence = $2");
+        let serial =
+            query.bind(self.stack).bind(self.fence).fetch_optional(&self.store.pool).await?;
+        serial.map(i64::cast_unsigned).ok_or(StoreError::LeaseLost)
+    }
+
     /// With `voids_baseline`, the first write takes the baseline with it. So not even a crash can
     /// leave a half-applied commit to be rolled back as drift.
     pub fn journal(&self, run: Option<RunId>, voids_baseline: bool) -> StackJournal<'_> {
@@ -116,13 +123,6 @@ impl StackJournal<'_> {
             Edit::Close(id) => ("intent", id.to_string(), None, None),
         })
     }
-
-    async fn read_serial(&self) -> Result<u64, StoreError> {
-        let Lease { store, stack, fence } = self.lease;
-        let query = sqlx::query_scalar("SELECT serial FROM stacks WHERE id = $1 AND fence = $2");
-        let serial = query.bind(stack).bind(fence).fetch_optional(&store.pool).await?;
-        serial.map(i64::cast_unsigned).ok_or(StoreError::LeaseLost)
-    }
 }
 
 async fn in_time<T>(work: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
@@ -132,7 +132,7 @@ async fn in_time<T>(work: impl Future<Output = Result<T, StoreError>>) -> Result
 #[async_trait]
 impl Journal for StackJournal<'_> {
     async fn serial(&self) -> Result<u64, JournalError> {
-        in_time(self.read_serial()).await.map_err(|error| JournalError(error.into()))
+        in_time(self.lease.serial()).await.map_err(|error| JournalError(error.into()))
     }
 
     async fn commit(&self, edits: Vec<Edit>) -> Result<(), JournalError> {

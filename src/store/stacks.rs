@@ -253,4 +253,19 @@ impl Lease {
         .await?;
         Ok(transaction.commit().await?)
     }
+
+    /// Counts a check that found what the last one did. False, and nothing is written, if anyone
+    /// has taken the stack, written to its state or asked for a reconciliation since.
+    pub async fn repeat_check(&self, check: &Check<'_>, serial: u64) -> Result<bool, StoreError> {
+        let query = sqlx::query(
+            "UPDATE stacks SET last_check_at = CASE WHEN $6 THEN now() ELSE last_check_at END,
+                 checks_in_sync = checks_in_sync + ($5 = 'in_sync')::int,
+                 checks_differs = checks_differs + ($5 = 'differs')::int,
+                 checks_failed = checks_failed + ($5 = 'failed')::int
+             WHERE id = $1 AND fence = $2 AND serial = $3 AND status = $4 AND NOT check_requested",
+        );
+        let query = query.bind(self.stack).bind(self.fence).bind(serial.cast_signed());
+        let query = query.bind(check.status).bind(check.result).bind(check.looked);
+        Ok(query.execute(&self.store.pool).await?.rows_affected() == 1)
+    }
 }

@@ -146,6 +146,7 @@ impl Attempt {
         let recipe = Recipe {
             controller,
             setup,
+            stack: &stack,
             inputs: &inputs,
             baseline: None,
             versions,
@@ -160,7 +161,6 @@ impl Attempt {
 
         workshop.secrets().absorb(mask);
 
-        let workshop = workshop.within(&stack);
         let context = workshop.context(&stack, &stop);
         let concealer = Concealer { secrets: workshop.secrets(), patterns: &real.mask };
         let options = PlanOptions {

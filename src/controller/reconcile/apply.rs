@@ -36,6 +36,7 @@ impl Reconciliation<'_> {
         let applies = success == RunStatus::Applied;
         self.job.owe_after_apply(run, commit, applies).await?;
         if applies {
+            self.job.hurry.cancel();
             tracing::info!(commit, summary.add, summary.change, summary.destroy, "applying");
         }
         let timer = applies.then(|| self.job.controller.metrics.apply_duration.start_timer());

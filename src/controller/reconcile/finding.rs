@@ -8,6 +8,7 @@ use crate::controller::pace::Turn;
 use crate::controller::policy::some_of;
 use crate::store::{Check, CheckResult, StackStatus};
 
+#[derive(Clone)]
 pub struct Finding {
     pub status: StackStatus,
     pub reason: Option<String>,
@@ -116,9 +117,19 @@ impl Finding {
         self.recheck.producers.as_deref()
     }
 
-    pub fn turn(&self) -> Turn {
+    /// The wait until something that it waits for is over.
+    pub fn sooner(&self) -> Option<Duration> {
         let until = |time| Timestamp::now().duration_until(time).try_into().unwrap_or_default();
-        let sooner = self.retry_in.into_iter().chain(self.recheck.at.map(until)).min();
+        self.retry_in.into_iter().chain(self.recheck.at.map(until)).min()
+    }
+
+    /// What a check would say that finds the stack as this one leaves it.
+    pub(super) fn repeated(&self) -> Self {
+        Self { differed: self.status != StackStatus::InSync, applied: false, ..self.clone() }
+    }
+
+    pub fn turn(&self) -> Turn {
+        let sooner = self.sooner();
         match self.status {
             StackStatus::Failed if self.retry_in.is_none() => {
                 Turn::Failed { checked: self.looked, sooner }

@@ -1,14 +1,18 @@
 //! From prepared inputs to a plan.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
 use super::prepare::{Prepared, Workshop};
-use super::{Halt, Reconciliation};
+use super::{Halt, Job, Reconciliation};
 use crate::controller::digest;
 use crate::controller::inputs::Baseline;
-use crate::engine::plan::{Goal, PlanOptions, Volatile};
-use crate::engine::{self, Plan};
+use crate::controller::quick::{Outcome, Sample};
+use crate::engine::plan::{Goal, PlanOptions, Selection, Volatile};
+use crate::engine::{self, Context, Plan};
 use crate::lang::Diagnostics;
+use crate::provider::{Checking, Depth};
 use crate::report::Concealer;
 use crate::source::git::Commit;
 use crate::store::Basis;
@@ -52,7 +56,7 @@ impl Failure {
 
 impl Reconciliation<'_> {
     pub(super) async fn plan(
-        &self,
+        &mut self,
         basis: Basis,
         prepared: Prepared,
         timestamp: Timestamp,
@@ -74,7 +78,11 @@ impl Reconciliation<'_> {
             ..PlanOptions::default()
         };
         let timer = controller.metrics.check_duration.start_timer();
-        let context = workshop.context(&self.job.stack, &self.job.stop);
+        let Job { setup, stack, hurry, stop, .. } = self.job;
+        let answers = Arc::default();
+        let providers =
+            Checking::new(Depth::Full, &workshop.providers, &setup.pool, &answers, hurry);
+        let context = Context { providers: &providers, ..workshop.context(stack, stop) };
         let plan = engine::plan(&workshop.configuration, &state, options, &context).await;
         timer.observe_duration();
         if self.job.stop.is_cancelled() {
@@ -83,6 +91,18 @@ impl Reconciliation<'_> {
         Ok(match plan {
             Ok(plan) => {
                 let digest = digest::of_plan(controller.store.cipher(), &what, &plan);
+                self.sample = Some(Sample {
+                    what: what.clone(),
+                    tools: Arc::clone(&workshop.tools),
+                    options: PlanOptions {
+                        selection: Selection::Everything,
+                        ..plan.options.clone()
+                    },
+                    outcome: Outcome::of(controller.store.cipher(), &plan),
+                    read_limits: providers.read_limits(),
+                    state,
+                    answers,
+                });
                 let shown =
                     Concealer { secrets: workshop.secrets(), patterns: &self.job.stack.mask }
                         .plan(&plan);

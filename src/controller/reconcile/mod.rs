@@ -30,7 +30,9 @@ use self::prepare::Prepared;
 use super::footprint::Reading;
 use super::inputs::{Baseline, Inputs};
 use super::loops::Stuck;
+use super::pace::Turn;
 use super::policy::Opinion;
+use super::quick::{Precedent, Sample};
 use super::repository::Tip;
 use super::setup::Setup;
 use super::step::Step;
@@ -39,6 +41,7 @@ use super::{Controller, causes};
 use crate::engine::recovery::Held;
 use crate::report::{self, DriftKind};
 use crate::settings::Stack;
+use crate::source::modules::Pins;
 use crate::store::{
     Basis, Claim, DriftDetail, Lease, RunId, RunStatus, StackStatus, Standing, StoreError,
 };
@@ -52,7 +55,22 @@ pub struct Job {
     pub tip: Tip,
     /// Nothing but a push has made the stack due.
     pub only_pushed: bool,
+    /// Until it is cancelled, this is a routine check, and keeps to the read limits.
+    pub hurry: CancellationToken,
     pub stop: CancellationToken,
+}
+
+/// How a reconciliation ended.
+pub struct Ending {
+    pub finding: Finding,
+    /// Set if quick checks can take over from here.
+    pub precedent: Option<Box<Precedent>>,
+}
+
+impl From<Finding> for Ending {
+    fn from(finding: Finding) -> Self {
+        Self { finding, precedent: None }
+    }
 }
 
 /// Why a reconciliation ended without a finding.
@@ -88,6 +106,10 @@ struct Reconciliation<'a> {
     recheck: Recheck,
     /// The interrupted creates that wait for a person.
     held: Vec<Held>,
+    /// The last plan, while the working folder is as that saw it.
+    sample: Option<Sample>,
+    /// What the wanted inputs' remote modules resolved to.
+    wanted_modules: Option<Pins>,
 }
 
 /// A look at the stack, with what is to be done about it.
@@ -104,11 +126,11 @@ impl Job {
     }
 
     /// `None` if there was only a commit to record. Blocks at times, so it needs a thread of its own.
-    pub async fn run(&self) -> Result<Option<Finding>, Halt> {
+    pub async fn run(&self) -> Result<Option<Ending>, Halt> {
         self.follow_rename().await?;
         let running = self.lease.take_late_results(self.stack.operation_timeout).await?;
         if !running.is_empty() {
-            return Ok(Some(Finding::calls_running(&running)));
+            return Ok(Some(Finding::calls_running(&running).into()));
         }
         let (mut reading, mut baseline) =
             (self.lease.recall().await?, self.lease.baseline().await?);
@@ -135,15 +157,35 @@ impl Job {
             measured: false,
             opened: None,
             held: Vec::new(),
+            sample: None,
+            wanted_modules: None,
         };
         let finding = reconciliation.run(baseline).await?;
         let mut finding = reconciliation.with_held(finding).await?;
-        finding.recheck = reconciliation.recheck;
-        self.after_apply(finding).await.map(Some)
+        finding.recheck = reconciliation.recheck.clone();
+        let finding = self.after_apply(finding).await?;
+        let precedent = reconciliation.into_precedent(&finding, wanted.asked).await?;
+        Ok(Some(Ending { finding, precedent }))
     }
 }
 
 impl Reconciliation<'_> {
+    async fn into_precedent(
+        self,
+        finding: &Finding,
+        asked: Option<Inputs>,
+    ) -> Result<Option<Box<Precedent>>, StoreError> {
+        // What has failed may work the next time, and `policy_command` may change its mind.
+        let may_pass = matches!(finding.turn(), Turn::Failed { .. })
+            || self.opinions.values().any(|opinion| matches!(opinion, Opinion::Deny(_)));
+        let Some(sample) = self.sample.filter(|_| !may_pass) else { return Ok(None) };
+        let Some(sample) = sample.caught_up(&self.job.lease).await? else { return Ok(None) };
+        let is_wanted = self.wanted.is_ok_and(|wanted| wanted == sample.what.inputs)
+            && self.wanted_modules.as_ref() == Some(&sample.what.modules);
+        let versions = is_wanted.then_some(self.versions);
+        Ok(Some(Box::new(Precedent::new(self.job, sample, &finding.repeated(), asked, versions))))
+    }
+
     async fn run(&mut self, baseline: Option<Baseline>) -> Result<Finding, Halt> {
         let wanted = self.prepare_wanted().await?;
         let basis = match baseline {
@@ -252,6 +294,7 @@ impl Reconciliation<'_> {
         let timestamp = offer.and_then(|run| run.plan_timestamp).map_or(now, |time| time.0);
         let mut run = offer.map(|run| run.id);
         if basis == Basis::NewInputs && self.opened.is_none() && earlier().next().is_none() {
+            self.job.hurry.cancel();
             let commit = Some(&prepared.what.inputs.commit);
             let trigger = self.trigger_of_new(commit);
             self.opened =
@@ -259,9 +302,11 @@ impl Reconciliation<'_> {
             run = self.opened;
         }
         let approved = earlier().find(|run| run.status == RunStatus::Planning).map(|run| run.id);
+        let (span, cancellation) =
+            (self.span(run), self.job.cancellation(approved.or(self.opened)));
         let look = tokio::select! {
-            look = self.plan(basis, prepared, timestamp).instrument(self.span(run)) => look?,
-            _ = self.job.cancellation(approved.or(self.opened)) => return Err(Halt::Stopped),
+            look = self.plan(basis, prepared, timestamp).instrument(span) => look?,
+            _ = cancellation => return Err(Halt::Stopped),
         };
         if let Ok(planned) = &look {
             self.note_reading(planned).await?;

@@ -43,6 +43,8 @@ impl Reconciliation<'_> {
         if self.job.stop.is_cancelled() {
             return Err(Halt::Stopped);
         }
+        // Its checkout is about to be replaced.
+        self.sample = None;
         let state = self.job.lease.state().await?;
         let inputs_digest = digest::of_inputs(self.job.controller.store.cipher(), &inputs);
         let Job { controller, setup, stack, claim, .. } = self.job;
@@ -60,6 +62,7 @@ impl Reconciliation<'_> {
         let recipe = Recipe {
             controller,
             setup,
+            stack,
             inputs: &inputs,
             baseline,
             versions: &self.versions,
@@ -94,9 +97,9 @@ impl Reconciliation<'_> {
         workshop.secrets().absorb(&mask);
         let what = Baseline { inputs, providers, modules };
         if baseline.is_none() {
+            self.wanted_modules = Some(what.modules.clone());
             self.remember(self.versions.with_first_choices(&what)).await?;
         }
-        let workshop = workshop.within(stack);
         let state = self.recover(state, &workshop).await?;
         Ok(Ok(Prepared { what, inputs_digest, state, workshop }))
     }

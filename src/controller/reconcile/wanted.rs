@@ -10,6 +10,8 @@ use crate::lang::Diagnostic;
 use crate::store::StoreError;
 
 pub struct Wanted {
+    /// The inputs as they were read, whatever has been made of them since.
+    pub asked: Option<Inputs>,
     pub inputs: Result<Inputs, Box<Failure>>,
     /// They are those of the last reconciliation, even if the commit is another.
     pub as_before: bool,
@@ -29,7 +31,8 @@ impl Job {
         let unsettled_producer = producers::unsettled(store, &self.setup, &self.stack).await?;
         let outputs = producers::outputs(store, &self.stack).await?;
         let inputs = self.inputs(&outputs, unsettled_producer.as_deref());
-        let mut wanted = Wanted { inputs, as_before: false, unsettled_producer };
+        let asked = inputs.as_ref().ok().cloned();
+        let mut wanted = Wanted { asked, inputs, as_before: false, unsettled_producer };
         let mut moved_baseline = None;
         if let Ok(inputs) = &mut wanted.inputs {
             if let Some(reading) = reading.as_mut().filter(|it| self.still_holds(it, inputs)) {

@@ -12,7 +12,7 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Response, Status};
 use tonic_prost::ProstCodec;
 
-use super::process::Process;
+use super::process::{Memory, Process};
 use super::values;
 use super::wire::{ApplyRequest, Call, Nothing, Protocol, SchemaRequest};
 use crate::lang::Diagnostic;
@@ -135,6 +135,10 @@ impl Connection {
             self.process.wait().await;
         }
         self.process.kill();
+    }
+
+    pub fn memory(&self) -> Memory {
+        self.process.memory().unwrap_or_default()
     }
 
     pub fn kill(&self) {

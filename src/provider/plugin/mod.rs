@@ -21,6 +21,7 @@ use std::time::Duration;
 
 pub use cache::SchemaCache;
 pub use connection::CallObserver;
+pub use process::Memory;
 pub use schema::Announcement;
 
 use super::Binary;
@@ -82,6 +83,10 @@ impl Plugin {
     /// Asks the process to end, and kills it if it does not.
     pub async fn stop(&self) {
         self.connection.close().await;
+    }
+
+    pub fn memory(&self) -> Memory {
+        self.connection.memory()
     }
 
     pub fn kill(&self) {

@@ -46,6 +46,14 @@ enum Stage {
     Ended,
 }
 
+/// Resident bytes.
+#[derive(Clone, Copy, Default)]
+pub struct Memory {
+    pub private: u64,
+    /// The pages of its program, which other processes share.
+    pub program: u64,
+}
+
 type Pipes = (ChildStdout, ChildStderr);
 
 impl Process {
@@ -113,6 +121,17 @@ impl Process {
     pub async fn wait(&self) -> Option<ExitStatus> {
         let mut exit = self.exit.clone();
         *timeout(EXIT_PATIENCE, exit.wait_for(Option::is_some)).await.ok()?.ok()?
+    }
+
+    /// `None` once it has ended, and where there is no `/proc`.
+    pub fn memory(&self) -> Option<Memory> {
+        let Stage::Running(pid) = *self.life.stage() else { return None };
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        let bytes = |name| {
+            let line = status.lines().find_map(|line| line.strip_prefix(name))?;
+            Some(line.trim().strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
+        };
+        Some(Memory { private: bytes("RssAnon:")?, program: bytes("RssFile:")? })
     }
 
     /// Blocks for the moment that a killed process takes to go.

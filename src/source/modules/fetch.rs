@@ -20,7 +20,7 @@ use crate::source::git::{self, Mirror, RemoteUrl};
 use crate::source::http;
 
 /// How long a Git ref or a mapped folder is taken not to have changed.
-const SHORT_LIFETIME: Duration = Duration::from_secs(60);
+pub const SHORT_LIFETIME: Duration = Duration::from_secs(60);
 /// The same for archives, pages and lists of versions.
 const LONG_LIFETIME: Duration = Duration::from_secs(600);
 const MOST_PAGES: usize = 10;

@@ -22,9 +22,10 @@ mod tests;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+pub use fetch::SHORT_LIFETIME;
 pub use installer::{Choice, Installer};
 pub use mapping::ModuleSources;
-pub use pin::Pins;
+pub use pin::{Pins, may_move};
 use semver::Version;
 
 use super::Environment;

@@ -10,6 +10,11 @@ use super::address::join_subdirs;
 /// By the call's path, such as `eks.kms`. Each value is `SOURCE [VERSION] CONTENT`, and no secret.
 pub type Pins = BTreeMap<String, String>;
 
+/// Whether the same calls could resolve to something else. A version, once chosen, stays.
+pub fn may_move(pins: &Pins) -> bool {
+    pins.values().any(|pin| Pin::parse(pin).is_none_or(|pin| pin.version.is_none()))
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pin {
     /// The package as the call names it, before any mapping.

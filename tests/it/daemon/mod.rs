@@ -24,6 +24,7 @@ mod monorepo;
 mod notifications;
 mod order;
 mod policies;
+mod quick;
 mod reconcile;
 mod reload;
 mod remote_state;

@@ -1,0 +1,134 @@
+//! Which stacks are worked on now. Each queue is first come, first served.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+use tokio::time::sleep;
+
+use crate::provider::pool::ReadLimit;
+
+/// Most of a reconciliation is spent waiting for providers.
+const TURNS_PER_CORE: usize = 4;
+const ROUTINE_TURNS_PER_CORE: usize = 2;
+const LONG_TURNS_PER_CORE: usize = 12;
+const LONG_TURN: Duration = Duration::from_secs(3);
+/// After this, a check whose provider hangs no longer counts against the others of that provider.
+const LONGEST_ADMISSION: Duration = Duration::from_secs(30);
+
+pub struct Turns {
+    all: Semaphore,
+    /// Routine checks queue here first. So they hold at most half of `all`, and never queue for long there.
+    routine: Semaphore,
+    /// What a reconciliation that takes long trades its turn for.
+    long: Semaphore,
+    long_routine: Semaphore,
+}
+
+pub struct Ticket<'a> {
+    long: &'a Semaphore,
+    permits: [Option<SemaphorePermit<'a>>; 2],
+    admissions: Vec<OwnedSemaphorePermit>,
+}
+
+impl Turns {
+    pub fn new(cores: usize) -> Self {
+        Self {
+            all: Semaphore::new(cores * TURNS_PER_CORE),
+            routine: Semaphore::new(cores * ROUTINE_TURNS_PER_CORE),
+            long: Semaphore::new(cores * LONG_TURNS_PER_CORE),
+            long_routine: Semaphore::new(cores * LONG_TURNS_PER_CORE),
+        }
+    }
+
+    /// For a push or a request.
+    pub async fn urgent(&self) -> Ticket<'_> {
+        let permits = [self.all.acquire().await.ok(), None];
+        Ticket { long: &self.long, permits, admissions: Vec::new() }
+    }
+
+    /// For a check that will read under `limits`.
+    pub async fn routine(&self, limits: &[Arc<ReadLimit>]) -> Ticket<'_> {
+        let mut admissions = Vec::new();
+        for limit in limits {
+            admissions.extend(limit.admit().await);
+        }
+        let permits = [self.routine.acquire().await.ok(), self.all.acquire().await.ok()];
+        Ticket { long: &self.long_routine, permits, admissions }
+    }
+}
+
+impl Ticket<'_> {
+    /// Work that takes long, because it is large or its provider is slow, makes way for the next.
+    pub async fn spend<T>(self, work: impl Future<Output = T>) -> T {
+        let trading = async {
+            sleep(LONG_TURN).await;
+            let _long = self.long.acquire().await;
+            drop(self.permits);
+            std::future::pending::<T>().await
+        };
+        let leaving = async {
+            sleep(LONGEST_ADMISSION).await;
+            drop(self.admissions);
+            std::future::pending().await
+        };
+        tokio::select! {
+            done = work => done,
+            never = trading => never,
+            never = leaving => never,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::num::NonZeroU32;
+
+    use futures_util::future::join_all;
+    use tokio::time::Instant;
+
+    use super::*;
+
+    /// The seconds until `ticket` comes, behind `count` routine checks of `seconds` each.
+    async fn wait_behind(
+        turns: &Turns,
+        (count, seconds, limits): (usize, u64, &[Arc<ReadLimit>]),
+        ticket: impl Future<Output = Ticket<'_>>,
+    ) -> u64 {
+        let check = async |_| {
+            turns
+                .routine(limits)
+                .await
+                .spend(async { sleep(Duration::from_secs(seconds)).await })
+                .await;
+        };
+        let waiting = async {
+            sleep(Duration::from_millis(1)).await;
+            let began = Instant::now();
+            drop(ticket.await);
+            began.elapsed().as_secs_f64().round() as u64
+        };
+        tokio::join!(join_all((0..count).map(check)), waiting).1
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_push_goes_ahead_of_routine_checks_which_wait_in_order() {
+        let turns = Turns::new(1);
+        assert_eq!(wait_behind(&turns, (100, 1, &[]), turns.urgent()).await, 0);
+        assert_eq!(wait_behind(&turns, (100, 600, &[]), turns.urgent()).await, 0);
+        assert_eq!(wait_behind(&turns, (100, 1, &[]), turns.routine(&[])).await, 50);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn large_stacks_make_way_for_a_small_one() {
+        let turns = Turns::new(1);
+        assert_eq!(wait_behind(&turns, (2, 600, &[]), turns.routine(&[])).await, 3);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn checks_that_wait_for_one_read_limit_leave_turns_to_the_others() {
+        let (turns, limits) = (Turns::new(4), [Arc::new(ReadLimit::new(NonZeroU32::MIN))]);
+        assert_eq!(wait_behind(&turns, (100, 2, &limits), turns.routine(&[])).await, 0);
+        assert_eq!(wait_behind(&turns, (4, 600, &limits), turns.routine(&limits)).await, 30);
+    }
+}

@@ -1,0 +1,149 @@
+//! What makes two provider processes, or two questions to one, the same.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use super::ProviderRules;
+use crate::provider::Processes;
+use crate::value::{Type, Value, msgpack};
+
+/// Where providers look for credentials unasked, from the home folder.
+const USUAL_FILES: [&str; 12] = [
+    ".aws/config",
+    ".aws/credentials",
+    ".azure/azureProfile.json",
+    ".config/gcloud/application_default_credentials.json",
+    ".config/gh/hosts.yml",
+    ".config/openstack/clouds.yaml",
+    ".docker/config.json",
+    ".kube/config",
+    ".netrc",
+    ".oci/config",
+    ".pgpass",
+    ".vault-token",
+];
+/// A larger file, such as a bundle of authorities, counts by its size and its time.
+const LARGEST_READ: u64 = 64 << 10;
+const LONGEST_PATH: usize = 4096;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Key([u8; 32]);
+
+#[derive(Default)]
+pub struct KeyBuilder(Sha256);
+
+impl KeyBuilder {
+    pub fn within(scope: Key) -> Self {
+        Self::default().with(scope.0)
+    }
+
+    pub fn with(mut self, part: impl AsRef<[u8]>) -> Self {
+        self.0.update(part.as_ref().len().to_le_bytes());
+        self.0.update(part);
+        self
+    }
+
+    /// As a provider would get it. `None` if it does not fit the type.
+    pub fn value(self, value: &Value, ty: &Type) -> Option<Self> {
+        Some(self.with(msgpack::encode(value, ty).ok()?))
+    }
+
+    pub fn environment(self, environment: &BTreeMap<OsString, OsString>) -> Self {
+        let texts = environment.iter().flat_map(|(name, value)| [name, value]);
+        texts.fold(self, |key, text| key.with(text.as_encoded_bytes())).with("")
+    }
+
+    pub fn finish(self) -> Key {
+        Key(self.0.finalize().into())
+    }
+}
+
+/// Also says whether other stacks may share the process.
+pub fn of_process(
+    processes: &Processes,
+    config: Option<&Value>,
+    scope: Key,
+    rules: &ProviderRules,
+) -> (Key, bool) {
+    let (environment, folder) = (processes.environment(), processes.folder());
+    let timeout = processes.operation_timeout().as_millis().to_le_bytes();
+    let mut key = KeyBuilder::within(scope).environment(environment).with(timeout);
+
+    // Any text that names a file may name a credential.
+    let mut named = Vec::from_iter(environment.values().flat_map(std::env::split_paths));
+    config.into_iter().for_each(|config| add_texts(config, &mut named));
+    named.extend(USUAL_FILES.map(|file| Path::new("~").join(file)));
+    named.extend(rules.credential_files.iter().cloned());
+    let home = environment.get(OsStr::new("HOME")).map(Path::new);
+    let mut is_shared = rules.shared;
+    for path in named {
+        let path = match (path.strip_prefix("~"), home) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => path,
+        };
+        if let Some(contents) = contents(&folder.join(&path)) {
+            is_shared &= path.is_absolute();
+            key = key.with(path.as_os_str().as_encoded_bytes()).with(contents);
+        }
+    }
+    if !is_shared {
+        // A process stays in a folder that was removed, and would not see the one made in its place.
+        let inode = fs::metadata(folder).map_or(0, |folder| folder.ino());
+        key = key.with(folder.as_os_str().as_encoded_bytes()).with(inode.to_le_bytes());
+    }
+    (key.finish(), is_shared)
+}
+
+fn add_texts(value: &Value, texts: &mut Vec<PathBuf>) {
+    texts.extend(value.as_str().filter(|text| text.len() <= LONGEST_PATH).map(PathBuf::from));
+    value.children().for_each(|child| add_texts(child, texts));
+}
+
+fn contents(path: &Path) -> Option<Vec<u8>> {
+    let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+    if file.len() > LARGEST_READ {
+        return Some(format!("{} {} {}", file.len(), file.ctime(), file.ctime_nsec()).into());
+    }
+    fs::read(path).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_follows_credential_files_and_leaves_out_the_folder_only_where_that_is_safe() {
+        let top = tempfile::tempdir().unwrap();
+        let path = |name: &str| top.path().join(name);
+        for folder in ["a", "b", ".aws"] {
+            fs::create_dir(path(folder)).unwrap();
+        }
+        let key = |folder, shared, text: &str| {
+            let environment = [("HOME", path("")), ("TOKEN_FILE", path("by-env"))];
+            let environment = environment.map(|(name, path)| (name.into(), path.into())).into();
+            let processes = Processes::new(BTreeMap::new(), path(folder), environment);
+            let credential_files = vec![path("by-rule")];
+            let rules = ProviderRules { shared, credential_files, ..ProviderRules::default() };
+            let config = Value::object([("files", Value::tuple([text.into()]))]);
+            of_process(&processes, Some(&config), KeyBuilder::default().finish(), &rules).0
+        };
+        assert!(key("a", true, "") == key("b", true, ""));
+        assert!(key("a", false, "") != key("b", false, ""));
+        for file in ["by-env", "by-rule", "by-config", ".aws/credentials"] {
+            let after = ["old", "new"].map(|text| {
+                fs::write(path(file), text).unwrap();
+                key("a", true, "~/by-config")
+            });
+            assert!(after[0] != after[1], "{file}");
+        }
+        for file in ["a/token", "b/token"] {
+            fs::write(path(file), "same").unwrap();
+        }
+        assert!(key("a", true, "token") != key("b", true, "token"));
+    }
+}

@@ -1,0 +1,185 @@
+//! Provider processes that outlast a check. They only ever read and plan.
+
+mod key;
+mod read_limit;
+mod rules;
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+
+pub use self::key::{Key, KeyBuilder};
+pub use self::read_limit::ReadLimit;
+pub use self::rules::{PoolLimits, ProviderRules, Rules};
+use super::plugin::{Memory, Plugin};
+use super::{Problem, Processes, Reply};
+use crate::lang::Diagnostic;
+use crate::module::addr::ProviderSource;
+use crate::value::Value;
+
+/// Each takes a thread and four file descriptors.
+const MOST_PROCESSES: usize = 128;
+
+pub struct Pool {
+    pub(super) rules: Rules,
+    /// The working folder of shared processes. Nothing is in it, so they see no stack's files.
+    empty_folder: PathBuf,
+    members: Mutex<HashMap<Key, Arc<Member>>>,
+    /// Retired, and alive until the last check that uses them is over.
+    draining: Mutex<Vec<Weak<Member>>>,
+    read_limits: Mutex<HashMap<Key, Arc<ReadLimit>>>,
+}
+
+/// One process. Dropping it kills that.
+pub struct Member {
+    key: Key,
+    source: ProviderSource,
+    is_shared: bool,
+    born: Instant,
+    plugin: OnceCell<Result<Arc<Plugin>, Vec<Problem>>>,
+    memory: Mutex<Memory>,
+}
+
+/// What the processes of one provider take.
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub processes: usize,
+    memory: Memory,
+}
+
+impl Usage {
+    /// The program's own pages are there once, however many processes run it.
+    pub fn bytes(&self) -> u64 {
+        self.memory.private + self.memory.program
+    }
+}
+
+impl Pool {
+    pub fn new(rules: Rules, empty_folder: PathBuf) -> Self {
+        let (members, draining, read_limits) = Default::default();
+        Self { rules, empty_folder, members, draining, read_limits }
+    }
+
+    /// A process as `processes` would start it, configured with `config` if there is one. `scope`
+    /// stands for both. The member must go back through [`Pool::take_back`].
+    pub(super) async fn lend(
+        &self,
+        processes: &Processes,
+        source: &ProviderSource,
+        config: Option<&Value>,
+        scope: Key,
+    ) -> (Arc<Member>, Reply<Arc<Plugin>>) {
+        let (key, is_shared) = key::of_process(processes, config, scope, self.rules.of(source));
+        let member = {
+            let mut members = self.members.lock();
+            if members.get(&key).is_some_and(|member| self.is_spent(member)) {
+                self.draining.lock().extend(members.remove(&key).as_ref().map(Arc::downgrade));
+            }
+            let new = || {
+                let (source, born) = (source.clone(), Instant::now());
+                let (plugin, memory) = Default::default();
+                Arc::new(Member { key, source, is_shared, born, plugin, memory })
+            };
+            Arc::clone(members.entry(key).or_insert_with(new))
+        };
+        let start = async || {
+            let mut folder = processes.folder();
+            if is_shared {
+                folder = &self.empty_folder;
+                std::fs::create_dir_all(folder).map_err(|it| vec![Diagnostic::error(it).into()])?;
+            }
+            let plugin = processes.launch(source, folder).await.map_err(|it| vec![it.into()])?;
+            if let Some(config) = config {
+                let reply = plugin.configure(config).await;
+                reply.value.ok_or(reply.problems)?;
+            }
+            Ok(Arc::new(plugin))
+        };
+        let reply = match member.plugin.get_or_init(start).await.clone() {
+            Ok(plugin) => Reply::ok(plugin),
+            Err(problems) => Reply { value: None, problems },
+        };
+        (member, reply)
+    }
+
+    /// Those that are not `trusted` serve no further check.
+    pub(super) fn take_back(&self, lent: Vec<Arc<Member>>, trusted: bool) {
+        for member in lent {
+            if let Some(Ok(plugin)) = member.plugin.get() {
+                *member.memory.lock() = plugin.memory();
+            }
+            if !trusted || !matches!(member.plugin.get(), Some(Ok(_))) {
+                self.retire(&member);
+            }
+        }
+        self.sweep();
+    }
+
+    /// Retires what is too old or too large, and then what does not fit. Blocks while those end.
+    pub fn sweep(&self) {
+        self.read_limits.lock().retain(|_, limit| Arc::strong_count(limit) > 1);
+        self.draining.lock().retain(|member| member.strong_count() > 0);
+        let mut members = Vec::from_iter(self.members.lock().values().cloned());
+        members.extract_if(.., |member| self.is_spent(member)).for_each(|it| self.retire(&it));
+        // Stacks come round in a cycle, so ending the longest unused would end each just before its turn.
+        members.sort_by_key(|member| (!member.is_shared, member.born));
+        while members.len() > MOST_PROCESSES
+            || usage(&members).values().map(Usage::bytes).sum::<u64>() > self.rules.limits.memory
+        {
+            members.pop().into_iter().for_each(|member| self.retire(&member));
+        }
+    }
+
+    pub fn retire_all(&self) {
+        let members = std::mem::take(&mut *self.members.lock());
+        self.draining.lock().extend(members.values().map(Arc::downgrade));
+    }
+
+    /// As of the last check of each process. Those that drain count too.
+    pub fn usage(&self) -> BTreeMap<ProviderSource, Usage> {
+        let mut all = Vec::from_iter(self.members.lock().values().cloned());
+        all.extend(self.draining.lock().iter().filter_map(Weak::upgrade));
+        usage(&all)
+    }
+
+    /// `None` if this provider's reads are free.
+    pub(super) fn read_limit(
+        &self,
+        processes: &Processes,
+        source: &ProviderSource,
+        scope: Key,
+    ) -> Option<Arc<ReadLimit>> {
+        let per_second = self.rules.of(source).reads_per_second?;
+        let key = KeyBuilder::within(scope).environment(processes.environment()).finish();
+        let mut limits = self.read_limits.lock();
+        Some(Arc::clone(limits.entry(key).or_insert_with(|| Arc::new(ReadLimit::new(per_second)))))
+    }
+
+    fn is_spent(&self, member: &Member) -> bool {
+        let PoolLimits { max_age, process_memory, .. } = self.rules.limits;
+        member.born.elapsed() >= max_age || member.memory.lock().private > process_memory
+    }
+
+    fn retire(&self, member: &Arc<Member>) {
+        let mut members = self.members.lock();
+        if members.get(&member.key).is_some_and(|current| Arc::ptr_eq(current, member)) {
+            members.remove(&member.key);
+            self.draining.lock().push(Arc::downgrade(member));
+        }
+    }
+}
+
+fn usage(members: &[Arc<Member>]) -> BTreeMap<ProviderSource, Usage> {
+    let mut all = BTreeMap::<_, Usage>::new();
+    for member in members {
+        let (usage, own) = (all.entry(member.source.clone()).or_default(), *member.memory.lock());
+        usage.processes += 1;
+        usage.memory.private += own.private;
+        usage.memory.program = usage.memory.program.max(own.program);
+    }
+    all
+}
