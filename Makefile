@@ -1,11 +1,12 @@
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/aplomb
 
 # scripts/setup writes this file, which points at the providers that it installed.
-demo test test-backends chaos parity parity-random: export TF_CLI_CONFIG_FILE := $(CACHE)/providers.tfrc
+demo test test-backends chaos parity parity-random bench: export TF_CLI_CONFIG_FILE := $(CACHE)/providers.tfrc
 test test-backends: export AWS_EC2_METADATA_DISABLED := true
 parity parity-random: export PATH := $(CACHE)/opentofu-1.11.5/bin:$(PATH)
 test: export PATH := $(CACHE)/gitea-1.25.5/bin:$(CACHE)/opentofu-1.11.5/bin:$(PATH)
 test-backends: export PATH := $(CACHE)/backends/bin:$(CACHE)/moto-5.2.7/bin:$(PATH)
+bench: export PATH := $(CACHE)/opentofu-1.11.5/bin:$(CACHE)/moto-5.2.7/bin:$(PATH)
 
 # See docs/testing.md.
 ONLY =
@@ -17,7 +18,14 @@ FUZZ_SECONDS = 600
 FUZZ_TARGETS = parser state msgpack
 FAULTS = 200
 
-.PHONY: demo test test-backends chaos parity parity-random fuzz lint
+# See docs/performance.md.
+BINARY =
+SCALE = 1
+REPEATS = 3
+FLEET_SECONDS = 75
+SOAK_SECONDS = 1800
+
+.PHONY: demo test test-backends chaos parity parity-random bench fuzz lint
 
 demo:
 	scripts/setup demo
@@ -43,6 +51,13 @@ parity-random:
 	scripts/setup parity
 	PARITY_ONLY='$(ONLY)' PARITY_SEED=$(SEED) PARITY_EXPRESSIONS=$(EXPRESSIONS) PARITY_GRAPHS=$(GRAPHS) \
 		cargo test --locked --test it parity::random:: -- --show-output
+
+bench:
+	scripts/setup bench
+	$(if $(BINARY),,cargo build --locked --release)
+	BENCH_BINARY='$(or $(BINARY),$(or $(CARGO_TARGET_DIR),target)/release/aplomb)' BENCH_ONLY='$(ONLY)' \
+		BENCH_SCALE=$(SCALE) BENCH_REPEATS=$(REPEATS) BENCH_FLEET_SECONDS=$(FLEET_SECONDS) \
+		BENCH_SOAK_SECONDS=$(SOAK_SECONDS) cargo bench --locked --profile dev --bench targets
 
 fuzz:
 	fuzz/run $(FUZZ_SECONDS) $(FUZZ_TARGETS)

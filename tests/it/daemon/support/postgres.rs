@@ -124,7 +124,7 @@ fn serve(start: &mut Command) -> Process {
     server
 }
 
-fn programs() -> PathBuf {
+pub fn programs() -> PathBuf {
     let versions = ["/usr/lib/postgresql", "/usr/lib", "/usr", "/usr/libexec"]
         .into_iter()
         .flat_map(|parent| fs::read_dir(parent).into_iter().flatten().flatten())

@@ -34,6 +34,10 @@ impl Process {
         process.stderr()
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn stdout(&self) -> String {
         fs::read_to_string(&self.stdout).unwrap()
     }
@@ -73,7 +77,7 @@ impl Process {
             .unwrap()
             .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
         let all: Vec<_> = ids.filter_map(|id| Some((id, name_and_parent(id)?))).collect();
-        let (mut found, mut parents) = (Vec::new(), vec![self.child.id()]);
+        let (mut found, mut parents) = (Vec::new(), vec![self.id()]);
         while let Some(next) = parents.pop() {
             for (id, (name, _)) in all.iter().filter(|(_, (_, parent))| *parent == next) {
                 parents.push(*id);

@@ -1,0 +1,29 @@
+//! The rows of the table of targets. Each has its own folders and ports.
+
+mod first_apply;
+mod fleet;
+mod growth;
+mod history;
+mod one_shot;
+mod soak;
+mod steady;
+mod webhook;
+
+use crate::Bench;
+use crate::report::Row;
+
+type Measure = fn(&Bench, &mut Row);
+
+pub const ALL: [(&str, Measure); 11] = [
+    ("steady-aws", steady::aws),
+    ("steady-10", steady::ten_files),
+    ("steady-1000", steady::thousand_files),
+    ("plan", one_shot::plan),
+    ("first-apply", first_apply::measure),
+    ("growth", growth::measure),
+    ("webhook", webhook::measure),
+    ("fleet", fleet::files),
+    ("fleet-aws", fleet::aws),
+    ("history", history::measure),
+    ("soak", soak::measure),
+];
