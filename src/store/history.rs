@@ -3,12 +3,16 @@
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
+use sqlx::AssertSqlSafe;
 
 use super::audit::{self, AuditEntry};
 use super::database::{Place, Time};
 use super::{
     Notes, Page, PlanFormat, RunId, RunStatus, Scope, StackId, Store, StoreError, Trigger,
 };
+
+/// A bitmap scan reads every match before the first is known, and compiling takes longer than a page.
+const BEGIN_SEARCH: &str = "BEGIN; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off";
 
 /// Serializes as the API shows it.
 #[derive(Serialize, sqlx::FromRow)]
@@ -90,6 +94,46 @@ pub struct RunFilter {
     pub since: Option<Timestamp>,
 }
 
+impl RunFilter {
+    /// Reads an index from the newest match on, so that a page costs the same in any history.
+    fn statement(&self) -> String {
+        let (source, stack, id) = match self.address {
+            None => ("runs", "stack_id", "runs.id"),
+            Some(_) => (
+                "runs JOIN run_addresses ON run_id = runs.id AND hash = hashtextextended($6, 0)",
+                "run_addresses.stack_id",
+                "run_id",
+            ),
+        };
+        let matching = format!(
+            r#"SELECT runs.* FROM {source}
+               WHERE ($1::bigint IS NULL OR runs.id = $1)
+                   AND ($3::text IS NULL OR status = $3)
+                   AND ($4::text IS NULL OR trigger = $4)
+                   AND ($5::text IS NULL
+                       OR commit_id COLLATE "C" BETWEEN lower($5) AND lower($5) || '~')
+                   AND ($7::timestamptz IS NULL OR created_at >= $7)"#
+        );
+        if self.stack.is_none() && !self.scope.is_limited() {
+            return format!(
+                "SELECT page.*, (SELECT name FROM stacks WHERE id = page.stack_id) AS stack
+                 FROM ({matching} AND {id} < $8 ORDER BY {id} DESC LIMIT $9) AS page
+                 ORDER BY page.id DESC"
+            );
+        }
+        // Given `=` for the stack, PostgreSQL may walk back through the runs of all stacks instead,
+        // which is the whole history for one that has long been quiet.
+        format!(
+            "SELECT page.*, stacks.name AS stack FROM stacks, LATERAL (
+                 {matching} AND {stack} >= stacks.id AND ({stack}, {id}) < (stacks.id, $8)
+                 ORDER BY {stack} DESC, {id} DESC LIMIT $9) AS page
+             WHERE ($2::bigint IS NULL OR stacks.id = $2)
+                 AND ($10::text[] IS NULL OR stacks.name ~ ANY($10))
+             ORDER BY page.id DESC LIMIT $9"
+        )
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Answer {
     Approve,
@@ -99,34 +143,23 @@ pub enum Answer {
 impl Store {
     /// Newest first.
     pub async fn runs(&self, filter: &RunFilter, page: &Page<i64>) -> Result<Vec<Run>, StoreError> {
-        let rows = sqlx::query_as(
-            "SELECT runs.*, stacks.name AS stack FROM runs JOIN stacks ON stacks.id = stack_id
-             WHERE ($1::bigint IS NULL OR runs.id = $1)
-                 AND ($2::bigint IS NULL OR stack_id = $2)
-                 AND ($3::text IS NULL OR runs.status = $3)
-                 AND ($4::text IS NULL OR trigger = $4)
-                 AND ($5::text IS NULL OR starts_with(runs.commit_id, lower($5)))
-                 AND ($6::text IS NULL OR EXISTS (SELECT FROM unnest(addresses) AS address
-                     WHERE address = $6 OR starts_with(address, $6 || '[')))
-                 AND ($7::timestamptz IS NULL OR created_at >= $7)
-                 AND ($8::bigint IS NULL OR runs.id < $8)
-                 AND ($10::text[] IS NULL OR stacks.name ~ ANY($10))
-             ORDER BY runs.id DESC LIMIT $9",
-        )
-        // A plan that is made once for all filters could use no index.
-        .persistent(false)
-        .bind(filter.id)
-        .bind(filter.stack)
-        .bind(filter.status)
-        .bind(filter.trigger)
-        .bind(&filter.commit)
-        .bind(&filter.address)
-        .bind(filter.since.map(|since| Time(since.max(Timestamp::UNIX_EPOCH))))
-        .bind(page.after)
-        .bind(page.limit)
-        .bind(filter.scope.regexes())
-        .fetch_all(&self.pool)
-        .await?;
+        let mut transaction = self.pool.begin_with(BEGIN_SEARCH).await?;
+        let rows = sqlx::query_as(AssertSqlSafe(filter.statement()))
+            // A plan that is made once for all filters could use no index.
+            .persistent(false)
+            .bind(filter.id)
+            .bind(filter.stack)
+            .bind(filter.status)
+            .bind(filter.trigger)
+            .bind(&filter.commit)
+            .bind(&filter.address)
+            .bind(filter.since.map(|since| Time(since.max(Timestamp::UNIX_EPOCH))))
+            .bind(page.after.unwrap_or(i64::MAX))
+            .bind(page.limit)
+            .bind(filter.scope.regexes())
+            .fetch_all(&mut *transaction)
+            .await?;
+        transaction.commit().await?;
         let run = |Row { run, commit, summary, notes_key_id, notes }| {
             Ok(Run {
                 commit: commit.id.is_some().then_some(commit),

@@ -364,3 +364,58 @@ async fn pruning_keeps_what_still_matters_and_every_version_that_it_lists() {
     let listed = store.versions(stack, &Page { after: None, limit: 9 }).await.unwrap();
     assert_eq!(listed.len(), 2);
 }
+
+#[tokio::test]
+async fn filters_find_the_same_runs_of_all_stacks_of_a_scope_and_of_one_stack() {
+    let fixture = Fixture::new().await;
+    fixture
+        .sql(
+            r#"INSERT INTO stacks (name, lineage) VALUES ('other', '');
+               INSERT INTO runs (stack_id, basis, trigger, status, commit_id, addresses)
+               SELECT stacks.id, 'new_inputs', 'commit', 'applied', given.commit, addresses::text[]
+               FROM stacks JOIN (VALUES
+                   (1, 'app', 'ab12', '{a.b[0],a.b[1]}'), (2, 'other', 'abff', '{a.b}'),
+                   (3, 'app', 'ac00', '{module.m[0].a.b[1]}'), (4, 'app', NULL, '{a.old}'),
+                   (5, 'other', 'ab12', '{a.bc}')
+               ) AS given (place, name, commit, addresses) USING (name) ORDER BY place;
+               UPDATE runs SET addresses = '{a.b[1]}' WHERE id = 4"#,
+        )
+        .await;
+    let cases: [(Option<&str>, Option<&str>, &[i64]); 11] = [
+        (None, None, &[5, 4, 3, 2, 1]),
+        (Some("a.b"), None, &[4, 2, 1]),
+        (Some("a.b[0]"), None, &[1]),
+        (Some("a.old"), None, &[]),
+        (Some("module.m"), None, &[3]),
+        (Some("module.m[0].a.b"), None, &[3]),
+        (None, Some("AB"), &[5, 2, 1]),
+        (None, Some("ab12"), &[5, 1]),
+        (None, Some("ab123"), &[]),
+        (None, Some(""), &[5, 3, 2, 1]),
+        (Some("a.b"), Some("abf"), &[2]),
+    ];
+    let scope = |pattern: &str| Scope::of(vec![pattern.into()]).unwrap();
+    for (address, commit, matches) in cases {
+        for (scope, stack, hidden) in [
+            (Scope::ALL, None, &[][..]),
+            (scope("*"), None, &[]),
+            (scope("o*"), None, &[1, 3, 4]),
+            (Scope::ALL, Some(fixture.stack), &[2, 5]),
+        ] {
+            let (address, commit) = (address.map(Into::into), commit.map(Into::into));
+            let filter = RunFilter { scope, stack, address, commit, ..RunFilter::default() };
+            let mut found = Vec::new();
+            loop {
+                let page = Page { after: found.last().copied(), limit: 2 };
+                let runs = fixture.store.runs(&filter, &page).await.unwrap();
+                if runs.is_empty() {
+                    break;
+                }
+                found.extend(runs.iter().map(|run| run.id.0));
+            }
+            let expected: Vec<_> =
+                matches.iter().copied().filter(|id| !hidden.contains(id)).collect();
+            assert_eq!(found, expected, "{:?} and {:?}", filter.address, filter.commit);
+        }
+    }
+}
