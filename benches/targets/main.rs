@@ -9,6 +9,7 @@ mod meter;
 mod report;
 mod rows;
 mod scrape;
+// Public, as the benchmark uses only a part of it.
 pub mod support;
 mod workloads;
 

@@ -35,6 +35,11 @@ impl Scrape {
         self.sum(r#"aplomb_quick_checks_total{result="same"}"#)
     }
 
+    /// Quick checks that called for a full run, or were throttled.
+    pub fn surprises(&self) -> f64 {
+        self.sum("aplomb_quick_checks_total") - self.quick_checks()
+    }
+
     /// How many stacks were not found in sync even once.
     pub fn unchecked_stacks(&self) -> f64 {
         let stacks = self.starting(r#"aplomb_checks_total{result="in_sync""#);

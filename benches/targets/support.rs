@@ -9,6 +9,7 @@ mod process;
 #[path = "../../tests/it/daemon/support/servers.rs"]
 mod servers;
 #[path = "../../tests/it/daemon/support/site.rs"]
+#[expect(clippy::new_without_default, reason = "it is public only here")]
 mod site;
 
 use std::fmt::Debug;

@@ -88,7 +88,9 @@ fn compare(row: &mut Row, daemon: &Daemon, pace: &Pace, tofu: &[Cost], target: f
         meter::during(pace.interval, || meter::providers(daemon), || window(&|| sleep(length)));
     let started = BTreeSet::from_iter(seen.iter().flatten().filter(|id| !seen[0].contains(id)));
     let (started, checks, quick) = (started.len() as f64, counts.checks(), counts.quick_checks());
-    row.require(quick >= checks, format!("only {quick} of {checks} checks were quick ones"));
+    // A check that ends during a scrape is in one counter and not yet in the other.
+    let were_quick = counts.surprises() == 0.0 && quick + 1.0 >= checks;
+    row.require(were_quick, format!("only {quick} of {checks} checks were quick ones"));
     let fewest = (checks / f64::from(CHECKS_PER_PROCESS)).floor().max(1.0);
     row.require(started >= fewest, format!("{checks} checks retired only {started} processes"));
     let check = cpu.per(checks);
