@@ -172,7 +172,7 @@ impl Value {
     pub fn collect_fields(shape: &Type, fields: Fields) -> Option<Self> {
         match shape {
             Type::Map(fallback) => Some(Self::map(common_type(fields.values(), fallback)?, fields)),
-            _ => Some(Self::object(fields)),
+            _ => Some(Self::plain(Data::Object(Members::mapping(fields, None)))),
         }
     }
 

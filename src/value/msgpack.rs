@@ -11,9 +11,10 @@ const REFINED_UNKNOWN: i8 = 12;
 const MAX_PREFIX_BYTES: usize = 255;
 /// Dynamic values name their own types, so the schema alone does not bound the depth.
 const MAX_DEPTH: usize = 256;
+const USUAL_BYTES: usize = 1000;
 
 pub fn encode(value: &Value, constraint: &Type) -> Result<Vec<u8>, PathError> {
-    let mut out = Writer(ByteBuf::new());
+    let mut out = Writer(ByteBuf::with_capacity(USUAL_BYTES));
     out.value(value, constraint)?;
     Ok(out.0.into_vec())
 }
@@ -43,6 +44,17 @@ impl Writer {
             (Data::Number(number), Type::Number) => self.number(number),
             (Data::String(text), Type::String) => self.text(text),
             (Data::Bool(_) | Data::Number(_) | Data::String(_), _) => Err(wrong()),
+            // Both are in the order of their names, so nothing needs to be looked up.
+            (Data::Object(fields), Type::Object(object))
+                if fields.keys().eq(object.attributes.keys()) =>
+            {
+                let count = u32::try_from(fields.len()).map_err(PathError::new)?;
+                write::write_map_len(&mut self.0, count).map_err(PathError::new)?;
+                fields.iter().zip(object.attributes.values()).try_for_each(|((name, field), ty)| {
+                    self.text(name)?;
+                    self.value(field, ty).map_err(|error| error.within(Step::Attr(name.clone())))
+                })
+            }
             _ => {
                 let members = value.steps();
                 let count = u32::try_from(members.len()).map_err(PathError::new)?;
