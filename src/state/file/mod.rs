@@ -160,13 +160,20 @@ impl Journal for StateFile {
     }
 
     async fn commit(&self, edits: Vec<Edit>) -> Result<(), JournalError> {
-        let (done, written) = oneshot::channel();
+        let (done, mut written) = oneshot::channel();
         self.queue
             .send(Commit { edits, done })
             .map_err(|closed| JournalError(closed.to_string().into()))?;
-        let mut writer = self.writer.clone().lock_owned().await;
-        tokio::task::spawn_blocking(move || writer.flush());
-        let written = written.await.map_err(|lost| JournalError(lost.into()))?;
+        // One that another has written must not wait for the lock too, or each would go alone.
+        let written = tokio::select! {
+            biased;
+            written = &mut written => written,
+            mut writer = self.writer.clone().lock_owned() => {
+                tokio::task::spawn_blocking(move || writer.flush());
+                written.await
+            }
+        };
+        let written = written.map_err(|lost| JournalError(lost.into()))?;
         written.map_err(|cause| JournalError(cause.into()))
     }
 }
