@@ -119,7 +119,7 @@ impl Controller {
             tracing::error!("{panic}");
         }
         helpers.shutdown().await;
-        self.setup().pool.retire_all();
+        self.setup().pool.close();
         if let Err(error) = self.store.release(Some(&self.leases.holder)).await {
             tracing::warn!("the leases are left to run out: {error}");
         }
@@ -135,7 +135,7 @@ impl Controller {
         let old = self.setup();
         settings.data_dir.clone_from(&old.settings.data_dir);
         *self.setup.lock() = Arc::new(Setup::new(settings, Some(&old)));
-        old.pool.retire_all();
+        old.pool.close();
         self.metrics.settings_valid.set(1);
         self.reshuffle();
     }

@@ -16,7 +16,7 @@ use super::workshop::{Recipe, Tools};
 use super::{Controller, digest, producers};
 use crate::engine::plan::PlanOptions;
 use crate::engine::{self, Context, Plan};
-use crate::provider::pool::ReadLimit;
+use crate::provider::pool::Loans;
 use crate::provider::{Answers, Checking, Depth};
 use crate::source::git::Commit;
 use crate::source::modules::{self, SHORT_LIFETIME};
@@ -33,7 +33,6 @@ pub struct Sample {
     pub state: State,
     pub options: PlanOptions,
     pub answers: Arc<Answers>,
-    pub read_limits: Vec<Arc<ReadLimit>>,
     pub outcome: Outcome,
 }
 
@@ -62,6 +61,7 @@ pub struct Precedent {
     saw_surplus: bool,
     /// Whether a quick check has agreed with it.
     is_confirmed: bool,
+    loans: Loans,
 }
 
 struct Following {
@@ -144,6 +144,7 @@ impl Precedent {
             full_check_by: now + full_check,
             saw_surplus: job.controller.leases.has_surplus(),
             is_confirmed: false,
+            loans: Loans::default(),
         }
     }
 
@@ -151,10 +152,6 @@ impl Precedent {
     pub fn under(mut self: Box<Self>, lease: Lease) -> Box<Self> {
         self.lease = lease;
         self
-    }
-
-    pub fn read_limits(&self) -> Vec<Arc<ReadLimit>> {
-        self.sample.read_limits.clone()
     }
 
     /// The wait until the finding may change by itself.
@@ -174,19 +171,19 @@ impl Precedent {
 }
 
 impl Quick {
-    /// Counts the check if it finds nothing, and writes nothing else. Blocks at times.
-    pub async fn run(&self, precedent: &mut Precedent) -> Result<Glance, StoreError> {
+    /// Counts the check if it finds nothing, and writes nothing else. `None` if it was stopped. Blocks at times.
+    pub async fn run(&self, precedent: &mut Precedent) -> Result<Option<Glance>, StoreError> {
         if !self.has_same_inputs(precedent).await? {
-            return Ok(Glance::Closer(Surprise::Inputs));
+            return Ok(Some(Glance::Closer(Surprise::Inputs)));
         }
         let glance = self.plan_again(precedent).await;
-        if glance != Glance::Same {
+        if glance != Some(Glance::Same) {
             return Ok(glance);
         }
         precedent.is_confirmed = true;
         let Precedent { lease, finding, sample, .. } = precedent;
         let stands = lease.repeat_check(&finding.check(), sample.state.serial).await?;
-        Ok(if stands { Glance::Same } else { Glance::Closer(Surprise::Database) })
+        Ok(Some(if stands { Glance::Same } else { Glance::Closer(Surprise::Database) }))
     }
 
     /// Reads secrets and other stacks' outputs afresh.
@@ -230,7 +227,7 @@ impl Quick {
         loaded.is_ok_and(|(_, _, pins)| pins == what.modules)
     }
 
-    async fn plan_again(&self, precedent: &Precedent) -> Glance {
+    async fn plan_again(&self, precedent: &mut Precedent) -> Option<Glance> {
         let Orders { setup, stack, .. } = &self.orders;
         let Sample { tools, state, options, answers, outcome, .. } = &precedent.sample;
         let providers =
@@ -242,6 +239,10 @@ impl Quick {
         let timer = self.controller.metrics.check_duration.start_timer();
         let plan = engine::plan(&tools.configuration, state, options, &context).await;
         timer.observe_duration();
+        if self.stop.is_cancelled() {
+            providers.finish(true, &mut Loans::default());
+            return None;
+        }
 
         let moves_are_due = self.last_moves.is_none_or(|last| {
             last.elapsed() >= stack.full_check_interval() / MOVES_PER_FULL_CHECK
@@ -257,12 +258,13 @@ impl Quick {
             answers.forget_unused();
         }
         // A process that contradicts the fresh ones just before it may be answering from a cache.
-        providers.finish(match glance {
+        let is_trusted = match glance {
             Glance::Closer(Surprise::Error) => false,
             Glance::Closer(Surprise::Plan) => precedent.is_confirmed,
             _ => true,
-        });
-        glance
+        };
+        providers.finish(is_trusted, &mut precedent.loans);
+        Some(glance)
     }
 }
 

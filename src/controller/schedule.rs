@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 use tokio::task::{JoinError, spawn_blocking};
@@ -17,7 +18,9 @@ use super::quick::{Glance, Precedent, Quick, Surprise};
 use super::reconcile::{self, Ending, Finding, Halt, Job};
 use super::repository::{Source, Tip};
 use super::setup::Setup;
+use super::turns::{Ticket, Turns};
 use super::{Controller, producers};
+use crate::provider::pool::ReadLimit;
 use crate::settings::Stack;
 use crate::store::{Lease, StackStatus, StoreError};
 
@@ -26,6 +29,7 @@ pub const TROUBLE_WAIT: Duration = Duration::from_secs(5);
 
 /// How long a quick check may hold up news for its own stack.
 const LAST_WORDS: Duration = Duration::from_secs(3);
+const LONGEST_ABSENCE: Duration = Duration::from_secs(5);
 const SHORTEST_POLL: Duration = Duration::from_millis(100);
 
 /// What a stack is to be true to.
@@ -61,6 +65,9 @@ pub struct Worker {
     precedent: Option<Box<Precedent>>,
     /// When values that no plan minds last caused a full run.
     last_moves: Option<Instant>,
+    was_cut_short: bool,
+    /// Those that the last full run read under. `None` before the first.
+    read_limits: Option<Vec<Arc<ReadLimit>>>,
     /// Why it waits for stacks that it depends on.
     awaited: Option<String>,
     /// The last status that was logged.
@@ -86,6 +93,8 @@ impl Worker {
             seen: None,
             precedent: None,
             last_moves: None,
+            was_cut_short: false,
+            read_limits: None,
             awaited: None,
             logged: None,
         }
@@ -93,8 +102,9 @@ impl Worker {
 
     pub async fn run(mut self) {
         let mut pace = Pace::new(fastrand::f64());
+        let (controller, mut place) = (Arc::clone(&self.controller), None);
         while let Some(interval) = self.interval().await {
-            let turn = match self.turn(&pace).await {
+            let turn = match self.turn(&pace, &controller.turns, &mut place).await {
                 Ok(turn) => turn,
                 Err(Halt::Stopped) => Turn::Done(Some(RENEWAL_INTERVAL.min(self.patience()))),
                 Err(Halt::Store(error @ StoreError::LeaseLost)) => {
@@ -106,6 +116,9 @@ impl Worker {
                     Turn::Done(Some(self.patience()))
                 }
             };
+            if !matches!(turn, Turn::Recorded) || self.orders.borrow().is_none() {
+                place = None;
+            }
             pace.after(turn, interval);
             let mut orders = self.orders.clone();
             tokio::select! {
@@ -141,23 +154,38 @@ impl Worker {
     /// Waits for orders. `None` after a shutdown.
     async fn interval(&mut self) -> Option<Duration> {
         if self.orders.borrow().is_none() {
-            (self.followed, self.precedent) = (None, None);
+            (self.followed, self.seen, self.precedent) = (None, None, None);
         }
         let orders = self.shutdown.run_until_cancelled(self.orders.wait_for(Option::is_some));
         Some(orders.await?.ok()?.as_ref()?.stack.check_interval())
     }
 
-    async fn turn(&mut self, pace: &Pace) -> Result<Turn, Halt> {
+    /// `place` is that in the routine queue. It outlasts the recording of a commit, or else a busy
+    /// repository could keep a stack at the queue's end for good.
+    async fn turn<'a>(
+        &mut self,
+        pace: &Pace,
+        turns: &'a Turns,
+        place: &mut Option<BoxFuture<'a, Ticket<'a>>>,
+    ) -> Result<Turn, Halt> {
         let controller = Arc::clone(&self.controller);
         let orders = self.orders.borrow_and_update().clone().ok_or(Halt::Stopped)?;
         let has_news = self.seen.replace(orders.clone()).is_some_and(|seen| seen != orders);
         let is_routine = !has_news && !pace.is_requested();
         let mut news = pin!(self.news());
         let (queued, hurry) = (Instant::now(), CancellationToken::new());
-        let limits = self.precedent.as_ref().map(|it| it.read_limits()).unwrap_or_default();
+        let ticket = async {
+            if !is_routine {
+                return holding(place, turns.urgent()).await;
+            }
+            let ticket = place
+                .get_or_insert_with(|| Box::pin(turns.routine(self.read_limits.clone())))
+                .await;
+            *place = None;
+            ticket
+        };
         let ticket = tokio::select! {
-            ticket = controller.turns.urgent(), if !is_routine => ticket,
-            ticket = controller.turns.routine(&limits), if is_routine => ticket,
+            ticket = ticket => ticket,
             () = &mut news, if is_routine => return Ok(Turn::Recorded),
             () = self.shutdown.cancelled() => return Err(Halt::Stopped),
         };
@@ -181,7 +209,7 @@ impl Worker {
         tokio::select! {
             biased;
             never = hurrying => never,
-            ended = ticket.spend(work) => ended,
+            ended = holding(place, ticket.spend(work, &hurry)) => ended,
         }
     }
 
@@ -213,10 +241,14 @@ impl Worker {
             hurry: hurry.clone(),
             stop: stop.clone(),
         };
+        // Never twice in a row, or frequent commits would keep a slow check from ever ending.
+        let may_cut = !std::mem::take(&mut self.was_cut_short);
         let cutting_short = async {
-            hurry.cancelled().await;
-            tokio::time::sleep(LAST_WORDS).await;
-            stop.cancel();
+            if may_cut {
+                hurry.cancelled().await;
+                tokio::time::sleep(LAST_WORDS).await;
+                stop.cancel();
+            }
             std::future::pending().await
         };
         let checked = tokio::select! {
@@ -230,7 +262,10 @@ impl Worker {
         else {
             return Ok(None);
         };
-        let glance = glance?;
+        let Some(glance) = glance? else {
+            (self.precedent, self.was_cut_short) = (Some(precedent), true);
+            return Ok(Some(Turn::Recorded));
+        };
         controller.metrics.quick_checks.with_label_values(&[glance.label()]).inc();
         match glance {
             Glance::Same => {}
@@ -257,6 +292,7 @@ impl Worker {
         else {
             tracing::debug!("another daemon or a client holds the stack");
             self.orders.mark_unchanged();
+            self.read_limits = None;
             return Ok(Turn::Done(Some(self.patience())));
         };
         let stop = self.shutdown.child_token();
@@ -281,13 +317,14 @@ impl Worker {
             hurry: hurry.clone(),
             stop,
         };
-        let Some(Ending { finding, precedent }) =
+        let Some(Ending { finding, precedent, read_limits }) =
             isolated(&lease, async move { job.run().await }).await?
         else {
             self.precedent = precedent.map(|old| old.under(lease));
             self.followed = Some(orders);
             return Ok(Turn::Recorded);
         };
+        self.read_limits = Some(read_limits);
         self.finish(&lease, &finding).await?;
         if finding.is_movable() && controller.leases.shed() {
             tracing::info!("leaving the stack to another replica");
@@ -329,6 +366,19 @@ impl Worker {
             self.logged = status;
         }
         Ok(())
+    }
+}
+
+/// A turn that comes up for `place` meanwhile is lost to others, so that is not kept for long.
+async fn holding<T>(place: &mut Option<impl Sized>, work: impl Future<Output = T>) -> T {
+    let giving_up = async {
+        tokio::time::sleep(LONGEST_ABSENCE).await;
+        *place = None;
+        std::future::pending().await
+    };
+    tokio::select! {
+        done = work => done,
+        never = giving_up => never,
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
 use crate::provider::pool::ReadLimit;
 
@@ -23,6 +24,8 @@ pub struct Turns {
     /// What a reconciliation that takes long trades its turn for.
     long: Semaphore,
     long_routine: Semaphore,
+    /// Stands in for the read limits of stacks that have not been planned here yet.
+    unknown: Arc<Semaphore>,
 }
 
 pub struct Ticket<'a> {
@@ -36,6 +39,7 @@ impl Turns {
         Self {
             all: Semaphore::new(cores * TURNS_PER_CORE),
             routine: Semaphore::new(cores * ROUTINE_TURNS_PER_CORE),
+            unknown: Arc::new(Semaphore::new(cores * ROUTINE_TURNS_PER_CORE)),
             long: Semaphore::new(cores * LONG_TURNS_PER_CORE),
             long_routine: Semaphore::new(cores * LONG_TURNS_PER_CORE),
         }
@@ -47,10 +51,13 @@ impl Turns {
         Ticket { long: &self.long, permits, admissions: Vec::new() }
     }
 
-    /// For a check that will read under `limits`.
-    pub async fn routine(&self, limits: &[Arc<ReadLimit>]) -> Ticket<'_> {
+    /// For a check that will read under `limits`, if those are known.
+    pub async fn routine(&self, limits: Option<Vec<Arc<ReadLimit>>>) -> Ticket<'_> {
         let mut admissions = Vec::new();
-        for limit in limits {
+        if limits.is_none() {
+            admissions.extend(Arc::clone(&self.unknown).acquire_owned().await);
+        }
+        for limit in limits.into_iter().flatten() {
             admissions.extend(limit.admit().await);
         }
         let permits = [self.routine.acquire().await.ok(), self.all.acquire().await.ok()];
@@ -60,7 +67,8 @@ impl Turns {
 
 impl Ticket<'_> {
     /// Work that takes long, because it is large or its provider is slow, makes way for the next.
-    pub async fn spend<T>(self, work: impl Future<Output = T>) -> T {
+    /// After `hurry`, it waits for no read limit.
+    pub async fn spend<T>(self, work: impl Future<Output = T>, hurry: &CancellationToken) -> T {
         let trading = async {
             sleep(LONG_TURN).await;
             let _long = self.long.acquire().await;
@@ -68,7 +76,7 @@ impl Ticket<'_> {
             std::future::pending::<T>().await
         };
         let leaving = async {
-            sleep(LONGEST_ADMISSION).await;
+            hurry.run_until_cancelled(sleep(LONGEST_ADMISSION)).await;
             drop(self.admissions);
             std::future::pending().await
         };
@@ -96,11 +104,9 @@ mod tests {
         ticket: impl Future<Output = Ticket<'_>>,
     ) -> u64 {
         let check = async |_| {
-            turns
-                .routine(limits)
-                .await
-                .spend(async { sleep(Duration::from_secs(seconds)).await })
-                .await;
+            let ticket = turns.routine(Some(limits.to_vec())).await;
+            let work = async { sleep(Duration::from_secs(seconds)).await };
+            ticket.spend(work, &CancellationToken::new()).await;
         };
         let waiting = async {
             sleep(Duration::from_millis(1)).await;
@@ -116,19 +122,22 @@ mod tests {
         let turns = Turns::new(1);
         assert_eq!(wait_behind(&turns, (100, 1, &[]), turns.urgent()).await, 0);
         assert_eq!(wait_behind(&turns, (100, 600, &[]), turns.urgent()).await, 0);
-        assert_eq!(wait_behind(&turns, (100, 1, &[]), turns.routine(&[])).await, 50);
+        assert_eq!(wait_behind(&turns, (100, 1, &[]), turns.routine(None)).await, 50);
     }
 
     #[tokio::test(start_paused = true)]
     async fn large_stacks_make_way_for_a_small_one() {
         let turns = Turns::new(1);
-        assert_eq!(wait_behind(&turns, (2, 600, &[]), turns.routine(&[])).await, 3);
+        assert_eq!(wait_behind(&turns, (2, 600, &[]), turns.routine(None)).await, 3);
     }
 
     #[tokio::test(start_paused = true)]
     async fn checks_that_wait_for_one_read_limit_leave_turns_to_the_others() {
         let (turns, limits) = (Turns::new(4), [Arc::new(ReadLimit::new(NonZeroU32::MIN))]);
-        assert_eq!(wait_behind(&turns, (100, 2, &limits), turns.routine(&[])).await, 0);
-        assert_eq!(wait_behind(&turns, (4, 600, &limits), turns.routine(&limits)).await, 30);
+        assert_eq!(wait_behind(&turns, (100, 2, &limits), turns.routine(None)).await, 0);
+        assert_eq!(
+            wait_behind(&turns, (4, 600, &limits), turns.routine(Some(limits.to_vec()))).await,
+            30
+        );
     }
 }

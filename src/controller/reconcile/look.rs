@@ -85,6 +85,7 @@ impl Reconciliation<'_> {
         let context = Context { providers: &providers, ..workshop.context(stack, stop) };
         let plan = engine::plan(&workshop.configuration, &state, options, &context).await;
         timer.observe_duration();
+        self.read_limits = providers.read_limits();
         if self.job.stop.is_cancelled() {
             return Err(Halt::Stopped);
         }
@@ -99,7 +100,6 @@ impl Reconciliation<'_> {
                         ..plan.options.clone()
                     },
                     outcome: Outcome::of(controller.store.cipher(), &plan),
-                    read_limits: providers.read_limits(),
                     state,
                     answers,
                 });

@@ -39,6 +39,7 @@ use super::step::Step;
 use super::versions::Versions;
 use super::{Controller, causes};
 use crate::engine::recovery::Held;
+use crate::provider::pool::ReadLimit;
 use crate::report::{self, DriftKind};
 use crate::settings::Stack;
 use crate::source::modules::Pins;
@@ -65,11 +66,12 @@ pub struct Ending {
     pub finding: Finding,
     /// Set if quick checks can take over from here.
     pub precedent: Option<Box<Precedent>>,
+    pub read_limits: Vec<Arc<ReadLimit>>,
 }
 
 impl From<Finding> for Ending {
     fn from(finding: Finding) -> Self {
-        Self { finding, precedent: None }
+        Self { finding, precedent: None, read_limits: Vec::new() }
     }
 }
 
@@ -110,6 +112,8 @@ struct Reconciliation<'a> {
     sample: Option<Sample>,
     /// What the wanted inputs' remote modules resolved to.
     wanted_modules: Option<Pins>,
+    /// Those of the last plan, even if it failed.
+    read_limits: Vec<Arc<ReadLimit>>,
 }
 
 /// A look at the stack, with what is to be done about it.
@@ -159,13 +163,15 @@ impl Job {
             held: Vec::new(),
             sample: None,
             wanted_modules: None,
+            read_limits: Vec::new(),
         };
         let finding = reconciliation.run(baseline).await?;
         let mut finding = reconciliation.with_held(finding).await?;
         finding.recheck = reconciliation.recheck.clone();
         let finding = self.after_apply(finding).await?;
+        let read_limits = reconciliation.read_limits.clone();
         let precedent = reconciliation.into_precedent(&finding, wanted.asked).await?;
-        Ok(Some(Ending { finding, precedent }))
+        Ok(Some(Ending { finding, precedent, read_limits }))
     }
 }
 

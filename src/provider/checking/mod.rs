@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::answers::Answers;
 use self::watched::Watched;
-use super::pool::{Key, KeyBuilder, Member, Pool, ReadLimit};
+use super::pool::{Key, KeyBuilder, Loans, Member, Pool, ReadLimit};
 use super::{Processes, Provider, ProviderSchema, Providers, Reply};
 use crate::lang::Diagnostic;
 use crate::module::addr::ProviderSource;
@@ -75,9 +75,9 @@ impl Checking {
     }
 
     /// Gives the pool its processes back. Unless they are `trusted`, it replaces them. Blocks.
-    pub fn finish(&self, trusted: bool) {
+    pub fn finish(&self, trusted: bool, loans: &mut Loans) {
         let lent = std::mem::take(&mut *self.0.lent.lock());
-        self.0.pool.take_back(lent, trusted);
+        self.0.pool.take_back(lent, trusted, loans);
     }
 }
 

@@ -6,6 +6,7 @@ mod rules;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
@@ -32,6 +33,7 @@ pub struct Pool {
     /// Retired, and alive until the last check that uses them is over.
     draining: Mutex<Vec<Weak<Member>>>,
     read_limits: Mutex<HashMap<Key, Arc<ReadLimit>>>,
+    is_closed: AtomicBool,
 }
 
 /// One process. Dropping it kills that.
@@ -43,6 +45,10 @@ pub struct Member {
     plugin: OnceCell<Result<Arc<Plugin>, Vec<Problem>>>,
     memory: Mutex<Memory>,
 }
+
+/// The processes that a stack's last check used.
+#[derive(Default)]
+pub struct Loans(Vec<Weak<Member>>);
 
 /// What the processes of one provider take.
 #[derive(Clone, Copy, Default)]
@@ -60,8 +66,8 @@ impl Usage {
 
 impl Pool {
     pub fn new(rules: Rules, empty_folder: PathBuf) -> Self {
-        let (members, draining, read_limits) = Default::default();
-        Self { rules, empty_folder, members, draining, read_limits }
+        let (members, draining, read_limits, is_closed) = Default::default();
+        Self { rules, empty_folder, members, draining, read_limits, is_closed }
     }
 
     /// A process as `processes` would start it, configured with `config` if there is one. `scope`
@@ -74,11 +80,10 @@ impl Pool {
         scope: Key,
     ) -> (Arc<Member>, Reply<Arc<Plugin>>) {
         let (key, is_shared) = key::of_process(processes, config, scope, self.rules.of(source));
+        let current = self.members.lock().get(&key).cloned();
+        current.into_iter().filter(|it| self.is_spent(it)).for_each(|it| self.retire(&it));
         let member = {
             let mut members = self.members.lock();
-            if members.get(&key).is_some_and(|member| self.is_spent(member)) {
-                self.draining.lock().extend(members.remove(&key).as_ref().map(Arc::downgrade));
-            }
             let new = || {
                 let (source, born) = (source.clone(), Instant::now());
                 let (plugin, memory) = Default::default();
@@ -107,7 +112,11 @@ impl Pool {
     }
 
     /// Those that are not `trusted` serve no further check.
-    pub(super) fn take_back(&self, lent: Vec<Arc<Member>>, trusted: bool) {
+    pub(super) fn take_back(&self, lent: Vec<Arc<Member>>, trusted: bool, loans: &mut Loans) {
+        // A configuration with a new token at each check would leave a trail of processes.
+        let before = std::mem::replace(&mut loans.0, lent.iter().map(Arc::downgrade).collect());
+        let before = Vec::from_iter(before.into_iter().filter_map(|member| member.upgrade()));
+        before.iter().filter(|it| Arc::weak_count(it) == 0).for_each(|it| self.retire(it));
         for member in lent {
             if let Some(Ok(plugin)) = member.plugin.get() {
                 *member.memory.lock() = plugin.memory();
@@ -134,7 +143,9 @@ impl Pool {
         }
     }
 
-    pub fn retire_all(&self) {
+    /// Retires every process, and from now on each that comes back.
+    pub fn close(&self) {
+        self.is_closed.store(true, Ordering::Relaxed);
         let members = std::mem::take(&mut *self.members.lock());
         self.draining.lock().extend(members.values().map(Arc::downgrade));
     }
@@ -154,14 +165,18 @@ impl Pool {
         scope: Key,
     ) -> Option<Arc<ReadLimit>> {
         let per_second = self.rules.of(source).reads_per_second?;
-        let key = KeyBuilder::within(scope).environment(processes.environment()).finish();
+        let mut environment = processes.environment().clone();
+        environment.retain(|name, _| !name.as_encoded_bytes().starts_with(b"TF_VAR_"));
+        let key = KeyBuilder::within(scope).environment(&environment).finish();
         let mut limits = self.read_limits.lock();
         Some(Arc::clone(limits.entry(key).or_insert_with(|| Arc::new(ReadLimit::new(per_second)))))
     }
 
     fn is_spent(&self, member: &Member) -> bool {
         let PoolLimits { max_age, process_memory, .. } = self.rules.limits;
-        member.born.elapsed() >= max_age || member.memory.lock().private > process_memory
+        self.is_closed.load(Ordering::Relaxed)
+            || member.born.elapsed() >= max_age
+            || member.memory.lock().private > process_memory
     }
 
     fn retire(&self, member: &Arc<Member>) {

@@ -121,6 +121,7 @@ fn after_credentials_change_under_the_same_name_the_old_ones_get_no_call() {
     site.write("port", &port(&new).to_string());
     eventually(|| new.sql("SELECT count(*) FROM pg_roles WHERE rolname = 'a'"), |it| it == "1");
     eventually(callers, |now| now[0] != before[0]);
+    eventually(|| is_running(before[0].parse().unwrap()), |runs| !runs);
     site.write("callers", "");
     old.stop();
     let old_account = TcpListener::bind(("127.0.0.1", old_port)).unwrap();
