@@ -419,3 +419,30 @@ async fn filters_find_the_same_runs_of_all_stacks_of_a_scope_and_of_one_stack() 
         }
     }
 }
+
+#[tokio::test]
+async fn what_the_first_schema_stored_is_whole_after_every_migration() {
+    let folder = tempfile::tempdir().unwrap();
+    let postgres = PrivatePostgres::start(&DataDir::open(folder.path()).unwrap()).await.unwrap();
+    let old = sqlx::PgPool::connect_with(postgres.connect_options()).await.unwrap();
+    sqlx::migrate!().run_to(1, &old).await.unwrap();
+    let rows = "INSERT INTO stacks (name, lineage) VALUES ('app', 'old');
+        INSERT INTO runs (stack_id, basis, trigger, status, addresses)
+        VALUES (1, 'new_inputs', 'commit', 'applied', '{a.b[0]}')";
+    sqlx::raw_sql(rows).execute(&old).await.unwrap();
+    let Edit::Put(at, object) = put("a.b[0]", r#"{"id":"kept"}"#) else { unreachable!() };
+    let json = serde_json::to_vec(&object).unwrap();
+    let sealed = Cipher::new([1; 32]).seal(b"stack/1/object/a.b[0]", &json).unwrap();
+    let write = sqlx::query(
+        "SELECT commit_state(1, 0, 1, false, $1, '{managed}', '{a.b[0]}', '{NULL}', ARRAY[$2])",
+    );
+    write.bind(sealed.key_id).bind(sealed.bytes).execute(&old).await.unwrap();
+    old.close().await;
+
+    let store = Store::open(postgres.connect_options(), Cipher::new([1; 32])).await.unwrap();
+    let (lease, _) = store.acquire("app", "me").await.unwrap().unwrap();
+    let state = lease.state().await.unwrap();
+    assert!(state.lineage == "old" && state.objects == [(at, object)].into());
+    let filter = RunFilter { address: Some("a.b".into()), ..RunFilter::default() };
+    assert_eq!(store.runs(&filter, &Page::ALL).await.unwrap().len(), 1);
+}
