@@ -10,7 +10,9 @@ use std::time::Duration;
 use std::{env, thread};
 
 use rustix::io::retry_on_intr;
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid,
+};
 use tempfile::TempDir;
 use tokio::io::BufReader;
 use tokio::sync::{oneshot, watch};
@@ -41,8 +43,11 @@ struct Life {
 enum Stage {
     #[default]
     Starting,
-    /// Not reaped yet, so the id cannot have passed to another process.
-    Running(Pid),
+    /// Neither is reaped yet, so the ids cannot have passed to other processes.
+    Running {
+        provider: Pid,
+        group: Pid,
+    },
     Ended,
 }
 
@@ -86,8 +91,7 @@ impl Process {
         }
     }
 
-    /// The parent-death signal comes when the spawning thread ends, and tokio's threads come and
-    /// go. So each process has a thread of its own, which lasts until it has reaped it.
+    /// Each process has a thread of its own, which lasts until it has reaped it.
     async fn supervised(
         &self,
         command: Command,
@@ -97,10 +101,10 @@ impl Process {
         let life = self.life.clone();
         thread::Builder::new().name("provider".into()).spawn(move || {
             match life.begin(command) {
-                Ok((mut child, socket_folder)) => {
+                Ok((mut child, guard, socket_folder)) => {
                     let pipes = child.stdout.take().zip(child.stderr.take());
                     let _ = started.send(pipes.ok_or_else(|| io::ErrorKind::BrokenPipe.into()));
-                    exit.send_replace(life.see_out(child, socket_folder));
+                    exit.send_replace(life.see_out(child, guard, socket_folder));
                 }
                 Err(cause) => drop(started.send(Err(cause))),
             }
@@ -125,7 +129,7 @@ impl Process {
 
     /// `None` once it has ended, and where there is no `/proc`.
     pub fn memory(&self) -> Option<Memory> {
-        let Stage::Running(pid) = *self.life.stage() else { return None };
+        let Stage::Running { provider: pid, .. } = *self.life.stage() else { return None };
         let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
         let bytes = |name| {
             let line = status.lines().find_map(|line| line.strip_prefix(name))?;
@@ -138,8 +142,10 @@ impl Process {
     pub fn kill(&self) {
         let mut stage = self.life.stage();
         match *stage {
-            Stage::Running(pid) => {
-                let _ = kill_process_group(pid, Signal::KILL);
+            Stage::Running { provider, group } => {
+                let _ = kill_process_group(group, Signal::KILL);
+                // It may have left the group.
+                let _ = kill_process(provider, Signal::KILL);
                 let running = |stage: &mut Stage| *stage != Stage::Ended;
                 drop(self.life.ended.wait_timeout_while(stage, EXIT_PATIENCE, running));
             }
@@ -159,7 +165,7 @@ impl Life {
         self.stage.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn begin(&self, mut command: Command) -> io::Result<(Child, TempDir)> {
+    fn begin(&self, mut command: Command) -> io::Result<(Child, Guard, TempDir)> {
         let mut stage = self.stage();
         if *stage == Stage::Ended {
             return Err(io::ErrorKind::Interrupted.into());
@@ -168,24 +174,24 @@ impl Life {
         handshake::invite(&mut command, socket_folder.path());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         // A terminal's Ctrl-C must not reach a provider in the middle of an operation.
-        command.process_group(0);
-        #[cfg(target_os = "linux")]
-        die_with_this_thread(&mut command);
-        let child = command.spawn()?;
-        *stage = Stage::Running(Pid::from_child(&child));
-        Ok((child, socket_folder))
+        let guard = Guard::start()?;
+        let child = command.process_group(guard.group().as_raw_nonzero().get()).spawn()?;
+        *stage = Stage::Running { provider: Pid::from_child(&child), group: guard.group() };
+        Ok((child, guard, socket_folder))
     }
 
     /// Waits for the end of the process, and clears away what it leaves.
-    fn see_out(&self, mut child: Child, socket_folder: TempDir) -> Option<ExitStatus> {
-        let pid = Pid::from_child(&child);
-        let guard = guard_group(pid);
+    fn see_out(
+        &self,
+        mut child: Child,
+        guard: Guard,
+        socket_folder: TempDir,
+    ) -> Option<ExitStatus> {
         let without_reaping = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
-        let _ = retry_on_intr(|| waitid(WaitId::Pid(pid), without_reaping));
+        let _ = retry_on_intr(|| waitid(WaitId::Pid(Pid::from_child(&child)), without_reaping));
         let mut stage = self.stage();
-        let _ = kill_process_group(pid, Signal::KILL);
+        drop(guard);
         let status = child.wait().ok();
-        let _ = guard.and_then(|mut guard| guard.wait());
         drop(socket_folder);
         *stage = Stage::Ended;
         self.ended.notify_all();
@@ -193,13 +199,33 @@ impl Life {
     }
 }
 
-/// The parent-death signal does not reach what a provider has started. This joins the provider's
-/// group, and ends it when its input closes, which is when this process dies.
-fn guard_group(leader: Pid) -> io::Result<Child> {
-    let mut command = Command::new("/bin/sh");
-    command.args(["-c", "read -r line; kill -s KILL 0"]).env_clear();
-    command.process_group(leader.as_raw_nonzero().get());
-    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
+/// Leads a provider's process group, and kills it when its input closes, which is when this process
+/// dies. A parent-death signal would not reach what the provider starts. And asking for one takes a
+/// `fork`, which in a large daemon costs more than a whole check.
+struct Guard(Child);
+
+impl Guard {
+    fn start() -> io::Result<Self> {
+        let mut command = Command::new("/bin/sh");
+        command
+            .args(["-c", "trap '' HUP INT TERM; read -r line; kill -s KILL 0"])
+            .env_clear()
+            .process_group(0);
+        let guard =
+            command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+        guard.map(Self).map_err(|cause| io::Error::other(format!("/bin/sh did not start: {cause}")))
+    }
+
+    fn group(&self) -> Pid {
+        Pid::from_child(&self.0)
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        let _ = kill_process_group(self.group(), Signal::KILL);
+        let _ = self.0.wait();
+    }
 }
 
 fn socket_folder() -> io::Result<TempDir> {
@@ -208,21 +234,6 @@ fn socket_folder() -> io::Result<TempDir> {
     let private = Permissions::from_mode(0o700);
     (tempfile::Builder::new().prefix("aplomb-").permissions(private).tempdir_in(temp))
         .map_err(|cause| io::Error::other(format!("no folder for its socket: {cause}")))
-}
-
-#[cfg(target_os = "linux")]
-fn die_with_this_thread(command: &mut Command) {
-    use rustix::process::{getpid, getppid, set_parent_process_death_signal};
-    let parent = getpid();
-    // SAFETY: the closure makes two system calls, which are allowed between fork and exec, and
-    // allocates nothing.
-    unsafe {
-        command.pre_exec(move || {
-            set_parent_process_death_signal(Some(Signal::KILL))?;
-            // The parent may have died before the signal was asked for.
-            if getppid() == Some(parent) { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
-        });
-    }
 }
 
 #[cfg(test)]
@@ -260,10 +271,12 @@ mod tests {
     async fn dropping_a_process_ends_its_group_and_removes_its_private_folder() {
         let script = r#"sleep 600 & echo "1|5|unix|$PLUGIN_UNIX_SOCKET_DIR|grpc"; wait"#;
         let (process, handshake) = Process::start(shell(script), GENEROUS).await.unwrap();
-        let Stage::Running(pid) = *process.life.stage() else { panic!("it is not running") };
+        let Stage::Running { provider: pid, group } = *process.life.stage() else {
+            panic!("it is not running")
+        };
         let folder = Path::new(&handshake.socket);
         assert_eq!(fs::metadata(folder).unwrap().permissions().mode() & 0o777, 0o700);
-        assert_eq!(getpgid(Some(pid)), Ok(pid));
+        assert_eq!(getpgid(Some(pid)), Ok(group));
 
         let mut tail = process.tail.clone();
         drop(process);
