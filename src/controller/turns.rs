@@ -39,7 +39,7 @@ impl Turns {
         Self {
             all: Semaphore::new(cores * TURNS_PER_CORE),
             routine: Semaphore::new(cores * ROUTINE_TURNS_PER_CORE),
-            unknown: Arc::new(Semaphore::new(cores * ROUTINE_TURNS_PER_CORE)),
+            unknown: Arc::new(Semaphore::new(cores)),
             long: Semaphore::new(cores * LONG_TURNS_PER_CORE),
             long_routine: Semaphore::new(cores * LONG_TURNS_PER_CORE),
         }
@@ -54,10 +54,12 @@ impl Turns {
     /// For a check that will read under `limits`, if those are known.
     pub async fn routine(&self, limits: Option<Vec<Arc<ReadLimit>>>) -> Ticket<'_> {
         let mut admissions = Vec::new();
-        if limits.is_none() {
+        // Waiting in both queues, first checks would hardly get through once the others fill theirs.
+        let Some(limits) = limits else {
             admissions.extend(Arc::clone(&self.unknown).acquire_owned().await);
-        }
-        for limit in limits.into_iter().flatten() {
+            return Ticket { admissions, ..self.urgent().await };
+        };
+        for limit in limits {
             admissions.extend(limit.admit().await);
         }
         let permits = [self.routine.acquire().await.ok(), self.all.acquire().await.ok()];
@@ -122,19 +124,20 @@ mod tests {
         let turns = Turns::new(1);
         assert_eq!(wait_behind(&turns, (100, 1, &[]), turns.urgent()).await, 0);
         assert_eq!(wait_behind(&turns, (100, 600, &[]), turns.urgent()).await, 0);
-        assert_eq!(wait_behind(&turns, (100, 1, &[]), turns.routine(None)).await, 50);
+        assert_eq!(wait_behind(&turns, (100, 1, &[]), turns.routine(Some(vec![]))).await, 50);
+        assert_eq!(wait_behind(&turns, (100, 1, &[]), turns.routine(None)).await, 0);
     }
 
     #[tokio::test(start_paused = true)]
     async fn large_stacks_make_way_for_a_small_one() {
         let turns = Turns::new(1);
-        assert_eq!(wait_behind(&turns, (2, 600, &[]), turns.routine(None)).await, 3);
+        assert_eq!(wait_behind(&turns, (2, 600, &[]), turns.routine(Some(vec![]))).await, 3);
     }
 
     #[tokio::test(start_paused = true)]
     async fn checks_that_wait_for_one_read_limit_leave_turns_to_the_others() {
         let (turns, limits) = (Turns::new(4), [Arc::new(ReadLimit::new(NonZeroU32::MIN))]);
-        assert_eq!(wait_behind(&turns, (100, 2, &limits), turns.routine(None)).await, 0);
+        assert_eq!(wait_behind(&turns, (100, 2, &limits), turns.routine(Some(vec![]))).await, 0);
         assert_eq!(
             wait_behind(&turns, (4, 600, &limits), turns.routine(Some(limits.to_vec()))).await,
             30
