@@ -104,7 +104,8 @@ impl Worker {
         let mut pace = Pace::new(fastrand::f64());
         let (controller, mut place) = (Arc::clone(&self.controller), None);
         while let Some(interval) = self.interval().await {
-            let turn = match self.turn(&pace, &controller.turns, &mut place).await {
+            // Boxed, as is the work on other threads, so that a thousand idle workers stay small.
+            let turn = match Box::pin(self.turn(&pace, &controller.turns, &mut place)).await {
                 Ok(turn) => turn,
                 Err(Halt::Stopped) => Turn::Done(Some(RENEWAL_INTERVAL.min(self.patience()))),
                 Err(Halt::Store(error @ StoreError::LeaseLost)) => {
@@ -251,8 +252,9 @@ impl Worker {
             }
             std::future::pending().await
         };
+        let checking = async move { (Box::pin(quick.run(&mut precedent)).await, precedent) };
         let checked = tokio::select! {
-            checked = on_own_thread(async move { (quick.run(&mut precedent).await, precedent) }) => checked,
+            checked = on_own_thread(checking) => checked,
             never = cutting_short => never,
         };
         if self.shutdown.is_cancelled() {
@@ -318,7 +320,7 @@ impl Worker {
             stop,
         };
         let Some(Ending { finding, precedent, read_limits }) =
-            isolated(&lease, async move { job.run().await }).await?
+            isolated(&lease, async move { Box::pin(job.run()).await }).await?
         else {
             self.precedent = precedent.map(|old| old.under(lease));
             self.followed = Some(orders);

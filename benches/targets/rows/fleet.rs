@@ -15,6 +15,8 @@ use crate::support::Daemon;
 use crate::workloads;
 
 const SAMPLE_PAUSE: Duration = Duration::from_secs(2);
+/// For each thousand stacks.
+const CATCHING_UP: Duration = Duration::from_secs(60);
 const STACKS_PER_REPOSITORY: usize = 50;
 
 /// The window is shorter than a process lives by default, yet it must see one retire.
@@ -73,8 +75,14 @@ fn watch(
     meanwhile: impl FnOnce(&mut Row),
 ) -> (Memory, Scrape) {
     let (sample, began) = (|| meter::memory(daemon), Instant::now());
-    let (first, _) = meter::during(SAMPLE_PAUSE, sample, || settle(daemon, stacks, "in_sync"));
-    row.note(format!("first runs of {stacks} stacks"), began.elapsed().as_secs_f64(), Seconds);
+    let (first, time) = meter::during(SAMPLE_PAUSE, sample, || {
+        settle(daemon, stacks, "in_sync");
+        let time = began.elapsed();
+        // First runs go ahead of checks, which then have to catch up.
+        sleep(CATCHING_UP.mul_f64(stacks as f64 / 1000.0));
+        time
+    });
+    row.note(format!("first runs of {stacks} stacks"), time.as_secs_f64(), Seconds);
 
     let (counts, cpu, began) = (Scrape::of(daemon), meter::cpu(daemon), Instant::now());
     let (steady, ()) = meter::during(SAMPLE_PAUSE, sample, || {

@@ -20,7 +20,31 @@ struct Entry {
 pub enum Answer {
     Valid,
     Value(Value),
-    Plan(Box<Planned>),
+    Plan(Box<Proposed>),
+}
+
+/// Most plans leave the object as it is, and then no second copy of it is kept.
+#[derive(Clone)]
+pub struct Proposed {
+    planned: Planned,
+    is_prior: bool,
+}
+
+impl Proposed {
+    pub fn new(mut planned: Planned, prior: &Value) -> Self {
+        let is_prior = planned.object.value == *prior;
+        if is_prior {
+            planned.object.value = Value::NULL;
+        }
+        Self { planned, is_prior }
+    }
+
+    pub fn into_planned(mut self, prior: &Value) -> Planned {
+        if self.is_prior {
+            self.planned.object.value = prior.clone();
+        }
+        self.planned
+    }
 }
 
 impl Answers {
@@ -67,7 +91,7 @@ impl Memorable for Value {
     }
 }
 
-impl Memorable for Planned {
+impl Memorable for Proposed {
     fn to_answer(&self) -> Answer {
         Answer::Plan(Box::new(self.clone()))
     }

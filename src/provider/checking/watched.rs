@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
-use super::answers::Memorable;
+use super::answers::{Memorable, Proposed};
 use super::{Check, Depth};
 use crate::lang::Diagnostic;
 use crate::lang::functions::FunctionError;
@@ -151,7 +151,11 @@ impl Provider for Watched {
             let key = key.with(identity.unwrap_or_default());
             key.value(&prior.value, ty)?.value(proposed, ty)?.value(config, ty)
         };
-        self.ask_once(question(), |it| it.plan(kind, request)).await
+        let prior = &request.prior.value;
+        let reply = self.ask_once(question(), |it| async move {
+            it.plan(kind, request).await.and_then(|planned| Ok(Proposed::new(planned, prior)))
+        });
+        reply.await.and_then(|proposed| Ok(proposed.into_planned(prior)))
     }
 
     async fn apply(&self, _: &ResourceType, _: ApplyRequest<'_>) -> Reply<Applied> {
