@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
@@ -288,6 +289,10 @@ impl Worker {
     /// With `may_skip`, a commit that leaves the stack's inputs alone is only recorded.
     async fn reconcile(&mut self, may_skip: bool, hurry: &CancellationToken) -> Result<Turn, Halt> {
         let controller = Arc::clone(&self.controller);
+        if !may_skip {
+            // This run answers what was asked while it queued.
+            self.due.notified().now_or_never();
+        }
         let (followed, precedent) = (self.followed.take(), self.precedent.take());
         let Some((lease, claim)) =
             controller.store.acquire(&self.name, &controller.leases.holder).await?

@@ -13,6 +13,7 @@ use crate::provider::pool::ReadLimit;
 const TURNS_PER_CORE: usize = 4;
 const ROUTINE_TURNS_PER_CORE: usize = 2;
 const LONG_TURNS_PER_CORE: usize = 12;
+const CLOUD_PLANS_PER_CORE: usize = 2;
 const LONG_TURN: Duration = Duration::from_secs(3);
 /// After this, a check whose provider hangs no longer counts against the others of that provider.
 const LONGEST_ADMISSION: Duration = Duration::from_secs(30);
@@ -26,6 +27,7 @@ pub struct Turns {
     long_routine: Semaphore,
     /// Stands in for the read limits of stacks that have not been planned here yet.
     unknown: Arc<Semaphore>,
+    cloud_plans: Semaphore,
 }
 
 pub struct Ticket<'a> {
@@ -40,8 +42,23 @@ impl Turns {
             all: Semaphore::new(cores * TURNS_PER_CORE),
             routine: Semaphore::new(cores * ROUTINE_TURNS_PER_CORE),
             unknown: Arc::new(Semaphore::new(cores)),
+            cloud_plans: Semaphore::new(cores * CLOUD_PLANS_PER_CORE),
             long: Semaphore::new(cores * LONG_TURNS_PER_CORE),
             long_routine: Semaphore::new(cores * LONG_TURNS_PER_CORE),
+        }
+    }
+
+    /// A fresh process of a cloud's provider takes over a hundred megabytes, so few plan at once.
+    pub async fn cloud_plan<T>(&self, plan: impl Future<Output = T>) -> T {
+        let permit = self.cloud_plans.acquire().await;
+        let leaving = async {
+            sleep(LONGEST_ADMISSION).await;
+            drop(permit);
+            std::future::pending().await
+        };
+        tokio::select! {
+            planned = plan => planned,
+            never = leaving => never,
         }
     }
 
@@ -126,6 +143,16 @@ mod tests {
         assert_eq!(wait_behind(&turns, (100, 600, &[]), turns.urgent()).await, 0);
         assert_eq!(wait_behind(&turns, (100, 1, &[]), turns.routine(Some(vec![]))).await, 50);
         assert_eq!(wait_behind(&turns, (100, 1, &[]), turns.routine(None)).await, 0);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn cloud_plans_go_two_for_each_core_unless_they_hang() {
+        for (seconds, all_done) in [(10, 30), (600, 660)] {
+            let (turns, began) = (Turns::new(1), Instant::now());
+            let plan = |_| turns.cloud_plan(async { sleep(Duration::from_secs(seconds)).await });
+            join_all((0..6).map(plan)).await;
+            assert_eq!(began.elapsed().as_secs(), all_done);
+        }
     }
 
     #[tokio::test(start_paused = true)]

@@ -77,14 +77,23 @@ impl Reconciliation<'_> {
             retry_creates: self.job.stack.retry_creates,
             ..PlanOptions::default()
         };
-        let timer = controller.metrics.check_duration.start_timer();
         let Job { setup, stack, hurry, stop, .. } = self.job;
         let answers = Arc::default();
         let providers =
             Checking::new(Depth::Full, &workshop.providers, &setup.pool, &answers, hurry);
         let context = Context { providers: &providers, ..workshop.context(stack, stop) };
-        let plan = engine::plan(&workshop.configuration, &state, options, &context).await;
-        timer.observe_duration();
+        let planning = async {
+            let _timer = controller.metrics.check_duration.start_timer();
+            engine::plan(&workshop.configuration, &state, options, &context).await
+        };
+        // Routine checks have queued for their read limits already.
+        let is_cloud = |source| setup.settings.pool.of(source).shared;
+        let plan =
+            if hurry.is_cancelled() && workshop.configuration.providers().keys().any(is_cloud) {
+                controller.turns.cloud_plan(planning).await
+            } else {
+                planning.await
+            };
         self.read_limits = providers.read_limits();
         if self.job.stop.is_cancelled() {
             return Err(Halt::Stopped);
