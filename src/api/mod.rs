@@ -9,6 +9,7 @@ mod list;
 mod locks;
 mod pause;
 mod problem;
+mod reconcile;
 mod resolve;
 mod routes;
 mod runs;

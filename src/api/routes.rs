@@ -2,7 +2,9 @@
 
 use super::gate::Access::{Admin, Open, Operator, Signed, Viewer};
 use super::gate::{Route, route};
-use super::{audit, health, locks, pause, resolve, runs, stacks, state, tokens, webhooks};
+use super::{
+    audit, health, locks, pause, reconcile, resolve, runs, stacks, state, tokens, webhooks,
+};
 
 /// For a token with stack patterns, the gate hides what `/stacks/{name}` and `/runs/{id}` name
 /// outside them. A handler that reaches stacks in any other way must ask `Caller::stacks` itself.
@@ -18,7 +20,7 @@ pub fn all() -> Vec<Route> {
         route("GET", "/api/v1/stacks/{name}/drift", Viewer, stacks::drift),
         route("GET", "/api/v1/stacks/{name}/resources", Viewer, stacks::resources),
         route("GET", "/api/v1/stacks/{name}/outputs", Viewer, stacks::outputs),
-        route("POST", "/api/v1/stacks/{name}/reconcile", Operator, stacks::reconcile),
+        route("POST", "/api/v1/stacks/{name}/reconcile", Operator, reconcile::reconcile),
         route("POST", "/api/v1/stacks/{name}/pause", Operator, pause::pause),
         route("POST", "/api/v1/stacks/{name}/resume", Operator, pause::resume),
         route("POST", "/api/v1/stacks/{name}/resolve", Operator, resolve::resolve),

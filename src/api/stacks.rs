@@ -1,7 +1,6 @@
 //! Stacks, their drift and their state.
 
 use axum::extract::{Path, Query, State};
-use axum::http::StatusCode;
 use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
 
@@ -111,25 +110,6 @@ pub async fn outputs(
         value: if is_shown { concealer.output(&output) } else { HIDDEN.into() },
     });
     Ok(paging.list(outputs.collect(), |output| output.name.clone()))
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Reconcile {
-    #[serde(default)]
-    upgrade: bool,
-}
-
-pub async fn reconcile(
-    State(app): State<App>,
-    Extension(caller): Extension<Caller>,
-    Path(name): Path<String>,
-    Options(Reconcile { upgrade }): Options<Reconcile>,
-) -> Result<(StatusCode, Json<StackRecord>), Problem> {
-    let stack = find_configured(&app, &name).await?;
-    app.store.request_reconciliation(stack.id, upgrade, &caller.name).await?;
-    app.controller.wake(&stack.name);
-    Ok((StatusCode::ACCEPTED, Json(stack)))
 }
 
 #[derive(Deserialize)]
