@@ -7,10 +7,12 @@ use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
+use futures_util::future::join;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio_util::sync::CancellationToken;
 
+use super::tasks::alongside;
 use crate::engine::apply::group_guard;
 use crate::settings::Command;
 
@@ -77,11 +79,9 @@ impl Invocation<'_> {
                 let _ = stdin.write_all(self.input).await;
             }
         };
+        let ending = alongside(child.wait(), join(feeding, tail.fill(&mut output)));
         let status = tokio::select! {
-            status = child.wait() => status.map_err(CommandError::from),
-            (_, _, never) = async {
-                tokio::join!(feeding, tail.fill(&mut output), std::future::pending())
-            } => never,
+            status = ending => status.map_err(CommandError::from),
             () = tokio::time::sleep(*timeout) => Err(CommandError::TimedOut(*timeout)),
             () = self.stop.cancelled() => Err(CommandError::Stopped),
         };

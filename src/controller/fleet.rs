@@ -12,9 +12,10 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::Controller;
+use super::orders::Orders;
 use super::repository::{Source, Tip};
 use super::roster::{Layout, roster};
-use super::schedule::{Orders, TROUBLE_WAIT, Worker};
+use super::schedule::{TROUBLE_WAIT, Worker};
 use super::setup::Setup;
 use crate::source::git::Survey;
 use crate::store::StoreError;

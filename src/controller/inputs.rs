@@ -10,6 +10,7 @@ use super::producers::Outputs;
 use crate::lang::Diagnostic;
 use crate::module::{self, Assignment};
 use crate::settings::{self, SecretError, Settings, Stack};
+use crate::source::Environment;
 use crate::source::git::{Checkout, Commit};
 use crate::state::Output;
 use crate::value::{Marks, json};
@@ -63,13 +64,13 @@ pub enum InputsError {
 }
 
 impl Inputs {
-    /// Reads the stack's secrets afresh.
+    /// Reads the stack's secrets afresh. Also gives the environment that it had to build for that.
     pub fn of(
         settings: &Settings,
         stack: &Stack,
         commit: &Commit,
         outputs: &Outputs,
-    ) -> Result<Self, InputsError> {
+    ) -> Result<(Self, Environment), InputsError> {
         let variables = settings.variables_of(stack)?.into_iter().map(|(name, value)| {
             let variable = match value {
                 settings::Variable::Plain(json) => Variable::Plain(json),
@@ -91,7 +92,7 @@ impl Inputs {
             .iter()
             .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()))
             .filter(|(name, _): &(String, _)| name.starts_with("TF_VAR_"));
-        Ok(Self {
+        let inputs = Self {
             repository: stack.repository.clone(),
             commit: commit.clone(),
             origin: None,
@@ -101,7 +102,8 @@ impl Inputs {
             var_files: stack.var_files.clone(),
             variables: variables.collect::<Result<_, InputsError>>()?,
             from_environment: from_environment.collect(),
-        })
+        };
+        Ok((inputs, environment))
     }
 
     pub fn origin(&self) -> &Commit {

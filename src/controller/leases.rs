@@ -93,16 +93,11 @@ impl Leases {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::{Cipher, DataDir, Member, PrivatePostgres};
+    use crate::store::TestDatabase;
 
     #[tokio::test]
     async fn only_the_work_whose_lease_is_gone_is_stopped() {
-        let folder = tempfile::tempdir().unwrap();
-        let postgres =
-            PrivatePostgres::start(&DataDir::open(folder.path()).unwrap()).await.unwrap();
-        let store = Store::open(postgres.connect_options(), Cipher::new([1; 32])).await.unwrap();
-        let member = |name: &str| Member { name: name.into(), ..Member::default() };
-        store.register(&["kept", "lost"].map(member)).await.unwrap();
+        let (_database, store) = TestDatabase::with_stacks(&["kept", "lost"]).await;
         let leases = Leases::new();
         let (kept, lost) = (CancellationToken::new(), CancellationToken::new());
         for (name, holder, stop) in [("kept", &*leases.holder, &kept), ("lost", "other", &lost)] {

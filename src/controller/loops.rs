@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::report::Difference;
+use crate::source::Backoff;
 use crate::store::Memo;
 
 /// Some objects take a second apply. Two that undo each other would take any number.
@@ -13,9 +14,10 @@ const MOST_APPLIES_IN_A_ROW: usize = 3;
 
 /// How far back corrections are counted.
 pub const MEMORY: Duration = Duration::from_secs(6 * 3600);
-const FREE_CORRECTIONS: i64 = 4;
-const FIRST_REST: Duration = Duration::from_secs(30);
-const LONGEST_REST: Duration = Duration::from_secs(3600);
+/// So many are followed by no rest.
+const FREE_CORRECTIONS: i64 = 3;
+const REST: Backoff =
+    Backoff { first: Duration::from_secs(30), longest: Duration::from_secs(3600) };
 
 /// What a plan would change, by address: the attributes, or else the action.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -93,9 +95,10 @@ pub fn stuck(applied: &[Differences], left: &Differences, has_drifted: bool) -> 
 
 /// How long to leave an object alone after it has been corrected so many times.
 pub fn rest(corrections: i64) -> Duration {
-    match u32::try_from(corrections - FREE_CORRECTIONS) {
-        Ok(excess) => LONGEST_REST.min(FIRST_REST * 2_u32.pow(excess.min(16))),
-        Err(_) => Duration::ZERO,
+    if corrections > FREE_CORRECTIONS {
+        REST.after(corrections - FREE_CORRECTIONS)
+    } else {
+        Duration::ZERO
     }
 }
 

@@ -14,6 +14,7 @@ mod leases;
 mod loops;
 mod metrics;
 mod notify;
+mod orders;
 mod pace;
 mod policy;
 mod preview;
@@ -27,6 +28,7 @@ mod schedule;
 mod secrets;
 mod setup;
 mod step;
+mod tasks;
 mod turns;
 mod upkeep;
 mod versions;
@@ -107,9 +109,7 @@ impl Controller {
         helpers.spawn(
             async move { keeper.leases.keep(&keeper.store, |name| keeper.wake(name)).await },
         );
-
         helpers.spawn(keys::keep(self.store.clone()));
-
         helpers.spawn(upkeep::run(Arc::clone(&self)));
         helpers.spawn(upkeep::sweep_pool(Arc::clone(&self)));
         let previews = tokio::spawn(preview::serve(Arc::clone(&self), shutdown.clone()));

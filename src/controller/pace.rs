@@ -5,6 +5,8 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use crate::source::Backoff;
+
 const FIRST_RETRY: Duration = Duration::from_secs(5);
 pub const LONGEST_RETRY: Duration = Duration::from_secs(600);
 /// However short the interval, checks that fail slow down to this.
@@ -68,10 +70,11 @@ impl Pace {
             Turn::Failed { checked, sooner } => {
                 self.failures = self.failures.saturating_add(1);
                 let longest = if checked { interval } else { interval.max(CALM_RETRY) };
-                (
-                    doubled(interval.min(FIRST_RETRY), self.failures, longest.min(LONGEST_RETRY)),
-                    sooner,
-                )
+                let retry = Backoff {
+                    first: interval.min(FIRST_RETRY),
+                    longest: longest.min(LONGEST_RETRY),
+                };
+                (jittered(retry.after(self.failures)), sooner)
             }
         };
         self.is_requested = false;
@@ -91,12 +94,11 @@ impl Pace {
 
 /// The wait after the given number of failed applies in a row.
 pub fn backoff(failures: i32) -> Duration {
-    doubled(FIRST_RETRY, failures, LONGEST_RETRY)
+    jittered(Backoff { first: FIRST_RETRY, longest: LONGEST_RETRY }.after(failures))
 }
 
 /// Up to a quarter shorter, so that stacks which failed together do not try again together.
-fn doubled(first: Duration, failures: i32, longest: Duration) -> Duration {
-    let wait = longest.min(first * 2_u32.pow(failures.clamp(1, 16).cast_unsigned() - 1));
+fn jittered(wait: Duration) -> Duration {
     let milliseconds = u64::try_from(wait.as_millis()).unwrap_or(u64::MAX);
     Duration::from_millis(milliseconds - fastrand::u64(..=milliseconds / 4))
 }

@@ -8,8 +8,8 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::inputs::{Baseline, Inputs};
+use super::orders::Orders;
 use super::reconcile::{Finding, Job};
-use super::schedule::Orders;
 use super::setup::Setup;
 use super::versions::Versions;
 use super::workshop::{Recipe, Tools};
@@ -191,11 +191,18 @@ impl Quick {
         let Orders { setup, stack, tip, .. } = &self.orders;
         let (Some(asked), Ok(tip)) = (&precedent.asked, tip) else { return Ok(false) };
         let outputs = producers::outputs(&self.controller.store, stack).await?;
-        let inputs = Inputs::of(&setup.settings, stack, &asked.commit, &outputs);
+        let Ok((inputs, environment)) = Inputs::of(&setup.settings, stack, &asked.commit, &outputs)
+        else {
+            return Ok(false);
+        };
         let Sample { what, tools, .. } = &precedent.sample;
-        let environment =
-            setup.settings.environment_of(&stack.with_plain_env(&what.inputs.plain_env));
-        Ok(inputs.is_ok_and(|inputs| inputs == *asked)
+        // A sample of the baseline has the `env` of that time.
+        let environment = if what.inputs.plain_env == inputs.plain_env {
+            Ok(environment)
+        } else {
+            setup.settings.environment_of(&stack.with_plain_env(&what.inputs.plain_env))
+        };
+        Ok(inputs == *asked
             && environment.is_ok_and(|now| now == *tools.providers.environment())
             && precedent.following.as_mut().is_none_or(|it| self.loads_the_same(it, what, tip)))
     }

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use super::tasks::alongside;
 use crate::provider::pool::ReadLimit;
 
 /// Most of a reconciliation is spent waiting for providers.
@@ -54,12 +56,8 @@ impl Turns {
         let leaving = async {
             sleep(LONGEST_ADMISSION).await;
             drop(permit);
-            std::future::pending().await
         };
-        tokio::select! {
-            planned = plan => planned,
-            never = leaving => never,
-        }
+        alongside(plan, leaving).await
     }
 
     /// For a push or a request.
@@ -90,20 +88,15 @@ impl Ticket<'_> {
     pub async fn spend<T>(self, work: impl Future<Output = T>, hurry: &CancellationToken) -> T {
         let trading = async {
             sleep(LONG_TURN).await;
-            let _long = self.long.acquire().await;
+            let long = self.long.acquire().await;
             drop(self.permits);
-            std::future::pending::<T>().await
+            long
         };
         let leaving = async {
             hurry.run_until_cancelled(sleep(LONGEST_ADMISSION)).await;
             drop(self.admissions);
-            std::future::pending().await
         };
-        tokio::select! {
-            done = work => done,
-            never = trading => never,
-            never = leaving => never,
-        }
+        alongside(work, join(trading, leaving)).await
     }
 }
 

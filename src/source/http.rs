@@ -17,13 +17,12 @@ use ureq::typestate::AgentScope;
 use ureq::{Agent, Body, Proxy};
 use url::{Position, Url};
 
-use super::{Environment, proxy};
+use super::{Backoff, Environment, proxy};
 
 const ATTEMPTS: u32 = 4;
-/// Doubles with each attempt.
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-/// Whatever `Retry-After` says.
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// None is longer, whatever `Retry-After` says.
+const PAUSE: Backoff =
+    Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(30) };
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 /// For one request. No attempt follows once this much has been spent.
 const LONGEST_TRANSFER: Duration = Duration::from_secs(if cfg!(test) { 6 } else { 3600 });
@@ -268,8 +267,8 @@ fn retrying<T>(url: &Url, mut attempt: impl FnMut() -> Result<T, Cause>) -> Resu
 
 fn pause(cause: &Cause, attempts: u32) -> Duration {
     match cause {
-        Cause::Status { retry_after: Some(asked), .. } => LONGEST_PAUSE.min(*asked),
-        _ => FIRST_PAUSE * 2u32.pow(attempts - 1),
+        Cause::Status { retry_after: Some(asked), .. } => PAUSE.longest.min(*asked),
+        _ => PAUSE.after(attempts),
     }
 }
 

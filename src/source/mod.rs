@@ -1,6 +1,7 @@
 //! Where code comes from: Git repositories, and provider packages.
 
 pub mod archive;
+mod backoff;
 pub mod cli_config;
 pub mod discovery;
 pub mod git;
@@ -15,6 +16,7 @@ mod proxy;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
+pub use backoff::Backoff;
 pub use http_backend::HttpBackend;
 
 /// The variables of this process.

@@ -9,6 +9,8 @@ mod client_lock;
 mod data_dir;
 mod database;
 mod drift;
+#[cfg(test)]
+mod fixture;
 mod history;
 mod journal;
 mod keys;
@@ -43,6 +45,8 @@ pub use client_lock::{ClientLock, Refusal};
 pub use data_dir::{DataDir, DataDirError};
 pub use database::{Page, RunId, StackId, Store, StoreError};
 pub use drift::{DriftDetail, DriftRecord};
+#[cfg(test)]
+pub use fixture::TestDatabase;
 pub use history::{Answer, OperationRecord, Run, RunFilter};
 pub use lease::{Claim, LEASE_TIME, Lease};
 pub use memos::Memo;

@@ -193,6 +193,16 @@ impl Store {
     }
 }
 
+/// The assignments that count a [`Check`], whose `result` is `$3` and whose `looked` is `$4`.
+macro_rules! count_check {
+    () => {
+        "checks_in_sync = checks_in_sync + ($3 = 'in_sync')::int,
+         checks_differs = checks_differs + ($3 = 'differs')::int,
+         checks_failed = checks_failed + ($3 = 'failed')::int,
+         last_check_at = CASE WHEN $4 THEN now() ELSE last_check_at END"
+    };
+}
+
 impl Lease {
     /// The old status says nothing of a commit that `is_new_input`, so the stack is pending again.
     /// One that is not may take the `baseline` along, and then counts as applied.
@@ -234,21 +244,18 @@ impl Lease {
     pub async fn finish_check(&self, check: &Check<'_>) -> Result<(), StoreError> {
         let mut transaction = self.begin().await?;
         self.tell_of_check(&mut transaction, check).await?;
-        sqlx::query(
-            "UPDATE stacks SET status = $3, reason_key_id = $4, reason = $5,
-                 checks_in_sync = checks_in_sync + ($6 = 'in_sync')::int,
-                 checks_differs = checks_differs + ($6 = 'differs')::int,
-                 checks_failed = checks_failed + ($6 = 'failed')::int,
-                 last_check_at = CASE WHEN $7 THEN now() ELSE last_check_at END
-             WHERE id = $1 AND fence = $2",
-        )
+        sqlx::query(concat!(
+            "UPDATE stacks SET status = $5, reason_key_id = $6, reason = $7, ",
+            count_check!(),
+            " WHERE id = $1 AND fence = $2",
+        ))
         .bind(self.stack)
         .bind(self.fence)
+        .bind(check.result)
+        .bind(check.looked)
         .bind(check.status)
         .bind(self.store.cipher.key_id())
         .bind(self.store.seal(Place::Reason(self.stack), &check.reason)?)
-        .bind(check.result)
-        .bind(check.looked)
         .execute(&mut *transaction)
         .await?;
         Ok(transaction.commit().await?)
@@ -257,15 +264,13 @@ impl Lease {
     /// Counts a check that found what the last one did. False, and nothing is written, if anyone
     /// has taken the stack, written to its state or asked for a reconciliation since.
     pub async fn repeat_check(&self, check: &Check<'_>, serial: u64) -> Result<bool, StoreError> {
-        let query = sqlx::query(
-            "UPDATE stacks SET last_check_at = CASE WHEN $6 THEN now() ELSE last_check_at END,
-                 checks_in_sync = checks_in_sync + ($5 = 'in_sync')::int,
-                 checks_differs = checks_differs + ($5 = 'differs')::int,
-                 checks_failed = checks_failed + ($5 = 'failed')::int
-             WHERE id = $1 AND fence = $2 AND serial = $3 AND status = $4 AND NOT check_requested",
-        );
-        let query = query.bind(self.stack).bind(self.fence).bind(serial.cast_signed());
-        let query = query.bind(check.status).bind(check.result).bind(check.looked);
+        let query = sqlx::query(concat!(
+            "UPDATE stacks SET ",
+            count_check!(),
+            " WHERE id = $1 AND fence = $2 AND status = $5 AND serial = $6 AND NOT check_requested",
+        ));
+        let query = query.bind(self.stack).bind(self.fence).bind(check.result).bind(check.looked);
+        let query = query.bind(check.status).bind(serial.cast_signed());
         Ok(query.execute(&self.store.pool).await?.rows_affected() == 1)
     }
 }

@@ -12,19 +12,14 @@ use crate::state::{Attributes, Edit, Intent, Journal, Object, Operation, Output}
 struct Fixture {
     store: Store,
     stack: StackId,
-    postgres: PrivatePostgres,
-    _folder: tempfile::TempDir,
+    database: TestDatabase,
 }
 
 impl Fixture {
     async fn new() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let postgres =
-            PrivatePostgres::start(&DataDir::open(folder.path()).unwrap()).await.unwrap();
-        let store = Store::open(postgres.connect_options(), Cipher::new([1; 32])).await.unwrap();
-        store.register(&[Member { name: "app".into(), ..Member::default() }]).await.unwrap();
+        let (database, store) = TestDatabase::with_stacks(&["app"]).await;
         let stack = store.stack("app").await.unwrap().unwrap().id;
-        Self { store, stack, postgres, _folder: folder }
+        Self { store, stack, database }
     }
 
     async fn lease(&self, holder: &str) -> Option<Lease> {
@@ -121,7 +116,8 @@ async fn stored_state_follows_its_edits_and_is_bound_to_its_rows_and_key() {
         .sql("UPDATE objects SET sealed = (SELECT sealed FROM objects WHERE address = 'a.one')")
         .await;
     assert!(matches!(lease.state().await, Err(StoreError::Cipher(CipherError::Damaged))));
-    let reopen = |key| Store::open(fixture.postgres.connect_options(), Cipher::new([key; 32]));
+    let reopen =
+        |key| Store::open(fixture.database.postgres.connect_options(), Cipher::new([key; 32]));
     assert!(matches!(reopen(2).await, Err(StoreError::Cipher(CipherError::UnknownKey { .. }))));
     fixture.sql("INSERT INTO _sqlx_migrations VALUES (9999, 'later', now(), true, '', 0)").await;
     assert!(matches!(reopen(1).await, Err(StoreError::TooNew(9999))));
@@ -180,7 +176,7 @@ async fn a_commit_reads_no_object_but_its_own() {
     }
     // A session reports its counts when it ends.
     fixture.store.close().await;
-    let pool = sqlx::PgPool::connect_lazy_with(fixture.postgres.connect_options());
+    let pool = sqlx::PgPool::connect_lazy_with(fixture.database.postgres.connect_options());
     let counts = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables
                   WHERE relname = 'objects' AND n_tup_ins = 300";
     let reported = async {
@@ -256,7 +252,7 @@ async fn a_rotation_keeps_values_and_digests_and_passes_over_what_is_locked_or_d
     fixture.sql("DELETE FROM digest_key; DELETE FROM key_users").await;
     let open = |old: &[u8]| {
         let cipher = Cipher::new([2; 32]).also_reading(&BASE64_STANDARD.encode(old)).unwrap();
-        Store::open(fixture.postgres.connect_options(), cipher)
+        Store::open(fixture.database.postgres.connect_options(), cipher)
     };
     let digest = |store: &Store| BASE64_STANDARD.encode(store.cipher.digester("plan").finish());
     let (store, old) = (open(&[1; 32]).await.unwrap(), fixture.store.cipher.key_id());

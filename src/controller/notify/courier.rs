@@ -11,14 +11,14 @@ use super::{DELIVERED, FAILED, GIVEN_UP, slack, webhook};
 use crate::controller::Controller;
 use crate::controller::secrets::mask_for;
 use crate::settings::{Endpoint, EndpointError, Notification, Settings};
+use crate::source::Backoff;
 use crate::source::http::{Cause, Client};
 use crate::store::{Delivery, StoreError};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a delivery waits for a daemon that died while sending it.
 const LEASE: Duration = Duration::from_secs(60);
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LONGEST_RETRY: Duration = Duration::from_secs(300);
+const RETRY: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(300) };
 /// Whatever `Retry-After` says.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 const MOST_REASON_BYTES: usize = 16 * 1024;
@@ -125,8 +125,7 @@ impl Courier {
 }
 
 fn next_after(trouble: &Trouble, attempts: i32) -> Next {
-    let doublings = attempts.clamp(1, 16).cast_unsigned() - 1;
-    let backoff = LONGEST_RETRY.min(FIRST_RETRY * 2_u32.pow(doublings));
+    let backoff = RETRY.after(attempts);
     match trouble {
         // It is this message that is refused, and it would hold up those behind it.
         Trouble::Http(Cause::Status { status, .. })

@@ -3,18 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::runtime::Handle;
-use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
-use tracing::{Instrument, Span};
 
 use super::comment::{self, Report};
 use super::survey::Proposal;
 use crate::controller::Controller;
 use crate::controller::leases::RENEWAL_INTERVAL;
 use crate::controller::setup::Setup;
+use crate::controller::tasks::{alongside, on_own_thread};
 use crate::settings::{Previews, Repository, SecretError};
+use crate::source::Backoff;
 use crate::source::git::{GitError, Mirror, Target};
 use crate::source::hosts::{Api, ApiError, Verdict};
 use crate::store::{LEASE_TIME, StoreError, Ticket};
@@ -23,7 +22,7 @@ use crate::store::{LEASE_TIME, StoreError, Ticket};
 const MOST_ATTEMPTS: i32 = 16;
 /// After these, a failure to fetch is the preview's result.
 const MOST_FETCHES: i32 = 4;
-const LONGEST_WAIT: Duration = Duration::from_secs(600);
+const RETRY: Backoff = Backoff { first: Duration::from_secs(2), longest: Duration::from_secs(600) };
 
 pub struct Attempt {
     pub controller: Arc<Controller>,
@@ -56,20 +55,16 @@ impl Setback {
             Self::Host(error) => error.passes_after()?,
             Self::Store(_) | Self::Secret(_) | Self::Git(_) => Duration::ZERO,
         };
-        let doubled = Duration::from_secs(1 << attempts.clamp(0, 10));
-        (attempts < MOST_ATTEMPTS).then(|| doubled.max(asked).min(LONGEST_WAIT))
+        (attempts < MOST_ATTEMPTS).then(|| RETRY.after(attempts).max(asked).min(RETRY.longest))
     }
 }
 
 impl Attempt {
     pub async fn run(self) {
         let this = Arc::new(self);
-        let (worker, runtime, span) = (Arc::clone(&this), Handle::current(), Span::current());
-        let mut work = spawn_blocking(move || runtime.block_on(worker.work().instrument(span)));
-        let ended = tokio::select! {
-            ended = &mut work => ended,
-            () = this.hold() => work.await,
-        };
+        let worker = Arc::clone(&this);
+        let work = on_own_thread(async move { worker.work().await });
+        let ended = alongside(work, this.hold()).await;
         let again_in = match ended {
             Ok(Ok(())) => None,
             Ok(Err(setback)) => {

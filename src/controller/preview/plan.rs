@@ -125,14 +125,14 @@ impl Attempt {
             ))
             .into());
         }
-        let inputs = Inputs::of(&setup.settings, &stack, commit, outputs).map_err(|error| match error {
+        let given = Inputs::of(&setup.settings, &stack, commit, outputs);
+        let (inputs, environment) = given.map_err(|error| match error {
             InputsError::NoOutput { variable, .. } => Diagnostic::error(format!(
                 "`vars.{variable}` takes an output that is sensitive or does not exist yet, so `preview.vars` needs a value for it"
             )),
             other => Diagnostic::error(other),
         })?;
         add_given(mask, &stack, &inputs);
-        let environment = setup.settings.environment_of(&stack).map_err(Diagnostic::error)?;
         // Evaluation does not yield, so the deadline is watched from another task.
         let stop = self.stop.child_token();
         let _ends_the_watch = stop.clone().drop_guard();

@@ -8,6 +8,7 @@ use super::act::{conclusion, notes};
 use super::look::Planned;
 use super::{Finding, Halt, Reconciliation};
 use crate::controller::pace::backoff;
+use crate::controller::tasks::alongside;
 use crate::controller::versions::Versions;
 use crate::engine::apply::{ApplyReport, Event, Outcome, Status};
 use crate::engine::plan::Action;
@@ -91,12 +92,10 @@ impl Reconciliation<'_> {
         Ok(Finding::failed_apply(reason, wait))
     }
 
-    /// Never returns.
-    async fn pass_on_cancellation<T>(&self, run: Option<RunId>, context: &Context<'_>) -> T {
+    async fn pass_on_cancellation(&self, run: Option<RunId>, context: &Context<'_>) {
         self.job.cancellation(run).await;
         context.stop.cancel();
         context.interrupt.cancel();
-        std::future::pending().await
     }
 
     /// Saves each outcome as it comes, so that a killed daemon leaves an account of its run.
@@ -116,10 +115,11 @@ impl Reconciliation<'_> {
             let finished = finished;
             let observer = |event: Event<'_>| observe(&event, &finished);
             let context = planned.workshop.context(&self.job.stack, &self.job.stop.child_token());
-            let report = tokio::select! {
-                report = engine::apply(plan, &journal, &observer, &context) => report,
-                never = self.pass_on_cancellation(run, &context) => never,
-            };
+            let report = alongside(
+                engine::apply(plan, &journal, &observer, &context),
+                self.pass_on_cancellation(run, &context),
+            )
+            .await;
             for skipped in report.outcomes.iter().filter(|it| it.status == Status::Skipped) {
                 let _ = finished.send(skipped.clone());
             }

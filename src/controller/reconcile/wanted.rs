@@ -74,7 +74,8 @@ impl Job {
         let failure =
             |commit, cause: String| Failure::new(commit, None, Diagnostic::error(cause).into());
         let commit = self.tip.as_ref().map_err(|cause| failure(None, cause.clone()))?;
-        Inputs::of(&self.setup.settings, &self.stack, commit, outputs).map_err(|error| {
+        let given = Inputs::of(&self.setup.settings, &self.stack, commit, outputs);
+        given.map(|(inputs, _)| inputs).map_err(|error| {
             match unsettled.filter(|_| matches!(error, InputsError::NoOutput { .. })) {
                 Some(reason) => failure(Some(commit.clone()), reason.into()).blocking(),
                 None => failure(Some(commit.clone()), error.to_string()),

@@ -1,0 +1,25 @@
+//! What the fleet tells the worker of a stack.
+
+use std::sync::Arc;
+
+use super::repository::{Source, Tip};
+use super::setup::Setup;
+use crate::settings::Stack;
+
+/// What a stack is to be true to.
+#[derive(Clone)]
+pub struct Orders {
+    /// A new one alone does not make the stack due.
+    pub setup: Arc<Setup>,
+    pub stack: Arc<Stack>,
+    pub source: Arc<Source>,
+    pub tip: Tip,
+}
+
+impl PartialEq for Orders {
+    fn eq(&self, other: &Self) -> bool {
+        self.stack == other.stack
+            && Arc::ptr_eq(&self.source, &other.source)
+            && self.tip == other.tip
+    }
+}
