@@ -219,6 +219,11 @@ impl fmt::Display for RunId {
     }
 }
 
+/// An `interval` cannot hold nanoseconds.
+pub(super) fn whole_milliseconds(time: Duration) -> Duration {
+    Duration::new(time.as_secs(), time.subsec_millis() * 1_000_000)
+}
+
 /// A `timestamptz`. On the wire, that is microseconds since the year 2000.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Time(pub Timestamp);

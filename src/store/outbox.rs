@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::database::Place;
+use super::database::{Place, whole_milliseconds};
 use super::{Notice, StackId, Store, StoreError};
 
 const NOTICES_AT_ONCE: i64 = 1000;
@@ -132,9 +132,4 @@ impl Store {
         );
         Ok(query.fetch_all(&self.pool).await?)
     }
-}
-
-/// An `interval` cannot hold nanoseconds.
-fn whole_milliseconds(time: Duration) -> Duration {
-    Duration::new(time.as_secs(), time.subsec_millis() * 1_000_000)
 }

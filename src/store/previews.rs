@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::database::{Place, Time};
+use super::database::{Place, Time, whole_milliseconds};
 use super::{LEASE_TIME, Notes, PlanRecord, RunId, RunStatus, StackId, Store, StoreError};
 use crate::source::git::Commit;
 
@@ -145,8 +145,8 @@ impl Store {
                  due_at = CASE WHEN id = $1 THEN now() + $3 ELSE due_at END
              WHERE holder = $2",
         );
-        let query = query.bind(ticket.id).bind(&ticket.holder).bind(again_in.unwrap_or_default());
-        query.execute(&self.pool).await?;
+        let wait = whole_milliseconds(again_in.unwrap_or_default());
+        query.bind(ticket.id).bind(&ticket.holder).bind(wait).execute(&self.pool).await?;
         Ok(())
     }
 
@@ -186,14 +186,11 @@ impl Store {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::{Cipher, DataDir, Member, PrivatePostgres};
+    use crate::store::{Member, TestDatabase};
 
     #[tokio::test]
     async fn one_daemon_takes_a_request_and_a_newer_one_replaces_it() {
-        let folder = tempfile::tempdir().unwrap();
-        let postgres =
-            PrivatePostgres::start(&DataDir::open(folder.path()).unwrap()).await.unwrap();
-        let store = Store::open(postgres.connect_options(), Cipher::new([1; 32])).await.unwrap();
+        let (_database, store) = TestDatabase::with_stacks(&[]).await;
         let member = Member { name: "app".into(), repository: "infra".into(), ..Member::default() };
         store.register(&[member]).await.unwrap();
         store.acquire("app", "here").await.unwrap().unwrap();
@@ -217,7 +214,8 @@ mod tests {
         let again = take("here").await.unwrap();
         assert!(!store.renew_preview(&new).await.unwrap());
         assert_eq!(store.preview_result(&again).unwrap(), Some("result".to_owned()));
-        store.return_preview(&again, Some(Duration::from_secs(3600))).await.unwrap();
+        // The wait until a date in `Retry-After` has nanoseconds.
+        store.return_preview(&again, Some(Duration::new(3600, 1))).await.unwrap();
         assert!(take("here").await.is_none());
 
         store.request_preview("infra", 7, "topic", "last").await.unwrap();
