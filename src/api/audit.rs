@@ -3,23 +3,30 @@
 use axum::extract::{Query, State};
 use axum::{Extension, Json};
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::auth::Caller;
-use super::list::{List, Paging};
+use super::list::{Cursor, Limit, List, Paging};
 use super::problem::Problem;
 use super::{App, stacks};
-use crate::store::{AuditFilter, AuditRecord};
+use crate::store::{AuditFilter, AuditRecord, Time};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AuditQuery {
     stack: Option<String>,
+    /// The name of a token.
     actor: Option<String>,
+    /// A whole action, such as `state.push`, or its subject, such as `state`.
     action: Option<String>,
+    #[schemars(with = "Option<Time>")]
     since: Option<Timestamp>,
+    #[schemars(with = "Option<Time>")]
     until: Option<Timestamp>,
+    #[schemars(with = "Option<Limit>")]
     limit: Option<u16>,
+    #[schemars(with = "Option<Cursor>")]
     cursor: Option<String>,
 }
 

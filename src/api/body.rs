@@ -1,10 +1,15 @@
-//! A request's options.
+//! The bodies of requests.
 
 use axum::body::Bytes;
-use axum::extract::{FromRequest, Request};
+use axum::extract::{DefaultBodyLimit, FromRequest, Request};
+use axum::http::StatusCode;
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-use super::problem::{MOST_BODY_BYTES, Problem};
+use super::openapi::{Extractor, Operation};
+use super::problem::Problem;
+
+pub const MOST_BYTES: usize = 2 << 20;
 
 /// A JSON object, whatever the content type says. No body stands for an empty object.
 pub struct Options<T>(pub T);
@@ -12,13 +17,12 @@ pub struct Options<T>(pub T);
 impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Options<T> {
     type Rejection = Problem;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
+    async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
         // To refuse is safer than to reconcile when asked to destroy.
         if request.uri().query().is_some_and(|query| !query.is_empty()) {
             return Err(Problem::bad_request("options go in a JSON body, not in the URL"));
         }
-        let body = Bytes::from_request(request, state).await;
-        let body = body.map_err(|refusal| Problem::unread_body(refusal, MOST_BODY_BYTES))?;
+        let body = read(request, MOST_BYTES).await?;
         let object: serde_json::Map<_, _> =
             serde_json::from_slice(if body.is_empty() { b"{}" } else { &body }).map_err(
                 |error| Problem::bad_request(format!("the body must be a JSON object: {error}")),
@@ -29,6 +33,24 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Options<T> {
         }
         T::deserialize(object).map(Self).map_err(Problem::bad_request)
     }
+}
+
+impl<T: JsonSchema> Extractor for Options<T> {
+    fn describe(operation: &mut Operation) {
+        let schema = operation.request_schema::<T>();
+        operation.takes(schema.get("required").is_some(), schema);
+    }
+}
+
+pub async fn read(mut request: Request, most_bytes: usize) -> Result<Bytes, Problem> {
+    DefaultBodyLimit::max(most_bytes).apply(&mut request);
+    Bytes::from_request(request, &()).await.map_err(|refusal| match refusal.status() {
+        status @ StatusCode::PAYLOAD_TOO_LARGE => {
+            let most = most_bytes >> 20;
+            Problem::new(status, format!("the body is larger than the limit of {most} MiB"))
+        }
+        status => Problem::new(status, refusal.body_text()),
+    })
 }
 
 /// PostgreSQL's text cannot.

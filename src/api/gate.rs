@@ -14,6 +14,7 @@ use futures_util::future::BoxFuture;
 use serde_json::{Value as Json, json};
 
 use super::auth::{self, Caller};
+use super::openapi::{self, Operation, Signature};
 use super::problem::Problem;
 use super::{App, runs, stacks};
 use crate::store::{self, AuditEntry, Role, RunId, StoreError};
@@ -33,11 +34,20 @@ pub enum Access {
 }
 
 pub struct Route {
-    method: &'static str,
-    path: &'static str,
-    access: Access,
+    pub method: &'static str,
+    pub path: &'static str,
+    pub access: Access,
+    pub id: &'static str,
+    pub summary: &'static str,
+    /// Describes what the handler takes and gives.
+    pub signature: fn(&mut Operation),
+    /// The errors that the handler decides on itself, each with its meaning.
+    pub refusals: Vec<(u16, &'static str)>,
     handler: Box<dyn Fn(Request, App) -> BoxFuture<'static, Response> + Send + Sync>,
 }
+
+/// A route that still needs its words.
+pub struct Unnamed(Route);
 
 /// What a request's path names.
 enum Subject {
@@ -46,16 +56,24 @@ enum Subject {
     Neither,
 }
 
-pub fn route<T>(
+pub fn route<T, A, H: Handler<T, App> + Signature<A>>(
     method: &'static str,
     path: &'static str,
     access: Access,
-    handler: impl Handler<T, App>,
-) -> Route {
+    handler: H,
+) -> Unnamed {
     let handler = Box::new(move |request, app| -> BoxFuture<'static, Response> {
         Box::pin(handler.clone().call(request, app))
     });
-    Route { method, path, access, handler }
+    let (signature, refusals) = (H::describe, Vec::new());
+    Unnamed(Route { method, path, access, id: "", summary: "", signature, refusals, handler })
+}
+
+impl Unnamed {
+    /// Generated clients name their functions after `id`, so it must never change.
+    pub fn about(self, id: &'static str, summary: &'static str) -> Route {
+        Route { id, summary, ..self.0 }
+    }
 }
 
 /// Methods are told apart here, since axum knows no `LOCK`.
@@ -77,7 +95,16 @@ async fn choose(routes: &[Route], app: App, request: Request) -> Response {
         other => other,
     };
     match routes.iter().find(|route| route.method == method) {
-        Some(route) => route.serve(app, request).await.into_response(),
+        Some(route) => {
+            let response = route.serve(app, request).await.into_response();
+            // No type says which errors a handler gives, so every test of the daemon checks that.
+            let (id, status) = (route.id, response.status());
+            debug_assert!(
+                openapi::lists(route, status),
+                "`{id}` is not described to give {status}"
+            );
+            response
+        }
         None => {
             let allowed: Vec<_> = routes.iter().map(|route| route.method).collect();
             (StatusCode::METHOD_NOT_ALLOWED, [(ALLOW, allowed.join(","))]).into_response()
@@ -86,7 +113,7 @@ async fn choose(routes: &[Route], app: App, request: Request) -> Response {
 }
 
 impl Access {
-    fn least_role(self) -> Option<Role> {
+    pub fn least_role(self) -> Option<Role> {
         match self {
             Self::Open | Self::Signed => None,
             Self::Viewer => Some(Role::Viewer),
@@ -97,6 +124,11 @@ impl Access {
 }
 
 impl Route {
+    pub fn refuses(mut self, status: u16, meaning: &'static str) -> Self {
+        self.refusals.push((status, meaning));
+        self
+    }
+
     async fn serve(&self, app: App, mut request: Request) -> Result<Response, Problem> {
         let Some(needed) = self.access.least_role() else {
             return Ok((self.handler)(request, app).await);

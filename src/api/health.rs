@@ -1,13 +1,27 @@
-//! The routes that need no token.
+//! Probes and metrics.
 
 use axum::extract::State;
-use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 
 use super::App;
+use super::openapi::{Described, Operation};
 use super::problem::Problem;
 use crate::controller::MetricsError;
+
+pub struct Metrics(String);
+
+impl IntoResponse for Metrics {
+    fn into_response(self) -> Response {
+        ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], self.0).into_response()
+    }
+}
+
+impl Described for Metrics {
+    fn describe(operation: &mut Operation) {
+        <&str>::describe(operation);
+    }
+}
 
 pub async fn alive() -> &'static str {
     "ok\n"
@@ -18,10 +32,10 @@ pub async fn ready(State(app): State<App>) -> Result<&'static str, Problem> {
     Ok("ok\n")
 }
 
-pub async fn metrics(State(app): State<App>) -> Result<impl IntoResponse, Problem> {
+pub async fn metrics(State(app): State<App>) -> Result<Metrics, Problem> {
     match app.controller.render_metrics().await {
-        Ok(text) => Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)),
+        Ok(text) => Ok(Metrics(text)),
         Err(MetricsError::Store(error)) => Err(error.into()),
-        Err(error) => Err(Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error)),
+        Err(error) => Err(Problem::internal(error)),
     }
 }

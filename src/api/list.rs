@@ -5,6 +5,7 @@ use std::str::FromStr;
 use axum::Json;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::problem::Problem;
@@ -13,18 +14,32 @@ use crate::store::Page;
 const DEFAULT_LIMIT: u16 = 100;
 const MAX_LIMIT: u16 = 1000;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Paging {
+    #[schemars(with = "Option<Limit>")]
     pub limit: Option<u16>,
+    #[schemars(with = "Option<Cursor>")]
     pub cursor: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "{T}List")]
 pub struct List<T> {
     items: Vec<T>,
+    /// The `cursor` of the next page, or null on the last.
     next: Option<String>,
 }
+
+/// The most items that a page holds.
+#[derive(JsonSchema)]
+#[schemars(with = "u16", extend("minimum" = 1, "maximum" = MAX_LIMIT, "default" = DEFAULT_LIMIT))]
+pub enum Limit {}
+
+/// The `next` of an earlier answer.
+#[derive(JsonSchema)]
+#[schemars(with = "String")]
+pub enum Cursor {}
 
 impl Paging {
     /// Asks for one row more than the limit, to learn whether there is a next page.

@@ -1,26 +1,33 @@
 //! Locking, as the `http` backend of OpenTofu and Terraform does it.
 
-use axum::body::Bytes;
-use axum::extract::{Path, State};
+use axum::extract::{FromRequest, OptionalFromRequest, Path, Request, State};
 use axum::http::StatusCode;
 use axum::{Extension, Json};
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::auth::Caller;
+use super::openapi::{Extractor, Operation};
 use super::problem::Problem;
-use super::{App, stacks};
+use super::{App, body, stacks};
 use crate::store::{ClientLock, Refusal, StackRecord};
 
 const MAX_FIELD_BYTES: usize = 500;
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct LockInfo {
+/// Each field is one line of at most 500 bytes.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "PascalCase")]
+pub struct LockInfo {
     #[serde(rename = "ID")]
+    #[schemars(length(min = 1, max = MAX_FIELD_BYTES))]
     id: String,
+    #[serde(default)]
+    #[schemars(length(max = MAX_FIELD_BYTES))]
     who: String,
+    #[serde(default)]
+    #[schemars(length(max = MAX_FIELD_BYTES))]
     operation: String,
 }
 
@@ -28,10 +35,9 @@ pub async fn take(
     State(app): State<App>,
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
-    body: Bytes,
+    LockInfo { id, who, operation }: LockInfo,
 ) -> Result<(), Problem> {
     let stack = stacks::find(&app, &name).await?;
-    let LockInfo { id, who, operation } = LockInfo::read(&body)?;
     let who = if who.is_empty() { caller.name.clone() } else { who };
     let lock = ClientLock { id, who, operation, since: Timestamp::now() };
     app.store.lock(stack.id, &lock, &caller.name).await?;
@@ -43,14 +49,13 @@ pub async fn release(
     State(app): State<App>,
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
-    body: Bytes,
+    info: Option<LockInfo>,
 ) -> Result<(), Problem> {
     let stack = stacks::find(&app, &name).await?;
     // A `force-unlock` knows no more of the lock than its id, and Terraform's sends not even that.
-    if body.is_empty() {
+    let Some(LockInfo { id, who, operation }) = info else {
         return free(&app, &stack, None, true, &caller).await.map(drop);
-    }
-    let LockInfo { id, who, operation } = LockInfo::read(&body)?;
+    };
     free(&app, &stack, Some(&id), who.is_empty() && operation.is_empty(), &caller).await.map(drop)
 }
 
@@ -76,6 +81,35 @@ async fn free(
         app.controller.wake(&stack.name);
     }
     Ok(freed)
+}
+
+impl FromRequest<App> for LockInfo {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _: &App) -> Result<Self, Problem> {
+        Self::read(&body::read(request, body::MOST_BYTES).await?)
+    }
+}
+
+impl OptionalFromRequest<App> for LockInfo {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _: &App) -> Result<Option<Self>, Problem> {
+        let body = body::read(request, body::MOST_BYTES).await?;
+        (!body.is_empty()).then(|| Self::read(&body)).transpose()
+    }
+}
+
+impl Extractor for LockInfo {
+    fn describe(operation: &mut Operation) {
+        operation.takes(true, operation.request_schema::<Self>());
+    }
+}
+
+impl Extractor for Option<LockInfo> {
+    fn describe(operation: &mut Operation) {
+        operation.takes(false, operation.request_schema::<LockInfo>());
+    }
 }
 
 impl LockInfo {

@@ -1,5 +1,6 @@
 //! The HTTP interface. `docs/api.md` describes each route.
 
+mod answer;
 mod audit;
 mod auth;
 mod body;
@@ -7,6 +8,7 @@ mod gate;
 mod health;
 mod list;
 mod locks;
+mod openapi;
 mod pause;
 mod problem;
 mod reconcile;
@@ -15,6 +17,7 @@ mod routes;
 mod runs;
 mod stacks;
 mod state;
+mod surgery;
 mod tokens;
 mod webhooks;
 

@@ -3,26 +3,32 @@
 use axum::extract::{Path, State};
 use axum::{Extension, Json};
 use jiff::{SignedDuration, Timestamp};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::auth::Caller;
 use super::body::Options;
 use super::problem::Problem;
 use super::{App, stacks};
-use crate::store::StackRecord;
+use crate::store::{StackRecord, Time};
 
 const LONGEST_REASON: usize = 1000;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Pause {
+    #[schemars(length(max = LONGEST_REASON))]
     reason: Option<String>,
+    /// When the pause ends, in the future. Give this or `for`, or neither.
+    #[schemars(with = "Option<Time>")]
     until: Option<Timestamp>,
+    /// How long it lasts, such as `90m` or `PT2H`.
     #[serde(rename = "for")]
+    #[schemars(with = "Option<String>", example = &"2h")]
     duration: Option<SignedDuration>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Resume {}
 

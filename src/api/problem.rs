@@ -1,19 +1,18 @@
 //! Errors as RFC 9457 problem documents.
 
 use axum::extract::Request;
-use axum::extract::rejection::BytesRejection;
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use schemars::JsonSchema;
+use serde::Serialize;
 use serde_json::{Value as Json, json};
 
 use crate::store::StoreError;
 
-const MEDIA_TYPE: &str = "application/problem+json";
+pub const MEDIA_TYPE: &str = "application/problem+json";
 const LONGEST_DETAIL: usize = 64 * 1024;
-/// What axum's extractors take, unless a route says otherwise.
-pub const MOST_BODY_BYTES: usize = 2 << 20;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{detail}")]
@@ -21,6 +20,23 @@ pub struct Problem {
     status: StatusCode,
     detail: String,
     /// An object of further members.
+    more: Json,
+}
+
+/// An RFC 9457 problem document.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Problem")]
+pub struct Document {
+    /// Always `about:blank`.
+    #[serde(rename = "type")]
+    kind: &'static str,
+    /// The name of the status.
+    title: &'static str,
+    #[schemars(range(min = 400, max = 599))]
+    status: u16,
+    /// The cause, in words for people.
+    detail: String,
+    #[serde(flatten)]
     more: Json,
 }
 
@@ -37,11 +53,8 @@ impl Problem {
         Self::new(StatusCode::BAD_REQUEST, detail)
     }
 
-    pub fn unread_body(refusal: BytesRejection, most_bytes: usize) -> Self {
-        match refusal.status() {
-            status @ StatusCode::PAYLOAD_TOO_LARGE => Self::new(status, too_large(most_bytes)),
-            status => Self::new(status, refusal.body_text()),
-        }
+    pub fn internal(cause: impl ToString) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, cause)
     }
 
     pub fn forbidden(detail: impl ToString) -> Self {
@@ -57,10 +70,6 @@ impl Problem {
     }
 }
 
-fn too_large(most_bytes: usize) -> String {
-    format!("the body is larger than the limit of {} MiB", most_bytes >> 20)
-}
-
 /// The cause goes to the log alone, since some routes are open to all.
 impl From<StoreError> for Problem {
     fn from(error: StoreError) -> Self {
@@ -73,24 +82,21 @@ impl From<StoreError> for Problem {
                 StatusCode::SERVICE_UNAVAILABLE,
                 "the database failed; see the daemon's log",
             ),
-            _ => Self::new(
-                StatusCode::INTERNAL_SERVER_ERROR,
-                "stored data cannot be read; see the daemon's log",
-            ),
+            _ => Self::internal("stored data cannot be read; see the daemon's log"),
         }
     }
 }
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let mut document = self.more;
-        document["type"] = json!("about:blank");
-        document["title"] = json!(self.status.canonical_reason());
-        document["status"] = json!(self.status.as_u16());
-        document["detail"] = json!(self.detail);
+        let Self { status, detail, more } = self;
+        let title = status.canonical_reason().unwrap_or_default();
+        let document =
+            Document { kind: "about:blank", title, status: status.as_u16(), detail, more };
         let challenge =
-            (self.status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
-        (self.status, challenge, [(CONTENT_TYPE, MEDIA_TYPE)], document.to_string()).into_response()
+            (status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
+        (status, challenge, [(CONTENT_TYPE, MEDIA_TYPE)], json!(document).to_string())
+            .into_response()
     }
 }
 
@@ -111,7 +117,6 @@ pub async fn for_every_error(request: Request, next: Next) -> Response {
     let detail = match status {
         StatusCode::NOT_FOUND => format!("there is no route {}", uri.path()),
         StatusCode::METHOD_NOT_ALLOWED => format!("{} does not take {method}", uri.path()),
-        StatusCode::PAYLOAD_TOO_LARGE => too_large(MOST_BODY_BYTES),
         _ => {
             let text = axum::body::to_bytes(body, LONGEST_DETAIL).await.unwrap_or_default();
             String::from_utf8_lossy(&text).into_owned()

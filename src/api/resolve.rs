@@ -1,10 +1,11 @@
 //! Answering for a create that was interrupted.
 
+use axum::Extension;
 use axum::extract::{Path, State};
-use axum::http::StatusCode;
-use axum::{Extension, Json};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::answer::Accepted;
 use super::auth::Caller;
 use super::body::Options;
 use super::problem::Problem;
@@ -13,11 +14,16 @@ use crate::engine::recovery::Resolution;
 use crate::module::addr::ObjectAddr;
 use crate::store::StackRecord;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Resolve {
+    /// One of the stack's `uncertain`.
+    #[schemars(example = &"aws_instance.web")]
     address: String,
+    /// The object exists, and has this id. Give this or `retry`.
+    #[schemars(length(min = 1))]
     id: Option<String>,
+    /// The object does not exist, so create it again.
     #[serde(default)]
     retry: bool,
 }
@@ -27,7 +33,7 @@ pub async fn resolve(
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
     Options(Resolve { address, id, retry }): Options<Resolve>,
-) -> Result<(StatusCode, Json<StackRecord>), Problem> {
+) -> Result<Accepted<StackRecord>, Problem> {
     let resolution = match (id, retry) {
         (Some(id), false) if !id.is_empty() => Resolution::Adopt(id),
         (None, true) => Resolution::Retry,
@@ -39,5 +45,5 @@ pub async fn resolve(
         return Err(Problem::conflict(format!("`{name}` has no interrupted create of {object}")));
     }
     app.controller.wake(&name);
-    Ok((StatusCode::ACCEPTED, Json(stack)))
+    Ok(Accepted(stack))
 }

@@ -1,48 +1,123 @@
-//! Every route, and who may call it. `docs/api.md` has the same table, and a test compares the two.
+//! Every route, and who may call it. The OpenAPI document is made from this table. `docs/api.md`
+//! has the same routes, and a test compares the two.
 
 use super::gate::Access::{Admin, Open, Operator, Signed, Viewer};
 use super::gate::{Route, route};
 use super::{
-    audit, health, locks, pause, reconcile, resolve, runs, stacks, state, tokens, webhooks,
+    audit, health, locks, openapi, pause, reconcile, resolve, runs, stacks, state, surgery, tokens,
+    webhooks,
 };
+
+const VANISHED: &str = "The stack has vanished.";
+const NOT_WAITING: &str = "The run is not awaiting approval, or its stack has vanished.";
+const PRUNED: &str = "That version was pruned.";
+const BUSY: &str = "A client holds the lock, a run is being applied, or an operation is uncertain. \
+                    The document also has the holder's `ID`, `Who`, `Operation`, `Created` and `Info`.";
 
 /// For a token with stack patterns, the gate hides what `/stacks/{name}` and `/runs/{id}` name
 /// outside them. A handler that reaches stacks in any other way must ask `Caller::stacks` itself.
 pub fn all() -> Vec<Route> {
     vec![
-        route("GET", "/healthz", Open, health::alive),
-        route("GET", "/readyz", Open, health::ready),
-        route("GET", "/metrics", Open, health::metrics),
-        route("POST", "/api/v1/webhooks/{repository}", Signed, webhooks::receive),
-        route("GET", "/api/v1/stacks", Viewer, stacks::list),
-        route("GET", "/api/v1/stacks/{name}", Viewer, stacks::show),
-        route("GET", "/api/v1/stacks/{name}/runs", Viewer, runs::list_of_stack),
-        route("GET", "/api/v1/stacks/{name}/drift", Viewer, stacks::drift),
-        route("GET", "/api/v1/stacks/{name}/resources", Viewer, stacks::resources),
-        route("GET", "/api/v1/stacks/{name}/outputs", Viewer, stacks::outputs),
-        route("POST", "/api/v1/stacks/{name}/reconcile", Operator, reconcile::reconcile),
-        route("POST", "/api/v1/stacks/{name}/pause", Operator, pause::pause),
-        route("POST", "/api/v1/stacks/{name}/resume", Operator, pause::resume),
-        route("POST", "/api/v1/stacks/{name}/resolve", Operator, resolve::resolve),
-        route("POST", "/api/v1/stacks/{name}/rename", Admin, stacks::rename),
-        route("GET", "/api/v1/stacks/{name}/state", Admin, state::pull),
-        route("POST", "/api/v1/stacks/{name}/state", Admin, state::push),
-        route("LOCK", "/api/v1/stacks/{name}/state", Admin, locks::take),
-        route("UNLOCK", "/api/v1/stacks/{name}/state", Admin, locks::release),
-        route("GET", "/api/v1/stacks/{name}/state/history", Viewer, state::history),
-        route("POST", "/api/v1/stacks/{name}/state/rm", Admin, state::remove),
-        route("POST", "/api/v1/stacks/{name}/state/mv", Admin, state::rename),
-        route("POST", "/api/v1/stacks/{name}/state/rollback", Admin, state::roll_back),
-        route("POST", "/api/v1/stacks/{name}/unlock", Admin, locks::unlock),
-        route("GET", "/api/v1/runs", Viewer, runs::list),
-        route("GET", "/api/v1/runs/{id}", Viewer, runs::show),
-        route("GET", "/api/v1/runs/{id}/plan", Viewer, runs::plan),
-        route("POST", "/api/v1/runs/{id}/approve", Operator, runs::approve),
-        route("POST", "/api/v1/runs/{id}/reject", Operator, runs::reject),
-        route("POST", "/api/v1/runs/{id}/cancel", Operator, runs::cancel),
-        route("GET", "/api/v1/tokens", Admin, tokens::list),
-        route("POST", "/api/v1/tokens", Admin, tokens::create),
-        route("POST", "/api/v1/tokens/{token}/revoke", Admin, tokens::revoke),
-        route("GET", "/api/v1/audit", Admin, audit::list),
+        route("GET", "/healthz", Open, health::alive)
+            .about("checkAlive", "Check that the process answers"),
+        route("GET", "/readyz", Open, health::ready)
+            .about("checkReady", "Check that the database answers too"),
+        route("GET", "/metrics", Open, health::metrics)
+            .about("getMetrics", "Read the metrics in Prometheus's text format"),
+        route("GET", "/api/v1/openapi.json", Open, openapi::show)
+            .about("getOpenApi", "Read this document"),
+        route("POST", "/api/v1/webhooks/{repository}", Signed, webhooks::receive)
+            .about("receiveWebhook", "Tell of a push or a pull request")
+            .refuses(403, "The signature is wrong, or no repository of this name has a secret."),
+        route("GET", "/api/v1/stacks", Viewer, stacks::list)
+            .about("listStacks", "List the stacks, by name"),
+        route("GET", "/api/v1/stacks/{name}", Viewer, stacks::show)
+            .about("getStack", "Read a stack's status"),
+        route("GET", "/api/v1/stacks/{name}/runs", Viewer, runs::list_of_stack)
+            .about("listStackRuns", "List a stack's runs, newest first"),
+        route("GET", "/api/v1/stacks/{name}/drift", Viewer, stacks::drift)
+            .about("listDrift", "List a stack's drift, newest first"),
+        route("GET", "/api/v1/stacks/{name}/resources", Viewer, stacks::resources)
+            .about("listResources", "List a stack's objects, with secrets hidden"),
+        route("GET", "/api/v1/stacks/{name}/outputs", Viewer, stacks::outputs)
+            .about("listOutputs", "List a stack's outputs, with secrets hidden"),
+        route("POST", "/api/v1/stacks/{name}/reconcile", Operator, reconcile::reconcile)
+            .about("reconcileStack", "Fetch and check a stack now")
+            .refuses(409, VANISHED),
+        route("POST", "/api/v1/stacks/{name}/pause", Operator, pause::pause)
+            .about("pauseStack", "Keep checking a stack, and apply nothing"),
+        route("POST", "/api/v1/stacks/{name}/resume", Operator, pause::resume)
+            .about("resumeStack", "End a stack's pause")
+            .refuses(409, "The stack is not paused."),
+        route("POST", "/api/v1/stacks/{name}/resolve", Operator, resolve::resolve)
+            .about("resolveCreate", "Say what became of an interrupted create")
+            .refuses(409, "There is no such create, or the stack has vanished."),
+        route("POST", "/api/v1/stacks/{name}/rename", Admin, stacks::rename)
+            .about("renameStack", "Give a vanished stack's state and history a new name")
+            .refuses(403, "The new name is outside the token's patterns.")
+            .refuses(409, "It is not safe to rename the stack."),
+        route("GET", "/api/v1/stacks/{name}/state", Admin, state::pull)
+            .about("pullState", "Read a stack's state file, with its secrets")
+            .refuses(404, "The state has no such version.")
+            .refuses(410, PRUNED),
+        route("POST", "/api/v1/stacks/{name}/state", Admin, state::push)
+            .about("pushState", "Store a state file")
+            .refuses(
+                409,
+                "It does not follow from the stack's state, or the lock is no longer held.",
+            )
+            .refuses(423, BUSY),
+        route("LOCK", "/api/v1/stacks/{name}/state", Admin, locks::take)
+            .about("lockState", "Take the lock on a stack's state")
+            .refuses(423, BUSY),
+        route("UNLOCK", "/api/v1/stacks/{name}/state", Admin, locks::release)
+            .about("unlockState", "Free the lock with this id, or without a body whichever is held")
+            .refuses(423, "The lock that is held has another id."),
+        route("GET", "/api/v1/stacks/{name}/state/history", Viewer, state::history)
+            .about("listStateVersions", "List the versions of a stack's state, newest first"),
+        route("POST", "/api/v1/stacks/{name}/state/rm", Admin, surgery::remove)
+            .about("removeFromState", "Forget objects without destroying them")
+            .refuses(409, "An address matches nothing.")
+            .refuses(423, BUSY),
+        route("POST", "/api/v1/stacks/{name}/state/mv", Admin, surgery::rename)
+            .about("moveInState", "Give objects another address")
+            .refuses(409, "`from` matches nothing, or cannot move to `to`.")
+            .refuses(423, BUSY),
+        route("POST", "/api/v1/stacks/{name}/state/rollback", Admin, surgery::roll_back)
+            .about("rollBackState", "Store an earlier version of the state again")
+            .refuses(404, "The state has no such version.")
+            .refuses(410, PRUNED)
+            .refuses(423, BUSY),
+        route("POST", "/api/v1/stacks/{name}/unlock", Admin, locks::unlock)
+            .about("forceUnlock", "Free the lock that a client has left behind")
+            .refuses(409, "No client holds the lock."),
+        route("GET", "/api/v1/runs", Viewer, runs::list)
+            .about("listRuns", "List the runs of all stacks, newest first"),
+        route("GET", "/api/v1/runs/{id}", Viewer, runs::show)
+            .about("getRun", "Read a run, with its operations"),
+        route("GET", "/api/v1/runs/{id}/plan", Viewer, runs::plan)
+            .about("getPlan", "Read a run's plan, with secrets hidden")
+            .refuses(404, "The run has no plan."),
+        route("POST", "/api/v1/runs/{id}/approve", Operator, runs::approve)
+            .about("approveRun", "Approve a run that waits")
+            .refuses(409, NOT_WAITING),
+        route("POST", "/api/v1/runs/{id}/reject", Operator, runs::reject)
+            .about("rejectRun", "Reject a run that waits")
+            .refuses(409, NOT_WAITING),
+        route("POST", "/api/v1/runs/{id}/cancel", Operator, runs::cancel)
+            .about("cancelRun", "Stop a run that is planning or applying")
+            .refuses(409, "The run is over, only waits, or is a preview."),
+        route("GET", "/api/v1/tokens", Admin, tokens::list)
+            .about("listTokens", "List the tokens, by name"),
+        route("POST", "/api/v1/tokens", Admin, tokens::create)
+            .about("createToken", "Make a token")
+            .refuses(403, "The new token would reach further or last longer than the caller's.")
+            .refuses(409, "The name is reserved, or was taken before."),
+        route("POST", "/api/v1/tokens/{token}/revoke", Admin, tokens::revoke)
+            .about("revokeToken", "Revoke the token of this name")
+            .refuses(409, "It is the admin token."),
+        route("GET", "/api/v1/audit", Admin, audit::list)
+            .about("listAudit", "List what people did, newest first")
+            .refuses(404, "There is no such `stack`."),
     ]
 }

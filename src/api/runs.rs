@@ -1,44 +1,81 @@
 //! Runs, their plans, and approvals.
 
 use axum::extract::{Path, Query, State};
-use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
+use super::answer::Accepted;
 use super::auth::Caller;
-use super::list::{List, Paging};
+use super::list::{Cursor, Limit, List, Paging};
+use super::openapi::{Described, Operation};
 use super::problem::Problem;
 use super::{App, stacks};
 use crate::store::{
-    Answer, OperationRecord, PlanFormat, Run, RunFilter, RunId, RunStatus, Scope, StackId, Trigger,
+    Answer, OperationRecord, PlanFormat, Run, RunFilter, RunId, RunStatus, Scope, StackId, Time,
+    Trigger,
 };
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RunQuery {
     status: Option<RunStatus>,
     trigger: Option<Trigger>,
+    /// The start of a commit's hash.
     commit: Option<String>,
+    /// An object that the plan changes, or its resource.
     address: Option<String>,
+    /// Keeps the runs that were created then or later.
+    #[schemars(with = "Option<Time>")]
     since: Option<Timestamp>,
+    #[schemars(with = "Option<Limit>")]
     limit: Option<u16>,
+    #[schemars(with = "Option<Cursor>")]
     cursor: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PlanQuery {
+    /// `json` unless given.
     format: Option<PlanFormat>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct RunInFull {
     #[serde(flatten)]
     run: Run,
     operations: Vec<OperationRecord>,
+}
+
+pub struct Plan {
+    format: PlanFormat,
+    pub text: String,
+}
+
+impl IntoResponse for Plan {
+    fn into_response(self) -> Response {
+        match self.format {
+            PlanFormat::Json => ([(CONTENT_TYPE, "application/json")], self.text).into_response(),
+            PlanFormat::Text => self.text.into_response(),
+        }
+    }
+}
+
+impl Described for Plan {
+    fn describe(operation: &mut Operation) {
+        <&str>::describe(operation);
+        let schema = json!({
+            "description": "OpenTofu's JSON plan format, with secrets hidden.",
+            "type": "object",
+            "required": ["format_version", "terraform_version", "planned_values"],
+        });
+        operation.gives(200, "application/json", schema);
+    }
 }
 
 pub async fn list(
@@ -80,25 +117,21 @@ pub async fn plan(
     State(app): State<App>,
     Path(id): Path<RunId>,
     Query(query): Query<PlanQuery>,
-) -> Result<impl IntoResponse, Problem> {
+) -> Result<Plan, Problem> {
     let format = query.format.unwrap_or(PlanFormat::Json);
-    let Some(plan) = app.store.plan(id, format).await? else {
+    let Some(text) = app.store.plan(id, format).await? else {
         let status = find(&app, id).await?.status;
         return Err(Problem::not_found(format!("run {id} has no plan; its status is `{status}`")));
     };
-    let media_type = match format {
-        PlanFormat::Json => "application/json",
-        PlanFormat::Text => "text/plain; charset=utf-8",
-    };
-    Ok(([(CONTENT_TYPE, media_type)], plan))
+    Ok(Plan { format, text })
 }
 
 pub async fn approve(
     State(app): State<App>,
     Extension(caller): Extension<Caller>,
     Path(id): Path<RunId>,
-) -> Result<(StatusCode, Json<Run>), Problem> {
-    Ok((StatusCode::ACCEPTED, answer(&app, id, Answer::Approve, &caller).await?))
+) -> Result<Accepted<Run>, Problem> {
+    answer(&app, id, Answer::Approve, &caller).await.map(Accepted)
 }
 
 pub async fn reject(
@@ -106,14 +139,14 @@ pub async fn reject(
     Extension(caller): Extension<Caller>,
     Path(id): Path<RunId>,
 ) -> Result<Json<Run>, Problem> {
-    answer(&app, id, Answer::Reject, &caller).await
+    answer(&app, id, Answer::Reject, &caller).await.map(Json)
 }
 
 pub async fn cancel(
     State(app): State<App>,
     Extension(caller): Extension<Caller>,
     Path(id): Path<RunId>,
-) -> Result<(StatusCode, Json<Run>), Problem> {
+) -> Result<Accepted<Run>, Problem> {
     let stack = stacks::find(&app, &find(&app, id).await?.stack).await?;
     let was_running = app.store.cancel(stack.id, id, &caller.name).await?;
     let run = find(&app, id).await?;
@@ -126,15 +159,10 @@ pub async fn cancel(
     }
     tracing::info!(stack = stack.name, run = id.0, by = caller.name, "cancelling");
     app.controller.wake(&stack.name);
-    Ok((StatusCode::ACCEPTED, Json(run)))
+    Ok(Accepted(run))
 }
 
-async fn answer(
-    app: &App,
-    id: RunId,
-    answer: Answer,
-    caller: &Caller,
-) -> Result<Json<Run>, Problem> {
+async fn answer(app: &App, id: RunId, answer: Answer, caller: &Caller) -> Result<Run, Problem> {
     let stack = stacks::find_configured(app, &find(app, id).await?.stack).await?;
     let waited = app.store.answer(id, answer, &caller.name).await?;
     let run = find(app, id).await?;
@@ -150,7 +178,7 @@ async fn answer(
     };
     tracing::info!(stack = stack.name, run = id.0, by = caller.name, "{word}");
     app.controller.wake(&stack.name);
-    Ok(Json(run))
+    Ok(run)
 }
 
 async fn find(app: &App, id: RunId) -> Result<Run, Problem> {

@@ -2,30 +2,35 @@
 
 use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::App;
 use super::auth::Caller;
 use super::body::Options;
-use super::list::{List, Paging};
+use super::list::{Cursor, Limit, List, Paging};
 use super::problem::Problem;
 use crate::controller::{concealer, knows_secrets_of, mask_for};
 use crate::lang::HIDDEN;
 use crate::settings;
 use crate::store::{DriftRecord, RenameError, StackRecord};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DriftQuery {
+    /// Adds the drift that is resolved.
     #[serde(default)]
     all: bool,
+    #[schemars(with = "Option<Limit>")]
     limit: Option<u16>,
+    #[schemars(with = "Option<Cursor>")]
     cursor: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Resource {
     address: String,
+    #[schemars(extend("enum" = ["managed", "data"]))]
     mode: &'static str,
     #[serde(rename = "type")]
     kind: String,
@@ -34,7 +39,7 @@ pub struct Resource {
     attributes: serde_json::Value,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Output {
     name: String,
     sensitive: bool,
@@ -112,9 +117,10 @@ pub async fn outputs(
     Ok(paging.list(outputs.collect(), |output| output.name.clone()))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Rename {
+    #[schemars(pattern(settings::SAFE_NAME))]
     name: String,
 }
 

@@ -1,38 +1,44 @@
 //! Making, listing and revoking tokens. No caller reaches one that is wider than its own.
 
 use axum::extract::{Path, Query, State};
-use axum::http::StatusCode;
-use axum::http::header::CACHE_CONTROL;
-use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::App;
+use super::answer::Created;
 use super::auth::{self, AdminToken, Caller};
 use super::body::Options;
 use super::list::{List, Paging};
 use super::problem::Problem;
 use crate::settings;
-use crate::store::{NewToken, Role, Scope, Token};
+use crate::store::{NewToken, Role, Scope, Time, Token};
 
 /// The history of a state shows the daemon's own writes under the second.
 const RESERVED_NAMES: [&str; 2] = [AdminToken::NAME, "aplomb"];
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Wish {
+    #[schemars(pattern(settings::SAFE_NAME))]
     name: String,
     role: Role,
+    /// Globs over the names of stacks, with `*` and `?`. Without them it reaches all stacks.
+    #[serde(default)]
+    #[schemars(schema_with = "Scope::patterns_schema")]
     stacks: Option<Vec<String>>,
+    /// In the future. Without it, the token lasts as long as the caller's.
+    #[schemars(with = "Option<Time>")]
     expires_at: Option<Timestamp>,
 }
 
-#[derive(Serialize)]
-struct Created {
+#[derive(Serialize, JsonSchema)]
+pub struct TokenWithSecret {
     #[serde(flatten)]
     record: Token,
+    /// The secret, which is shown only this once.
     token: String,
 }
 
@@ -49,7 +55,7 @@ pub async fn create(
     State(app): State<App>,
     Extension(caller): Extension<Caller>,
     Options(Wish { name, role, stacks, expires_at }): Options<Wish>,
-) -> Result<impl IntoResponse, Problem> {
+) -> Result<Created<TokenWithSecret>, Problem> {
     if !settings::is_safe_name(&name) {
         return Err(Problem::bad_request(format!(
             "{name:?} is not a usable name for a token: use a short one of letters, digits, \
@@ -87,8 +93,7 @@ pub async fn create(
         )));
     }
     tracing::info!(name = new.name, %role, by = caller.name, "made a token");
-    let created = Created { record: find(&app, &caller, &new.name).await?, token: secret };
-    Ok((StatusCode::CREATED, [(CACHE_CONTROL, "no-store")], Json(created)))
+    Ok(Created(TokenWithSecret { record: find(&app, &caller, &new.name).await?, token: secret }))
 }
 
 pub async fn revoke(
@@ -114,8 +119,7 @@ async fn find(app: &App, caller: &Caller, name: &str) -> Result<Token, Problem> 
 
 fn new_secret() -> Result<String, Problem> {
     let mut bytes = [0; 32];
-    getrandom::fill(&mut bytes).map_err(|error| {
-        Problem::new(StatusCode::INTERNAL_SERVER_ERROR, format!("no random numbers: {error}"))
-    })?;
+    getrandom::fill(&mut bytes)
+        .map_err(|error| Problem::internal(format!("no random numbers: {error}")))?;
     Ok(format!("{}{}", auth::PREFIX, BASE64_URL_SAFE_NO_PAD.encode(bytes)))
 }

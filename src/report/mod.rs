@@ -13,7 +13,7 @@ mod text;
 
 pub use conceal::Concealer;
 pub use differences::{Difference, differences};
-pub use drift::{DriftKind, drift};
+pub use drift::{DriftKind, DriftedAttribute, drift};
 pub use held::Advice;
 pub use json::json;
 pub use secrets::Secrets;

@@ -12,6 +12,8 @@ use super::error::Problem;
 const SHORTEST: Duration = Duration::from_millis(100);
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 const MAX_NAME_LENGTH: usize = 100;
+/// What [`is_safe_name`] takes, as a regular expression.
+pub const SAFE_NAME: &str = "^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$";
 
 /// One key of the file, with its value.
 #[derive(Clone)]

@@ -29,7 +29,7 @@ use std::path::{Path, PathBuf};
 use crate::source::is_own_variable;
 use crate::source::modules::ModuleSources;
 pub use command::Command;
-pub use entry::is_safe_name;
+pub use entry::{SAFE_NAME, is_safe_name};
 pub use error::SettingsError;
 pub use file::{DEFAULT_LISTEN, usual_data_dir};
 pub use notification::{Endpoint, EndpointError, Event, Notification};

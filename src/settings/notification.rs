@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use globset::GlobMatcher;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -17,9 +18,10 @@ use super::{Settings, Stack, pattern};
 pub const KEYS: &[&str] = &["kind", "url", "secret", "events", "stacks", "give_up_after"];
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(24 * 3600);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[value(rename_all = "snake_case")]
+#[schemars(rename = "NoticeEvent")]
 pub enum Event {
     DriftFound,
     DriftGone,

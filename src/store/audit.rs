@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value as Json;
 use sqlx::PgConnection;
@@ -23,8 +24,8 @@ pub struct AuditEntry<'a> {
     pub detail: Json,
 }
 
-/// Serializes as the API shows it.
-#[derive(Serialize, sqlx::FromRow)]
+/// Something that a person did, or was refused.
+#[derive(Serialize, JsonSchema, sqlx::FromRow)]
 pub struct AuditRecord {
     pub id: i64,
     at: Time,
@@ -33,6 +34,7 @@ pub struct AuditRecord {
     /// Its name today.
     stack: Option<String>,
     #[sqlx(skip)]
+    #[schemars(extend("type" = "object"))]
     detail: Json,
     #[serde(skip)]
     detail_text: String,

@@ -6,6 +6,7 @@
 use std::fmt;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
 use sqlx::PgConnection;
@@ -14,12 +15,13 @@ use super::audit::{self, AuditEntry};
 use super::database::Time;
 use super::{RunId, StackId, Store, StoreError, lease};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct ClientLock {
     pub id: String,
     /// As the client describes itself.
     pub who: String,
     pub operation: String,
+    #[schemars(with = "Time")]
     pub since: Timestamp,
 }
 

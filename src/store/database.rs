@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::encode::IsNull;
@@ -33,8 +34,11 @@ pub struct Store {
 #[sqlx(transparent)]
 pub struct StackId(pub(super) i64);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, serde::Deserialize, sqlx::Type)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, serde::Deserialize, JsonSchema, sqlx::Type,
+)]
 #[sqlx(transparent)]
+#[schemars(inline)]
 pub struct RunId(pub i64);
 
 /// A part of a list: at most `limit` rows that follow the one with the key `after`.
@@ -225,8 +229,9 @@ pub(super) fn whole_milliseconds(time: Duration) -> Duration {
 }
 
 /// A `timestamptz`. On the wire, that is microseconds since the year 2000.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Time(pub Timestamp);
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+#[schemars(inline, description = "", extend("format" = "date-time"))]
+pub struct Time(#[schemars(with = "String")] pub Timestamp);
 
 const MICROSECONDS_TO_2000: i64 = 946_684_800_000_000;
 

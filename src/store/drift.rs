@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use sqlx::PgConnection;
@@ -10,17 +11,21 @@ use sqlx::PgConnection;
 use super::database::{Place, Time};
 use super::notices::NoticedObject;
 use super::{Lease, Page, RunId, StackId, Store, StoreError};
+use crate::report::{DriftKind, DriftedAttribute};
 use crate::settings::Event;
 
 /// With secrets hidden.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DriftDetail {
+    #[schemars(with = "DriftKind")]
     pub kind: String,
+    #[schemars(with = "Vec<DriftedAttribute>")]
     pub attributes: Json,
 }
 
-/// Serializes as the API shows it.
-#[derive(Serialize, sqlx::FromRow)]
+/// An object that was changed or deleted outside aplomb.
+#[derive(Serialize, JsonSchema, sqlx::FromRow)]
+#[schemars(rename = "Drift")]
 pub struct DriftRecord {
     pub id: i64,
     pub address: String,
@@ -29,6 +34,7 @@ pub struct DriftRecord {
     pub detail: DriftDetail,
     detected_at: Time,
     resolved_at: Option<Time>,
+    /// The run that undid it.
     corrected_by: Option<RunId>,
 }
 

@@ -1,6 +1,7 @@
 //! Runs as people see them, and a person's answer to one that waits.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
 use sqlx::AssertSqlSafe;
@@ -14,8 +15,8 @@ use super::{
 /// A bitmap scan reads every match before the first is known, and compiling takes longer than a page.
 const BEGIN_SEARCH: &str = "BEGIN; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off";
 
-/// Serializes as the API shows it.
-#[derive(Serialize, sqlx::FromRow)]
+/// A plan, and what became of it.
+#[derive(Serialize, JsonSchema, sqlx::FromRow)]
 pub struct Run {
     pub id: RunId,
     pub stack: String,
@@ -23,8 +24,10 @@ pub struct Run {
     /// Set on a preview.
     pull_request: Option<i64>,
     pub status: RunStatus,
+    /// Null if the fetch failed.
     #[sqlx(skip)]
     commit: Option<RunCommit>,
+    /// Null without a plan.
     #[sqlx(skip)]
     summary: Option<RunSummary>,
     #[serde(flatten)]
@@ -37,10 +40,11 @@ pub struct Run {
     rejected_at: Option<Time>,
     apply_started_at: Option<Time>,
     finished_at: Option<Time>,
+    /// After a failed apply, the earliest time of the next.
     retry_at: Option<Time>,
 }
 
-#[derive(Serialize, sqlx::FromRow)]
+#[derive(Serialize, JsonSchema, sqlx::FromRow)]
 struct RunCommit {
     #[sqlx(rename = "commit_id")]
     id: Option<String>,
@@ -50,7 +54,7 @@ struct RunCommit {
     subject: Option<String>,
 }
 
-#[derive(Serialize, sqlx::FromRow)]
+#[derive(Serialize, JsonSchema, sqlx::FromRow)]
 struct RunSummary {
     #[sqlx(rename = "to_add")]
     add: Option<i64>,
@@ -72,10 +76,12 @@ struct Row {
     notes: Option<Vec<u8>>,
 }
 
-#[derive(Serialize, sqlx::FromRow)]
+#[derive(Serialize, JsonSchema, sqlx::FromRow)]
+#[schemars(rename = "Operation")]
 pub struct OperationRecord {
     address: String,
     operation: String,
+    #[schemars(extend("enum" = ["done", "failed", "skipped"]))]
     status: String,
     elapsed_ms: i64,
 }

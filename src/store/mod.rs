@@ -43,7 +43,7 @@ pub use audit::{AuditEntry, AuditFilter, AuditRecord, is_audited};
 pub use cipher::{Cipher, CipherError, DatabaseKind, Digester};
 pub use client_lock::{ClientLock, Refusal};
 pub use data_dir::{DataDir, DataDirError};
-pub use database::{Page, RunId, StackId, Store, StoreError};
+pub use database::{Page, RunId, StackId, Store, StoreError, Time};
 pub use drift::{DriftDetail, DriftRecord};
 #[cfg(test)]
 pub use fixture::TestDatabase;

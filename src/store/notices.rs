@@ -1,10 +1,11 @@
 //! Which changes people are told of. Each notice is written in the transaction of its change.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 
-use super::database::Place;
+use super::database::{Place, Time};
 use super::{Check, DriftDetail, Lease, RunId, StackStatus, StoreError};
 use crate::settings::Event;
 
@@ -12,23 +13,25 @@ const MOST_OBJECTS: usize = 100;
 const MOST_ATTRIBUTES: usize = 20;
 
 /// Serializes as a webhook gets it, and stored data has this form.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(description = "Something that happened to a stack.")]
 pub struct Notice {
     pub event: Event,
     pub stack: String,
+    #[schemars(with = "Time")]
     pub time: Timestamp,
     #[serde(flatten)]
     pub about: About,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct About {
     pub reason: Option<String>,
     pub run: Option<NoticedRun>,
     pub drift: Option<NoticedDrift>,
 }
 
-#[derive(Serialize, Deserialize, sqlx::FromRow)]
+#[derive(Serialize, Deserialize, JsonSchema, sqlx::FromRow)]
 pub struct NoticedRun {
     pub id: RunId,
     pub commit: Option<String>,
@@ -39,7 +42,7 @@ pub struct NoticedRun {
     pub destroy: Option<i64>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct NoticedDrift {
     /// `objects` has only the first of them.
     pub count: usize,
@@ -48,7 +51,7 @@ pub struct NoticedDrift {
     pub objects: Vec<NoticedObject>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct NoticedObject {
     pub address: String,
     /// `changed` or `deleted` when drift is found, and `corrected` or `resolved` when it is gone.

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
 
@@ -10,8 +11,8 @@ use super::audit::{self, AuditEntry};
 use super::database::Time;
 use super::{Lease, StackId, Store, StoreError};
 
-/// Serializes as the API shows it.
-#[derive(Clone, Debug, Serialize)]
+/// While it lasts, the stack is checked and nothing is applied.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Pause {
     pub by: String,
     pub reason: Option<String>,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 
@@ -28,15 +29,17 @@ pub struct PlanRecord {
     pub text: String,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct Notes {
     /// Why the run waits, failed or was not applied.
     pub reason: Option<String>,
     pub diagnostics: Vec<Note>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Diagnostic")]
 pub struct Note {
+    #[schemars(extend("enum" = ["error", "warning"]))]
     pub severity: String,
     pub summary: String,
     pub detail: Option<String>,

@@ -3,14 +3,16 @@
 use std::fmt;
 
 use regex::Regex;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Serialize;
 
 const MOST_PATTERNS: usize = 32;
 const LONGEST_PATTERN: usize = 200;
 
 /// Globs over the names of stacks, with `*` and `?`. The default has none, and is no limit.
-#[derive(Clone, Debug, Default, Serialize, sqlx::Type)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema, sqlx::Type)]
 #[sqlx(transparent, no_pg_array)]
+#[schemars(description = "Globs over the names of stacks, or null for all stacks.")]
 pub struct Scope(Option<Vec<String>>);
 
 #[derive(Debug, thiserror::Error)]
@@ -26,6 +28,17 @@ pub enum ScopeError {
 
 impl Scope {
     pub const ALL: Self = Self(None);
+
+    /// What [`Scope::of`] takes, or null.
+    pub fn patterns_schema(_: &mut SchemaGenerator) -> Schema {
+        let pattern = format!("^[A-Za-z0-9_.*?-]{{1,{LONGEST_PATTERN}}}$");
+        json_schema!({
+            "type": ["array", "null"],
+            "items": { "type": "string", "pattern": pattern },
+            "minItems": 1,
+            "maxItems": MOST_PATTERNS,
+        })
+    }
 
     pub fn of(patterns: Vec<String>) -> Result<Self, ScopeError> {
         let is_valid = |pattern: &str| {

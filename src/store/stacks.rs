@@ -1,5 +1,6 @@
 //! A stack's row: what its last reconciliation found, and its counters.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
 
@@ -11,19 +12,26 @@ use super::{
     CheckResult, Lease, Page, RunStatus, Scope, StackId, StackStatus, Store, StoreError, Trigger,
 };
 
-/// Serializes as the API shows it.
-#[derive(Serialize, sqlx::FromRow)]
+/// A root module that the daemon looks after.
+#[derive(Serialize, JsonSchema, sqlx::FromRow)]
+#[schemars(rename = "Stack")]
 pub struct StackRecord {
     #[serde(skip)]
     pub id: StackId,
     pub name: String,
     pub status: StackStatus,
+    /// Why it is not in sync.
     #[sqlx(skip)]
     pub reason: Option<String>,
+    /// The last that was seen on its branch or tag.
     pub commit: Option<String>,
+    /// The last that applied whole, planned empty or left the stack alone.
     pub applied_commit: Option<String>,
+    /// The number of managed objects.
     pub resources: i64,
+    /// The number of objects with open drift.
     pub drifted: i64,
+    /// When a check last succeeded.
     pub last_check_at: Option<Time>,
     /// The addresses with an open intent, but for those of an apply that is running.
     pub uncertain: Vec<String>,

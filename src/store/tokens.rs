@@ -1,6 +1,7 @@
 //! Named API tokens. Only the hash of a secret is kept, and the database's clock decides expiry.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
 
@@ -8,8 +9,8 @@ use super::audit::{self, AuditEntry};
 use super::database::Time;
 use super::{Page, Role, Scope, Store, StoreError, TokenStatus};
 
-/// Serializes as the API shows it.
-#[derive(Serialize, sqlx::FromRow)]
+/// A named token, without its secret.
+#[derive(Serialize, JsonSchema, sqlx::FromRow)]
 pub struct Token {
     pub name: String,
     pub role: Role,

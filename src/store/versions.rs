@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value as Json;
 
@@ -11,8 +12,9 @@ use super::database::{Place, Time};
 use super::{Page, RunId, StackId, Store, StoreError};
 use crate::state::State;
 
-/// Serializes as the API shows it.
-#[derive(Serialize, sqlx::FromRow)]
+/// An entry in the history of a stack's state.
+#[derive(Serialize, JsonSchema, sqlx::FromRow)]
+#[schemars(rename = "StateVersion")]
 pub struct Version {
     serial: i64,
     at: Time,

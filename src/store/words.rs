@@ -9,6 +9,17 @@ macro_rules! words {
             $($(#[$note])* #[serde(rename = $word)] #[sqlx(rename = $word)] $variant,)+
         }
 
+        // Derived, it would publish the notes on the variants, which are not for clients.
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({ "type": "string", "enum": [$($word),+] })
+            }
+        }
+
         impl std::fmt::Display for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 f.write_str(match self { $(Self::$variant => $word,)+ })

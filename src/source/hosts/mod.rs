@@ -6,7 +6,7 @@ mod signature;
 
 pub use api::{Api, ApiError, Project, Verdict};
 pub use event::{Action, Event, PullRequest};
-pub use signature::Delivery;
+pub use signature::{Delivery, HEADERS as SIGNATURE_HEADERS};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 #[value(rename_all = "lower")]

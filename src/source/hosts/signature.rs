@@ -9,7 +9,7 @@ use super::Host;
 use crate::lang::functions::hex;
 
 /// Each host's proof and event name. Forgejo also sends Gitea's headers, and both send GitHub's.
-const HEADERS: [(Host, &str, &str); 4] = [
+pub const HEADERS: [(Host, &str, &str); 4] = [
     (Host::Forgejo, "x-forgejo-signature", "x-forgejo-event"),
     (Host::Gitea, "x-gitea-signature", "x-gitea-event"),
     (Host::GitHub, "x-hub-signature-256", "x-github-event"),
