@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::mem;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 
 use super::builtin::BuiltIn;
 use super::plugin::{CallObserver, Launch, Plugin, SchemaCache};
@@ -134,13 +135,9 @@ impl Processes {
         self.installed.get(source).ok_or_else(missing)
     }
 
-    fn running(&self) -> MutexGuard<'_, Vec<Arc<Plugin>>> {
-        self.running.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     async fn start(&self, source: &ProviderSource) -> Result<Arc<Plugin>, Diagnostic> {
         let plugin = Arc::new(self.launch(source, &self.folder).await?);
-        self.running().push(plugin.clone());
+        self.running.lock().push(plugin.clone());
         Ok(plugin)
     }
 
@@ -224,7 +221,7 @@ impl Providers for Processes {
     }
 
     async fn interrupt(&self) {
-        let running = self.running().clone();
+        let running = self.running.lock().clone();
         join_all(running.iter().map(|plugin| plugin.interrupt())).await;
     }
 
@@ -233,14 +230,16 @@ impl Providers for Processes {
             *installed.first.lock().await = None;
         }
         // They stay listed until they have stopped, in case this future is dropped.
-        let stopping = self.running().clone();
+        let stopping = self.running.lock().clone();
         join_all(stopping.iter().map(|plugin| plugin.stop())).await;
-        self.running().retain(|plugin| !stopping.iter().any(|other| Arc::ptr_eq(plugin, other)));
+        self.running
+            .lock()
+            .retain(|plugin| !stopping.iter().any(|other| Arc::ptr_eq(plugin, other)));
     }
 }
 
 impl Drop for Processes {
     fn drop(&mut self) {
-        self.running().iter().for_each(|plugin| plugin.kill());
+        self.running.lock().iter().for_each(|plugin| plugin.kill());
     }
 }

@@ -1,10 +1,11 @@
 //! The walk of an apply. It evaluates values again, and never the shape.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use petgraph::graph::NodeIndex;
 
 use super::{ApplyReport, Event, Observer, Outcome, Status};
@@ -12,7 +13,7 @@ use crate::engine::order::{self, Order, Step};
 use crate::engine::plan::{Action, Change, Goal, evaluate_from_state};
 use crate::engine::program::ResourceNode;
 use crate::engine::recovery::{self, Held};
-use crate::engine::run::{Done, Each, Failed, Frame, Phase, Run, Site, all, lock, walk};
+use crate::engine::run::{Done, Each, Failed, Frame, Phase, Run, Site, all, walk};
 use crate::engine::{Context, Plan};
 use crate::lang::Diagnostic;
 use crate::module::Reference;
@@ -67,7 +68,7 @@ impl<'a> Applier<'a> {
         let forced = plan.changes.iter().filter(|change| change.action == Action::CreateThenDelete);
         let forced = forced.map(|change| change.object.instance.block());
         let run = Run::new(&plan.program, context, Phase::Apply, Some(plan.options.timestamp));
-        lock(&run.kept).clone_from(&plan.kept);
+        run.kept.lock().clone_from(&plan.kept);
         Self {
             creating_first: plan
                 .program
@@ -100,7 +101,7 @@ impl<'a> Applier<'a> {
             Ok(order) => self.carry_out(order).await,
             Err(failed) => Err(*failed),
         };
-        let mut finished = std::mem::take(&mut *lock(&self.outcomes));
+        let mut finished = std::mem::take(&mut *self.outcomes.lock());
         let planned =
             order.iter().flat_map(|order| order.node_weights()).filter_map(|step| match *step {
                 Step::Operate(change, operation) => {
@@ -208,7 +209,7 @@ impl<'a> Applier<'a> {
         let instance = &change.object.instance;
         let object = match (operation, change.action) {
             (Operation::Delete, Action::CreateThenDelete) => {
-                lock(&self.deposed).remove(instance).ok_or(Failed)?
+                self.deposed.lock().remove(instance).ok_or(Failed)?
             }
             _ => change.object.clone(),
         };
@@ -217,7 +218,7 @@ impl<'a> Applier<'a> {
         let result = match operation {
             Operation::Delete => self.delete(change, &object).await,
             _ => {
-                let place = lock(&self.places).get(instance).cloned();
+                let place = self.places.lock().get(instance).cloned();
                 match place.zip(self.run.program.resource(&instance.block())) {
                     Some(((frame, each), node)) => {
                         self.write(change, node, Site::new(&self.run, &frame).with_each(&each))
@@ -230,7 +231,7 @@ impl<'a> Applier<'a> {
         let status = if result.is_ok() { Status::Done } else { Status::Failed };
         let outcome = Outcome { object, operation, status, elapsed: started.elapsed() };
         (self.observer)(Event::Finished(&outcome));
-        lock(&self.outcomes).insert((&change.object, operation), outcome);
+        self.outcomes.lock().insert((&change.object, operation), outcome);
         result
     }
 
@@ -239,19 +240,19 @@ impl<'a> Applier<'a> {
         let expanded = all(frames.iter().map(|frame| {
             Ok((frame.clone(), Site::new(&self.run, frame).expand(&node.block.repetition)?))
         }))?;
-        let mut places = lock(&self.places);
+        let mut places = self.places.lock();
         for (frame, instances) in &expanded {
             places.extend(instances.iter().map(|each| {
                 (frame.instance(&node.block.addr, each), (frame.clone(), each.clone()))
             }));
         }
-        lock(&self.expanded).insert(node.addr.clone(), expanded);
+        self.expanded.lock().insert(node.addr.clone(), expanded);
         Ok(())
     }
 
     fn assemble(&self, node: &ResourceNode) -> Done {
         let block = &node.block;
-        let expanded = lock(&self.expanded).remove(&node.addr).unwrap_or_default();
+        let expanded = self.expanded.lock().remove(&node.addr).unwrap_or_default();
         for (frame, instances) in expanded {
             let values = all(instances.iter().map(|each| {
                 let addr = frame.instance(&block.addr, each);
@@ -261,7 +262,7 @@ impl<'a> Applier<'a> {
                         stored.and_then(|stored| Some((addr.key, stored.decode(&node.kind)?)))
                     );
                 }
-                let value = lock(&self.values).remove(&addr).ok_or_else(|| self.reshaped(&addr))?;
+                let value = self.values.lock().remove(&addr).ok_or_else(|| self.reshaped(&addr))?;
                 // An unchanged object's conditions may have been unknown at plan.
                 let site = Site::new(&self.run, &frame).with_each(each);
                 if self

@@ -10,7 +10,7 @@ use crate::engine::contract;
 use crate::engine::plan::{Action, Change, Plan};
 use crate::engine::program::ResourceNode;
 use crate::engine::proposal::{Spared, Subject};
-use crate::engine::run::{Done, Each, Failed, Frame, Site, lock, place};
+use crate::engine::run::{Done, Each, Failed, Frame, Site, place};
 use crate::lang::Diagnostic;
 use crate::module::addr::ObjectAddr;
 use crate::provider::{Applied, ApplyRequest, Remote};
@@ -60,7 +60,7 @@ impl Applier<'_> {
         // Part of the operation, so that a failure keeps the old object of a replacement.
         site.with_self(&instance.resource, &value)
             .require(&node.block.lifecycle.postconditions, instance)?;
-        lock(&self.values).insert(instance.clone(), value);
+        self.values.lock().insert(instance.clone(), value);
         Ok(())
     }
 
@@ -94,7 +94,7 @@ impl Applier<'_> {
             let key = Uuid::new_v4().simple().to_string()[..8].into();
             let deposed = ObjectAddr { deposed: Some(key), ..change.object.clone() };
             edits.push(Edit::Put(deposed.clone(), old.clone()));
-            lock(&self.deposed).insert(deposed.instance.clone(), deposed);
+            self.deposed.lock().insert(deposed.instance.clone(), deposed);
         }
         let has_provisioners =
             node.block.provisioners.iter().any(|provisioner| !provisioner.on_destroy);

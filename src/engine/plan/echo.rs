@@ -11,7 +11,7 @@ use super::planner::Planner;
 use crate::engine::form::Form;
 use crate::engine::ignore;
 use crate::engine::program::{Node, NodeKind, ProviderNode, ResourceNode};
-use crate::engine::run::{Each, Frame, Site, lock};
+use crate::engine::run::{Each, Frame, Site};
 use crate::engine::volatile::{self, Kept};
 use crate::lang::{Diagnostic, Span};
 use crate::module::Reference;
@@ -133,7 +133,7 @@ impl Planner<'_> {
                         .extend(self.inherited(&instance, key).map(|value| (path.clone(), value)));
                 }
             }
-            lock(&self.run.kept).insert(instance, kept);
+            self.run.kept.lock().insert(instance, kept);
         }
     }
 

@@ -4,7 +4,7 @@ use super::planner::Planner;
 use super::refresh::Live;
 use crate::engine::contract;
 use crate::engine::proposal::Subject;
-use crate::engine::run::{Done, Each, Site, all, lock};
+use crate::engine::run::{Done, Each, Site, all};
 use crate::lang::ast::Expr;
 use crate::lang::{Diagnostic, Diagnostics, Span};
 use crate::module::addr::{InstanceAddr, InstanceKey, Selector};
@@ -68,7 +68,7 @@ impl Planner<'_> {
             module: target.module,
             resource: import.block.resource.clone(),
         };
-        match lock(&self.imports).insert(addr.clone(), wanted) {
+        match self.imports.lock().insert(addr.clone(), wanted) {
             Some(first) => Err(self.run.fail(
                 Diagnostic::error("it is imported twice")
                     .about(addr)
@@ -81,7 +81,7 @@ impl Planner<'_> {
 
     /// An instance that the state already has is not imported again.
     pub fn take_import(&self, subject: &Subject<'_>) -> Option<ImportBy<Value>> {
-        let wanted = lock(&self.imports).remove(&subject.addr.instance)?;
+        let wanted = self.imports.lock().remove(&subject.addr.instance)?;
         (!self.state.objects.contains_key(subject.addr)).then_some(wanted.by)
     }
 
@@ -118,7 +118,8 @@ impl Planner<'_> {
                 .about(addr)
                 .at(&wanted.span)
         };
-        lock(&self.imports)
+        self.imports
+            .lock()
             .iter()
             .filter(|(addr, _)| self.options.selection.admits(addr))
             .map(stray)

@@ -9,7 +9,7 @@ use super::{Action, Change, Goal, Reading, Reason};
 use crate::engine::contract;
 use crate::engine::program::ResourceNode;
 use crate::engine::proposal::{Spared, Subject};
-use crate::engine::run::{Done, Phase, Site, lock};
+use crate::engine::run::{Done, Phase, Site};
 use crate::engine::volatile::Kept;
 use crate::lang::Diagnostic;
 use crate::module::addr::{InstanceAddr, Mode, ModuleInstance, ObjectAddr};
@@ -140,7 +140,7 @@ impl Planner<'_> {
         };
         let earlier = self.stored_value(node, &subject.addr.instance);
         let note = |value: &Value, changed| {
-            lock(&self.findings).readings.push(Reading {
+            self.findings.lock().readings.push(Reading {
                 instance: subject.addr.instance.clone(),
                 provider: subject.instance.clone(),
                 kind: node.kind.clone(),
@@ -163,7 +163,7 @@ impl Planner<'_> {
             true => self.must_wait(node, &site.frame.addr).then_some(Reason::DependencyPending),
         };
         if reason.is_some() {
-            lock(&self.findings).state.objects.remove(subject.addr);
+            self.findings.lock().state.objects.remove(subject.addr);
             if self.options.goal == Goal::RefreshOnly {
                 return Ok(None);
             }
@@ -189,7 +189,7 @@ impl Planner<'_> {
 
     /// Other instances of the data source's own module do not hold it up.
     fn must_wait(&self, node: &ResourceNode, own: &ModuleInstance) -> bool {
-        let findings = lock(&self.findings);
+        let findings = self.findings.lock();
         node.waits_for.iter().any(|awaited| {
             findings
                 .pending
@@ -203,7 +203,7 @@ impl Planner<'_> {
         let resource = &addr.instance.resource;
         let Some(stored) = self.state.objects.get(addr).filter(|_| resource.mode == Mode::Managed)
         else {
-            lock(&self.findings).state.objects.remove(addr);
+            self.findings.lock().state.objects.remove(addr);
             return Ok(());
         };
         let program = self.run.program;

@@ -2,9 +2,10 @@
 //! that block is on its way out.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use petgraph::graph::NodeIndex;
 
 use super::imports::Wanted;
@@ -13,7 +14,7 @@ use super::{
 };
 use crate::engine::Context;
 use crate::engine::program::{NodeKind, Program, ResourceNode};
-use crate::engine::run::{Done, Each, Frame, Phase, Run, Site, all, lock, walk};
+use crate::engine::run::{Done, Each, Frame, Phase, Run, Site, all, walk};
 use crate::engine::volatile::Kept;
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::module::Reference;
@@ -126,20 +127,20 @@ impl<'a> Planner<'a> {
             .collect();
         let modules = frames.iter().map(|frame| (&frame.addr, &*frame.module));
         let mut problems =
-            program.moves.check_sources(modules, lock(&self.findings).declared.iter());
+            program.moves.check_sources(modules, self.findings.lock().declared.iter());
         problems.extend(self.stray_imports());
         self.run.check(problems)
     }
 
     pub fn finish(&self, outcome: Done) -> (Findings, Diagnostics) {
-        let findings = std::mem::take(&mut *lock(&self.findings));
+        let findings = std::mem::take(&mut *self.findings.lock());
         let checks = self.check_results();
-        let (outputs, kept) = (self.steady_outputs(), lock(&self.run.kept).clone());
+        let (outputs, kept) = (self.steady_outputs(), self.run.kept.lock().clone());
         (Findings { outputs, checks, kept, ..findings }, self.run.finish(outcome))
     }
 
     fn check_results(&self) -> Vec<CheckResult> {
-        let statuses = lock(&self.run.checks);
+        let statuses = self.run.checks.lock();
         let is_whole = self.options.goal != Goal::Destroy && self.options.selection.is_everything();
         let mut results = Vec::new();
         for module in self.run.program.root.with_descendants() {
@@ -159,7 +160,7 @@ impl<'a> Planner<'a> {
     }
 
     pub fn record(&self, change: Change) {
-        let mut findings = lock(&self.findings);
+        let mut findings = self.findings.lock();
         if !matches!(change.action, Action::NoOp | Action::Read | Action::Open) {
             let instance = &change.object.instance;
             findings.pending.entry(instance.block()).or_default().insert(instance.module.clone());
@@ -196,7 +197,7 @@ impl<'a> Planner<'a> {
         let present = present.into_iter().map(|(addr, value)| (addr.key.clone(), value));
         let value = Each::assemble(&block.repetition, present.collect(), &node.kind.block.ty);
         frame.set(Reference::Resource(block.addr.clone()), value);
-        lock(&self.findings).declared.extend(addresses.iter().cloned());
+        self.findings.lock().declared.extend(addresses.iter().cloned());
         Ok(addresses)
     }
 

@@ -6,7 +6,7 @@ use super::Drift;
 use super::planner::Planner;
 use crate::engine::contract;
 use crate::engine::proposal::Subject;
-use crate::engine::run::{Done, lock};
+use crate::engine::run::Done;
 use crate::provider::{MoveSource, Remote};
 use crate::state::Object;
 use crate::value::PathError;
@@ -71,10 +71,10 @@ impl Planner<'_> {
                 stored: mark(&before),
                 actual: mark(&after),
             };
-            lock(&self.findings).drift.push(drift);
+            self.findings.lock().drift.push(drift);
         }
         if after.value.is_null() {
-            lock(&self.findings).state.objects.remove(addr);
+            self.findings.lock().state.objects.remove(addr);
             return Ok(None);
         }
         after.value = mark(&after);
@@ -88,6 +88,6 @@ impl Planner<'_> {
     }
 
     pub fn keep(&self, subject: &Subject<'_>, record: Object) {
-        lock(&self.findings).state.objects.insert(subject.addr.clone(), Arc::new(record));
+        self.findings.lock().state.objects.insert(subject.addr.clone(), Arc::new(record));
     }
 }

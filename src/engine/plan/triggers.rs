@@ -3,7 +3,7 @@
 use super::planner::Planner;
 use super::{Action, Change};
 use crate::engine::program::ResourceNode;
-use crate::engine::run::{Done, Site, all, lock};
+use crate::engine::run::{Done, Site, all};
 use crate::lang::ast::{AccessKind, Expr};
 use crate::module::Reference;
 use crate::module::addr::{InstanceAddr, InstanceKey};
@@ -48,7 +48,7 @@ impl Planner<'_> {
         let path: Path = steps.into_iter().skip(key.is_some().into()).collect();
         let first = InstanceAddr { module: site.frame.addr.clone(), resource, key };
 
-        let findings = lock(&self.findings);
+        let findings = self.findings.lock();
         let is_named = |change: &&Change| {
             let instance = &change.object.instance;
             (&instance.module, &instance.resource) == (&first.module, &first.resource)

@@ -1,6 +1,6 @@
 //! `check` blocks, which warn and never stop a run.
 
-use super::{Done, Run, Site, lock};
+use super::{Done, Run, Site};
 use crate::engine::plan::CheckStatus;
 use crate::lang::{Diagnostic, Diagnostics, Severity};
 use crate::module::addr::ModuleInstance;
@@ -16,14 +16,14 @@ impl Run<'_> {
                 .map(|error| Diagnostic { severity: Severity::Warning, ..error })
                 .collect::<Diagnostics>(),
         );
-        lock(&self.checks).insert((module.clone(), check.clone()), CheckStatus::Fail);
+        self.checks.lock().insert((module.clone(), check.clone()), CheckStatus::Fail);
     }
 }
 
 impl Site<'_> {
     pub(super) fn run_check(&self, check: &Check) -> Done {
         let key = (self.frame.addr.clone(), check.name.clone());
-        if lock(&self.run.checks).contains_key(&key) {
+        if self.run.checks.lock().contains_key(&key) {
             return Ok(());
         }
         let status = match self.assert(
@@ -35,7 +35,7 @@ impl Site<'_> {
             Some(false) => CheckStatus::Fail,
             None => CheckStatus::Unknown,
         };
-        lock(&self.run.checks).insert(key, status);
+        self.run.checks.lock().insert(key, status);
         Ok(())
     }
 }

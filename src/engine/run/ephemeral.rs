@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use jiff::Timestamp;
 
-use super::{Done, Each, Run, Site, all, lock};
+use super::{Done, Each, Run, Site, all};
 use crate::engine::contract;
 use crate::engine::program::ResourceNode;
 use crate::lang::Diagnostic;
@@ -60,7 +60,7 @@ impl Run<'_> {
             self.answer(provider.validate(kind, &plain).await, Some(&node.form), &addr)?;
             let (value, Held { private, renew_at }) =
                 self.answer(provider.open(kind, &plain).await, Some(&node.form), &addr)?;
-            lock(&self.opened).push(Opened {
+            self.opened.lock().push(Opened {
                 addr: addr.clone(),
                 kind: kind.clone(),
                 provider,
@@ -90,7 +90,7 @@ impl Run<'_> {
             let is_due =
                 |(_, open): &(usize, Opened)| open.renew_at.is_some_and(|time| time <= soon);
             let due: Vec<_> =
-                lock(&self.opened).iter().cloned().enumerate().filter(is_due).collect();
+                self.opened.lock().iter().cloned().enumerate().filter(is_due).collect();
             for (position, open) in due {
                 let renewed = self.answer(
                     open.provider.renew(&open.kind, &open.private).await,
@@ -99,7 +99,8 @@ impl Run<'_> {
                 );
                 let Held { private, renew_at } =
                     renewed.unwrap_or(Held { private: open.private.clone(), renew_at: None });
-                lock(&self.opened)
+                self.opened
+                    .lock()
                     .get_mut(position)
                     .into_iter()
                     .for_each(|slot| (slot.private, slot.renew_at) = (private.clone(), renew_at));
@@ -110,7 +111,7 @@ impl Run<'_> {
     /// Last opened, first closed: a later one may have been opened with an earlier one's secret.
     pub(super) async fn close_all(&self) -> Done {
         let mut outcome = Ok(());
-        let opened = std::mem::take(&mut *lock(&self.opened));
+        let opened = std::mem::take(&mut *self.opened.lock());
         for open in opened.into_iter().rev() {
             outcome = outcome.and(self.answer(
                 open.provider.close(&open.kind, &open.private).await,

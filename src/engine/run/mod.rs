@@ -14,9 +14,10 @@ mod walk;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
 use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 pub use expansion::Each;
@@ -67,11 +68,6 @@ pub struct Run<'a> {
     permits: Semaphore,
     /// Of every block that has been expanded.
     instances: AtomicUsize,
-}
-
-/// Every update under these locks is a single step, so a poisoned one still holds whole data.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl<'a> Run<'a> {
@@ -139,7 +135,7 @@ impl<'a> Run<'a> {
     }
 
     pub fn report(&self, diagnostics: impl Into<Diagnostics>) {
-        lock(&self.diagnostics).extend(diagnostics.into());
+        self.diagnostics.lock().extend(diagnostics.into());
     }
 
     pub fn fail(&self, error: impl Into<Diagnostics>) -> Failed {
@@ -156,12 +152,12 @@ impl<'a> Run<'a> {
 
     /// The instances of a module, once its `Expand` node has run.
     pub fn frames(&self, path: &ModulePath) -> Arc<[Arc<Frame>]> {
-        lock(&self.frames).get(path).cloned().unwrap_or_default()
+        self.frames.lock().get(path).cloned().unwrap_or_default()
     }
 
     /// The root outputs that have been evaluated.
     pub fn outputs(&self) -> Fields {
-        lock(&self.outputs).clone()
+        self.outputs.lock().clone()
     }
 
     /// Does the work for one object when there is room for it, unless the run was stopped.
@@ -179,7 +175,7 @@ impl<'a> Run<'a> {
 
     /// Everything reported. There is an error among it if `outcome` is one.
     pub fn finish(&self, outcome: Done) -> Diagnostics {
-        let mut diagnostics = std::mem::take(&mut *lock(&self.diagnostics));
+        let mut diagnostics = std::mem::take(&mut *self.diagnostics.lock());
         if outcome.is_err() && (self.context.stop.is_cancelled() || !diagnostics.has_errors()) {
             diagnostics.push(Diagnostic::error("the run was stopped before it was complete"));
         }

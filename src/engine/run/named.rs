@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Done, Each, Frame, Phase, Run, Site, all, lock};
+use super::{Done, Each, Frame, Phase, Run, Site, all};
 use crate::engine::program::{Node, NodeKind};
 use crate::lang::ast::Attribute;
 use crate::lang::{Diagnostic, Severity};
@@ -62,7 +62,7 @@ impl Run<'_> {
                 .map(frame)
                 .collect::<Vec<_>>())
         }))?;
-        lock(&self.frames).insert(module.path.clone(), instances.into_iter().flatten().collect());
+        self.frames.lock().insert(module.path.clone(), instances.into_iter().flatten().collect());
         Ok(())
     }
 
@@ -161,7 +161,7 @@ fn set_output(site: Site<'_>, output: &Output) -> Done {
         }
         _ => {
             site.hold(value.size().bytes, &output.span)?;
-            lock(&site.run.outputs).insert(output.name.clone(), value);
+            site.run.outputs.lock().insert(output.name.clone(), value);
         }
     }
     Ok(())

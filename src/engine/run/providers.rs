@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tokio::sync::OnceCell;
 
-use super::{Done, Each, Failed, Frame, Phase, Run, Site, all, lock};
+use super::{Done, Each, Failed, Frame, Phase, Run, Site, all};
 use crate::engine::form::Form;
 use crate::engine::program::{ProviderKey, ProviderNode, ProviderUse};
 use crate::lang::{Diagnostic, Diagnostics};
@@ -47,7 +47,7 @@ impl Run<'_> {
                 config: site.with_each(&each).fill(form)?.unmarked_deep(),
                 started: OnceCell::new(),
             };
-            lock(&self.providers).insert(
+            self.providers.lock().insert(
                 ProviderInstance { block: node.addr.clone(), key: each.key() },
                 Arc::new(slot),
             );
@@ -57,14 +57,16 @@ impl Run<'_> {
     }
 
     pub fn provider_configs(&self, block: &ProviderAddr) -> BTreeMap<ProviderInstance, Value> {
-        let providers = lock(&self.providers);
+        let providers = self.providers.lock();
         let own = providers.iter().filter(|(instance, _)| instance.block == *block);
         own.map(|(instance, slot)| (instance.clone(), slot.config.clone())).collect()
     }
 
     /// Has the provider check its configuration, without acting on it.
     pub async fn validate_provider(&self, node: &ProviderNode) -> Done {
-        let slot = lock(&self.providers)
+        let slot = self
+            .providers
+            .lock()
             .get(&ProviderInstance { block: node.addr.clone(), key: None })
             .cloned();
         let Some(slot) = slot else { return Ok(()) };
@@ -78,12 +80,12 @@ impl Run<'_> {
     }
 
     pub async fn provider(&self, instance: &ProviderInstance) -> Done<Arc<dyn Provider>> {
-        let slot = lock(&self.providers).get(instance).cloned().ok_or_else(|| {
+        let slot = self.providers.lock().get(instance).cloned().ok_or_else(|| {
             let error = Diagnostic::error(format!("there is no provider configuration {instance}"));
             self.fail(error.detail("a provider's instance must stay until the objects that it manages have been deleted"))
         })?;
         let start = || async {
-            let kept = lock(&self.kept).get(instance).cloned().unwrap_or_default();
+            let kept = self.kept.lock().get(instance).cloned().unwrap_or_default();
             let config = kept.put_into(&slot.config).unmarked_deep();
             let reply = self.context.providers.configured(&instance.block.source, &config).await;
             self.answer(reply, Some(&slot.form), instance)

@@ -1,9 +1,11 @@
 //! What names mean at one place in one instance of a module.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use super::{Done, Each, Phase, Run, lock};
+use parking_lot::Mutex;
+
+use super::{Done, Each, Phase, Run};
 use crate::engine::form::Form;
 use crate::engine::program::ResourceNode;
 use crate::lang::ast::Expr;
@@ -56,11 +58,11 @@ impl Frame {
     }
 
     pub fn set(&self, reference: Reference, value: Value) {
-        lock(&self.values).insert(reference, value);
+        self.values.lock().insert(reference, value);
     }
 
     pub fn get(&self, reference: &Reference) -> Option<Value> {
-        lock(&self.values).get(reference).cloned()
+        self.values.lock().get(reference).cloned()
     }
 }
 

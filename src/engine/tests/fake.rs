@@ -1,9 +1,10 @@
 //! A provider that breaks the rules on request, and notes what it is sent.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::lang::Diagnostic;
@@ -26,7 +27,7 @@ pub struct Fake {
 
 impl Fake {
     fn note(&self, note: String) {
-        self.notes.lock().unwrap().push(note);
+        self.notes.lock().push(note);
     }
 }
 

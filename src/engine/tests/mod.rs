@@ -7,9 +7,9 @@ mod steady;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
-use std::sync::Mutex;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use petgraph::algo::has_path_connecting;
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
@@ -37,12 +37,12 @@ struct Fixture {
 #[async_trait]
 impl Journal for Fixture {
     async fn serial(&self) -> Result<u64, JournalError> {
-        let serial = self.state.lock().unwrap().serial;
+        let serial = self.state.lock().serial;
         if serial < self.capacity { Ok(serial) } else { Err(JournalError("no space left".into())) }
     }
 
     async fn commit(&self, edits: Vec<Edit>) -> Result<(), JournalError> {
-        let mut state = self.state.lock().unwrap();
+        let mut state = self.state.lock();
         if state.serial >= self.capacity {
             return Err(JournalError("no space left".into()));
         }
@@ -54,7 +54,7 @@ impl Journal for Fixture {
             Edit::Remove(_) => "remove".to_owned(),
             Edit::SetOutput(..) | Edit::RemoveOutput(_) => "output".to_owned(),
         };
-        self.log.lock().unwrap().push(edits.iter().map(describe).collect::<Vec<_>>().join(", "));
+        self.log.lock().push(edits.iter().map(describe).collect::<Vec<_>>().join(", "));
         state.serial += 1;
         edits.into_iter().for_each(|edit| state.edit(edit));
         Ok(())
@@ -114,12 +114,12 @@ impl Fixture {
         };
         let files = Files { folder: self.folder.path().into(), only: None };
         let configuration = Configuration::load_local(&files, &inputs)?;
-        let state = self.state.lock().unwrap().clone();
+        let state = self.state.lock().clone();
         super::plan(&configuration, &state, options, &self.context()).await
     }
 
     async fn apply(&self, plan: &Plan) -> ApplyReport {
-        self.log.lock().unwrap().clear();
+        self.log.lock().clear();
         super::apply(plan, self, &|_| {}, &self.context()).await
     }
 }
@@ -189,7 +189,7 @@ async fn each_call_has_its_intent_before_it_and_its_result_after_it() {
     fixture.apply(&fixture.plan(&source(2)).await.unwrap()).await;
     let expected =
         ["open create", "close, depose, put tainted", "put", "open delete", "close, remove"];
-    assert_eq!(*fixture.log.lock().unwrap(), expected);
+    assert_eq!(*fixture.log.lock(), expected);
 }
 
 #[tokio::test]
@@ -199,7 +199,7 @@ async fn a_plan_is_refused_once_the_state_has_moved() {
     fixture.apply(&plan).await;
     let again = fixture.apply(&plan).await;
     assert!(again.diagnostics.to_string().contains("the state has changed"));
-    assert!(fixture.log.lock().unwrap().is_empty());
+    assert!(fixture.log.lock().is_empty());
 }
 
 #[tokio::test]
@@ -213,7 +213,7 @@ async fn nothing_starts_after_a_write_has_failed_and_the_intent_stays_open() {
         "{statuses:?}"
     );
     assert!(report.diagnostics.to_string().contains("no space left"));
-    assert_eq!(fixture.state.lock().unwrap().intents.len(), 1);
+    assert_eq!(fixture.state.lock().intents.len(), 1);
 }
 
 #[tokio::test]
@@ -227,7 +227,7 @@ async fn a_destroy_provisioner_does_not_start_while_the_state_is_out_of_reach() 
     let plan = fixture.plan(&source(0)).await.unwrap();
     fixture.capacity = plan.base.serial + 2;
     fixture.apply(&plan).await;
-    assert_eq!(*fixture.log.lock().unwrap(), ["open delete", "close, remove"]);
+    assert_eq!(*fixture.log.lock(), ["open delete", "close, remove"]);
     assert_eq!(std::fs::read_to_string(fixture.folder.path().join("ran")).unwrap(), "x\n");
 }
 

@@ -33,7 +33,7 @@ async fn a_wrong_answer_is_an_error_unless_the_old_sdk_gave_it_and_what_exists_i
             said.contains(expected) && said.is_empty() == expected.is_empty(),
             "{name}: {said}"
         );
-        let state = fixture.state.lock().unwrap();
+        let state = fixture.state.lock();
         assert_eq!(
             (state.objects.values().next().map(|it| it.tainted), state.intents.len()),
             (tainted, intents),
@@ -49,12 +49,12 @@ async fn a_write_only_argument_reaches_the_provider_and_never_the_state() {
     let source = r#"terraform {; provider_meta "fake" { agent = "me" }; }; ephemeral "fake_lease" "a" {}
         resource "fake_thing" "a" { secret = ephemeral.fake_lease.a.id }"#;
     fixture.apply(&fixture.plan(source).await.unwrap()).await;
-    let state = fixture.state.lock().unwrap().clone();
+    let state = fixture.state.lock().clone();
     let stored = Attributes::Json(r#"{"id":"1","name":null,"secret":null}"#.into());
     assert!(state.objects.values().map(|object| &object.attributes).eq([&stored]));
     assert!(fixture.plan(source).await.unwrap().is_empty());
 
-    let notes = fake.notes.lock().unwrap().clone();
+    let notes = fake.notes.lock().clone();
     let count = |start: &str| notes.iter().filter(|note| note.starts_with(start)).count();
     assert_eq!([count("open"), count("close")], [3, 3]);
     assert_eq!(count(r#"apply Some("hunter2") Some({"agent": "me"})"#), 1, "{notes:?}");
@@ -71,16 +71,16 @@ async fn an_ephemeral_resource_is_renewed_while_the_apply_lasts() {
     let source = r#"ephemeral "fake_lease" "a" {}; resource "fake_thing" "a" {; depends_on = [ephemeral.fake_lease.a]
         provisioner "local-exec" { command = "until [ -e renewed ]\ndo /bin/sleep 0.05\ndone" }; }"#;
     let plan = fixture.plan(source).await.unwrap();
-    fake.notes.lock().unwrap().clear();
+    fake.notes.lock().clear();
     let release = async {
-        while !fake.notes.lock().unwrap().contains(&"renew".into()) {
+        while !fake.notes.lock().contains(&"renew".into()) {
             tokio::time::sleep(std::time::Duration::from_millis(20)).await;
         }
         std::fs::write(fixture.folder.path().join("renewed"), "").unwrap();
     };
     let both = async { tokio::join!(fixture.apply(&plan), release) };
     tokio::time::timeout(std::time::Duration::from_secs(120), both).await.unwrap();
-    assert_eq!(fake.notes.lock().unwrap().last().unwrap(), "close second");
+    assert_eq!(fake.notes.lock().last().unwrap(), "close second");
 }
 
 #[tokio::test]

@@ -27,7 +27,7 @@ fn warnings(plan: &Plan) -> Vec<&str> {
 impl Fixture {
     fn stored(&self, name: &str) -> String {
         let addr = format!("terraform_data.{name}").parse().unwrap();
-        match &self.state.lock().unwrap().objects[&addr].attributes {
+        match &self.state.lock().objects[&addr].attributes {
             Attributes::Json(text) => text.clone(),
             Attributes::Flat(_) => unreachable!(),
         }
@@ -37,8 +37,7 @@ impl Fixture {
     fn tamper(&self, name: &str, from: &str, to: &str) {
         let edited = Attributes::Json(self.stored(name).replace(from, to));
         let addr = format!("terraform_data.{name}").parse().unwrap();
-        Arc::make_mut(self.state.lock().unwrap().objects.get_mut(&addr).unwrap()).attributes =
-            edited;
+        Arc::make_mut(self.state.lock().objects.get_mut(&addr).unwrap()).attributes = edited;
     }
 
     async fn carries_out(&self, source: &str, options: PlanOptions, expected: &[&str]) {

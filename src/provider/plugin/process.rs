@@ -5,10 +5,11 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStderr, ChildStdout, Command, ExitStatus, Stdio};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{env, thread};
 
+use parking_lot::{Condvar, Mutex};
 use rustix::io::retry_on_intr;
 use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid,
@@ -129,7 +130,7 @@ impl Process {
 
     /// `None` once it has ended, and where there is no `/proc`.
     pub fn memory(&self) -> Option<Memory> {
-        let Stage::Running { provider: pid, .. } = *self.life.stage() else { return None };
+        let Stage::Running { provider: pid, .. } = *self.life.stage.lock() else { return None };
         let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
         let bytes = |name| {
             let line = status.lines().find_map(|line| line.strip_prefix(name))?;
@@ -140,14 +141,14 @@ impl Process {
 
     /// Blocks for the moment that a killed process takes to go.
     pub fn kill(&self) {
-        let mut stage = self.life.stage();
+        let mut stage = self.life.stage.lock();
         match *stage {
             Stage::Running { provider, group } => {
                 let _ = kill_process_group(group, Signal::KILL);
                 // It may have left the group.
                 let _ = kill_process(provider, Signal::KILL);
                 let running = |stage: &mut Stage| *stage != Stage::Ended;
-                drop(self.life.ended.wait_timeout_while(stage, EXIT_PATIENCE, running));
+                self.life.ended.wait_while_for(&mut stage, running, EXIT_PATIENCE);
             }
             _ => *stage = Stage::Ended,
         }
@@ -161,12 +162,8 @@ impl Drop for Process {
 }
 
 impl Life {
-    fn stage(&self) -> MutexGuard<'_, Stage> {
-        self.stage.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn begin(&self, mut command: Command) -> io::Result<(Child, Guard, TempDir)> {
-        let mut stage = self.stage();
+        let mut stage = self.stage.lock();
         if *stage == Stage::Ended {
             return Err(io::ErrorKind::Interrupted.into());
         }
@@ -189,7 +186,7 @@ impl Life {
     ) -> Option<ExitStatus> {
         let without_reaping = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
         let _ = retry_on_intr(|| waitid(WaitId::Pid(Pid::from_child(&child)), without_reaping));
-        let mut stage = self.stage();
+        let mut stage = self.stage.lock();
         drop(guard);
         let status = child.wait().ok();
         drop(socket_folder);
@@ -271,7 +268,7 @@ mod tests {
     async fn dropping_a_process_ends_its_group_and_removes_its_private_folder() {
         let script = r#"sleep 600 & echo "1|5|unix|$PLUGIN_UNIX_SOCKET_DIR|grpc"; wait"#;
         let (process, handshake) = Process::start(shell(script), GENEROUS).await.unwrap();
-        let Stage::Running { provider: pid, group } = *process.life.stage() else {
+        let Stage::Running { provider: pid, group } = *process.life.stage.lock() else {
             panic!("it is not running")
         };
         let folder = Path::new(&handshake.socket);

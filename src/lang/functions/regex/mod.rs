@@ -4,8 +4,9 @@ mod class;
 mod translate;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock};
 
+use parking_lot::Mutex;
 use regex::{Captures, Regex, RegexBuilder};
 
 use super::cursor::take;
@@ -82,15 +83,14 @@ pub struct Pattern {
 }
 
 fn compile(text: &str) -> Result<Arc<Pattern>, PatternError> {
-    let cache = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(pattern) = cache().get(text) {
+    if let Some(pattern) = CACHE.lock().get(text) {
         return Ok(pattern.clone());
     }
     let (translated, groups) = translate(text)?;
     let within = |most_bytes| build(&translated, most_bytes).map(|regex| (regex, most_bytes));
     let (regex, most_bytes) = within(SMALL_PATTERN_BYTES).or_else(|_| within(MAX_PATTERN_BYTES))?;
     let pattern = Arc::new(Pattern { regex, groups, most_bytes });
-    let mut cache = cache();
+    let mut cache = CACHE.lock();
     if cache.values().map(|held| held.most_bytes).sum::<usize>() + most_bytes > MAX_CACHED_BYTES {
         cache.clear();
     }
@@ -192,7 +192,7 @@ mod tests {
     fn the_cache_does_not_grow_without_end() {
         let room = MAX_CACHED_BYTES / SMALL_PATTERN_BYTES;
         assert!((0..=room).all(|number| compile(&number.to_string()).is_ok()));
-        assert!(CACHE.lock().is_ok_and(|cache| cache.len() <= room));
+        assert!(CACHE.lock().len() <= room);
     }
 
     #[test]
