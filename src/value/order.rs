@@ -4,12 +4,18 @@
 //! and anything else by the bytes of a printed form.
 
 use std::cmp::Ordering;
+use std::collections::HashSet;
 
-use super::{Data, Number, Value};
+use super::{Data, Known, Number, Value};
 
 /// Sorts the elements and drops the duplicates. What holds an unknown is never a duplicate.
 pub fn arrange(items: Vec<Value>) -> Vec<Value> {
-    let mut keyed: Vec<_> = items.into_iter().map(|item| (sort_key(&item), item)).collect();
+    // Fractions that print the same are equal, though a third may lie between them.
+    let mut fractions = HashSet::new();
+    let items = items.iter().filter(|item| {
+        item.as_number().is_none_or(Number::is_integer) || fractions.insert(Known(item))
+    });
+    let mut keyed: Vec<_> = items.map(|item| (sort_key(item), item.clone())).collect();
     keyed.sort_by(compare);
     let mut arranged: Vec<(String, Value)> = Vec::with_capacity(keyed.len());
     for entry in keyed {
@@ -27,7 +33,6 @@ fn compare((a_key, a): &(String, Value), (b_key, b): &(String, Value)) -> Orderi
     let rank = |value: &Value| (value.is_null(), !value.is_known());
     match (&a.data, &b.data) {
         (Data::String(a), Data::String(b)) => a.cmp(b),
-        (Data::Number(a), Data::Number(b)) if a == b => Ordering::Equal,
         (Data::Number(a), Data::Number(b)) => a.compare(b),
         (Data::Bool(a), Data::Bool(b)) => a.cmp(b),
         _ => rank(a).cmp(&rank(b)).then_with(|| a_key.cmp(b_key)),
@@ -116,6 +121,16 @@ mod tests {
             unknown.clone(),
         ];
         assert_eq!(arrange(items), ["B".into(), "b".into(), unknown.clone(), unknown, null]);
+    }
+
+    #[test]
+    fn equal_fractions_are_one_element_whatever_lies_between_them() {
+        let literal = |text: &str| Value::from(Number::parse(text).unwrap());
+        let double = Value::from(Number::from_f64(0.1).unwrap());
+        let between = |last: usize| literal(&format!("0.100000000000000000{last:02}"));
+        let items = (1..=30).flat_map(|at| [double.clone(), between(at * 7 % 31), literal("0.1")]);
+        let expected: Vec<_> = (1..=30).map(between).chain([double.clone()]).collect();
+        assert_eq!(arrange(items.collect()), expected);
     }
 
     #[test]
