@@ -1,5 +1,6 @@
 //! The values that the root module's variables are given.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -13,7 +14,7 @@ use crate::value::{Fields, Marks, Name, Value};
 /// Not evaluated until it is known to be the last word.
 enum Given<'a> {
     Written(Expr),
-    Text(&'a str, Marks),
+    Text(Cow<'a, str>, Marks),
     Value(&'a Value),
 }
 
@@ -26,7 +27,7 @@ pub fn gather(
     let from_environment = inputs.environment.iter().filter_map(|(key, text)| {
         Some((
             Name::from(key.to_str()?.strip_prefix("TF_VAR_")?),
-            Given::Text(text.to_str()?, Marks::NONE),
+            Given::Text(text.to_string_lossy(), Marks::NONE),
         ))
     });
     let mut given: BTreeMap<Name, Given<'_>> = from_environment.collect();
@@ -48,9 +49,10 @@ pub fn gather(
                 given.extend(from_file(folder, path.clone(), declared, diagnostics));
                 continue;
             }
-            Assignment::Text { name, text, sensitive } => {
-                (name, Given::Text(text, if *sensitive { Marks::SENSITIVE } else { Marks::NONE }))
-            }
+            Assignment::Text { name, text, sensitive } => (
+                name,
+                Given::Text(text.into(), if *sensitive { Marks::SENSITIVE } else { Marks::NONE }),
+            ),
             Assignment::Value { name, value } => (name, Given::Value(value)),
         };
         if !declared.variables.contains_key(name) {
@@ -106,16 +108,36 @@ fn evaluate(variable: &Variable, given: &Given<'_>) -> Result<Value, Diagnostics
         Given::Written(expr) => constant(expr),
         Given::Value(value) => Ok(Value::clone(value)),
         Given::Text(text, marks) if variable.takes_plain_text => {
-            Ok(Value::from(*text).with_marks(*marks))
+            Ok(Value::from(&**text).with_marks(*marks))
         }
         Given::Text(text, marks) => {
             let name = format!("<the value for var.{}>", variable.name);
             let source = if (*marks | variable.marks).is_empty() {
-                Source::new(name, *text)
+                Source::new(name, &**text)
             } else {
-                Source::confidential(name, *text)
+                Source::confidential(name, &**text)
             };
             Ok(constant(&syntax::expression(&source)?)?.with_marks(*marks))
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::OsString;
+    use std::os::unix::ffi::OsStringExt;
+
+    use super::*;
+    use crate::module::{Configuration, Files};
+
+    #[test]
+    fn a_value_in_the_environment_that_is_not_utf8_still_overrides_the_default() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("main.tf"), r#"variable "a" { default = "" }"#).unwrap();
+        let environment = [("TF_VAR_a".into(), OsString::from_vec(b"caf\xe9".into()))].into();
+        let inputs = Inputs { workspace: "default".into(), environment, assignments: Vec::new() };
+        let files = Files { folder: folder.path().into(), only: None };
+        let variables = Configuration::load_local(&files, &inputs).unwrap().variables;
+        assert_eq!(variables.get("a"), Some(&"caf\u{fffd}".into()));
     }
 }
