@@ -92,8 +92,7 @@ impl Check {
         let key = KeyBuilder::default().with(binary.path.as_os_str().as_encoded_bytes());
         let Some(config) = config else { return Ok(key.finish()) };
         let schema = self.processes.schema(source).await?;
-        let misfit = || Diagnostic::error("a value does not fit the provider's schema");
-        key.value(config, &schema.config.ty).map(KeyBuilder::finish).ok_or_else(misfit)
+        key.value(config, &schema.config.ty).map(KeyBuilder::finish)
     }
 
     async fn borrow(

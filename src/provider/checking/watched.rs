@@ -82,7 +82,7 @@ impl Watched {
         let key = KeyBuilder::within(self.scope).with(call).with(kind.mode.as_str());
         let key = key.with(&*kind.name);
         match &kind.meta {
-            Some(meta) => key.value(meta, &Type::Dynamic),
+            Some(meta) => key.value(meta, &Type::Dynamic).ok(),
             None => Some(key),
         }
     }
@@ -117,11 +117,12 @@ impl Watched {
 impl Provider for Watched {
     async fn validate_config(&self, config: &Value) -> Reply<()> {
         let question = KeyBuilder::within(self.scope).with("config").value(config, &Type::Dynamic);
-        self.ask_once(question, |it| it.validate_config(config)).await
+        self.ask_once(question.ok(), |it| it.validate_config(config)).await
     }
 
     async fn validate(&self, kind: &ResourceType, config: &Value) -> Reply<()> {
-        let question = self.about("validate", kind).and_then(|it| it.value(config, &kind.block.ty));
+        let question =
+            self.about("validate", kind).and_then(|it| it.value(config, &kind.block.ty).ok());
         self.ask_once(question, |it| it.validate(kind, config)).await
     }
 
@@ -149,7 +150,7 @@ impl Provider for Watched {
             let identity = prior.identity.as_ref().map(|it| format!("{} {}", it.version, it.data));
             let key = self.about("plan", kind)?.with(&prior.private);
             let key = key.with(identity.unwrap_or_default());
-            key.value(&prior.value, ty)?.value(proposed, ty)?.value(config, ty)
+            [&prior.value, proposed, config].iter().try_fold(key, |key, it| key.value(it, ty)).ok()
         };
         let prior = &request.prior.value;
         let reply = self.ask_once(question(), |it| async move {
@@ -203,7 +204,7 @@ impl Provider for Watched {
     ) -> Result<Value, FunctionError> {
         let key = KeyBuilder::within(self.scope).with("call").with(name);
         let key = arguments.iter().try_fold(key, |key, it| key.value(it, &Type::Dynamic));
-        let question = key.map(KeyBuilder::finish);
+        let question = key.ok().map(KeyBuilder::finish);
         if let Some(result) = self.recall(question) {
             return Ok(result);
         }

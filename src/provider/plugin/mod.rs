@@ -23,6 +23,7 @@ pub use cache::SchemaCache;
 pub use connection::CallObserver;
 pub use process::Memory;
 pub use schema::Announcement;
+pub use values::packed;
 
 use super::Binary;
 use crate::lang::Diagnostic;

@@ -9,10 +9,14 @@ use crate::value::{Path, PathError, Step, Type, Value, json, msgpack, normalized
 const WARNING: i32 = 2;
 
 pub fn encode(value: &Value, ty: &Type) -> Result<Option<Encoded>, Diagnostic> {
-    let msgpack = msgpack::encode(value, ty).map_err(|cause| {
+    Ok(Some(Encoded { msgpack: packed(value, ty)?, json: Vec::new() }))
+}
+
+/// The bytes that a provider gets for `value`.
+pub fn packed(value: &Value, ty: &Type) -> Result<Vec<u8>, Diagnostic> {
+    msgpack::encode(value, ty).map_err(|cause| {
         Diagnostic::error("a value does not fit the provider's schema").detail(cause)
-    })?;
-    Ok(Some(Encoded { msgpack, json: Vec::new() }))
+    })
 }
 
 /// A value that is left out is null.

@@ -1,6 +1,5 @@
 //! What makes two provider processes, or two questions to one, the same.
 
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -9,8 +8,10 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 
 use super::ProviderRules;
+use crate::lang::Diagnostic;
 use crate::provider::Processes;
-use crate::value::{Type, Value, msgpack};
+use crate::provider::plugin::packed;
+use crate::value::{Type, Value};
 
 /// Where providers look for credentials unasked, from the home folder.
 const USUAL_FILES: [&str; 12] = [
@@ -48,13 +49,16 @@ impl KeyBuilder {
         self
     }
 
-    /// As a provider would get it. `None` if it does not fit the type.
-    pub fn value(self, value: &Value, ty: &Type) -> Option<Self> {
-        Some(self.with(msgpack::encode(value, ty).ok()?))
+    /// As a provider would get it.
+    pub fn value(self, value: &Value, ty: &Type) -> Result<Self, Diagnostic> {
+        Ok(self.with(packed(value, ty)?))
     }
 
-    pub fn environment(self, environment: &BTreeMap<OsString, OsString>) -> Self {
-        let texts = environment.iter().flat_map(|(name, value)| [name, value]);
+    fn environment<'a>(
+        self,
+        variables: impl Iterator<Item = (&'a OsString, &'a OsString)>,
+    ) -> Self {
+        let texts = variables.flat_map(|(name, value)| [name, value]);
         texts.fold(self, |key, text| key.with(text.as_encoded_bytes())).with("")
     }
 
@@ -72,7 +76,7 @@ pub fn of_process(
 ) -> (Key, bool) {
     let (environment, folder) = (processes.environment(), processes.folder());
     let timeout = processes.operation_timeout().as_millis().to_le_bytes();
-    let mut key = KeyBuilder::within(scope).environment(environment).with(timeout);
+    let mut key = KeyBuilder::within(scope).environment(environment.iter()).with(timeout);
 
     // Any text that names a file may name a credential.
     let mut named = Vec::from_iter(environment.values().flat_map(std::env::split_paths));
@@ -99,6 +103,13 @@ pub fn of_process(
     (key.finish(), is_shared)
 }
 
+/// Stacks that differ only in their variables read from the same account.
+pub fn of_read_limit(processes: &Processes, scope: Key) -> Key {
+    let variables = processes.environment().iter();
+    let kept = variables.filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"TF_VAR_"));
+    KeyBuilder::within(scope).environment(kept).finish()
+}
+
 fn add_texts(value: &Value, texts: &mut Vec<PathBuf>) {
     texts.extend(value.as_str().filter(|text| text.len() <= LONGEST_PATH).map(PathBuf::from));
     value.children().for_each(|child| add_texts(child, texts));
@@ -114,7 +125,17 @@ fn contents(path: &Path) -> Option<Vec<u8>> {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use super::*;
+
+    #[test]
+    fn a_value_that_does_not_fit_is_refused_with_the_cause() {
+        let (value, ty) =
+            (Value::object([("port", "a".into())]), Type::object([("port", Type::Number)]));
+        let error = KeyBuilder::default().value(&value, &ty).err().unwrap();
+        assert_eq!(error.detail.as_deref(), Some("at port: number required"));
+    }
 
     #[test]
     fn a_key_follows_credential_files_and_leaves_out_the_folder_only_where_that_is_safe() {

@@ -62,6 +62,13 @@ impl Usage {
     pub fn bytes(&self) -> u64 {
         self.memory.private + self.memory.program
     }
+
+    fn add(&mut self, member: &Member) {
+        let own = *member.memory.lock();
+        self.processes += 1;
+        self.memory.private += own.private;
+        self.memory.program = self.memory.program.max(own.program);
+    }
 }
 
 impl Pool {
@@ -136,11 +143,8 @@ impl Pool {
         members.extract_if(.., |member| self.is_spent(member)).for_each(|it| self.retire(&it));
         // Stacks come round in a cycle, so ending the longest unused would end each just before its turn.
         members.sort_by_key(|member| (!member.is_shared, member.born));
-        while members.len() > MOST_PROCESSES
-            || usage(&members).values().map(Usage::bytes).sum::<u64>() > self.rules.limits.memory
-        {
-            members.pop().into_iter().for_each(|member| self.retire(&member));
-        }
+        let kept = fitting(&members, self.rules.limits.memory).min(MOST_PROCESSES);
+        members.drain(kept..).for_each(|member| self.retire(&member));
     }
 
     /// Retires every process, and from now on each that comes back.
@@ -154,7 +158,9 @@ impl Pool {
     pub fn usage(&self) -> BTreeMap<ProviderSource, Usage> {
         let mut all = Vec::from_iter(self.members.lock().values().cloned());
         all.extend(self.draining.lock().iter().filter_map(Weak::upgrade));
-        usage(&all)
+        let mut usage = BTreeMap::<_, Usage>::new();
+        all.iter().for_each(|member| usage.entry(member.source.clone()).or_default().add(member));
+        usage
     }
 
     /// `None` if this provider's reads are free.
@@ -165,9 +171,7 @@ impl Pool {
         scope: Key,
     ) -> Option<Arc<ReadLimit>> {
         let per_second = self.rules.of(source).reads_per_second?;
-        let mut environment = processes.environment().clone();
-        environment.retain(|name, _| !name.as_encoded_bytes().starts_with(b"TF_VAR_"));
-        let key = KeyBuilder::within(scope).environment(&environment).finish();
+        let key = key::of_read_limit(processes, scope);
         let mut limits = self.read_limits.lock();
         Some(Arc::clone(limits.entry(key).or_insert_with(|| Arc::new(ReadLimit::new(per_second)))))
     }
@@ -188,13 +192,35 @@ impl Pool {
     }
 }
 
-fn usage(members: &[Arc<Member>]) -> BTreeMap<ProviderSource, Usage> {
-    let mut all = BTreeMap::<_, Usage>::new();
-    for member in members {
-        let (usage, own) = (all.entry(member.source.clone()).or_default(), *member.memory.lock());
-        usage.processes += 1;
-        usage.memory.private += own.private;
-        usage.memory.program = usage.memory.program.max(own.program);
+/// How many of the members, from the first on, take no more than `most_bytes` together.
+fn fitting(members: &[Arc<Member>], most_bytes: u64) -> usize {
+    let (mut by_source, mut bytes) = (BTreeMap::<_, Usage>::new(), 0);
+    let first_too_many = members.iter().position(|member| {
+        let usage = by_source.entry(&member.source).or_default();
+        let before = usage.bytes();
+        usage.add(member);
+        bytes += usage.bytes() - before;
+        bytes > most_bytes
+    });
+    first_too_many.unwrap_or(members.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_program_counts_once_against_the_budget() {
+        let members = ["a", "b", "a"].map(|name| {
+            Arc::new(Member {
+                key: KeyBuilder::default().finish(),
+                source: name.parse().unwrap(),
+                is_shared: false,
+                born: Instant::now(),
+                plugin: OnceCell::new(),
+                memory: Mutex::new(Memory { private: 1, program: 10 }),
+            })
+        });
+        assert_eq!([10, 11, 21, 22, 23].map(|bytes| fitting(&members, bytes)), [0, 1, 1, 2, 3]);
     }
-    all
 }
