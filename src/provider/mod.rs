@@ -2,6 +2,7 @@
 
 mod builtin;
 mod checking;
+mod guard;
 mod plugin;
 pub mod pool;
 mod processes;
@@ -16,6 +17,7 @@ use jiff::Timestamp;
 
 pub use builtin::{Backends, Location};
 pub use checking::{Answers, Checking, Depth};
+pub use guard::guard_command;
 pub use plugin::SchemaCache;
 pub use processes::{Binary, Processes};
 pub use schema::{

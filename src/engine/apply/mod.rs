@@ -1,14 +1,14 @@
 //! Applying a plan, with each result in the journal before anything that depends on it starts.
 
 mod applier;
+mod command;
 mod operation;
 mod progress;
 mod provisioner;
 
+pub use command::group_guard;
 pub use progress::{ApplyReport, Event, Observer, Outcome, Status};
-pub(super) use provisioner::Provisioning;
 
-pub use self::provisioner::group_guard;
 use super::{Context, Plan};
 use crate::state::Journal;
 use applier::Applier;

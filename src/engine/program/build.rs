@@ -6,9 +6,8 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use petgraph::graph::NodeIndex;
 
-use super::{Node, NodeKind, Program, ResourceNode};
+use super::{Node, NodeKind, Program, Provisioning, ResourceNode};
 use crate::engine::Context;
-use crate::engine::apply::Provisioning;
 use crate::engine::form::Form;
 use crate::engine::moves::Moves;
 use crate::lang::functions::Environment;

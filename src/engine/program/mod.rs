@@ -6,6 +6,7 @@ mod build;
 mod functions;
 mod links;
 mod providers;
+mod provisioning;
 mod refactoring;
 
 use std::collections::{BTreeMap, HashMap};
@@ -17,8 +18,8 @@ use petgraph::graph::{DiGraph, NodeIndex};
 
 pub use functions::ProvidedFunction;
 pub use providers::{ProviderKey, ProviderNode, ProviderUse};
+pub use provisioning::Provisioning;
 
-use super::apply::Provisioning;
 use super::form::Form;
 use super::moves::Moves;
 use crate::lang::ast::Attribute;

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use super::NodeKind;
 use super::build::Builder;
-use crate::engine::apply::Provisioning;
+use super::{NodeKind, Provisioning};
 use crate::lang::Diagnostic;
 use crate::module::Module;
 use crate::module::addr::{ModuleInstance, ResourceAddr, Selector};

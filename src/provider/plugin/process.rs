@@ -21,6 +21,7 @@ use tokio::time::timeout;
 
 use super::handshake::{self, Handshake};
 use super::output::{Tail, drain, next_line};
+use crate::provider::guard::Guard;
 
 /// A socket's whole path must fit in about a hundred bytes.
 const MAX_TEMP_PATH: usize = 60;
@@ -193,35 +194,6 @@ impl Life {
         *stage = Stage::Ended;
         self.ended.notify_all();
         status
-    }
-}
-
-/// Leads a provider's process group, and kills it when its input closes, which is when this process
-/// dies. A parent-death signal would not reach what the provider starts. And asking for one takes a
-/// `fork`, which in a large daemon costs more than a whole check.
-struct Guard(Child);
-
-impl Guard {
-    fn start() -> io::Result<Self> {
-        let mut command = Command::new("/bin/sh");
-        command
-            .args(["-c", "trap '' HUP INT TERM; read -r line; kill -s KILL 0"])
-            .env_clear()
-            .process_group(0);
-        let guard =
-            command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-        guard.map(Self).map_err(|cause| io::Error::other(format!("/bin/sh did not start: {cause}")))
-    }
-
-    fn group(&self) -> Pid {
-        Pid::from_child(&self.0)
-    }
-}
-
-impl Drop for Guard {
-    fn drop(&mut self) {
-        let _ = kill_process_group(self.group(), Signal::KILL);
-        let _ = self.0.wait();
     }
 }
 
