@@ -14,6 +14,7 @@ mod proposal;
 pub mod recovery;
 mod run;
 mod stored;
+mod subject;
 #[cfg(test)]
 mod tests;
 mod validate;

@@ -1,10 +1,8 @@
 //! Between objects as they are stored and as the engine works with them.
 
-use std::sync::Arc;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use crate::module::addr::{Mode, ProviderInstance};
+use crate::module::addr::Mode;
 use crate::provider::{Identity, Remote, ResourceType};
 use crate::state::{Attributes, Object, storable};
 use crate::value::{PathError, Value, json};
@@ -14,22 +12,6 @@ const IDENTITY: &str = "identity";
 const IDENTITY_VERSION: &str = "identity_schema_version";
 
 impl Object {
-    /// An object with nothing in it yet.
-    pub fn blank(provider: &ProviderInstance) -> Self {
-        Self {
-            provider: provider.clone(),
-            schema_version: 0,
-            attributes: Attributes::Json(String::new()),
-            sensitive: Vec::new(),
-            also_hidden: Vec::new(),
-            private: String::new(),
-            dependencies: Arc::default(),
-            create_before_destroy: false,
-            tainted: false,
-            other: Default::default(),
-        }
-    }
-
     /// The same record for a new value. Unknowns are stored as null.
     pub(super) fn holding(&self, kind: &ResourceType, remote: &Remote) -> Result<Self, PathError> {
         let Remote { value, private, identity } = remote;

@@ -86,9 +86,9 @@ pub trait Provider: Send + Sync {
     async fn move_state(&self, kind: &ResourceType, source: MoveSource<'_>) -> Reply<Remote>;
 
     /// Opens an ephemeral resource, which must be closed again.
-    async fn open(&self, kind: &ResourceType, config: &Value) -> Reply<(Value, Held)>;
+    async fn open(&self, kind: &ResourceType, config: &Value) -> Reply<(Value, KeepAlive)>;
 
-    async fn renew(&self, kind: &ResourceType, private: &[u8]) -> Reply<Held>;
+    async fn renew(&self, kind: &ResourceType, private: &[u8]) -> Reply<KeepAlive>;
 
     async fn close(&self, kind: &ResourceType, private: &[u8]) -> Reply<()>;
 
@@ -144,7 +144,7 @@ pub struct MoveSource<'a> {
 
 /// What keeps an ephemeral resource open.
 #[derive(Clone)]
-pub struct Held {
+pub struct KeepAlive {
     pub private: Vec<u8>,
     pub renew_at: Option<Timestamp>,
 }

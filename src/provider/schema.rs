@@ -190,9 +190,9 @@ impl Block {
         found.extend(passing.map(|(name, _)| here(name)));
         let nested = (self.attributes.iter())
             .filter_map(|(name, it)| Some((name, it.nested.as_ref().filter(|_| !test(it))?)));
-        for (name, NestedBlock { nesting, block, .. }) in nested.chain(&self.blocks) {
+        for (name, nested @ NestedBlock { block, .. }) in nested.chain(&self.blocks) {
             let Some(field) = fields.get(name) else { continue };
-            if matches!(nesting, Nesting::Single | Nesting::Group) {
+            if nested.holds_one() {
                 block.find_paths(field, &here(name), test, found);
                 continue;
             }
@@ -231,6 +231,11 @@ impl Attribute {
 }
 
 impl NestedBlock {
+    /// Whether its value is one object, and not a collection of them.
+    pub fn holds_one(&self) -> bool {
+        matches!(self.nesting, Nesting::Single | Nesting::Group)
+    }
+
     /// The type as a nested attribute.
     pub fn ty(&self) -> Type {
         self.nesting.wrap(self.block.ty.clone())

@@ -57,6 +57,24 @@ pub struct StoredOutput {
     pub sensitive: bool,
 }
 
+impl Object {
+    /// An object with nothing in it yet.
+    pub fn blank(provider: &ProviderInstance) -> Self {
+        Self {
+            provider: provider.clone(),
+            schema_version: 0,
+            attributes: Attributes::Json(String::new()),
+            sensitive: Vec::new(),
+            also_hidden: Vec::new(),
+            private: String::new(),
+            dependencies: Arc::default(),
+            create_before_destroy: false,
+            tainted: false,
+            other: Default::default(),
+        }
+    }
+}
+
 /// The JSON reader stops at 128 levels. A type takes two for each of its own, and the state file
 /// has some around it.
 const MAX_DEPTH: usize = 56;

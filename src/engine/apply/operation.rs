@@ -9,8 +9,9 @@ use super::applier::Applier;
 use crate::engine::contract;
 use crate::engine::plan::{Action, Change, Plan};
 use crate::engine::program::ResourceNode;
-use crate::engine::proposal::{Spared, Subject};
+use crate::engine::proposal::Spared;
 use crate::engine::run::{Done, Each, Failed, Frame, Site, place};
+use crate::engine::subject::Subject;
 use crate::lang::Diagnostic;
 use crate::module::addr::ObjectAddr;
 use crate::provider::{Applied, ApplyRequest, Remote};
@@ -91,8 +92,7 @@ impl Applier<'_> {
             .get(&change.object)
             .filter(|_| change.action == Action::CreateThenDelete)
         {
-            let key = Uuid::new_v4().simple().to_string()[..8].into();
-            let deposed = ObjectAddr { deposed: Some(key), ..change.object.clone() };
+            let deposed = change.object.instance.newly_deposed();
             edits.push(Edit::Put(deposed.clone(), old.clone()));
             self.deposed.lock().insert(deposed.instance.clone(), deposed);
         }

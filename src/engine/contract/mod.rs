@@ -16,7 +16,6 @@ pub use promises::broken_promises;
 pub use proposal::{proposed_new, unread};
 pub use validity::plan_faults;
 
-use crate::provider::{NestedBlock, Nesting};
 use crate::value::{PathError, Step, Type, Value};
 
 /// What `step` leads to. Everything inside an unknown is unknown, and what is missing is null.
@@ -26,10 +25,6 @@ fn inside(container: &Value, step: &Step, ty: &Type) -> Value {
         None if container.is_known() => Value::null(ty.clone()),
         None => Value::unknown(ty.clone()),
     }
-}
-
-fn holds_one(nested: &NestedBlock) -> bool {
-    matches!(nested.nesting, Nesting::Single | Nesting::Group)
 }
 
 /// Equal in structure, with unknowns in the same places, whatever is known about those.

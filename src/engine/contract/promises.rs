@@ -1,6 +1,6 @@
 //! Whether a later plan, or a result, keeps to an earlier plan.
 
-use super::{fault, holds_one, inside, same_shape, within};
+use super::{fault, inside, same_shape, within};
 use crate::provider::{Block, NestedBlock, Nesting};
 use crate::value::{Data, PathError, Step, Value};
 
@@ -33,7 +33,7 @@ fn in_blocks(nested: &NestedBlock, planned: &Value, actual: &Value) -> Vec<PathE
     match nested.nesting {
         // An unknown `dynamic` block may turn into any number of blocks, or none.
         _ if !planned.is_known() => Vec::new(),
-        _ if holds_one(nested) => check(planned, actual),
+        _ if nested.holds_one() => check(planned, actual),
         _ if !countable(planned) || !countable(actual) => Vec::new(),
         Nesting::Set if set_holds(planned, actual, |a, b| check(a, b).is_empty()) => Vec::new(),
         Nesting::List | Nesting::Map if same_shape(planned, actual) => {

@@ -1,6 +1,6 @@
 //! The configuration, with what a provider computed earlier filled in.
 
-use super::{alike, holds_one, inside};
+use super::{alike, inside};
 use crate::provider::{Attribute, Block, NestedBlock, Nesting};
 use crate::value::{Name, Step, Type, Value};
 
@@ -72,7 +72,7 @@ fn holds_written(attribute: &Attribute, value: &Value) -> bool {
             field.is_some_and(|field| !inner.computed || holds_written(inner, field))
         })
     };
-    if holds_one(nested) { written_in(value) } else { value.children().any(written_in) }
+    if nested.holds_one() { written_in(value) } else { value.children().any(written_in) }
 }
 
 /// Whether a prior element of a set is this configured element plus computed values.
@@ -87,7 +87,7 @@ fn grew_from(block: &Block, prior: &Value, config: &Value) -> bool {
             _ if alike(before, &written) => true,
             // The elements of an inner set cannot be paired in turn.
             _ if matches!(written.ty(), Type::Set(_)) => false,
-            Some(nested) if holds_one(nested) => grew_from(&nested.block, before, &written),
+            Some(nested) if nested.holds_one() => grew_from(&nested.block, before, &written),
             Some(nested) => before.steps().into_iter().all(|(step, element)| {
                 grew_from(&nested.block, element, &inside(&written, &step, &nested.block.ty))
             }),

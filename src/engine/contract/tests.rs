@@ -3,7 +3,7 @@ use std::sync::Arc;
 use serde_json::{Value as Json, json};
 
 use super::*;
-use crate::provider::{Attribute, Block};
+use crate::provider::{Attribute, Block, NestedBlock, Nesting};
 use crate::value::{Fields, Refinement, json::infer};
 
 fn nest(nesting: Nesting, block: Block) -> NestedBlock {

@@ -1,6 +1,6 @@
 //! Whether a provider's plan is one that the configuration allows.
 
-use super::{alike, fault, holds_one, inside, same_shape, within};
+use super::{alike, fault, inside, same_shape, within};
 use crate::provider::{Attribute, Block, NestedBlock, Nesting};
 use crate::value::{PathError, Step, Type, Value};
 
@@ -88,7 +88,7 @@ impl Sides {
         match nested.nesting {
             _ if alike(planned, config) => Vec::new(),
             _ if !config.is_known() => fault("blocks are planned for an unknown `dynamic` block"),
-            _ if !planned.is_known() || (!holds_one(nested) && has_unknown_block()) => {
+            _ if !planned.is_known() || (!nested.holds_one() && has_unknown_block()) => {
                 fault("a whole block is planned as unknown, which only its attributes may be")
             }
             Nesting::Single | Nesting::Group => self.object(&nested.block),

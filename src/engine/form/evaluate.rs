@@ -72,7 +72,7 @@ impl Nested {
         self.items.iter().for_each(|item| item.expand(evaluator, &mut expanded));
         let Expanded { mut blocks, unknown } = expanded;
         let schema = &self.schema;
-        let single = matches!(schema.nesting, Nesting::Single | Nesting::Group);
+        let single = schema.holds_one();
         if let Some(marks) = unknown {
             let stand_in = blocks.pop().filter(|_| single).map(|(_, block)| block);
             return Ok(stand_in

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 
 use super::planner::{Findings, Planner};
 use crate::engine::program::{NodeKind, ResourceNode};
-use crate::engine::run::{Done, Each, Run, all, walk, within};
+use crate::engine::run::{Done, Each, Run, all, walk};
 use crate::lang::Diagnostics;
 use crate::module::Reference;
 use crate::module::addr::Mode;
@@ -37,7 +37,7 @@ pub async fn evaluate_from_state(run: &Run<'_>, state: &State) -> Done {
         state.objects.keys().filter_map(|addr| run.program.resources.get(&addr.instance.block()));
     let direct = blocks.flat_map(|node| graph.neighbors_directed(*node, petgraph::Incoming));
     let providers = direct.filter(|node| matches!(graph[*node].kind, NodeKind::Provider(_)));
-    let needed = &within(graph, providers, petgraph::Incoming);
+    let needed = &run.program.within(providers, petgraph::Incoming);
     walk(graph, |index| async move {
         match graph[index].as_resource() {
             _ if !needed.contains(&index) => Ok(()),

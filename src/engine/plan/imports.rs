@@ -2,9 +2,8 @@
 
 use super::planner::Planner;
 use super::refresh::Live;
-use crate::engine::contract;
-use crate::engine::proposal::Subject;
 use crate::engine::run::{Done, Each, Site, all};
+use crate::engine::subject::Subject;
 use crate::lang::ast::Expr;
 use crate::lang::{Diagnostic, Diagnostics, Span};
 use crate::module::addr::{InstanceAddr, InstanceKey, Selector};
@@ -93,21 +92,15 @@ impl Planner<'_> {
         config: &Value,
     ) -> Done<Live> {
         let Subject { provider, kind, .. } = subject;
-        let found = subject.answer(match by {
+        let found = match by {
             ImportBy::Id(id) => provider.import(kind, id.as_str().unwrap_or_default()).await,
             ImportBy::Identity(identity) => provider.import_by_identity(kind, identity).await,
-        })?;
-        let mut remote = if found.value.is_null() {
-            found
-        } else {
-            subject.answer(provider.read(kind, &found).await)?
         };
-        if remote.value.is_null() {
-            return Err(subject.fail(Diagnostic::error("the object to import does not exist")));
-        }
-        let value = contract::normalize(&kind.block, &remote.value.unknowns_as_null());
-        remote.value =
-            kind.block.mark_sensitive(&value.with_sensitive_paths(&config.sensitive_paths()));
+        let absent = || subject.fail(Diagnostic::error("the object to import does not exist"));
+        let mut remote = subject.read_imported(found).await?.ok_or_else(absent)?;
+        remote.value = kind
+            .block
+            .mark_sensitive(&remote.value.with_sensitive_paths(&config.sensitive_paths()));
         Ok(Live { record: subject.store(&Object::blank(subject.instance), &remote)?, remote })
     }
 

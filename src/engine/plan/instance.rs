@@ -1,20 +1,19 @@
-//! The plan for one object.
+//! The plan for one declared instance.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::planner::Planner;
 use super::refresh::Live;
-use super::{Action, Change, Goal, Reading, Reason};
-use crate::engine::contract;
+use super::{Action, Change, Goal, Reason};
 use crate::engine::program::ResourceNode;
-use crate::engine::proposal::{Spared, Subject};
+use crate::engine::proposal::Spared;
 use crate::engine::run::{Done, Phase, Site};
+use crate::engine::subject::Subject;
 use crate::engine::volatile::Kept;
 use crate::lang::Diagnostic;
-use crate::module::addr::{InstanceAddr, Mode, ModuleInstance, ObjectAddr};
+use crate::module::addr::{InstanceAddr, Mode};
 use crate::provider::Remote;
-use crate::state::Object;
 use crate::value::Value;
 
 impl Planner<'_> {
@@ -115,7 +114,7 @@ impl Planner<'_> {
             Action::DeleteThenCreate => (replace, Some(Reason::CannotUpdate)),
             other => (other, None),
         };
-        self.guard(subject, action)?;
+        self.refuse_if_protected(subject, action)?;
         Ok(Change {
             reason: if triggered { Some(Reason::Triggered) } else { reason },
             before: live.map_or(nothing.value, |live| live.remote.value.clone()),
@@ -127,131 +126,7 @@ impl Planner<'_> {
         })
     }
 
-    async fn data_source(
-        &self,
-        node: &ResourceNode,
-        site: Site<'_>,
-        subject: &Subject<'_>,
-        echo: Option<&Value>,
-    ) -> Done<Option<Value>> {
-        let (config, block) = (site.configure(node)?, &node.kind.block);
-        let unread = || {
-            contract::unread(block, &config.unmarked_deep()).with_path_marks(&config.path_marks())
-        };
-        let earlier = self.stored_value(node, &subject.addr.instance);
-        let note = |value: &Value, changed| {
-            self.findings.lock().readings.push(Reading {
-                instance: subject.addr.instance.clone(),
-                provider: subject.instance.clone(),
-                kind: node.kind.clone(),
-                value: value.clone(),
-                changed,
-            });
-        };
-        // A question that differs only in volatile places keeps its answer.
-        if !self.volatile_places(node, &config, echo).is_empty()
-            && echo.is_some_and(Value::is_wholly_known)
-            && node.block.check.is_none()
-            && !self.must_wait(node, &site.frame.addr)
-            && let Some(earlier) = &earlier
-        {
-            note(earlier, false);
-            return Ok(Some(earlier.clone()));
-        }
-        let reason = match config.is_wholly_known() {
-            false => Some(Reason::ConfigUnknown),
-            true => self.must_wait(node, &site.frame.addr).then_some(Reason::DependencyPending),
-        };
-        if reason.is_some() {
-            self.findings.lock().state.objects.remove(subject.addr);
-            if self.options.goal == Goal::RefreshOnly {
-                return Ok(None);
-            }
-            let after = block.mark_sensitive(&unread());
-            self.record(Change { reason, after: after.clone(), ..subject.change(Action::Read) });
-            return Ok(Some(after));
-        }
-        let read =
-            Remote::new(subject.read_data(&config).await?.unwrap_or_else(unread), Vec::new());
-        self.keep(subject, subject.store(&Object::blank(subject.instance), &read)?);
-        let value = block.mark_sensitive(&read.value);
-        if node.block.check.is_some() && self.options.goal == Goal::Converge {
-            self.record(Change {
-                reason: Some(Reason::InCheck),
-                after: value.clone(),
-                ..subject.change(Action::Read)
-            });
-            return Ok(Some(value));
-        }
-        note(&value, !earlier.is_some_and(|earlier| earlier.same_as(&value)));
-        Ok(Some(value))
-    }
-
-    /// Other instances of the data source's own module do not hold it up.
-    fn must_wait(&self, node: &ResourceNode, own: &ModuleInstance) -> bool {
-        let findings = self.findings.lock();
-        node.waits_for.iter().any(|awaited| {
-            findings
-                .pending
-                .get(awaited)
-                .is_some_and(|modules| awaited.module != node.addr.module || modules.contains(own))
-        })
-    }
-
-    /// Plans the end of an object in the state.
-    pub async fn leftover(&self, addr: &ObjectAddr, reason: Option<Reason>, read: bool) -> Done {
-        let resource = &addr.instance.resource;
-        let Some(stored) = self.state.objects.get(addr).filter(|_| resource.mode == Mode::Managed)
-        else {
-            self.findings.lock().state.objects.remove(addr);
-            return Ok(());
-        };
-        let program = self.run.program;
-        let configured =
-            program.resource(&addr.instance.block()).filter(|node| node.provider.key.is_none());
-        let provider =
-            configured.map_or_else(|| stored.provider.clone(), |node| node.provider.without_key());
-        let source = &provider.block.source;
-        let kind = program
-            .schemas
-            .get(source)
-            .and_then(|schema| schema.resource_type(resource.mode, &resource.kind));
-        let unknown = || {
-            self.run.fail(
-                Diagnostic::error(format!(
-                    "the provider {source} has no resource type `{}`",
-                    resource.kind
-                ))
-                .about(addr),
-            )
-        };
-        let kind = kind.ok_or_else(unknown)?;
-        let subject = Subject::new(&self.run, addr, &kind, &provider).await?;
-
-        let Some(Live { remote, record }) = self.refresh(&subject, read).await? else {
-            return Ok(());
-        };
-        self.keep(&subject, record);
-        if self.options.goal == Goal::RefreshOnly {
-            self.record(subject.unchanged(&remote.value));
-        } else if self.options.goal == Goal::Converge
-            && program.removal(&addr.instance.block()).is_some_and(|removal| !removal.destroy)
-        {
-            self.record(Change { reason, before: remote.value, ..subject.change(Action::Forget) });
-        } else {
-            self.guard(&subject, Action::Delete)?;
-            let private = subject.propose_deletion(&remote).await?;
-            self.record(Change {
-                reason,
-                before: remote.value,
-                private,
-                ..subject.change(Action::Delete)
-            });
-        }
-        Ok(())
-    }
-
-    fn guard(&self, subject: &Subject<'_>, action: Action) -> Done {
+    pub fn refuse_if_protected(&self, subject: &Subject<'_>, action: Action) -> Done {
         let protected = subject.addr.deposed.is_none()
             && subject.node.is_some_and(|node| node.block.lifecycle.prevent_destroy);
         if protected && action.deletes() && self.run.phase == Phase::Plan {
@@ -264,12 +139,12 @@ impl Planner<'_> {
 }
 
 impl Subject<'_> {
-    /// A change from nothing to nothing, to fill in.
-    fn unchanged(&self, value: &Value) -> Change {
+    pub(super) fn unchanged(&self, value: &Value) -> Change {
         Change { before: value.clone(), after: value.clone(), ..self.change(Action::NoOp) }
     }
 
-    fn change(&self, action: Action) -> Change {
+    /// A change from nothing to nothing, to fill in.
+    pub(super) fn change(&self, action: Action) -> Change {
         Change {
             object: self.addr.clone(),
             previous: self.run.program.moves.previous.get(&self.addr.instance).cloned(),

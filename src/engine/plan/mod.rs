@@ -1,10 +1,12 @@
 //! Planning: configuration, state and providers in, a [`Plan`] out. Nothing is changed or stored.
 
-mod data;
+mod data_source;
 mod destroy;
 mod echo;
 mod imports;
 mod instance;
+mod leftovers;
+mod model;
 mod outputs;
 mod planner;
 mod refresh;
@@ -13,11 +15,11 @@ mod triggers;
 
 use std::sync::Arc;
 
-pub use data::{
+pub(super) use destroy::evaluate_from_state;
+pub use model::{
     Action, Change, CheckResult, CheckStatus, Drift, Goal, OutputChange, Plan, PlanOptions,
     Reading, Reason, Summary, Volatile,
 };
-pub(super) use destroy::evaluate_from_state;
 pub use selection::Selection;
 
 use super::program::Program;

@@ -10,7 +10,7 @@ use petgraph::graph::NodeIndex;
 
 use super::imports::Wanted;
 use super::{
-    Action, Change, CheckResult, CheckStatus, Drift, Goal, PlanOptions, Reading, Reason, Volatile,
+    Action, Change, CheckResult, CheckStatus, Drift, Goal, PlanOptions, Reading, Volatile,
 };
 use crate::engine::Context;
 use crate::engine::program::{NodeKind, Program, ResourceNode};
@@ -19,9 +19,8 @@ use crate::engine::volatile::Kept;
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::module::Reference;
 use crate::module::addr::{
-    InstanceAddr, InstanceKey, ModuleInstance, ObjectAddr, ProviderInstance, ResourceAddr,
+    InstanceAddr, ModuleInstance, ObjectAddr, ProviderInstance, ResourceAddr,
 };
-use crate::module::blocks::Repetition;
 use crate::state::State;
 use crate::value::{Fields, Name};
 
@@ -34,7 +33,7 @@ pub struct Planner<'a> {
     pub creating_first: HashSet<ResourceAddr>,
     pub state: &'a State,
     pub options: &'a PlanOptions,
-    stored: HashMap<ResourceAddr, Vec<&'a ObjectAddr>>,
+    pub stored: HashMap<ResourceAddr, Vec<&'a ObjectAddr>>,
     /// Whether moves to another resource type have been made already.
     pub refreshed: bool,
     pub imports: Mutex<BTreeMap<InstanceAddr, Wanted>>,
@@ -199,44 +198,5 @@ impl<'a> Planner<'a> {
         frame.set(Reference::Resource(block.addr.clone()), value);
         self.findings.lock().declared.extend(addresses.iter().cloned());
         Ok(addresses)
-    }
-
-    /// Deposed objects, and instances that are no longer declared.
-    async fn leftovers(&self, block: &ResourceAddr, declared: &HashSet<InstanceAddr>) -> Done {
-        let node = self.run.program.resource(block);
-        let modules: HashSet<_> =
-            self.run.frames(&block.module).iter().map(|frame| frame.addr.clone()).collect();
-        let stored = self
-            .stored
-            .get(block)
-            .into_iter()
-            .flatten()
-            .filter(|addr| self.options.selection.admits(&addr.instance));
-        let leftovers =
-            stored.filter(|addr| addr.deposed.is_some() || !declared.contains(&addr.instance));
-        let planning = leftovers.map(|addr| {
-            let has_moved = self.run.program.moves.previous.contains_key(&addr.instance);
-            let reason = addr.deposed.is_none().then(|| match node {
-                None if has_moved => Reason::NoMoveTarget,
-                _ => why_undeclared(&addr.instance, node, &modules),
-            });
-            self.run.in_turn(move || self.leftover(addr, reason, self.options.refresh))
-        });
-        all(join_all(planning).await).map(drop)
-    }
-}
-
-fn why_undeclared(
-    addr: &InstanceAddr,
-    node: Option<&ResourceNode>,
-    modules: &HashSet<ModuleInstance>,
-) -> Reason {
-    match (node.map(|node| &node.block.repetition), &addr.key) {
-        (None, _) => Reason::NoResourceConfig,
-        _ if !modules.contains(&addr.module) => Reason::NoModule,
-        (Some(Repetition::Enabled(_)), None) => Reason::EnabledFalse,
-        (Some(Repetition::Count(_)), Some(InstanceKey::Index(_))) => Reason::CountIndex,
-        (Some(Repetition::ForEach(_)), Some(InstanceKey::Name(_))) => Reason::EachKey,
-        _ => Reason::WrongRepetition,
     }
 }

@@ -7,7 +7,6 @@ use petgraph::{Incoming, Outgoing};
 
 use super::{Action, Goal, Plan};
 use crate::engine::program::{NodeKind, Program};
-use crate::engine::run::within;
 use crate::module::addr::{InstanceAddr, InstanceKey, ObjectAddr, ResourceAddr, Selector};
 use crate::state::State;
 
@@ -60,7 +59,7 @@ impl Selection {
             Self::Only(_) => touched.collect(),
             Self::Except(selectors) => {
                 let dependents =
-                    within(graph, touched.flat_map(|node| graph.neighbors(node)), Outgoing);
+                    program.within(touched.flat_map(|node| graph.neighbors(node)), Outgoing);
                 let wholly = |block| {
                     selectors.iter().any(|selector| !selector.has_keys() && selector.touches(block))
                 };
@@ -71,12 +70,12 @@ impl Selection {
                     .collect()
             }
         };
-        let mut nodes = within(graph, chosen, Incoming);
+        let mut nodes = program.within(chosen, Incoming);
         // An output is brought up to date if all the resources behind it are, and there is one.
         for output in graph.node_indices().filter(|node| {
             matches!(graph[*node].kind, NodeKind::Output(_)) && graph[*node].module.path.is_root()
         }) {
-            let behind = within(graph, [output], Incoming);
+            let behind = program.within([output], Incoming);
             let selected: Vec<_> = behind
                 .iter()
                 .filter(|node| graph[**node].as_resource().is_some())

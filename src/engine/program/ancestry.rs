@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::mem;
 use std::sync::Arc;
 
+use petgraph::Direction;
 use petgraph::algo::toposort;
 use petgraph::graph::NodeIndex;
 
@@ -16,6 +17,21 @@ use crate::module::addr::{Mode, ResourceAddr};
 type Ancestry = Vec<Vec<NodeIndex>>;
 
 impl Program {
+    /// The given nodes, and all that can be reached from them in one direction.
+    pub fn within(
+        &self,
+        from: impl IntoIterator<Item = NodeIndex>,
+        direction: Direction,
+    ) -> HashSet<NodeIndex> {
+        let (mut reached, mut next) = (HashSet::new(), Vec::from_iter(from));
+        while let Some(node) = next.pop() {
+            if reached.insert(node) {
+                next.extend(self.graph.neighbors_directed(node, direction));
+            }
+        }
+        reached
+    }
+
     /// The resources that have `create_before_destroy`, or inherit it from a dependent that has it
     /// or is among `forced`. Only the setting of a resource that takes part counts.
     pub fn creating_first(
@@ -32,12 +48,7 @@ impl Program {
         for node in forced.into_iter().filter_map(|addr| self.resources.get(&addr)) {
             pending.extend(self.graph.neighbors_directed(*node, petgraph::Incoming));
         }
-        let mut reached = HashSet::new();
-        while let Some(node) = pending.pop() {
-            if reached.insert(node) {
-                pending.extend(self.graph.neighbors_directed(node, petgraph::Incoming));
-            }
-        }
+        let reached = self.within(pending, petgraph::Incoming);
         let managed = reached.into_iter().filter_map(resource);
         managed.filter(|it| it.kind.mode == Mode::Managed).map(|it| it.addr.clone()).collect()
     }

@@ -8,6 +8,7 @@ mod links;
 mod providers;
 mod provisioning;
 mod refactoring;
+mod references;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;

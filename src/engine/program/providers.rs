@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use petgraph::graph::NodeIndex;
 
-use super::NodeKind;
 use super::build::Builder;
+use super::{NodeKind, Program};
 use crate::engine::form::Form;
 use crate::lang::ast::Expr;
 use crate::lang::{Diagnostic, Diagnostics, Source, Span};
 use crate::module::Module;
-use crate::module::addr::{ProviderAddr, ProviderInstance, ProviderSource};
+use crate::module::addr::{InstanceAddr, ProviderAddr, ProviderInstance, ProviderSource};
 use crate::module::blocks::{ModuleCall, ProviderBlock, ProviderChoice, ProviderName, Repetition};
+use crate::state::Object;
 use crate::value::Name;
 
 pub struct ProviderNode {
@@ -41,6 +42,14 @@ pub enum ProviderKey {
 impl ProviderUse {
     pub fn without_key(&self) -> ProviderInstance {
         ProviderInstance { block: self.addr.clone(), key: None }
+    }
+}
+
+impl Program {
+    /// The provider that the object's block has now, unless the block is gone or picks one by key.
+    pub fn provider_of(&self, addr: &InstanceAddr, stored: &Object) -> ProviderInstance {
+        let configured = self.resource(&addr.block()).filter(|node| node.provider.key.is_none());
+        configured.map_or_else(|| stored.provider.clone(), |node| node.provider.without_key())
     }
 }
 
@@ -76,7 +85,11 @@ impl Builder {
                     (current, alias) = (parent, outer.name.alias.clone());
                 }
                 (Some(block), ..) => break Some(block),
-                _ if alias.is_some() => return Err(undeclared().detail("declare it with a `provider` block, or pass it to the module with `providers`").into()),
+                _ if alias.is_some() => {
+                    let advice = "declare it with a `provider` block, or pass it to the module \
+                                  with `providers`";
+                    return Err(undeclared().detail(advice).into());
+                }
                 (None, Some((parent, _)), None) => current = parent,
                 (None, None, _) => break None,
             }

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use uuid::Uuid;
 
 use super::{Held, as_if_created, interrupted};
+use crate::engine::Context;
 use crate::engine::plan::evaluate_from_state;
 use crate::engine::program::Program;
-use crate::engine::proposal::Subject;
 use crate::engine::run::{Done, Phase, Run};
-use crate::engine::{Context, contract};
+use crate::engine::subject::Subject;
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::module::Configuration;
 use crate::module::addr::ObjectAddr;
@@ -70,8 +69,7 @@ async fn adopt(
         evaluate_from_state(&run, &whole).await?;
         let record = import(&run, &moved, whole.objects.get(&moved), old, id).await?;
         if let Some(old) = old {
-            let key = Uuid::new_v4().simple().to_string()[..8].into();
-            edits.push(Edit::Put(ObjectAddr { deposed: Some(key), ..addr.clone() }, old.clone()));
+            edits.push(Edit::Put(addr.instance.newly_deposed(), old.clone()));
         }
         edits.push(Edit::Put(addr.clone(), Arc::new(record)));
         Ok(())
@@ -96,28 +94,20 @@ async fn import(
     let (planned, kind) = typed.ok_or_else(|| {
         run.fail(Diagnostic::error("no provider has this resource type").about(addr))
     })?;
-    let configured =
-        run.program.resource(&addr.instance.block()).filter(|node| node.provider.key.is_none());
-    let provider =
-        configured.map_or_else(|| planned.provider.clone(), |node| node.provider.without_key());
+    let provider = run.program.provider_of(&addr.instance, planned);
     let subject = Subject::new(run, addr, &kind, &provider).await?;
-
-    let mut remote = subject.answer(subject.provider.import(&kind, id).await)?;
-    if !remote.value.is_null() {
-        remote = subject.answer(subject.provider.read(&kind, &remote).await)?;
-    }
-    if remote.value.is_null() {
-        return Err(subject.fail(Diagnostic::error("the object to adopt does not exist")));
-    }
-    let value = contract::normalize(&kind.block, &remote.value.unknowns_as_null());
+    let found = subject.provider.import(&kind, id).await;
+    let absent = || subject.fail(Diagnostic::error("the object to adopt does not exist"));
+    let mut remote = subject.read_imported(found).await?.ok_or_else(absent)?;
     // It would be deleted as the old object while the state has it as the new one.
     let old = old.and_then(|old| old.decode(&kind)).map(|old| old.unmarked_deep());
-    if value.field("id").is_some_and(|new| {
+    if remote.value.field("id").is_some_and(|new| {
         !new.is_null() && old.as_ref().and_then(|old| old.field("id")) == Some(new)
     }) {
         return Err(subject.fail(Diagnostic::error("that is the object which was to be replaced")));
     }
-    remote.value = kind.block.mark_sensitive(&value.with_sensitive_paths(&planned.sensitive));
+    remote.value =
+        kind.block.mark_sensitive(&remote.value.with_sensitive_paths(&planned.sensitive));
     let tainted =
         subject.node.is_some_and(|node| node.provisioners.iter().any(|it| !it.on_destroy));
     subject.store(&Object { tainted, other: Default::default(), ..Object::clone(planned) }, &remote)

@@ -13,7 +13,7 @@ use crate::engine::program::ResourceNode;
 use crate::lang::Diagnostic;
 use crate::module::Reference;
 use crate::module::addr::InstanceAddr;
-use crate::provider::{Held, Provider, ResourceType};
+use crate::provider::{KeepAlive, Provider, ResourceType};
 use crate::value::{Marks, Value};
 
 const RENEWAL_CHECK: Duration = Duration::from_millis(500);
@@ -58,7 +58,7 @@ impl Run<'_> {
         } else {
             let provider = self.provider(&site.pick_provider(&node.provider)?).await?;
             self.answer(provider.validate(kind, &plain).await, Some(&node.form), &addr)?;
-            let (value, Held { private, renew_at }) =
+            let (value, KeepAlive { private, renew_at }) =
                 self.answer(provider.open(kind, &plain).await, Some(&node.form), &addr)?;
             self.opened.lock().push(Opened {
                 addr: addr.clone(),
@@ -97,8 +97,8 @@ impl Run<'_> {
                     None,
                     &open.addr,
                 );
-                let Held { private, renew_at } =
-                    renewed.unwrap_or(Held { private: open.private.clone(), renew_at: None });
+                let KeepAlive { private, renew_at } =
+                    renewed.unwrap_or(KeepAlive { private: open.private.clone(), renew_at: None });
                 self.opened
                     .lock()
                     .get_mut(position)

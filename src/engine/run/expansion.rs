@@ -119,17 +119,21 @@ impl Site<'_> {
         };
         let error = match instances {
             _ if value.is_null() => invalid(expr, argument, "it is null"),
-            _ if value.marks().is_ephemeral() && !matches!(repetition, Repetition::Count(_)) => invalid(expr, argument, "it is ephemeral"),
+            _ if value.marks().is_ephemeral() && !matches!(repetition, Repetition::Count(_)) => {
+                invalid(expr, argument, "it is ephemeral")
+            }
             Err(problem) => invalid(expr, argument, &problem),
             Ok(known) if validating => {
-// So that too many are refused before any is planned. The stand-in counts as one.
-let others = known.map_or(0, |known| known.len().saturating_sub(1));
-self.run.instances.fetch_add(others, Ordering::Relaxed);
-return Ok(vec![stand_in]);
-}
+                // So that too many are refused before any is planned. The stand-in counts as one.
+                let others = known.map_or(0, |known| known.len().saturating_sub(1));
+                self.run.instances.fetch_add(others, Ordering::Relaxed);
+                return Ok(vec![stand_in]);
+            }
             Ok(Some(instances)) => return Ok(instances),
-            Ok(None) => invalid(expr, argument, "it is not known until apply")
-                .detail("the instances must be known at plan: make them from values in the configuration, or apply what they depend on first"),
+            Ok(None) => invalid(expr, argument, "it is not known until apply").detail(
+                "the instances must be known at plan: make them from values in the \
+                 configuration, or apply what they depend on first",
+            ),
         };
         let failed = self.run.fail(self.in_module(error));
         if validating { Ok(vec![stand_in]) } else { Err(failed) }

@@ -23,7 +23,7 @@ use tokio::sync::Semaphore;
 pub use expansion::Each;
 pub use providers::place;
 pub use scope::{Frame, Site};
-pub use walk::{walk, within};
+pub use walk::walk;
 
 use super::Context;
 use super::plan::CheckStatus;

@@ -1,11 +1,9 @@
 //! Visiting a graph in parallel, each node after those with an edge to it.
 
-use std::collections::HashSet;
-
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use petgraph::Incoming;
 use petgraph::graph::{DiGraph, NodeIndex};
-use petgraph::{Direction, Incoming};
 
 use super::{Done, Failed};
 
@@ -36,19 +34,4 @@ pub async fn walk<N, E, F: Future<Output = Done>>(
         }
     }
     if left == 0 { Ok(()) } else { Err(Failed) }
-}
-
-/// The given nodes, and all that can be reached from them in one direction.
-pub fn within<N, E>(
-    graph: &DiGraph<N, E>,
-    from: impl IntoIterator<Item = NodeIndex>,
-    direction: Direction,
-) -> HashSet<NodeIndex> {
-    let (mut reached, mut next) = (HashSet::new(), Vec::from_iter(from));
-    while let Some(node) = next.pop() {
-        if reached.insert(node) {
-            next.extend(graph.neighbors_directed(node, direction));
-        }
-    }
-    reached
 }

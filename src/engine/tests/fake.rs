@@ -11,7 +11,7 @@ use crate::lang::Diagnostic;
 use crate::lang::functions::FunctionError;
 use crate::module::addr::{Mode, ProviderSource};
 use crate::provider::{
-    Applied, ApplyRequest, Attribute, Block, Held, Identity, MoveSource, PlanRequest, Planned,
+    Applied, ApplyRequest, Attribute, Block, Identity, KeepAlive, MoveSource, PlanRequest, Planned,
     Provider, ProviderSchema, Providers, Remote, Reply, ResourceType, Signature,
 };
 use crate::state::Attributes;
@@ -148,17 +148,17 @@ impl Provider for Fake {
         unused()
     }
 
-    async fn open(&self, _: &ResourceType, config: &Value) -> Reply<(Value, Held)> {
+    async fn open(&self, _: &ResourceType, config: &Value) -> Reply<(Value, KeepAlive)> {
         self.note("open".into());
         Reply::ok((
             with(config, "id", "hunter2".into()),
-            Held { private: b"first".into(), renew_at: Some(Timestamp::now()) },
+            KeepAlive { private: b"first".into(), renew_at: Some(Timestamp::now()) },
         ))
     }
 
-    async fn renew(&self, _: &ResourceType, _: &[u8]) -> Reply<Held> {
+    async fn renew(&self, _: &ResourceType, _: &[u8]) -> Reply<KeepAlive> {
         self.note("renew".into());
-        Reply::ok(Held { private: b"second".into(), renew_at: None })
+        Reply::ok(KeepAlive { private: b"second".into(), renew_at: None })
     }
 
     async fn close(&self, _: &ResourceType, private: &[u8]) -> Reply<()> {

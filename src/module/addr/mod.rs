@@ -8,6 +8,8 @@ mod selector;
 use std::fmt;
 use std::sync::Arc;
 
+use uuid::Uuid;
+
 pub use parse::AddrError;
 pub use pattern::{AddressPattern, AttributePattern, KeyPattern};
 pub use provider::{DEFAULT_HOST, ProviderAddr, ProviderInstance, ProviderSource};
@@ -132,6 +134,12 @@ impl InstanceAddr {
 
     pub fn current(&self) -> ObjectAddr {
         ObjectAddr { instance: self.clone(), deposed: None }
+    }
+
+    /// A random address for an old object of this instance.
+    pub fn newly_deposed(&self) -> ObjectAddr {
+        let key = Uuid::new_v4().simple().to_string()[..8].into();
+        ObjectAddr { instance: self.clone(), deposed: Some(key) }
     }
 }
 

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 pub use self::remote_state::{Backends, Location};
 use super::{
-    Applied, ApplyRequest, Attribute, Block, Held, MoveSource, PlanRequest, Planned, Problem,
+    Applied, ApplyRequest, Attribute, Block, KeepAlive, MoveSource, PlanRequest, Planned, Problem,
     Provider, ProviderSchema, Remote, Reply, ResourceType, Signature, stored,
 };
 use crate::lang::functions::FileAccess;
@@ -149,11 +149,11 @@ impl Provider for BuiltIn {
         moved.map_or_else(Reply::failed, Reply::ok)
     }
 
-    async fn open(&self, kind: &ResourceType, _config: &Value) -> Reply<(Value, Held)> {
+    async fn open(&self, kind: &ResourceType, _config: &Value) -> Reply<(Value, KeepAlive)> {
         not_ephemeral(kind)
     }
 
-    async fn renew(&self, kind: &ResourceType, _private: &[u8]) -> Reply<Held> {
+    async fn renew(&self, kind: &ResourceType, _private: &[u8]) -> Reply<KeepAlive> {
         not_ephemeral(kind)
     }
 

@@ -12,7 +12,7 @@ use crate::lang::functions::FunctionError;
 use crate::module::addr::ProviderSource;
 use crate::provider::pool::{Key, KeyBuilder, ReadLimit};
 use crate::provider::{
-    Applied, ApplyRequest, Held, MoveSource, PlanRequest, Planned, Problem, Provider, Remote,
+    Applied, ApplyRequest, KeepAlive, MoveSource, PlanRequest, Planned, Problem, Provider, Remote,
     Reply, ResourceType, Signature,
 };
 use crate::state::Attributes;
@@ -182,12 +182,12 @@ impl Provider for Watched {
         self.ask(|it| it.move_state(kind, source)).await
     }
 
-    async fn open(&self, kind: &ResourceType, config: &Value) -> Reply<(Value, Held)> {
+    async fn open(&self, kind: &ResourceType, config: &Value) -> Reply<(Value, KeepAlive)> {
         self.wait_to_read().await;
         self.ask(|it| it.open(kind, config)).await
     }
 
-    async fn renew(&self, kind: &ResourceType, private: &[u8]) -> Reply<Held> {
+    async fn renew(&self, kind: &ResourceType, private: &[u8]) -> Reply<KeepAlive> {
         self.ask(|it| it.renew(kind, private)).await
     }
 

@@ -11,7 +11,7 @@ use crate::lang::functions::FunctionError;
 use crate::module::LANGUAGE_VERSION;
 use crate::module::addr::Mode;
 use crate::provider::{
-    Applied, ApplyRequest, Held, MoveSource, PlanRequest, Planned, Provider, Remote, Reply,
+    Applied, ApplyRequest, KeepAlive, MoveSource, PlanRequest, Planned, Provider, Remote, Reply,
     ResourceType, Signature, stored,
 };
 use crate::state::Attributes;
@@ -311,7 +311,7 @@ impl Provider for Plugin {
         self.identified(kind, self.ask(Ok(request), read).await).await
     }
 
-    async fn open(&self, kind: &ResourceType, config: &Value) -> Reply<(Value, Held)> {
+    async fn open(&self, kind: &ResourceType, config: &Value) -> Reply<(Value, KeepAlive)> {
         let request = encode(config, &kind.block.ty).map(|config| wire::OpenRequest {
             type_name: kind.name.to_string(),
             config,
@@ -319,15 +319,15 @@ impl Provider for Plugin {
         });
         let read = |response: wire::OpenResponse| {
             let value = self.object(kind, response.result, response.deferred)?;
-            Ok((value, held(response.private, response.renew_at)))
+            Ok((value, keep_alive(response.private, response.renew_at)))
         };
         self.ask(request, read).await
     }
 
-    async fn renew(&self, kind: &ResourceType, private: &[u8]) -> Reply<Held> {
+    async fn renew(&self, kind: &ResourceType, private: &[u8]) -> Reply<KeepAlive> {
         let request =
             wire::RenewRequest { type_name: kind.name.to_string(), private: private.to_vec() };
-        self.ask(Ok(request), |response| Ok(held(response.private, response.renew_at))).await
+        self.ask(Ok(request), |response| Ok(keep_alive(response.private, response.renew_at))).await
     }
 
     async fn close(&self, kind: &ResourceType, private: &[u8]) -> Reply<()> {
@@ -362,8 +362,8 @@ impl Provider for Plugin {
 }
 
 /// A time that no calendar holds asks for no renewal, nor does the zero time of Go.
-fn held(private: Vec<u8>, renew_at: Option<wire::Moment>) -> Held {
+fn keep_alive(private: Vec<u8>, renew_at: Option<wire::Moment>) -> KeepAlive {
     let renew_at = renew_at.filter(|moment| moment.seconds > 0);
     let renew_at = renew_at.and_then(|at| Timestamp::new(at.seconds, at.nanoseconds).ok());
-    Held { private, renew_at }
+    KeepAlive { private, renew_at }
 }

@@ -2,7 +2,7 @@
 
 use super::wire::{self, Encoded, step::Selector};
 use crate::lang::Diagnostic;
-use crate::provider::{Block, Nesting, Problem};
+use crate::provider::{Block, Problem};
 use crate::state::Attributes;
 use crate::value::{Path, PathError, Step, Type, Value, json, msgpack, normalized};
 
@@ -76,9 +76,7 @@ pub fn without_write_only(block: &Block, value: &Value) -> Value {
             None => None,
         };
         match nested {
-            Some(nested) if matches!(nested.nesting, Nesting::Single | Nesting::Group) => {
-                without_write_only(&nested.block, field)
-            }
+            Some(nested) if nested.holds_one() => without_write_only(&nested.block, field),
             Some(nested) => field.map_children(|_, item| without_write_only(&nested.block, item)),
             None => field.clone(),
         }
@@ -90,7 +88,7 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
-    use crate::provider::{Attribute, NestedBlock};
+    use crate::provider::{Attribute, NestedBlock, Nesting};
 
     #[test]
     fn an_answer_may_be_messagepack_json_or_left_out() {
