@@ -52,7 +52,7 @@ impl Object {
     }
 
     /// Adds what lies at the end of each of the `ways`.
-    fn add_parts_to(&self, mask: &Mask, ways: &[&[impl Selector]]) {
+    fn add_parts_to(&self, mask: &Mask, ways: &[&[impl WayStep]]) {
         if !ways.is_empty()
             && let Attributes::Json(text) = &self.attributes
             && let Ok(json) = serde_json::from_str(text)
@@ -63,12 +63,12 @@ impl Object {
 }
 
 /// One step of a way.
-trait Selector {
+trait WayStep {
     fn selects(&self, step: &Step) -> bool;
     fn is_name(&self) -> bool;
 }
 
-impl Selector for Step {
+impl WayStep for Step {
     fn selects(&self, step: &Step) -> bool {
         self.selects_same(step)
     }
@@ -78,7 +78,7 @@ impl Selector for Step {
     }
 }
 
-impl Selector for KeyPattern {
+impl WayStep for KeyPattern {
     fn selects(&self, step: &Step) -> bool {
         self.is_wildcard() || self.matches(step)
     }
@@ -88,7 +88,7 @@ impl Selector for KeyPattern {
     }
 }
 
-fn add_along(mask: &Mask, json: &Json, way: &[impl Selector]) {
+fn add_along(mask: &Mask, json: &Json, way: &[impl WayStep]) {
     let inside = |step: Step, member: &Json| match way.split_first() {
         None => add_along(mask, member, way),
         Some((first, rest)) if first.selects(&step) => add_along(mask, member, rest),
@@ -98,7 +98,7 @@ fn add_along(mask: &Mask, json: &Json, way: &[impl Selector]) {
         Json::String(text) if way.is_empty() => mask.add(text),
         Json::Number(number) if way.is_empty() => mask.add(&number.to_string()),
         // A name that follows a set or a list is meant for each element.
-        Json::Array(items) if way.first().is_some_and(Selector::is_name) => {
+        Json::Array(items) if way.first().is_some_and(WayStep::is_name) => {
             items.iter().for_each(|item| add_along(mask, item, way));
         }
         Json::Array(items) => {
