@@ -147,7 +147,7 @@ fn json_blocks(
             items.into_iter().try_for_each(|item| json_blocks(partial, labels, item, out))
         }
         (ExprKind::Object(entries), None) => {
-            out.push(Block { body: json_body(entries), ..partial.clone() });
+            out.push(Block { body: body_of_entries(entries), ..partial.clone() });
             Ok(())
         }
         (ExprKind::Object(entries), Some((_, deeper))) => {
@@ -168,7 +168,7 @@ fn json_blocks(
 }
 
 /// The body that a JSON object's entries stand for.
-pub fn json_body(entries: Vec<(Expr, Expr)>) -> Body {
+pub fn body_of_entries(entries: Vec<(Expr, Expr)>) -> Body {
     let attribute = |(key, value)| Attribute { name: json_name(&key), value, from_json: true };
     Body { attributes: entries.into_iter().map(attribute).collect(), blocks: Vec::new() }
 }

@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256, Sha512};
 use uuid::Uuid;
 
 use super::encoding::{from_base64, to_base64, utf8};
-use super::{Args, Function, FunctionError, Outcome, Param, files, rsa};
+use super::{Args, Function, FunctionError, Outcome, Param, file_access, rsa};
 use crate::value::Type;
 
 const DEFAULT_COST: u32 = 10;
@@ -51,7 +51,7 @@ fn digest<D: Digest>(name: &str, spell: fn(&[u8]) -> String) -> [Function; 2] {
             Ok(spell(&D::digest(args.text(0)?)).into())
         }),
         Function::new(&format!("file{name}"), [Param::string("path")], Type::String, move |args| {
-            Ok(spell(&D::digest(files::read(args, 0)?)).into())
+            Ok(spell(&D::digest(file_access::read(args, 0)?)).into())
         }),
     ]
 }

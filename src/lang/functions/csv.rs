@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::cursor::take;
 use super::{Function, FunctionError, Outcome, Param};
 use crate::value::{Name, Type, Value, normalized};
 
@@ -43,7 +44,7 @@ impl Reader<'_> {
             return Ok(None);
         }
         let mut fields = vec![self.field()?];
-        while self.take(',') {
+        while take(&mut self.rest, ",") {
             fields.push(self.field()?);
         }
         if !self.rest.is_empty() && !self.rest.starts_with('\n') {
@@ -53,24 +54,20 @@ impl Reader<'_> {
     }
 
     fn field(&mut self) -> Outcome<String> {
-        if !self.take('"') {
+        if !take(&mut self.rest, "\"") {
             let end = self.rest.find([',', '\n', '"']).unwrap_or(self.rest.len());
             let (field, rest) = self.rest.split_at(end);
             self.rest = rest;
             return Ok(field.to_owned());
         }
         let mut pieces = Vec::new();
-        while pieces.is_empty() || self.take('"') {
+        while pieces.is_empty() || take(&mut self.rest, "\"") {
             let (piece, rest) =
                 self.rest.split_once('"').ok_or_else(|| self.fault("a quote is not closed"))?;
             pieces.push(piece);
             self.rest = rest;
         }
         Ok(pieces.join("\""))
-    }
-
-    fn take(&mut self, letter: char) -> bool {
-        self.rest.strip_prefix(letter).map(|rest| self.rest = rest).is_some()
     }
 
     fn fault(&self, what: &str) -> FunctionError {

@@ -4,19 +4,19 @@ use std::io::ErrorKind;
 
 use super::encoding::to_base64;
 use super::paths::{clean, expand_home};
-use super::{Args, Function, FunctionError, Outcome, Param, files, glob};
+use super::{Args, Function, FunctionError, Outcome, Param, file_access, glob};
 use crate::value::{Type, Value};
 
 pub fn functions() -> Vec<Function> {
     vec![
         define("file", &["path"], Type::String, |args| {
-            let text = String::from_utf8(files::read(args, 0)?).map_err(|_| {
+            let text = String::from_utf8(file_access::read(args, 0)?).map_err(|_| {
                 FunctionError::at(0, "the file is not UTF-8 text; `filebase64` reads any file")
             })?;
             Ok(text.into())
         }),
         define("filebase64", &["path"], Type::String, |args| {
-            Ok(to_base64(&files::read(args, 0)?).into())
+            Ok(to_base64(&file_access::read(args, 0)?).into())
         }),
         define("fileexists", &["path"], Type::Bool, exists),
         define("fileset", &["path", "pattern"], Type::set(Type::String), matching),
@@ -31,13 +31,14 @@ fn define(name: &str, params: &[&str], returns: Type, body: fn(&Args<'_>) -> Out
 
 fn exists(args: &Args<'_>) -> Outcome {
     let path = args.text(0)?;
-    let problem = match files::metadata(args.environment, &expand_home(args.environment, path)?)? {
-        Ok(found) if found.is_file() => return Ok(true.into()),
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false.into()),
-        Ok(found) if found.is_dir() => format!("`{path}` is a folder"),
-        Ok(_) => format!("`{path}` is not a regular file"),
-        Err(error) => format!("cannot look at `{path}`: {error}"),
-    };
+    let problem =
+        match file_access::metadata(args.environment, &expand_home(args.environment, path)?)? {
+            Ok(found) if found.is_file() => return Ok(true.into()),
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false.into()),
+            Ok(found) if found.is_dir() => format!("`{path}` is a folder"),
+            Ok(_) => format!("`{path}` is not a regular file"),
+            Err(error) => format!("cannot look at `{path}`: {error}"),
+        };
     Err(FunctionError::at(0, problem))
 }
 
@@ -48,7 +49,7 @@ fn matching(args: &Args<'_>) -> Outcome {
     for path in glob::find(args.environment, &pattern)
         .map_err(|error| FunctionError::at(1, &error).limit_if(error.is_limit()))?
     {
-        let metadata = files::metadata(args.environment, &path)?
+        let metadata = file_access::metadata(args.environment, &path)?
             .map_err(|error| FunctionError::new(format!("cannot look at `{path}`: {error}")))?;
         if metadata.is_file() {
             found.push(relative(&folder, &path).into());

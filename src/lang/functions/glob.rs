@@ -7,7 +7,7 @@ use regex::Regex;
 use super::confinement::Outside;
 use super::cursor::{take, take_char};
 use super::paths::clean;
-use super::{Environment, files};
+use super::{Environment, file_access};
 
 /// Patterns that braces may stand for, those on the way included.
 const MAX_ALTERNATIVES: usize = 10_000;
@@ -165,7 +165,7 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn names(&mut self, folder: &str) -> Result<Vec<String>, GlobError> {
-        let names = files::names(self.environment, folder)?;
+        let names = file_access::names(self.environment, folder)?;
         self.names += names.len();
         if self.names > MAX_NAMES { Err(GlobError::TooManyNames) } else { Ok(names) }
     }
@@ -179,7 +179,9 @@ impl Search<'_> {
         if let Some(name) = step.iter().map(Token::plain).collect::<Option<String>>() {
             let mut found = BTreeSet::new();
             for path in folders.iter().map(|folder| join(folder, &name)) {
-                found.extend(files::metadata(self.environment, &path)?.is_ok().then_some(path));
+                found.extend(
+                    file_access::metadata(self.environment, &path)?.is_ok().then_some(path),
+                );
             }
             return Ok(found);
         }
@@ -201,7 +203,7 @@ impl Search<'_> {
     ) -> Result<BTreeSet<String>, GlobError> {
         let environment = self.environment;
         let is_folder = |path: &str| {
-            files::metadata(environment, path).map(|found| found.is_ok_and(|it| it.is_dir()))
+            file_access::metadata(environment, path).map(|found| found.is_ok_and(|it| it.is_dir()))
         };
         let (mut pending, mut found) = (Vec::new(), BTreeSet::new());
         for path in paths {

@@ -2,15 +2,15 @@
 
 use std::fmt;
 
-use serde::de::{Deserialize, Deserializer as _, MapAccess, Visitor};
+use serde::de::{Deserialize, Deserializer as _, Visitor};
 use serde_json::Deserializer;
 use serde_json::value::RawValue;
 
+use super::limits::MAX_NESTING;
 use super::{Args, Function, FunctionError, Outcome, Param};
+use crate::lang::syntax::JsonEntries;
 use crate::value::{self, Fields, Number, Refinement, Type, Value, normalized};
 
-/// How deep a decoded document may nest.
-pub const MAX_NESTING: usize = 200;
 const BLANKS: [char; 4] = [' ', '\t', '\r', '\n'];
 
 pub fn functions() -> Vec<Function> {
@@ -96,9 +96,8 @@ fn read(raw: &RawValue, depth: usize) -> Outcome {
         }
         Some(b'{') => {
             let mut fields = Fields::new();
-            for (key, item) in
-                Deserializer::from_str(text).deserialize_map(Pairs).map_err(invalid)?
-            {
+            let JsonEntries(entries) = serde_json::from_str(text).map_err(invalid)?;
+            for (key, item) in entries {
                 let (key, item) = (normalized(&string(key)?), read(item, depth + 1)?);
                 if fields.get(&key).is_some_and(|earlier| earlier.ty() != item.ty()) {
                     return Err(invalid(format!("the key {key:?} has values of two types")));
@@ -117,21 +116,6 @@ fn string(raw: &RawValue) -> Outcome<String> {
 
 fn invalid(cause: impl fmt::Display) -> FunctionError {
     FunctionError::at(0, format!("this is not usable JSON: {cause}"))
-}
-
-/// An object's members, repeated keys included.
-struct Pairs;
-
-impl<'de> Visitor<'de> for Pairs {
-    type Value = Vec<(&'de RawValue, &'de RawValue)>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        std::iter::from_fn(|| map.next_entry().transpose()).collect()
-    }
 }
 
 /// A string in which half of a surrogate pair becomes one replacement character.

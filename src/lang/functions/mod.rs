@@ -1,5 +1,6 @@
-//! The built-in functions, one file for each family.
+//! The built-in functions. Each family in `BUILT_IN` has a file, and the other files serve those.
 
+mod args;
 mod charset;
 mod collections;
 mod confinement;
@@ -9,12 +10,14 @@ mod csv;
 mod cursor;
 mod dates;
 mod encoding;
-mod files;
+mod error;
+mod file_access;
 mod filesystem;
 mod format;
 mod glob;
 mod gzip;
 mod json;
+mod limits;
 mod lists;
 mod maps;
 mod network;
@@ -36,12 +39,14 @@ use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
 
+pub use args::Args;
 pub use crypto::hex;
-pub use files::FileAccess;
-pub use signature::{Args, Function, FunctionError, Outcome, Param};
-use signature::{fits, parsable};
+pub use error::{FunctionError, Outcome};
+pub use file_access::FileAccess;
+pub use signature::{Function, Param};
 
 use super::{Budget, Diagnostic};
+use limits::{fits, parsable};
 
 static BUILT_IN: LazyLock<BTreeMap<String, Function>> = LazyLock::new(|| {
     #[rustfmt::skip]

@@ -114,10 +114,8 @@ fn subnets(args: &Args<'_>) -> Outcome {
 }
 
 fn whole(args: &Args<'_>, position: usize) -> Outcome<IBig> {
-    let number = args.number(position)?;
-    number
-        .truncated()
-        .filter(|_| number.is_integer())
+    args.number(position)?
+        .to_integer()
         .ok_or_else(|| FunctionError::at(position, "a whole number is required"))
 }
 

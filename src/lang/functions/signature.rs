@@ -2,24 +2,10 @@
 
 use std::fmt;
 
-use super::Environment;
-use crate::lang::budget::{MAX_VALUE, too_large};
-use crate::value::{Fields, Marks, Number, NumberError, PathError, Type, Value};
+use super::{Args, Environment, FunctionError, Outcome, fits};
+use crate::value::{Marks, Type, Value};
 
-/// Of a document that is decoded. Each takes far more memory than text.
-const MAX_PARTS: usize = 2_000_000;
-
-pub type Outcome<T = Value> = Result<T, FunctionError>;
 type Logic<T> = Box<dyn Fn(&Args<'_>) -> Outcome<T> + Send + Sync>;
-
-#[derive(Debug)]
-pub struct FunctionError {
-    /// The position of the argument at fault.
-    pub argument: Option<usize>,
-    pub message: String,
-    /// See [`crate::lang::Diagnostic::is_limit`]. Its message quotes no argument.
-    pub is_limit: bool,
-}
 
 pub struct Function {
     pub name: String,
@@ -40,14 +26,6 @@ pub struct Param {
     sees_unknown: bool,
     sees_untyped: bool,
     sees_marks: bool,
-}
-
-/// The arguments of a call, converted to the parameters' types.
-pub struct Args<'a> {
-    pub values: &'a [Value],
-    /// What `returns` said. While that runs, this is `Dynamic`.
-    pub result_type: Type,
-    pub environment: &'a Environment,
 }
 
 impl Param {
@@ -203,134 +181,5 @@ impl Function {
             .or(self.variadic.as_ref())
             .map_or("argument", |param| &param.name);
         FunctionError::at(position, format!("invalid `{name}`: {why}"))
-    }
-}
-
-impl Args<'_> {
-    /// An unknown of the result's type.
-    pub fn unknown(&self) -> Value {
-        Value::unknown(self.result_type.clone())
-    }
-
-    pub fn value(&self, position: usize) -> Outcome<&Value> {
-        self.values.get(position).ok_or_else(|| FunctionError::new("an argument is missing"))
-    }
-
-    pub fn text(&self, position: usize) -> Outcome<&str> {
-        self.value(position)?
-            .as_str()
-            .ok_or_else(|| FunctionError::at(position, "a string is required"))
-    }
-
-    pub fn number(&self, position: usize) -> Outcome<&Number> {
-        self.value(position)?
-            .as_number()
-            .ok_or_else(|| FunctionError::at(position, "a number is required"))
-    }
-
-    pub fn integer(&self, position: usize) -> Outcome<i64> {
-        self.number(position)?
-            .to_i64()
-            .ok_or_else(|| FunctionError::at(position, "a whole number of 64 bits is required"))
-    }
-
-    pub fn count(&self, position: usize) -> Outcome<usize> {
-        usize::try_from(self.integer(position)?)
-            .map_err(|_| FunctionError::at(position, "it must not be negative"))
-    }
-
-    pub fn items(&self, position: usize) -> Outcome<&[Value]> {
-        self.value(position)?
-            .items()
-            .ok_or_else(|| FunctionError::at(position, "a list, set or tuple is required"))
-    }
-
-    pub fn fields(&self, position: usize) -> Outcome<&Fields> {
-        self.value(position)?
-            .fields()
-            .ok_or_else(|| FunctionError::at(position, "a map or an object is required"))
-    }
-
-    pub fn types(&self) -> Vec<Type> {
-        self.values.iter().map(Value::ty).collect()
-    }
-
-    /// The marks on the arguments themselves, for parameters that see them.
-    pub fn marks(&self) -> Marks {
-        self.values.iter().fold(Marks::NONE, |marks, value| marks | value.marks())
-    }
-
-    pub fn at_least(&self, count: usize) -> Outcome<()> {
-        match self.values.len() {
-            given if given < count => {
-                Err(FunctionError::new(format!("too few arguments: it takes {count} or more")))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// A list or a set if the result's type is one, and otherwise a tuple.
-    pub fn sequence(&self, items: impl IntoIterator<Item = Value>) -> Outcome {
-        Value::collect(&self.result_type, items.into_iter().collect()).ok_or_else(mixed_elements)
-    }
-
-    /// A map if the result's type is one, and otherwise an object.
-    pub fn mapping(&self, fields: Fields) -> Outcome {
-        Value::collect_fields(&self.result_type, fields).ok_or_else(mixed_elements)
-    }
-}
-
-/// For a function whose result can be many times its arguments, before it makes that result.
-pub fn fits(bytes: usize) -> Outcome<()> {
-    if bytes > MAX_VALUE.bytes { Err(FunctionError::limit(too_large())) } else { Ok(()) }
-}
-
-/// A JSON, YAML or CSV document, unless it may have too many parts.
-pub fn parsable(text: &str) -> Outcome<&str> {
-    if text.len() <= MAX_PARTS {
-        return Ok(text);
-    }
-    let starts = |pair: &&[u8]| {
-        matches!(pair, [b',' | b'\n' | b'\r' | b'[' | b'{', _] | [b'-' | b'?', b' '])
-    };
-    match text.as_bytes().windows(2).filter(starts).nth(MAX_PARTS) {
-        Some(_) => Err(FunctionError::limit(format!(
-            "the document is beyond the limit of {MAX_PARTS} parts"
-        ))),
-        None => Ok(text),
-    }
-}
-
-fn mixed_elements() -> FunctionError {
-    FunctionError::new("the elements of the result have no type in common")
-}
-
-impl FunctionError {
-    pub fn new(message: impl ToString) -> Self {
-        Self { argument: None, message: message.to_string(), is_limit: false }
-    }
-
-    pub fn at(position: usize, message: impl ToString) -> Self {
-        Self { argument: Some(position), ..Self::new(message) }
-    }
-
-    pub fn limit(message: impl ToString) -> Self {
-        Self::new(message).limit_if(true)
-    }
-
-    pub fn limit_if(self, is_limit: bool) -> Self {
-        Self { is_limit, ..self }
-    }
-}
-
-impl From<PathError> for FunctionError {
-    fn from(error: PathError) -> Self {
-        Self::new(error)
-    }
-}
-
-impl From<NumberError> for FunctionError {
-    fn from(error: NumberError) -> Self {
-        Self::new(error).limit_if(error == NumberError::OutOfRange)
     }
 }

@@ -2,11 +2,9 @@
 
 use unicode_segmentation::UnicodeSegmentation;
 
+use super::limits::MAX_WIDTH;
 use super::{Args, Function, FunctionError, Outcome, Param, fits, regex};
 use crate::value::{Type, VALUE_BYTES, Value};
-
-/// The most padding or digits that one number in a call can ask for.
-pub const MAX_WIDTH: usize = 1_000_000;
 
 pub fn functions() -> Vec<Function> {
     let (string, number) = (Param::string, Param::number);

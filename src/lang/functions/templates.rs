@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use super::{Args, Environment, Function, FunctionError, Outcome, Param, files};
+use super::{Args, Environment, Function, FunctionError, Outcome, Param, file_access};
 use crate::lang::{Bindings, Diagnostics, Evaluator, Scope, Source, syntax};
 use crate::value::{Fields, Type, Value};
 
@@ -18,7 +18,7 @@ pub fn functions() -> Vec<Function> {
     let from_string = [Param::string("template").sees_marks(), Param::any("vars").sees_marks()];
     vec![
         Function::new("templatefile", from_file, Type::Dynamic, |args| {
-            let source = Source::from_bytes(args.text(0)?, files::read(args, 0)?, false);
+            let source = Source::from_bytes(args.text(0)?, file_access::read(args, 0)?, false);
             render(&source.map_err(FunctionError::new)?, args)
         })
         .may_return_null(),

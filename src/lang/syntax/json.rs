@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use super::{BYTE_ORDER_MARK, Input};
 use crate::lang::ast::{Body, Expr, ExprKind, JsonString};
-use crate::lang::body::json_body;
+use crate::lang::body::body_of_entries;
 use crate::lang::{Diagnostic, Source, Span};
 use crate::value::{Number, Value};
 
@@ -35,7 +35,7 @@ pub fn body(source: &Arc<Source>) -> Result<Body, Diagnostic> {
             _ => return Err(object.error("the file must be a JSON object, or an array of them")),
         }
     }
-    Ok(json_body(entries))
+    Ok(body_of_entries(entries))
 }
 
 /// Every `&str` that its methods take is a slice of the source's text.
@@ -59,7 +59,7 @@ impl<'a> File<'a> {
             }
             Some(b'{') => {
                 let mut entries = Vec::new();
-                for (key, value) in self.decode::<Entries>(text)?.0 {
+                for (key, value) in self.decode::<JsonEntries>(text)?.0 {
                     entries.push((self.value(key, depth + 1)?, self.value(value, depth + 1)?));
                 }
                 ExprKind::Object(entries)
@@ -105,15 +105,15 @@ fn string(text: String, span: &Span) -> ExprKind {
 }
 
 /// An object's entries in order, with repeated keys kept.
-struct Entries<'a>(Vec<(&'a RawValue, &'a RawValue)>);
+pub struct JsonEntries<'a>(pub Vec<(&'a RawValue, &'a RawValue)>);
 
-impl<'de> Deserialize<'de> for Entries<'de> {
+impl<'de> Deserialize<'de> for JsonEntries<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_map(Self(Vec::new()))
     }
 }
 
-impl<'de> Visitor<'de> for Entries<'de> {
+impl<'de> Visitor<'de> for JsonEntries<'de> {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

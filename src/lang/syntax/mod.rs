@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 use super::ast::{Body, Expr};
 use super::{Diagnostic, Source, Span};
+pub use json::JsonEntries;
 use lower::Lowering;
 use scan::Scanner;
 

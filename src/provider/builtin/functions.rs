@@ -13,7 +13,8 @@ use crate::provider::{Parameter, Signature};
 use crate::value::{Data, Fields, Name, Type, Value};
 
 /// What is neither a letter, mark, number, punctuation, symbol nor the space.
-static UNPRINTABLE: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"[\pC\pZ--\x20]").ok());
+static UNPRINTABLE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"[\pC\pZ--\x20]").expect("the pattern is valid"));
 
 pub fn signatures() -> BTreeMap<Name, Arc<Signature>> {
     let all = [
@@ -157,6 +158,5 @@ fn literal(text: &str) -> String {
         code @ ..=0xffff => format!("\\u{code:04x}"),
         code => format!("\\U{code:08x}"),
     };
-    let text = quoted(text);
-    UNPRINTABLE.as_ref().map_or(text.clone(), |pattern| pattern.replace_all(&text, escape).into())
+    UNPRINTABLE.replace_all(&quoted(text), escape).into()
 }

@@ -114,8 +114,13 @@ impl Number {
         self.to_i64()?.try_into().ok()
     }
 
+    /// The value, if it is a whole number of any size.
+    pub fn to_integer(&self) -> Option<IBig> {
+        self.truncated().filter(|_| self.is_integer())
+    }
+
     /// The whole part, towards zero. Infinity has none.
-    pub fn truncated(&self) -> Option<IBig> {
+    fn truncated(&self) -> Option<IBig> {
         Some(self.finite()?.truncated())
     }
 

@@ -10,7 +10,7 @@ const DEFAULT_PRECISION: usize = 6;
 
 /// `%b`, `%d`, `%o`, `%x` and `%X`.
 pub fn whole(verb: &Verb<'_>, number: &Number) -> Outcome<String> {
-    let magnitude = number.truncated().filter(|_| number.is_integer());
+    let magnitude = number.to_integer();
     let magnitude =
         magnitude.ok_or_else(|| FunctionError::new("it is not a whole number"))?.unsigned_abs();
     if number.is_zero() && verb.precision == Some(0) {

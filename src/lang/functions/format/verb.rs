@@ -2,7 +2,8 @@
 
 use super::numbers;
 use crate::lang::functions::cursor::{take, take_char, take_digits, take_while};
-use crate::lang::functions::strings::{MAX_WIDTH, graphemes};
+use crate::lang::functions::limits::MAX_WIDTH;
+use crate::lang::functions::strings::graphemes;
 use crate::lang::functions::{FunctionError, Outcome, json};
 use crate::value::{Data, Type, Value};
 

@@ -20,7 +20,8 @@ const SMALL_PATTERN_BYTES: usize = 1 << 20;
 const MAX_PATTERN_BYTES: usize = 128 << 20;
 const MAX_CACHED_BYTES: usize = 512 << 20;
 
-static GROUP_NAME: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"^[\pL\p{Nd}_]+").ok());
+static GROUP_NAME: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"^[\pL\p{Nd}_]+").expect("the pattern is valid"));
 static CACHE: Mutex<BTreeMap<String, Arc<Pattern>>> = Mutex::new(BTreeMap::new());
 
 pub fn functions() -> Vec<Function> {
@@ -168,7 +169,7 @@ impl Pattern {
 fn reference(mut text: &str) -> Option<(&str, &str)> {
     let braced = take(&mut text, "{");
     let name;
-    (name, text) = text.split_at(GROUP_NAME.as_ref()?.find(text)?.end());
+    (name, text) = text.split_at(GROUP_NAME.find(text)?.end());
     (!braced || take(&mut text, "}")).then_some((name, text))
 }
 

@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use super::events::{Event, Kind, Parser, Style};
 use super::scalar;
-use crate::lang::functions::json::MAX_NESTING;
+use crate::lang::functions::limits::MAX_NESTING;
 use crate::lang::functions::{FunctionError, Outcome};
 use crate::value::{Fields, Name, Type, Value};
 

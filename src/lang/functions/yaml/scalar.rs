@@ -8,16 +8,16 @@ use regex::Regex;
 use crate::lang::functions::encoding::from_base64;
 use crate::value::{Number, Value};
 
-static NUMBER: LazyLock<Option<Regex>> = LazyLock::new(|| {
+static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"^(0o[0-7]+|0x[0-9a-fA-F]+|[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?)$")
-        .ok()
+        .expect("the pattern is valid")
 });
 
-static TIMESTAMP: LazyLock<Option<Regex>> = LazyLock::new(|| {
+static TIMESTAMP: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"(?x-u) ^ (\d{4}) - (\d\d?) - (\d\d?)
         (?: (?<divider> [Tt] | \x20+) (?<h>\d\d?) : (?<m>\d\d?) : (?<s>\d\d?) (?: [.,] \d+)?
             (?<zone> Z | (?<sign>[-+]) (?<zh>\d\d) : (?<zm>\d\d) )? )? $";
-    Regex::new(pattern).ok()
+    Regex::new(pattern).expect("the pattern is valid")
 });
 
 /// `tag` is the name of a standard tag, such as `int`. It rarely overrules what the text looks like.
@@ -40,7 +40,7 @@ pub fn resolve(text: &str, tag: Option<&str>, quoted: bool) -> Result<Value, Str
         return Ok(moment.into());
     }
     match tag {
-        _ if NUMBER.as_ref().is_some_and(|number| number.is_match(text)) => {
+        _ if NUMBER.is_match(text) => {
             number(text).ok_or_else(|| format!("the number {text} is too large"))
         }
         None if matches!(text, ".nan" | ".NaN" | ".NAN") => Err("no number can hold NaN".into()),
@@ -83,7 +83,7 @@ fn number(text: &str) -> Option<Value> {
 
 /// In RFC 3339 form, to the second. A time has a zone after `T`, and none after a space.
 fn timestamp(text: &str) -> Option<String> {
-    let parts = TIMESTAMP.as_ref()?.captures(text)?;
+    let parts = TIMESTAMP.captures(text)?;
     let part = |name| parts.name(name).map_or("", |found| found.as_str());
     if part("divider").eq_ignore_ascii_case("t") == part("zone").is_empty() {
         return None;
