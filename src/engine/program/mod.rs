@@ -153,7 +153,7 @@ impl Node {
 impl fmt::Display for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let path = &self.module.path;
-        let dot = if path.is_root() { "" } else { "." };
+        let dot = path.dot();
         match &self.kind {
             NodeKind::Variable(variable, _) => write!(f, "{path}{dot}var.{}", variable.name),
             NodeKind::Local(local) => write!(f, "{path}{dot}local.{}", local.name.name),

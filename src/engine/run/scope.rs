@@ -54,7 +54,7 @@ impl Frame {
 
     /// The address of one of its declarations, for a message.
     pub fn qualify(&self, kind: &str, name: &str) -> String {
-        format!("{}{}{kind}.{name}", self.addr, if self.addr.is_root() { "" } else { "." })
+        format!("{}{}{kind}.{name}", self.addr, self.addr.dot())
     }
 
     pub fn set(&self, reference: Reference, value: Value) {

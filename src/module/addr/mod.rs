@@ -89,6 +89,11 @@ impl ModulePath {
         self.0.is_empty()
     }
 
+    /// What stands between it and the name of something in it.
+    pub fn dot(&self) -> &'static str {
+        if self.is_root() { "" } else { "." }
+    }
+
     pub fn child(&self, call: &Name) -> Self {
         Self(self.0.iter().chain([call]).cloned().collect())
     }
@@ -97,6 +102,11 @@ impl ModulePath {
 impl ModuleInstance {
     pub fn is_root(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// What stands between it and the name of something in it.
+    pub fn dot(&self) -> &'static str {
+        if self.is_root() { "" } else { "." }
     }
 
     pub fn child(&self, call: &Name, key: Option<InstanceKey>) -> Self {
@@ -179,25 +189,13 @@ impl fmt::Display for Resource {
 
 impl fmt::Display for ResourceAddr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}{}{}",
-            self.module,
-            if self.module.is_root() { "" } else { "." },
-            self.resource
-        )
+        write!(f, "{}{}{}", self.module, self.module.dot(), self.resource)
     }
 }
 
 impl fmt::Display for InstanceAddr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}{}{}",
-            self.module,
-            if self.module.is_root() { "" } else { "." },
-            self.resource
-        )?;
+        write!(f, "{}{}{}", self.module, self.module.dot(), self.resource)?;
         self.key.iter().try_for_each(|key| key.fmt(f))
     }
 }

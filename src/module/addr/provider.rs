@@ -98,7 +98,7 @@ impl fmt::Display for ProviderSource {
 
 impl fmt::Display for ProviderAddr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let dot = if self.module.is_root() { "" } else { "." };
+        let dot = self.module.dot();
         write!(f, "{}{dot}provider[\"{}\"]", self.module, self.source)?;
         self.alias.iter().try_for_each(|alias| write!(f, ".{alias}"))
     }

@@ -83,8 +83,14 @@ fn requirement(Attribute { name, value, .. }: &Attribute) -> Result<Requirement,
                 match key.literal_text().unwrap_or_default() {
                     "source" => source = Some(common::parsed(item)?),
                     "version" => version = common::parsed(item)?,
-                    "configuration_aliases" => aliases = item.written_list()?.iter().map(|alias| own_alias(&name.name, alias)).collect::<Result<_, _>>()?,
-                    _ => return Err(key.error("a requirement has only `source`, `version` and `configuration_aliases`").into()),
+                    "configuration_aliases" => {
+                        let own = item.written_list()?.iter().map(|it| own_alias(&name.name, it));
+                        aliases = own.collect::<Result<_, _>>()?;
+                    }
+                    _ => {
+                        let keys = "`source`, `version` and `configuration_aliases`";
+                        return Err(key.error(format!("a requirement has only {keys}")).into());
+                    }
                 }
             }
         }

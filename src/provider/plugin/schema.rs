@@ -181,7 +181,6 @@ impl From<Attribute5> for Attribute6 {
             optional: old.optional,
             computed: old.computed,
             sensitive: old.sensitive,
-            deprecated: old.deprecated,
             write_only: old.write_only,
         }
     }
