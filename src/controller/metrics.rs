@@ -9,7 +9,7 @@ use prometheus::{
 };
 
 use super::quick::Glance;
-use crate::provider::pool::Pool;
+use super::setup::Setup;
 use crate::store::{CheckResult, Page, RunStatus, StackStatus, Store, StoreError, Trigger};
 
 const SECONDS: [f64; 14] =
@@ -84,7 +84,7 @@ impl Metrics {
         &self,
         store: &Store,
         holder: &str,
-        pool: &Pool,
+        Setup { settings, pool, .. }: &Setup,
     ) -> Result<String, MetricsError> {
         let own = store.reported_by(holder).await?;
         let mut stacks = store.stacks(&Page::ALL).await?;
@@ -130,6 +130,13 @@ impl Metrics {
             "When a check last succeeded.",
             &["stack"],
         )?;
+        let interval =
+            gauge("aplomb_check_interval_seconds", "The time between checks.", &["stack"])?;
+        let intents = gauge(
+            "aplomb_open_intents",
+            "Objects whose provider call began, and whose result was never recorded.",
+            &["stack"],
+        )?;
         let detected = counter("aplomb_drift_detected_total", "Drift that was found.", &["stack"])?;
         let corrected =
             counter("aplomb_drift_corrected_total", "Drift that aplomb undid.", &["stack"])?;
@@ -149,6 +156,11 @@ impl Metrics {
             age.with_label_values(&[name]).set(counts.drift_age_seconds);
             let checked = stack.last_check_at.map_or(0, |time| time.0.as_millisecond());
             last_check.with_label_values(&[name]).set(checked as f64 / 1000.0);
+            // No check of a vanished stack is due, so none can be late.
+            if let Some(table) = settings.table_of(name).filter(|_| stack.vanished.is_none()) {
+                interval.with_label_values(&[name]).set(table.interval.as_secs_f64());
+            }
+            intents.with_label_values(&[name]).set(stack.uncertain.len() as f64);
             detected.with_label_values(&[name]).inc_by(counts.drift_detected as f64);
             corrected.with_label_values(&[name]).inc_by(counts.drift_corrected as f64);
             for (result, count) in [

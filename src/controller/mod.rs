@@ -158,6 +158,6 @@ impl Controller {
     }
 
     pub async fn render_metrics(&self) -> Result<String, MetricsError> {
-        self.metrics.render(&self.store, &self.leases.holder, &self.setup().pool).await
+        self.metrics.render(&self.store, &self.leases.holder, &self.setup()).await
     }
 }

@@ -76,6 +76,7 @@ fn after_a_kill_the_object_is_held_while_the_rest_goes_on_until_it_is_adopted() 
     let daemon = site.serve();
     let stack = daemon.reaches("app", &commit, "blocked");
     assert_eq!((&stack["uncertain"], &stack["resources"]), (&json!([address]), &json!(1)));
+    assert_eq!(daemon.metric("aplomb_open_intents", &[("stack", "app")]), 1.0);
     assert_eq!(stack["applied_commit"], Json::Null);
     assert_mentions(
         stack["reason"].clone(),
@@ -104,6 +105,7 @@ fn after_a_kill_the_object_is_held_while_the_rest_goes_on_until_it_is_adopted() 
     output_of(&mut daemon.client(&site, &["resolve", "app", address, "--id", "shop"]));
     let stack = daemon.reaches("app", &commit, "in_sync");
     assert_eq!((&stack["uncertain"], &stack["resources"]), (&json!([]), &json!(3)));
+    assert_eq!(daemon.metric("aplomb_open_intents", &[("stack", "app")]), 0.0);
     assert_eq!(daemon.items("/audit?action=stack.resolve")[0]["detail"]["id"], "shop");
 }
 
