@@ -337,24 +337,38 @@ fn mistakes_about_the_pool_are_named() {
 }
 
 #[test]
-fn the_example_loads_and_every_setting_is_documented() {
+fn the_example_loads() {
     let top = Path::new(env!("CARGO_MANIFEST_DIR"));
     let settings = Settings::load(&top.join("config/aplomb.toml")).unwrap();
     assert_eq!(settings.stacks["network"].var_files, [Path::new("envs/prod/network/prod.tfvars")]);
+}
 
-    let manual = fs::read_to_string(top.join("docs/settings.md")).unwrap();
-    for key in [
-        file::KEYS,
-        repository::KEYS,
-        stack::KEYS,
-        remote_state::KEYS,
-        notification::KEYS,
-        pool::POOL_KEYS,
-        pool::PROVIDER_KEYS,
-    ]
-    .concat()
+#[test]
+fn the_manual_has_every_setting_and_no_other() {
+    let manual = include_str!("../../docs/settings.md");
+    let previews = include_str!("../../docs/git-hosts.md");
+    for (page, start, keys) in [
+        (manual, "\n## The daemon", file::KEYS),
+        (manual, "\n## Repositories", repository::KEYS),
+        (manual, "\n## Stacks", stack::KEYS),
+        (manual, "\n## Notifications", notification::KEYS),
+        (manual, "\n| `[pool]`", pool::POOL_KEYS),
+        (manual, "\n| `[providers.SOURCE]`", pool::PROVIDER_KEYS),
+        (previews, "\n| In `previews`", preview::REPOSITORY_KEYS),
+        (previews, "\n| In a stack's `preview`", preview::STACK_KEYS),
+    ] {
+        let lines = page.split_once(start).unwrap().1.lines();
+        let rows =
+            lines.skip_while(|line| !line.starts_with("|-")).map_while(|it| it.split('|').nth(1));
+        let documented: BTreeSet<_> =
+            rows.flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect();
+        assert_eq!(documented, keys.iter().copied().collect(), "{start}");
+    }
+    for (setting, keys) in
+        [("| `remote_states`", remote_state::KEYS), ("| `windows`", window::KEYS)]
     {
-        assert!(manual.contains(&format!("`{key}`")), "{key} is not in docs/settings.md");
+        let row = manual.lines().find(|line| line.starts_with(setting)).unwrap();
+        assert!(keys.iter().all(|key| row.contains(&format!("`{key}`"))), "{row}");
     }
 }
 

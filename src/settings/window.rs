@@ -7,6 +7,8 @@ use jiff::{SignedDuration, Timestamp};
 use super::entry::Entry;
 use super::error::Problem;
 
+pub const KEYS: &[&str] = &["kind", "cron", "duration", "time_zone"];
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Window {
     pub kind: WindowKind,
@@ -41,7 +43,7 @@ impl Window {
     }
 
     pub(super) fn read(entry: &Entry<'_>) -> Result<Self, Problem> {
-        let section = entry.section(&["kind", "cron", "duration", "time_zone"])?;
+        let section = entry.section(KEYS)?;
         let needed =
             |key| section.get(key).ok_or_else(|| entry.problem(format!("needs a `{key}`")));
         let zone = section.read("time_zone", |entry| {
