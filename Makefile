@@ -4,8 +4,8 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/aplomb
 demo test test-backends chaos parity parity-random bench: export TF_CLI_CONFIG_FILE := $(CACHE)/providers.tfrc
 test test-backends: export AWS_EC2_METADATA_DISABLED := true
 parity parity-random: export PATH := $(CACHE)/opentofu-1.11.5/bin:$(PATH)
-test: export PATH := $(CACHE)/gitea-1.25.5/bin:$(CACHE)/opentofu-1.11.5/bin:$(PATH)
-test-backends: export PATH := $(CACHE)/backends/bin:$(CACHE)/moto-5.2.7/bin:$(PATH)
+test: export PATH := $(CACHE)/deploy/bin:$(CACHE)/prometheus/usr/bin:$(CACHE)/gitea-1.25.5/bin:$(CACHE)/opentofu-1.11.5/bin:$(PATH)
+test-backends: export PATH := $(CACHE)/deploy/bin:$(CACHE)/backends/bin:$(CACHE)/moto-5.2.7/bin:$(PATH)
 bench: export PATH := $(CACHE)/opentofu-1.11.5/bin:$(CACHE)/moto-5.2.7/bin:$(PATH)
 
 # See docs/testing.md.
@@ -67,4 +67,4 @@ lint:
 	cargo fmt --check
 	cargo fmt --check --manifest-path fuzz/Cargo.toml
 	cargo clippy --locked --all-targets --all-features -- -D warnings
-	shellcheck scripts/setup fuzz/run .ci/run examples/after-apply/ansible-inventory
+	shellcheck scripts/setup fuzz/run .ci/run examples/after-apply/ansible-inventory examples/production/check-plan

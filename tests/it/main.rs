@@ -4,7 +4,9 @@
 #![allow(clippy::unwrap_used)]
 
 mod daemon;
+mod deploy;
 mod layers;
+mod manual;
 mod modules;
 mod one_shot;
 mod parity;

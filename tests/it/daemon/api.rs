@@ -20,7 +20,7 @@ fn the_api_says_what_is_wrong_and_pages_its_lists() {
     daemon.reaches("other", &second, "awaiting_approval");
 
     errors_are_problem_documents(&daemon);
-    every_metric_is_documented(&daemon);
+    metrics_follow_the_stacks(&daemon);
 
     for (route, count) in
         [("/stacks", 2), ("/runs", 4), ("/stacks/app/resources", 4), ("/stacks/app/outputs", 2)]
@@ -80,14 +80,7 @@ fn errors_are_problem_documents(daemon: &Daemon) {
     }
 }
 
-fn every_metric_is_documented(daemon: &Daemon) {
-    let text = daemon.send("GET", "/metrics", None, "").text;
-    let names: Vec<_> =
-        text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
-    assert!(names.len() > 10);
-    for name in names {
-        assert_mentions(include_str!("../../../docs/metrics.md"), &format!("`{name}`"));
-    }
+fn metrics_follow_the_stacks(daemon: &Daemon) {
     let of_other = |name, label, value| daemon.metric(name, &[("stack", "other"), (label, value)]);
     assert_eq!(of_other("aplomb_stack_status", "status", "awaiting_approval"), 1.0);
     assert_eq!(of_other("aplomb_stack_status", "status", "in_sync"), 0.0);

@@ -41,7 +41,7 @@ const MODULE: &str = r#"
 "#;
 
 /// Gives the processes, and the API's address.
-fn start_cluster(site: &Site) -> ([Process; 2], String) {
+pub fn start_cluster(site: &Site) -> ([Process; 2], String) {
     let [client_port, peer_port, port] = free_ports();
     let [etcd_url, peer_url] = [client_port, peer_port].map(|n| format!("http://127.0.0.1:{n}"));
     let url = format!("https://127.0.0.1:{port}");

@@ -1,6 +1,7 @@
 //! The daemon finds and corrects manual changes with large providers. `make test-backends` runs these.
 
 mod aws;
+mod chart;
 mod kubernetes;
 mod vault;
 

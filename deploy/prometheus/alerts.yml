@@ -1,0 +1,1 @@
+../helm/aplomb/files/alerts.yml

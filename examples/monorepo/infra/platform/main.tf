@@ -1,0 +1,5 @@
+resource "random_pet" "zone" {}
+
+output "domain" {
+  value = "${random_pet.zone.id}.example.com"
+}

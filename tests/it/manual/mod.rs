@@ -1,0 +1,4 @@
+//! The manual and the examples stay true.
+
+mod examples;
+mod links;
