@@ -19,8 +19,8 @@ use crate::module::addr::ProviderSource;
 use crate::module::{Configuration, VersionConstraint};
 use crate::provider::Binary;
 use crate::source::Environment;
-use crate::source::cli_config::under;
 use crate::source::providers::{Event, Installer, LOCK_FILE, Needs, add_to_mirror};
+use crate::source::under;
 use crate::state::State;
 
 type Versions = BTreeMap<ProviderSource, Version>;

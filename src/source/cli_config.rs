@@ -1,12 +1,13 @@
 //! OpenTofu's CLI configuration: where its files are, and what they say about hosts.
 
 use std::collections::BTreeMap;
-use std::path::{self, Path, PathBuf};
-use std::{fs, io};
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use url::{Position, Url};
 
-use super::{Environment, hcl1, variable};
+use super::disk::names_in;
+use super::{Environment, hcl1, under, variable};
 use crate::lang::ast::{Block, Expr};
 use crate::lang::{BodyReader, Diagnostic, Diagnostics, Source, Span, constant, syntax};
 use crate::value::Value;
@@ -102,11 +103,6 @@ pub fn read_constant<T>(
     read(&constant(expr)?).ok_or_else(wrong)
 }
 
-/// A path below the folder that a variable names.
-pub fn under(environment: &Environment, name: &str, relative: &str) -> Option<PathBuf> {
-    path::absolute(Path::new(variable(environment, name)?).join(relative)).ok()
-}
-
 fn files(environment: &Environment) -> Result<Vec<PathBuf>, Diagnostic> {
     let named = |name| variable(environment, name);
     if let Some(file) = named("TF_CLI_CONFIG_FILE").or(named("TERRAFORM_CONFIG")) {
@@ -129,22 +125,6 @@ fn files(environment: &Environment) -> Result<Vec<PathBuf>, Diagnostic> {
         files.extend(names.map(|name| folder.join(name)));
     }
     Ok(files)
-}
-
-/// In order. A folder that does not exist is empty.
-pub fn names_in(folder: &Path) -> Result<Vec<String>, Diagnostic> {
-    let names = fs::read_dir(folder).and_then(|entries| {
-        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
-    });
-    let mut names: Vec<_> = match names {
-        Ok(names) => names,
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Vec::new(),
-        Err(cause) => {
-            return Err(Diagnostic::error(format!("cannot read {}: {cause}", folder.display())));
-        }
-    };
-    names.sort();
-    Ok(names)
 }
 
 #[cfg(test)]

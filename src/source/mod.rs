@@ -1,9 +1,10 @@
-//! Where code comes from: Git repositories, and provider packages.
+//! Where code comes from: Git repositories and their hosts, modules, and provider packages.
 
 pub mod archive;
 mod backoff;
 pub mod cli_config;
 pub mod discovery;
+pub mod disk;
 pub mod git;
 mod hcl1;
 pub mod hosts;
@@ -15,6 +16,7 @@ mod proxy;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::path::{self, Path, PathBuf};
 
 pub use backoff::Backoff;
 pub use http_backend::HttpBackend;
@@ -30,4 +32,9 @@ pub fn is_own_variable(name: &OsStr) -> bool {
 /// An empty variable counts as unset.
 fn variable<'a>(environment: &'a Environment, name: &str) -> Option<&'a OsString> {
     environment.get(OsStr::new(name)).filter(|value| !value.is_empty())
+}
+
+/// A path below the folder that a variable names.
+pub fn under(environment: &Environment, name: &str, relative: &str) -> Option<PathBuf> {
+    path::absolute(Path::new(variable(environment, name)?).join(relative)).ok()
 }

@@ -1,13 +1,14 @@
 //! A preview's own place on disk, which is removed afterwards.
 
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
 use crate::settings::Settings;
+use crate::source::disk::unless_missing;
 
 const PARENT: &str = "previews";
 
@@ -58,11 +59,4 @@ fn copy(from: &Path, to: &Path, in_checkout: bool) -> io::Result<()> {
         }
         Ok(())
     }))
-}
-
-fn unless_missing(result: io::Result<()>) -> io::Result<()> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        other => other,
-    }
 }

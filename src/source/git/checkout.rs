@@ -3,7 +3,7 @@
 //! Providers write files there that must survive a checkout, or each would look like drift. So a
 //! manifest records which files came from Git, and only those are ever replaced or removed.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
@@ -16,6 +16,7 @@ use super::blobs::Blobs;
 use super::manifest::{Manifest, stamp};
 use super::tree::{Kind, TrackedFile};
 use super::{GitError, Mirror};
+use crate::source::disk::{Confined, is_folder, unless_missing};
 
 /// One stack's place on disk. It takes one checkout at a time.
 #[derive(Clone, Debug)]
@@ -61,8 +62,7 @@ impl WorkingFolder {
         let files = files_to_write(&repository, &mirror.find(&repository, commit)?, &stack_path)?;
 
         let root = self.home.join("files");
-        let mut disk =
-            Disk { root: &root, draft: self.home.join("draft"), real_folders: HashSet::new() };
+        let (mut disk, draft) = (Confined::to(&root), self.home.join("draft"));
         fs::create_dir_all(&self.home).map_err(GitError::disk(&self.home))?;
         let manifest_path = self.home.join("manifest");
         let mut manifest =
@@ -93,7 +93,8 @@ impl WorkingFolder {
             let content = file.conversion.apply(&blob);
             let on_disk = match found {
                 Some(found) if holds(&place, &found, file, &content) => found,
-                _ => disk.write(&place, file.kind, &content).map_err(GitError::disk(&place))?,
+                _ => write_file(&mut disk, &draft, &place, file.kind, &content)
+                    .map_err(GitError::disk(&place))?,
             };
             manifest.stamps.insert(path.clone(), stamp(file, &on_disk));
             changed = true;
@@ -115,99 +116,39 @@ impl Mirror {
         fs::create_dir_all(folder).map_err(GitError::disk(folder))?;
         // No commit may hold this name.
         let draft = folder.join(".git");
-        let mut disk = Disk { root: folder, draft, real_folders: HashSet::new() };
+        let mut disk = Confined::to(folder);
         let blobs = Blobs::new(&repository);
         for (path, file) in files {
             let blob = blobs.read(file.blob, &path)?;
-            let place = folder.join(&path);
+            let (place, content) = (folder.join(&path), file.conversion.apply(&blob));
             disk.make_room(&path)
-                .and_then(|_| disk.write(&place, file.kind, &file.conversion.apply(&blob)))
+                .and_then(|_| write_file(&mut disk, &draft, &place, file.kind, &content))
                 .map_err(GitError::disk(&place))?;
         }
         Ok(())
     }
 }
 
-/// Changes files under `root` without ever following a symlink, which could lead out of it.
-struct Disk<'a> {
-    root: &'a Path,
-    draft: PathBuf,
-    /// Known to be folders, as is everything above them.
-    real_folders: HashSet<PathBuf>,
-}
-
-impl Disk<'_> {
-    /// `root` and each folder from there down to `folder`.
-    fn steps_to(&self, folder: &Path) -> Vec<PathBuf> {
-        // Collecting drops a final slash, which would make the system follow a symlink.
-        let mut steps: Vec<_> =
-            folder.ancestors().map(|step| self.root.join(step).components().collect()).collect();
-        steps.reverse();
-        steps
+/// Renames `draft` into place, which replaces a link instead of writing through it.
+fn write_file(
+    disk: &mut Confined<'_>,
+    draft: &Path,
+    place: &Path,
+    kind: Kind,
+    content: &[u8],
+) -> io::Result<Metadata> {
+    unless_missing(fs::remove_file(draft))?;
+    if kind == Kind::Symlink {
+        symlink(OsStr::from_bytes(content), draft)?;
+    } else {
+        let mode = if kind == Kind::Executable { 0o777 } else { 0o666 };
+        File::options().write(true).create_new(true).mode(mode).open(draft)?.write_all(content)?;
     }
-
-    fn make_folder(&mut self, folder: &Path) -> io::Result<()> {
-        if self.real_folders.contains(folder) {
-            return Ok(());
-        }
-        for step in self.steps_to(folder) {
-            if !look_at(&step)?.is_some_and(|found| found.is_dir()) {
-                clear(&step)?;
-                fs::create_dir(&step)?;
-            }
-        }
-        self.real_folders.insert(folder.to_owned());
-        Ok(())
+    if is_folder(place)? {
+        disk.clear(place)?;
     }
-
-    /// Makes the folders above `path`, and tells what is at it now.
-    fn make_room(&mut self, path: &Path) -> io::Result<Option<Metadata>> {
-        self.make_folder(path.parent().unwrap_or(Path::new("")))?;
-        look_at(&self.root.join(path))
-    }
-
-    /// Renames a new file into place, which replaces a link instead of writing through it.
-    fn write(&mut self, place: &Path, kind: Kind, content: &[u8]) -> io::Result<Metadata> {
-        clear(&self.draft)?;
-        if kind == Kind::Symlink {
-            symlink(OsStr::from_bytes(content), &self.draft)?;
-        } else {
-            let mode = if kind == Kind::Executable { 0o777 } else { 0o666 };
-            File::options()
-                .write(true)
-                .create_new(true)
-                .mode(mode)
-                .open(&self.draft)?
-                .write_all(content)?;
-        }
-        if look_at(place)?.is_some_and(|found| found.is_dir()) {
-            fs::remove_dir_all(place)?;
-            // Where names ignore case, this may be a folder that was just made under another name.
-            self.real_folders.clear();
-        }
-        fs::rename(&self.draft, place)?;
-        fs::symlink_metadata(place)
-    }
-
-    /// Removes a file that is no longer tracked, and the folders that this leaves empty.
-    fn remove(&self, path: &Path) -> io::Result<()> {
-        let folders = self.steps_to(path.parent().unwrap_or(Path::new("")));
-        for folder in &folders {
-            if !look_at(folder)?.is_some_and(|found| found.is_dir()) {
-                return Ok(());
-            }
-        }
-        let place = self.root.join(path);
-        if look_at(&place)?.is_some_and(|found| !found.is_dir()) {
-            fs::remove_file(place)?;
-        }
-        for folder in folders.iter().skip(1).rev() {
-            if fs::remove_dir(folder).is_err() {
-                break;
-            }
-        }
-        Ok(())
-    }
+    fs::rename(draft, place)?;
+    fs::symlink_metadata(place)
 }
 
 /// Whether the file is right already. Leaving it alone keeps its modification time.
@@ -220,25 +161,6 @@ fn holds(place: &Path, found: &Metadata, file: TrackedFile, content: &[u8]) -> b
         && (found.mode() & 0o100 != 0) == (file.kind == Kind::Executable)
         && found.size() == content.len() as u64
         && fs::read(place).is_ok_and(|bytes| bytes == content)
-}
-
-fn look_at(place: &Path) -> io::Result<Option<Metadata>> {
-    match fs::symlink_metadata(place) {
-        // Nothing is at a name that is too long, so the commit that drops it can be checked out.
-        Err(error)
-            if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::InvalidFilename) =>
-        {
-            Ok(None)
-        }
-        other => other.map(Some),
-    }
-}
-
-fn clear(place: &Path) -> io::Result<()> {
-    match fs::remove_file(place) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        other => other,
-    }
 }
 
 #[cfg(test)]

@@ -161,3 +161,6 @@ fn set_timeouts() {
         let _ = git2::opts::set_server_timeout_in_milliseconds(SILENCE_TIMEOUT_MS);
     });
 }
+
+#[cfg(test)]
+mod tests;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use url::Url;
 
 use super::checksum::Checksum;
-use super::error::ModuleError;
+use super::error::{ModuleError, invalid};
 use crate::module::addr::DEFAULT_HOST;
 use crate::source::archive::Format;
 
@@ -289,10 +289,6 @@ fn git_shorthand(text: &str, forced: bool) -> Option<String> {
 
 fn name_of(pair: &str) -> &str {
     pair.split('=').next().unwrap_or_default()
-}
-
-pub fn invalid(why: impl ToString) -> ModuleError {
-    ModuleError::Invalid(why.to_string())
 }
 
 #[cfg(test)]

@@ -1,21 +1,22 @@
 //! The downloads that all stacks and processes share. Each thing appears whole, by a rename.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::TempDir;
 
 use super::checksum::sha256;
 use super::error::ModuleError;
 use super::package::Package;
 use super::pin::{Content, ContentId};
+use crate::source::disk::{self, replace_file};
 
 pub struct Cache(pub PathBuf);
 
 impl Cache {
     pub fn package(&self, id: &ContentId) -> PathBuf {
-        // A `commit-` folder was written without `.gitattributes`, and must not be used.
+        // A cache may hold `commit-` folders, whose files ignore `.gitattributes` and must not be used.
         let name = id.to_string().replace("commit:", "checkout:");
         self.0.join("packages").join(name.replace(':', "-"))
     }
@@ -39,7 +40,7 @@ impl Cache {
         let hash = package.id()?;
         let is_intact = match id {
             ContentId::Files(_) => hash == *id,
-            // Older releases wrote no receipts.
+            // Without a receipt, there is nothing to compare its files with.
             ContentId::Commit(_) => {
                 receipt.is_none() || noted.is_some_and(|(noted, _)| noted == hash.to_string())
             }
@@ -68,8 +69,7 @@ impl Cache {
     /// Keeps other threads and processes from the work called `name`, until it is dropped.
     pub fn lock(&self, name: &str) -> Result<File, ModuleError> {
         let path = self.folder("locks")?.join(sha256(name));
-        let file = File::create(&path).and_then(|file| file.lock().map(|()| file));
-        file.map_err(ModuleError::disk(&path))
+        disk::lock(&path).map_err(ModuleError::disk(&path))
     }
 
     pub fn draft(&self) -> Result<TempDir, ModuleError> {
@@ -142,11 +142,4 @@ impl Cache {
         fs::create_dir_all(&path).map_err(ModuleError::disk(&path))?;
         Ok(path)
     }
-}
-
-pub fn replace_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut draft = NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
-    draft.write_all(bytes)?;
-    draft.persist(path)?;
-    Ok(())
 }

@@ -8,8 +8,7 @@ use std::str::FromStr;
 use openssl::hash::{Hasher, MessageDigest};
 use sha2::{Digest, Sha256};
 
-use super::address::invalid;
-use super::error::ModuleError;
+use super::error::{ModuleError, invalid};
 use crate::lang::functions::hex;
 
 #[derive(Clone)]

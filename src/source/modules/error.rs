@@ -43,6 +43,10 @@ impl ModuleError {
     }
 }
 
+pub fn invalid(why: impl ToString) -> ModuleError {
+    ModuleError::Invalid(why.to_string())
+}
+
 macro_rules! failure_from {
     ($($cause:ty),*) => {$(
         impl From<$cause> for ModuleError {

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use semver::Version;
 
 use super::Modules;
-use super::address::{Address, GitSource, HttpSource, RegistryModule, invalid, join_subdirs};
-use super::error::ModuleError;
+use super::address::{Address, GitSource, HttpSource, RegistryModule, join_subdirs};
+use super::error::{ModuleError, invalid};
 use super::mapping::Target;
 use super::package::Package;
 use super::pin::{Content, ContentId};

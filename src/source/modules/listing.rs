@@ -12,8 +12,8 @@ use semver::Version;
 use serde::{Deserialize, Serialize};
 
 use super::address::{RegistryModule, Written};
-use super::cache::replace_file;
 use crate::module::PACKAGES_FOLDER;
+use crate::source::disk::replace_file;
 
 pub struct Listing {
     path: PathBuf,

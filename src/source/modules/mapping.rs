@@ -6,11 +6,11 @@ use std::{fmt, fs};
 
 use semver::Version;
 
-use super::address::{Address, RegistryModule, Written, invalid, join_subdirs};
-use super::error::ModuleError;
-use super::package::is_configuration;
+use super::address::{Address, RegistryModule, Written, join_subdirs};
+use super::error::{ModuleError, invalid};
 use super::registry::parse_version;
 use crate::module::addr::DEFAULT_HOST;
+use crate::module::layout::is_configuration;
 use crate::source::http;
 
 #[derive(Clone, Default)]

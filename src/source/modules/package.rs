@@ -9,9 +9,8 @@ use std::path::{Path, PathBuf};
 
 use globset::GlobBuilder;
 
-use super::address::invalid;
 use super::checksum::{sha256, sha256_of_file};
-use super::error::ModuleError;
+use super::error::{ModuleError, invalid};
 use super::pin::ContentId;
 
 /// What tools keep in a checkout, which is no part of a module.
@@ -108,9 +107,4 @@ pub fn describe(path: &Path, metadata: &Metadata) -> io::Result<String> {
         let kind = if is_executable(metadata) { "program" } else { "file" };
         format!("{kind} {} ", sha256_of_file(path)?)
     })
-}
-
-pub fn is_configuration(path: &Path) -> bool {
-    let name = path.as_os_str().as_bytes();
-    [".tf", ".tf.json", ".tofu", ".tofu.json"].iter().any(|end| name.ends_with(end.as_bytes()))
 }

@@ -3,7 +3,7 @@
 //! Providers write files into `path.module` that must survive, or each would look like drift. So a
 //! record says which files came from a package, and only those are ever replaced or removed.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
 use std::io;
@@ -11,10 +11,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::cache::replace_file;
-use super::package::{Package, describe, is_configuration, is_executable};
+use super::package::{Package, describe, is_executable};
 use super::pin::ContentId;
 use crate::module::RemoteCall;
+use crate::module::layout::is_configuration;
+use crate::source::disk::{Confined, look_at, replace_file};
 
 const RECORDS_FOLDER: &str = ".terraform/aplomb/modules";
 
@@ -42,8 +43,9 @@ pub fn place(package: &Package, id: &ContentId, call: &RemoteCall<'_>) -> io::Re
     // Nothing says which files of another tool's copy are stale, so it is taken whole or not at all.
     let is_usable =
         record.is_some() || (found.is_some_and(|it| it.is_dir()) && holds(&top, package)?);
+    let mut disk = Confined::to(&top);
     if !is_usable {
-        clear(&top)?;
+        disk.clear(&top)?;
         fs::create_dir_all(&top)?;
     }
     let wanted = Record {
@@ -60,15 +62,13 @@ pub fn place(package: &Package, id: &ContentId, call: &RemoteCall<'_>) -> io::Re
         Record { folder: wanted.folder.clone(), content: String::new(), files }
             .save(&record_path)?;
         for stale in old.difference(&wanted.files) {
-            remove(&top, stale)?;
+            disk.remove(stale)?;
             changed = true;
         }
     }
-    let mut real_folders = HashSet::new();
     for (path, original) in &package.files {
-        make_parents(&top, path, &mut real_folders)?;
         let place = top.join(path);
-        let is_right = match look_at(&place)? {
+        let is_right = match disk.make_room(path)? {
             Some(copy) if is_current && is_untouched(&copy, original) => true,
             Some(copy) if is_same(package, path, original, &place, &copy)? => {
                 if copy.is_file() {
@@ -79,7 +79,7 @@ pub fn place(package: &Package, id: &ContentId, call: &RemoteCall<'_>) -> io::Re
             _ => false,
         };
         if !is_right {
-            clear(&place)?;
+            disk.clear(&place)?;
             package.copy(path, original, &place)?;
             changed = true;
         }
@@ -143,55 +143,4 @@ fn is_same(
 ) -> io::Result<bool> {
     Ok((copy.file_type(), copy.len()) == (original.file_type(), original.len())
         && describe(place, copy)? == describe(&package.folder.join(path), original)?)
-}
-
-/// The folders above `path`, outermost first.
-fn parents(path: &Path) -> Vec<&Path> {
-    let mut parents: Vec<_> =
-        path.ancestors().skip(1).filter(|parent| parent.file_name().is_some()).collect();
-    parents.reverse();
-    parents
-}
-
-/// Replaces a symlink on the way, which could lead out of `top`.
-fn make_parents<'a>(top: &Path, path: &'a Path, real: &mut HashSet<&'a Path>) -> io::Result<()> {
-    for parent in parents(path).into_iter().filter(|parent| real.insert(parent)) {
-        let folder = top.join(parent);
-        if !look_at(&folder)?.is_some_and(|found| found.is_dir()) {
-            clear(&folder)?;
-            fs::create_dir(&folder)?;
-        }
-    }
-    Ok(())
-}
-
-/// Removes a file, though never through a symlink, and the folders that this leaves empty.
-fn remove(top: &Path, path: &Path) -> io::Result<()> {
-    let folders: Vec<_> = parents(path).into_iter().map(|parent| top.join(parent)).collect();
-    for folder in &folders {
-        if !look_at(folder)?.is_some_and(|found| found.is_dir()) {
-            return Ok(());
-        }
-    }
-    if look_at(&top.join(path))?.is_some_and(|found| !found.is_dir()) {
-        fs::remove_file(top.join(path))?;
-    }
-    // The first that is not empty ends it.
-    let _ = folders.iter().rev().try_for_each(fs::remove_dir);
-    Ok(())
-}
-
-fn look_at(place: &Path) -> io::Result<Option<Metadata>> {
-    match fs::symlink_metadata(place) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
-    }
-}
-
-fn clear(place: &Path) -> io::Result<()> {
-    match look_at(place)? {
-        Some(found) if found.is_dir() => fs::remove_dir_all(place),
-        Some(_) => fs::remove_file(place),
-        None => Ok(()),
-    }
 }

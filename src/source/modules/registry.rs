@@ -8,8 +8,8 @@ use semver::Version;
 use serde::Deserialize;
 use url::Url;
 
-use super::address::{Address, RegistryModule, Written, invalid};
-use super::error::ModuleError;
+use super::address::{Address, RegistryModule, Written};
+use super::error::{ModuleError, invalid};
 use crate::source::discovery::{self, Services};
 use crate::source::http::{self, Client, Document};
 

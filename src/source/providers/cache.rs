@@ -19,7 +19,7 @@ use tempfile::NamedTempFile;
 use super::{hash, mirror};
 use crate::module::addr::ProviderSource;
 use crate::source::archive::{self, Format};
-use crate::source::http;
+use crate::source::{disk, http};
 
 /// In an entry, the package's files and the hashes that it had when it was unpacked.
 const FILES: &str = "package";
@@ -199,8 +199,7 @@ impl Writer {
         let scratch = shelf.join("scratch");
         let locked = || {
             fs::create_dir_all(shelf)?;
-            let lock = File::create(shelf.join("lock"))?;
-            lock.lock()?;
+            let lock = disk::lock(&shelf.join("lock"))?;
             // A writer that was killed leaves it behind.
             if scratch.exists() {
                 fs::remove_dir_all(&scratch)?;

@@ -11,8 +11,9 @@ use super::pattern::Pattern;
 use crate::lang::ast::{Block, Expr};
 use crate::lang::{BodyReader, Diagnostic, Diagnostics, Span};
 use crate::module::addr::ProviderSource;
-use crate::source::cli_config::{CliConfig, names_in, read_constant, under};
-use crate::source::{Environment, http, variable};
+use crate::source::cli_config::{CliConfig, read_constant};
+use crate::source::disk::names_in;
+use crate::source::{Environment, http, under, variable};
 
 #[derive(Default)]
 pub struct Installation {

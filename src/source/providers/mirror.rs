@@ -11,7 +11,7 @@ use super::hash;
 use crate::lang::Diagnostic;
 use crate::module::addr::ProviderSource;
 use crate::provider::Binary;
-use crate::source::cli_config::names_in;
+use crate::source::disk::names_in;
 
 /// One version of a provider, for this platform.
 pub struct Package {

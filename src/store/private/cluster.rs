@@ -29,6 +29,7 @@ use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use super::PrivateError;
 use super::account::Account;
 use super::programs::{self, Programs};
+use crate::source::disk::unless_missing;
 use crate::store::DataDir;
 
 pub const PORT: u16 = 5432;
@@ -221,9 +222,4 @@ fn private_folder(path: &Path, owner: Account) -> io::Result<File> {
 
 fn fits_a_socket(folder: &Path) -> bool {
     folder.join(SOCKET).as_os_str().len() <= MAX_SOCKET_PATH
-}
-
-pub fn unless_missing(result: io::Result<()>) -> io::Result<()> {
-    result
-        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }

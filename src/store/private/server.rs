@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::PrivateError;
-use super::cluster::{Cluster, POLL, PORT, SOCKET, unless_missing};
+use super::cluster::{Cluster, POLL, PORT, SOCKET};
+use crate::source::disk::unless_missing;
 
 /// Recovery after a crash can take minutes on a slow disk.
 const START_DEADLINE: Duration = Duration::from_secs(600);
