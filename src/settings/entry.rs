@@ -144,6 +144,11 @@ impl<'a> Entry<'a> {
         })
     }
 
+    /// A string that is a [safe name](Self::safe_name).
+    pub fn name(&self) -> Result<String, Problem> {
+        self.safe_name(self.string()?)
+    }
+
     /// Checks that `name` is safe as a folder name and as a URL segment.
     pub fn safe_name(&self, name: &str) -> Result<String, Problem> {
         if is_safe_name(name) {
@@ -152,6 +157,13 @@ impl<'a> Entry<'a> {
         Err(self.problem(format!(
             "has an unusable name: use up to {MAX_NAME_LENGTH} letters, digits, `-`, `_` and `.`, starting with a letter or digit"
         )))
+    }
+}
+
+/// A setting that is not given stays as it is.
+pub fn set<T>(setting: &mut T, given: Option<T>) {
+    if let Some(value) = given {
+        *setting = value;
     }
 }
 

@@ -8,10 +8,10 @@ use std::time::Duration;
 use toml::de::{DeTable, DeValue};
 
 use super::database;
+use super::draft::Draft;
 use super::entry::{Entry, nearest_safe_name};
 use super::error::{Problem, SettingsError};
 use super::secret::{Environment, Text, TextReader};
-use super::stack::Draft;
 use super::{Notification, RemoteState, Repository, Settings, SingleStack, Tls};
 use crate::source::git::RemoteUrl;
 

@@ -2,6 +2,7 @@
 
 mod command;
 mod database;
+mod draft;
 mod entry;
 mod error;
 mod file;
@@ -19,6 +20,7 @@ mod secret;
 mod stack;
 #[cfg(test)]
 mod tests;
+mod variable;
 mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -41,7 +43,9 @@ pub use repository::Repository;
 use retention::Retention;
 use secret::{Environment, Text};
 pub use secret::{Secret, SecretError};
-pub use stack::{ApplyMode, DriftMode, Stack, Variable};
+pub use stack::{ApplyMode, DriftMode, Stack};
+pub use variable::Variable;
+use variable::VariableSource;
 pub use window::{Window, WindowKind};
 
 /// Checked settings. Every local path in them is absolute, and `Debug` shows no secret.
@@ -161,5 +165,28 @@ impl Settings {
             environment.insert(name.into(), value.expose().into());
         }
         Ok(environment)
+    }
+
+    /// Those secret `TF_VAR_*` in the stack's `env` that can be read.
+    pub fn secret_tf_vars_of(&self, stack: &Stack) -> Vec<Secret> {
+        let texts =
+            stack.env.iter().filter(|(name, text)| name.starts_with("TF_VAR_") && text.is_secret());
+        texts.filter_map(|(_, text)| text.read("", &self.environment).ok()).collect()
+    }
+
+    /// Those secrets in the stack's `vars` and `env` that can be read. For a stack that a glob made,
+    /// these are the secrets of every glob's table.
+    pub fn secrets_of(&self, stack: &str) -> Vec<Secret> {
+        let stacks: Vec<&Stack> = match self.stacks.get(stack) {
+            Some(stack) => vec![stack],
+            None => self.patterns.values().map(|pattern| &pattern.template).collect(),
+        };
+        let texts = stacks.into_iter().flat_map(|stack| {
+            let variables = stack.vars.values().filter_map(|source| {
+                if let VariableSource::Secret(text) = source { Some(text) } else { None }
+            });
+            variables.chain(stack.env.values().filter(|text| text.is_secret()))
+        });
+        texts.filter_map(|text| text.read("", &self.environment).ok()).collect()
     }
 }

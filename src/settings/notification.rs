@@ -12,8 +12,7 @@ use url::Url;
 use super::entry::Entry;
 use super::error::Problem;
 use super::secret::{Secret, SecretError, Text, TextReader};
-use super::stack::VariableSource;
-use super::{Settings, Stack, pattern};
+use super::{Settings, pattern};
 
 pub const KEYS: &[&str] = &["kind", "url", "secret", "events", "stacks", "give_up_after"];
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(24 * 3600);
@@ -126,29 +125,5 @@ impl Settings {
             secret if secret.expose().is_empty() => Err(EndpointError::EmptySecret),
             secret => Ok(Endpoint::Webhook { url, secret }),
         }
-    }
-
-    /// Those secret `TF_VAR_*` in the stack's `env` that can be read.
-    pub fn secret_tf_vars_of(&self, stack: &Stack) -> Vec<Secret> {
-        let texts = stack.env.iter().filter(|(name, text)| {
-            name.starts_with("TF_VAR_") && !matches!(text, Text::Literal(_))
-        });
-        texts.filter_map(|(_, text)| text.read("", &self.environment).ok()).collect()
-    }
-
-    /// Those secrets in the stack's `vars` and `env` that can be read. For a stack that a glob made,
-    /// these are the secrets of every glob's table.
-    pub fn secrets_of(&self, stack: &str) -> Vec<Secret> {
-        let stacks: Vec<&Stack> = match self.stacks.get(stack) {
-            Some(stack) => vec![stack],
-            None => self.patterns.values().map(|pattern| &pattern.template).collect(),
-        };
-        let texts = stacks.into_iter().flat_map(|stack| {
-            let variables = stack.vars.values().filter_map(|source| {
-                if let VariableSource::Secret(text) = source { Some(text) } else { None }
-            });
-            variables.chain(stack.env.values().filter(|text| !matches!(text, Text::Literal(_))))
-        });
-        texts.filter_map(|text| text.read("", &self.environment).ok()).collect()
     }
 }

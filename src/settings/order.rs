@@ -6,7 +6,7 @@ use petgraph::algo::tarjan_scc;
 use petgraph::graph::DiGraph;
 
 use super::entry::nearest;
-use super::stack::VariableSource;
+use super::variable::VariableSource;
 use super::{Settings, Stack};
 
 impl Stack {

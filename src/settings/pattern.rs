@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use globset::{GlobBuilder, GlobMatcher};
 
 use super::Stack;
+use super::draft::joined;
 use super::entry::{Entry, nearest_safe_name};
 use super::error::Problem;
-use super::stack::joined;
 
 #[derive(Clone, Debug)]
 pub struct Pattern {

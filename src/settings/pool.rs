@@ -3,9 +3,8 @@
 use std::num::NonZeroU32;
 use std::path::Path;
 
-use super::entry::{Entry, Section};
+use super::entry::{Entry, Section, set};
 use super::error::Problem;
-use super::stack::set;
 use crate::provider::pool::{ProviderRules, Rules};
 
 pub const POOL_KEYS: &[&str] = &["memory", "process_memory", "max_age"];

@@ -9,7 +9,7 @@ use url::Url;
 use super::entry::Entry;
 use super::error::Problem;
 use super::secret::{Secret, SecretError, Text, TextReader, variable_name};
-use super::stack::{VariableSource, variable};
+use super::variable::VariableSource;
 use super::{Settings, Stack};
 use crate::source::hosts::{Host, Project};
 
@@ -82,8 +82,8 @@ impl StackPreview {
             self.disabled = !enabled;
         }
         for entry in section.read("vars", Entry::entries)?.unwrap_or_default() {
-            let source = variable(&entry, texts)?;
-            if !matches!(source, VariableSource::Plain(_) | VariableSource::Secret(_)) {
+            let source = VariableSource::from_entry(&entry, texts)?;
+            if matches!(source, VariableSource::Output { .. }) {
                 return Err(entry.problem("must be a value or a secret, not a stack's output"));
             }
             self.vars.insert(entry.key.to_owned(), source);
@@ -126,7 +126,7 @@ impl Stack {
 impl Settings {
     /// What the stack's previews read from files and from the daemon's environment.
     pub fn preview_secrets_of(&self, stack: &Stack) -> Result<Vec<Secret>, SecretError> {
-        let env = stack.preview.env.iter().filter(|(_, text)| !matches!(text, Text::Literal(_)));
+        let env = stack.preview.env.iter().filter(|(_, text)| text.is_secret());
         let env = env.map(|(name, text)| (format!("preview.env.{name}"), text));
         let vars = stack.preview.vars.iter().filter_map(|(name, source)| match source {
             VariableSource::Secret(text) => Some((format!("preview.vars.{name}"), text)),

@@ -19,7 +19,7 @@ pub struct RemoteState {
 
 impl RemoteState {
     pub(super) fn read_all(list: &Entry<'_>) -> Result<Vec<Self>, Problem> {
-        list.items()?.iter().map(Self::read).collect()
+        list.each(Self::read)
     }
 
     fn read(table: &Entry<'_>) -> Result<Self, Problem> {

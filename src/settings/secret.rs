@@ -76,6 +76,11 @@ pub enum Text {
 }
 
 impl Text {
+    /// What is written out in the settings is none.
+    pub fn is_secret(&self) -> bool {
+        !matches!(self, Self::Literal(_))
+    }
+
     pub fn read(&self, setting: &str, environment: &Environment) -> Result<Secret, SecretError> {
         let setting = setting.to_owned();
         let text = match self {

@@ -350,7 +350,7 @@ fn the_manual_has_every_setting_and_no_other() {
     for (page, start, keys) in [
         (manual, "\n## The daemon", file::KEYS),
         (manual, "\n## Repositories", repository::KEYS),
-        (manual, "\n## Stacks", stack::KEYS),
+        (manual, "\n## Stacks", draft::KEYS),
         (manual, "\n## Notifications", notification::KEYS),
         (manual, "\n| `[pool]`", pool::POOL_KEYS),
         (manual, "\n| `[providers.SOURCE]`", pool::PROVIDER_KEYS),

@@ -1,0 +1,232 @@
+//! Reads the table of a stack, laid over `[defaults]`.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
+
+use globset::GlobMatcher;
+
+use super::entry::{Entry, nearest, set};
+use super::error::Problem;
+use super::pattern::{self, Pattern};
+use super::preview::StackPreview;
+use super::secret::{TextReader, variable_name};
+use super::variable::VariableSource;
+use super::{ApplyMode, Command, DriftMode, Repository, Stack, Window};
+use crate::module::addr::{AddressPattern, AttributePattern};
+use crate::module::layout;
+use crate::provider::OPERATION_TIMEOUT;
+
+pub const KEYS: &[&str] = &[
+    "repository",
+    "path",
+    "exclude",
+    "apply",
+    "drift",
+    "ignore_drift",
+    "mask",
+    "new",
+    "workspace",
+    "var_files",
+    "readable_paths",
+    "vars",
+    "env",
+    "inherit_env",
+    "preview",
+    "after_apply",
+    "interval",
+    "full_check_interval",
+    "parallelism",
+    "operation_timeout",
+    "retry_creates",
+    "depends_on",
+    "protect",
+    "windows",
+    "policy_command",
+];
+const DEFAULT_PARALLELISM: NonZeroUsize = NonZeroUsize::new(10).unwrap();
+const AFTER_APPLY_TIMEOUT: Duration = Duration::from_secs(600);
+const POLICY_TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_PARALLELISM: usize = 1000;
+
+/// A stack's settings so far: first the built-in ones, then `[defaults]`, then its own.
+#[derive(Clone)]
+pub struct Draft<'a> {
+    stack: Stack,
+    /// These wait for the final `path`.
+    var_files: Vec<Entry<'a>>,
+    /// `path`, if it is one.
+    glob: Option<GlobMatcher>,
+    exclude: Vec<GlobMatcher>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn built_in() -> Self {
+        let stack = Stack {
+            name: String::new(),
+            repository: String::new(),
+            path: PathBuf::new(),
+            apply: ApplyMode::default(),
+            drift: DriftMode::default(),
+            ignore_drift: Vec::new(),
+            mask: Vec::new(),
+            new: false,
+            workspace: "default".to_owned(),
+            var_files: Vec::new(),
+            readable_paths: Vec::new(),
+            after_apply: None,
+            interval: Duration::from_secs(60),
+            full_check_interval: None,
+            parallelism: DEFAULT_PARALLELISM,
+            operation_timeout: OPERATION_TIMEOUT,
+            retry_creates: false,
+            preview: StackPreview::default(),
+            protect: Vec::new(),
+            windows: Vec::new(),
+            policy_command: None,
+            depends_on: Vec::new(),
+            inherit_env: true,
+            vars: BTreeMap::new(),
+            env: BTreeMap::new(),
+        };
+        Self { stack, var_files: Vec::new(), glob: None, exclude: Vec::new() }
+    }
+
+    pub fn overlay(
+        mut self,
+        table: &Entry<'a>,
+        repositories: &BTreeMap<String, Repository>,
+        texts: &mut TextReader<'_>,
+    ) -> Result<Self, Problem> {
+        let section = table.section(KEYS)?;
+        let stack = &mut self.stack;
+        set(
+            &mut stack.repository,
+            section.read("repository", |entry| known_repository(entry, repositories))?,
+        );
+        if let Some(entry) = section.get("path") {
+            stack.path = inside_repository(entry, Path::new(""), entry.string()?)?;
+            let is_glob = pattern::is_glob(&stack.path);
+            self.glob = is_glob.then(|| pattern::glob(entry, &stack.path)).transpose()?;
+        }
+        set(&mut self.exclude, section.read("exclude", globs)?);
+        set(&mut stack.apply, section.read("apply", Entry::choice)?);
+        set(&mut stack.drift, section.read("drift", Entry::choice)?);
+        set(&mut stack.ignore_drift, section.read("ignore_drift", attribute_patterns)?);
+        set(&mut stack.mask, section.read("mask", attribute_patterns)?);
+        set(&mut stack.new, section.read("new", Entry::boolean)?);
+        set(&mut stack.workspace, section.read("workspace", Entry::name)?);
+        if let Some(entry) = section.get("after_apply") {
+            stack.after_apply = Command::read(entry, texts.base, AFTER_APPLY_TIMEOUT)?;
+        }
+        set(&mut stack.interval, section.read("interval", Entry::duration)?);
+        set(&mut stack.parallelism, section.read("parallelism", parallelism)?);
+        set(&mut stack.operation_timeout, section.read("operation_timeout", Entry::duration)?);
+        set(&mut stack.retry_creates, section.read("retry_creates", Entry::boolean)?);
+        set(&mut stack.inherit_env, section.read("inherit_env", Entry::boolean)?);
+        set(&mut self.var_files, section.read("var_files", Entry::items)?);
+        let readable = |entry: &Entry<'_>| readable_path(entry, texts.base);
+        set(&mut stack.readable_paths, section.read("readable_paths", |list| list.each(readable))?);
+        for entry in section.read("vars", Entry::entries)?.unwrap_or_default() {
+            stack.vars.insert(entry.key.to_owned(), VariableSource::from_entry(&entry, texts)?);
+        }
+        for entry in section.read("env", Entry::entries)?.unwrap_or_default() {
+            stack.env.insert(variable_name(&entry, entry.key)?, texts.text(&entry)?);
+        }
+        section.read("preview", |table| stack.preview.overlay(table, texts))?;
+        let full_check_interval = section.read("full_check_interval", Entry::duration)?;
+        stack.full_check_interval = full_check_interval.or(stack.full_check_interval);
+        set(&mut stack.depends_on, section.read("depends_on", |list| list.each(Entry::name))?);
+        set(&mut stack.protect, section.read("protect", |list| list.each(address_pattern))?);
+        set(&mut stack.windows, section.read("windows", |list| list.each(Window::read))?);
+        let command = |entry: &Entry<'_>| Command::read(entry, texts.base, POLICY_TIMEOUT);
+        set(&mut stack.policy_command, section.read("policy_command", command)?);
+        Ok(self)
+    }
+
+    pub fn has_glob(&self) -> bool {
+        self.glob.is_some()
+    }
+
+    pub fn finish_pattern(mut self, table: &Entry<'_>) -> Result<Pattern, Problem> {
+        let glob = self.glob.take().ok_or_else(|| table.problem("needs a glob in `path`"))?;
+        let exclude = std::mem::take(&mut self.exclude);
+        let var_files = self.var_files.iter().map(|entry| entry.string().map(PathBuf::from));
+        let var_files = var_files.collect::<Result<_, _>>()?;
+        Ok(Pattern::new(self.finish(table)?, glob, exclude, var_files))
+    }
+
+    pub fn finish(self, table: &Entry<'_>) -> Result<Stack, Problem> {
+        let mut stack = self.stack;
+        stack.name = table.safe_name(table.key)?;
+        if stack.repository.is_empty() {
+            return Err(table.problem("needs a `repository`"));
+        }
+        for entry in &self.var_files {
+            stack.var_files.push(inside_repository(entry, &stack.path, entry.non_empty_string()?)?);
+        }
+        Ok(stack)
+    }
+}
+
+fn readable_path(entry: &Entry<'_>, base: &Path) -> Result<PathBuf, Problem> {
+    match entry.non_empty_string()? {
+        path if path.starts_with('~') => Err(entry.problem("must spell out the home folder")),
+        path => Ok(base.join(path)),
+    }
+}
+
+fn known_repository(
+    entry: &Entry<'_>,
+    repositories: &BTreeMap<String, Repository>,
+) -> Result<String, Problem> {
+    let name = entry.string()?;
+    if repositories.contains_key(name) {
+        return Ok(name.to_owned());
+    }
+    let hint = match nearest(name, repositories.keys().map(String::as_str)) {
+        Some(nearest) => format!("the nearest known one is `{nearest}`"),
+        None => "declare it under [repositories]".to_owned(),
+    };
+    // A URL is an easy thing to put here by mistake, and it may hold a password.
+    let shown = if name.contains(['/', '@']) { String::new() } else { format!(" `{name}`") };
+    Err(entry.problem(format!("names an unknown repository{shown}; {hint}")))
+}
+
+fn attribute_patterns(entry: &Entry<'_>) -> Result<Vec<AttributePattern>, Problem> {
+    let pattern = |item: &Entry<'_>| {
+        item.string()?.parse().map_err(|error| item.problem(format!("has a mistake: {error}")))
+    };
+    entry.each(pattern)
+}
+
+fn globs(entry: &Entry<'_>) -> Result<Vec<GlobMatcher>, Problem> {
+    let glob = |item: &Entry<'_>| {
+        pattern::glob(item, &inside_repository(item, Path::new(""), item.non_empty_string()?)?)
+    };
+    entry.each(glob)
+}
+
+fn inside_repository(entry: &Entry<'_>, start: &Path, relative: &str) -> Result<PathBuf, Problem> {
+    joined(start, Path::new(relative)).ok_or_else(|| {
+        entry.problem(format!("must be a relative path inside the repository, not {relative:?}"))
+    })
+}
+
+/// `None` if it leaves the repository.
+pub(super) fn joined(start: &Path, relative: &Path) -> Option<PathBuf> {
+    let path = layout::cleaned(&start.join(relative));
+    path.components().all(|part| matches!(part, Component::Normal(_))).then_some(path)
+}
+
+fn parallelism(entry: &Entry<'_>) -> Result<NonZeroUsize, Problem> {
+    let count = usize::try_from(entry.integer()?).ok().filter(|&count| count <= MAX_PARALLELISM);
+    count
+        .and_then(NonZeroUsize::new)
+        .ok_or_else(|| entry.problem(format!("must be between 1 and {MAX_PARALLELISM}")))
+}
+
+fn address_pattern(entry: &Entry<'_>) -> Result<AddressPattern, Problem> {
+    entry.string()?.parse().map_err(|error| entry.problem(format!("cannot be used: {error}")))
+}
