@@ -44,36 +44,45 @@ fn names(paths: Vec<Path>) -> Vec<String> {
 fn attributes(change: &Change, secret: &[Path]) -> Vec<Path> {
     let [before, after] = [&change.before, &change.after].map(|it| it.with_sensitive_paths(secret));
     let computed = change.kind.block.paths_where(&after, &|attribute| attribute.computed);
-    let is_recomputed = |path: &Path| {
-        let covers = |paths: &[Path]| paths.iter().any(|outer| path.starts_with(outer));
-        covers(&computed)
-            && !covers(&change.replace_paths)
+    let is_filled_in = |path: &Path| {
+        is_recomputed(change, &computed, path)
             && after.at(path).is_some_and(|value| !value.is_known())
     };
     let (recomputed, others): (Vec<_>, Vec<_>) =
-        differing(&Path::default(), &before, &after).into_iter().partition(is_recomputed);
+        differing(&Path::default(), &before, &after).into_iter().partition(is_filled_in);
     if others.is_empty() { recomputed } else { others }
 }
 
 /// A secret, a set, and a list that grows or shrinks are named whole.
 fn differing(here: &Path, before: &Value, after: &Value) -> Vec<Path> {
-    let has_members = match (before.data(), after.data()) {
-        _ if before.same_as(after) => return Vec::new(),
-        _ if is_secret(before) || is_secret(after) => false,
-        (Data::Map(_), Data::Map(_)) | (Data::Object(_), Data::Object(_)) => true,
-        (Data::List(a) | Data::Tuple(a), Data::List(b) | Data::Tuple(b)) => a.len() == b.len(),
-        _ => false,
-    };
-    if !has_members {
-        return vec![here.clone()];
+    if before.same_as(after) {
+        return Vec::new();
     }
-    let steps: BTreeSet<Step> =
-        [before, after].into_iter().flat_map(Value::steps).map(|(step, _)| step).collect();
+    let is_open = !is_secret(before) && !is_secret(after);
+    let Some(steps) = members(before, after).filter(|_| is_open) else { return vec![here.clone()] };
     let inside = |step: Step| match (before.child(&step), after.child(&step)) {
         (Some(before), Some(after)) => differing(&here.join(step), before, after),
         _ => vec![here.join(step)],
     };
     steps.into_iter().flat_map(inside).collect()
+}
+
+/// The members to compare one by one. Those of a set, or of a list that grew or shrank, have no
+/// counterparts.
+pub(super) fn members(before: &Value, after: &Value) -> Option<BTreeSet<Step>> {
+    let comparable = match (before.data(), after.data()) {
+        (Data::Map(_), Data::Map(_)) | (Data::Object(_), Data::Object(_)) => true,
+        (Data::List(a) | Data::Tuple(a), Data::List(b) | Data::Tuple(b)) => a.len() == b.len(),
+        _ => false,
+    };
+    let steps = || [before, after].into_iter().flat_map(Value::steps).map(|(step, _)| step);
+    comparable.then(|| steps().collect())
+}
+
+/// Whether an unknown at `path` only means that the provider will fill it in again.
+pub(super) fn is_recomputed(change: &Change, computed: &[Path], path: &Path) -> bool {
+    let covers = |paths: &[Path]| paths.iter().any(|outer| path.starts_with(outer));
+    covers(computed) && !covers(&change.replace_paths)
 }
 
 #[cfg(test)]

@@ -1,15 +1,14 @@
 //! Drift: what changed behind the engine's back, as far as the plan would undo it.
 
-use std::collections::BTreeSet;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
+use super::differences::{is_recomputed, members};
 use super::secrets::{hide, is_secret, plain, secret_places_in_drift};
 use crate::engine::plan::{Action, Change, Drift, Plan};
 use crate::module::addr::InstanceAddr;
-use crate::value::{Data, Path, Step, Value};
+use crate::value::{Path, Value};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DriftedObject {
@@ -82,7 +81,7 @@ impl Search<'_> {
                 });
                 self.compare(&path.join(step), stored, actual, planned);
             }
-        } else if planned.is_known() || !self.is_recomputed(path) {
+        } else if planned.is_known() || !is_recomputed(self.change, &self.computed, path) {
             let expected = if planned.is_wholly_known() { planned } else { stored };
             self.found.push(DriftedAttribute {
                 path: path.to_string(),
@@ -91,24 +90,6 @@ impl Search<'_> {
             });
         }
     }
-
-    /// Whether an unknown here only means that the provider will fill it in again.
-    fn is_recomputed(&self, path: &Path) -> bool {
-        let covers = |paths: &[Path]| paths.iter().any(|outer| path.starts_with(outer));
-        covers(&self.computed) && !covers(&self.change.replace_paths)
-    }
-}
-
-/// The members to compare one by one. Those of a set, or of a list that grew or shrank, have no
-/// counterparts.
-fn members(stored: &Value, actual: &Value) -> Option<BTreeSet<Step>> {
-    let comparable = match (stored.data(), actual.data()) {
-        (Data::Map(_), Data::Map(_)) | (Data::Object(_), Data::Object(_)) => true,
-        (Data::List(a) | Data::Tuple(a), Data::List(b) | Data::Tuple(b)) => a.len() == b.len(),
-        _ => false,
-    };
-    let steps = || [stored, actual].into_iter().flat_map(Value::steps).map(|(step, _)| step);
-    comparable.then(|| steps().collect())
 }
 
 #[cfg(test)]

@@ -40,7 +40,7 @@ fn revealed(intent: &Intent, concealer: Concealer<'_>) -> Option<(&'static str, 
 }
 
 fn quoted(word: &str) -> String {
-    let word = printable(word).to_string();
+    let word = printable(word);
     if word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:@".contains(c)) {
         return word;
     }

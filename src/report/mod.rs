@@ -1,4 +1,4 @@
-//! A plan as text, JSON and a drift report. This is the one place that hides secrets.
+//! A plan as text, JSON and a drift report, and stored objects as JSON, all with their secrets hidden.
 
 mod conceal;
 mod differences;
