@@ -1,7 +1,8 @@
 //! When to look at a stack, what policy allows, and one reconciliation.
 //!
 //! The loop is level-triggered: a push, a timer or a request only marks a stack as due, and the
-//! reconciliation then reads everything afresh.
+//! reconciliation then reads everything afresh. To follow it, read [`fleet`], which has a worker
+//! for each stack, then [`schedule`], [`quick`] and [`reconcile`].
 
 mod causes;
 mod command;
