@@ -17,5 +17,6 @@ mod source;
 mod state;
 mod store;
 mod value;
+mod web;
 
 pub use cli::main;

@@ -2,14 +2,14 @@
 
 use axum::http::header::AUTHORIZATION;
 use axum::http::{HeaderMap, StatusCode};
-use base64::prelude::{BASE64_STANDARD, Engine};
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use super::App;
 use super::problem::Problem;
-use crate::store::{DataDir, DataDirError, Role, Scope, TokenStatus};
+use crate::store::{DataDir, DataDirError, Role, Scope, Token, TokenStatus};
 
 /// What the secret of a named token starts with, so that a scanner can find one that has leaked.
 pub const PREFIX: &str = "aplomb_";
@@ -38,6 +38,17 @@ pub enum TokenError {
     File(#[from] DataDirError),
 }
 
+impl Caller {
+    pub fn admin() -> Self {
+        Self {
+            name: AdminToken::NAME.into(),
+            role: Role::Admin,
+            stacks: Scope::ALL,
+            expires_at: None,
+        }
+    }
+}
+
 impl AdminToken {
     const VARIABLE: &str = "APLOMB_ADMIN_TOKEN";
     pub const NAME: &str = "admin";
@@ -62,6 +73,11 @@ impl AdminToken {
         Ok(Self(hash(token)))
     }
 
+    /// A hash of `secret` that another admin token would not give.
+    pub fn bind(&self, secret: &str) -> [u8; 32] {
+        Sha256::new().chain_update(self.0).chain_update(secret).finalize().into()
+    }
+
     fn is(&self, offered: &str) -> bool {
         hash(offered).ct_eq(&self.0).into()
     }
@@ -71,21 +87,41 @@ pub fn hash(secret: &str) -> [u8; 32] {
     Sha256::digest(secret).into()
 }
 
-/// A named token is looked up at each request, so that a revocation holds at once on every replica.
+/// 256 random bits.
+pub fn new_secret() -> Result<String, Problem> {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes)
+        .map_err(|error| Problem::internal(format!("no random numbers: {error}")))?;
+    Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes))
+}
+
 pub async fn identify(app: &App, headers: &HeaderMap) -> Result<Caller, Problem> {
-    let refuse = |detail| Problem::new(StatusCode::UNAUTHORIZED, detail);
     let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
     let offered = header.and_then(offered_token);
     let offered = offered.ok_or_else(|| refuse("send the header `Authorization: Bearer TOKEN`"))?;
-    let offered = offered.trim();
-    if app.admin_token.is(offered) {
-        let name = AdminToken::NAME.into();
-        return Ok(Caller { name, role: Role::Admin, stacks: Scope::ALL, expires_at: None });
+    holder_of(app, &offered).await
+}
+
+/// A named token is looked up at each request, so that a revocation holds at once on every replica.
+pub async fn holder_of(app: &App, offered: &str) -> Result<Caller, Problem> {
+    match offered.trim() {
+        offered if app.admin_token.is(offered) => Ok(Caller::admin()),
+        offered if offered.starts_with(PREFIX) => {
+            admit(app.store.token_with_hash(&hash(offered)).await?)
+        }
+        _ => admit(None),
     }
-    let token = match offered.starts_with(PREFIX) {
-        true => app.store.token_with_hash(&hash(offered)).await?,
-        false => None,
-    };
+}
+
+/// The caller whose token was shown earlier, if that is still valid.
+pub async fn recall(app: &App, name: &str) -> Result<Caller, Problem> {
+    match name {
+        AdminToken::NAME => Ok(Caller::admin()),
+        _ => admit(app.store.token(name, &Scope::ALL).await?),
+    }
+}
+
+fn admit(token: Option<Token>) -> Result<Caller, Problem> {
     let token = token.ok_or_else(|| refuse("the token is not valid"))?;
     match token.status {
         TokenStatus::Active => {
@@ -95,6 +131,10 @@ pub async fn identify(app: &App, headers: &HeaderMap) -> Result<Caller, Problem>
         TokenStatus::Expired => Err(refuse("the token has expired")),
         TokenStatus::Revoked => Err(refuse("the token is revoked")),
     }
+}
+
+fn refuse(detail: &str) -> Problem {
+    Problem::new(StatusCode::UNAUTHORIZED, detail)
 }
 
 /// The `http` backend can send a token only as the password of some user.

@@ -133,7 +133,11 @@ impl Route {
         let Some(needed) = self.access.least_role() else {
             return Ok((self.handler)(request, app).await);
         };
-        let caller = auth::identify(&app, request.headers()).await?;
+        // The dashboard passes on the requests of those who have signed in to it.
+        let caller = match request.extensions_mut().remove::<Caller>() {
+            Some(caller) => caller,
+            None => auth::identify(&app, request.headers()).await?,
+        };
         let subject = self.subject(&mut request).await?;
         if !caller.role.includes(needed) {
             let Caller { name, role, .. } = &caller;

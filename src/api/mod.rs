@@ -2,20 +2,22 @@
 
 mod answer;
 mod audit;
-mod auth;
-mod body;
+pub mod auth;
+pub mod body;
+pub mod contents;
+pub mod events;
 mod gate;
 mod health;
 mod list;
 mod locks;
 mod openapi;
 mod pause;
-mod problem;
+pub mod problem;
 mod reconcile;
 mod resolve;
 mod routes;
-mod runs;
-mod stacks;
+pub mod runs;
+pub mod stacks;
 mod state;
 mod surgery;
 mod tokens;
@@ -24,20 +26,33 @@ mod webhooks;
 use std::sync::Arc;
 
 use axum::{Router, middleware};
+use tokio_util::sync::CancellationToken;
 
 pub use self::auth::AdminToken;
+use self::events::Feed;
 use crate::controller::Controller;
 use crate::store::Store;
 
 #[derive(Clone)]
-struct App {
-    store: Store,
+pub struct App {
+    pub store: Store,
+    pub admin_token: AdminToken,
     controller: Arc<Controller>,
-    admin_token: AdminToken,
+    feed: Feed,
 }
 
-pub fn router(store: Store, controller: Arc<Controller>, admin_token: AdminToken) -> Router {
-    gate::router(routes::all())
-        .layer(middleware::from_fn(problem::for_every_error))
-        .with_state(App { store, controller, admin_token })
+impl App {
+    /// Event streams end with `closed`.
+    pub fn new(
+        store: Store,
+        controller: Arc<Controller>,
+        admin_token: AdminToken,
+        closed: CancellationToken,
+    ) -> Self {
+        Self { feed: Feed::start(store.clone(), closed), store, controller, admin_token }
+    }
+}
+
+pub fn router(app: App) -> Router {
+    gate::router(routes::all()).layer(middleware::from_fn(problem::for_every_error)).with_state(app)
 }

@@ -45,6 +45,10 @@ impl Problem {
         Self { status, detail: detail.to_string(), more: json!({}) }
     }
 
+    pub fn status(&self) -> StatusCode {
+        self.status
+    }
+
     pub fn with(self, more: Json) -> Self {
         Self { more, ..self }
     }

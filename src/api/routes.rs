@@ -4,8 +4,8 @@
 use super::gate::Access::{Admin, Open, Operator, Signed, Viewer};
 use super::gate::{Route, route};
 use super::{
-    audit, health, locks, openapi, pause, reconcile, resolve, runs, stacks, state, surgery, tokens,
-    webhooks,
+    audit, contents, events, health, locks, openapi, pause, reconcile, resolve, runs, stacks,
+    state, surgery, tokens, webhooks,
 };
 
 const VANISHED: &str = "The stack has vanished.";
@@ -37,9 +37,9 @@ pub fn all() -> Vec<Route> {
             .about("listStackRuns", "List a stack's runs, newest first"),
         route("GET", "/api/v1/stacks/{name}/drift", Viewer, stacks::drift)
             .about("listDrift", "List a stack's drift, newest first"),
-        route("GET", "/api/v1/stacks/{name}/resources", Viewer, stacks::resources)
+        route("GET", "/api/v1/stacks/{name}/resources", Viewer, contents::resources)
             .about("listResources", "List a stack's objects, with secrets hidden"),
-        route("GET", "/api/v1/stacks/{name}/outputs", Viewer, stacks::outputs)
+        route("GET", "/api/v1/stacks/{name}/outputs", Viewer, contents::outputs)
             .about("listOutputs", "List a stack's outputs, with secrets hidden"),
         route("POST", "/api/v1/stacks/{name}/reconcile", Operator, reconcile::reconcile)
             .about("reconcileStack", "Fetch and check a stack now")
@@ -107,6 +107,8 @@ pub fn all() -> Vec<Route> {
         route("POST", "/api/v1/runs/{id}/cancel", Operator, runs::cancel)
             .about("cancelRun", "Stop a run that is planning or applying")
             .refuses(409, "The run is over, only waits, or is a preview."),
+        route("GET", "/api/v1/events", Viewer, events::stream)
+            .about("streamEvents", "Follow stacks, runs and drift as they change"),
         route("GET", "/api/v1/tokens", Admin, tokens::list)
             .about("listTokens", "List the tokens, by name"),
         route("POST", "/api/v1/tokens", Admin, tokens::create)

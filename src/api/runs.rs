@@ -185,6 +185,6 @@ async fn find(app: &App, id: RunId) -> Result<Run, Problem> {
     app.store.run(id).await?.ok_or_else(|| absent(id))
 }
 
-pub(super) fn absent(id: RunId) -> Problem {
+pub fn absent(id: RunId) -> Problem {
     Problem::not_found(format!("there is no run {id}"))
 }

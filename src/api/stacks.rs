@@ -1,17 +1,15 @@
-//! Stacks, their drift and their state.
+//! Stacks and their drift.
 
 use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::App;
 use super::auth::Caller;
 use super::body::Options;
 use super::list::{Cursor, Limit, List, Paging};
 use super::problem::Problem;
-use crate::controller::{concealer, knows_secrets_of, mask_for};
-use crate::lang::HIDDEN;
 use crate::settings;
 use crate::store::{DriftRecord, RenameError, StackRecord};
 
@@ -25,25 +23,6 @@ pub struct DriftQuery {
     limit: Option<u16>,
     #[schemars(with = "Option<Cursor>")]
     cursor: Option<String>,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct Resource {
-    address: String,
-    #[schemars(extend("enum" = ["managed", "data"]))]
-    mode: &'static str,
-    #[serde(rename = "type")]
-    kind: String,
-    provider: String,
-    tainted: bool,
-    attributes: serde_json::Value,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct Output {
-    name: String,
-    sensitive: bool,
-    value: serde_json::Value,
 }
 
 pub async fn list(
@@ -70,51 +49,6 @@ pub async fn drift(
     let paging = Paging { limit, cursor };
     let records = app.store.drift(find(&app, &name).await?.id, all, &paging.page()?).await?;
     Ok(paging.list(records, |record| record.id.to_string()))
-}
-
-pub async fn resources(
-    State(app): State<App>,
-    Path(name): Path<String>,
-    Query(paging): Query<Paging>,
-) -> Result<Json<List<Resource>>, Problem> {
-    let (id, setup) = (find(&app, &name).await?.id, app.controller.setup());
-    let objects = app.store.objects(id, &paging.page()?).await?;
-    // Read second, so that it knows the secret behind every copy on the page.
-    let mask = mask_for(&app.store, &setup.settings, &name, Some(id)).await?;
-    let concealer = concealer(&mask, &setup.settings, &name);
-    let is_shown = knows_secrets_of(&app.store, &setup.settings, &name).await?;
-    let resources = objects.iter().map(|(address, object)| Resource {
-        address: address.to_string(),
-        mode: address.instance.resource.mode.as_str(),
-        kind: address.instance.resource.kind.to_string(),
-        provider: object.provider.to_string(),
-        tainted: object.tainted,
-        attributes: match concealer.attributes(&address.instance, object) {
-            serde_json::Value::Object(all) if !is_shown => {
-                all.keys().map(|name| (name.as_str(), HIDDEN)).collect()
-            }
-            shown => shown,
-        },
-    });
-    Ok(paging.list(resources.collect(), |resource| resource.address.clone()))
-}
-
-pub async fn outputs(
-    State(app): State<App>,
-    Path(name): Path<String>,
-    Query(paging): Query<Paging>,
-) -> Result<Json<List<Output>>, Problem> {
-    let (id, setup) = (find(&app, &name).await?.id, app.controller.setup());
-    let outputs = app.store.outputs(id, &paging.page()?).await?;
-    let mask = mask_for(&app.store, &setup.settings, &name, Some(id)).await?;
-    let concealer = concealer(&mask, &setup.settings, &name);
-    let is_shown = knows_secrets_of(&app.store, &setup.settings, &name).await?;
-    let outputs = outputs.into_iter().map(|(name, output)| Output {
-        name,
-        sensitive: output.sensitive,
-        value: if is_shown { concealer.output(&output) } else { HIDDEN.into() },
-    });
-    Ok(paging.list(outputs.collect(), |output| output.name.clone()))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -149,11 +83,11 @@ pub async fn rename(
     Ok(Json(find(&app, &name).await?))
 }
 
-pub(super) async fn find(app: &App, name: &str) -> Result<StackRecord, Problem> {
+pub async fn find(app: &App, name: &str) -> Result<StackRecord, Problem> {
     app.store.stack(name).await?.ok_or_else(|| absent(name))
 }
 
-pub(super) fn absent(name: &str) -> Problem {
+pub fn absent(name: &str) -> Problem {
     Problem::not_found(format!("there is no stack `{name}`"))
 }
 

@@ -2,7 +2,6 @@
 
 use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -83,7 +82,7 @@ pub async fn create(
             caller.name
         )));
     }
-    let secret = new_secret()?;
+    let secret = format!("{}{}", auth::PREFIX, auth::new_secret()?);
     let expires_at = expires_at.or(caller.expires_at);
     let new = NewToken { name, hash: auth::hash(&secret), role, stacks, expires_at };
     if !app.store.create_token(&new, &caller.name).await? {
@@ -115,11 +114,4 @@ pub async fn revoke(
 async fn find(app: &App, caller: &Caller, name: &str) -> Result<Token, Problem> {
     let token = app.store.token(name, &caller.stacks).await?;
     token.ok_or_else(|| Problem::not_found(format!("there is no token `{name}`")))
-}
-
-fn new_secret() -> Result<String, Problem> {
-    let mut bytes = [0; 32];
-    getrandom::fill(&mut bytes)
-        .map_err(|error| Problem::internal(format!("no random numbers: {error}")))?;
-    Ok(format!("{}{}", auth::PREFIX, BASE64_URL_SAFE_NO_PAD.encode(bytes)))
 }

@@ -14,12 +14,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::signals::{self, SignalError};
 use super::tls::{Identity, TlsError, TlsListener};
-use crate::api::{self, AdminToken};
+use crate::api::{AdminToken, App};
 use crate::controller::{self, Controller};
 use crate::settings::{Secret, Settings};
 use crate::store::{
     Cipher, CipherError, DataDir, DatabaseKind, PrivateError, PrivatePostgres, Store, StoreError,
 };
+use crate::web::{self, Invitation};
 
 /// How long requests and queries may go on once all else has stopped.
 const LINGER: Duration = Duration::from_secs(5);
@@ -64,6 +65,7 @@ impl Daemon {
         data_dir: &DataDir,
         database_url: Option<Secret>,
         token: AdminToken,
+        invitation: Option<Invitation>,
     ) -> Result<Self, StartError> {
         let shutdown = signals::stop_on_signal(|| tracing::info!("{}", signals::STOPPING))?;
         let cannot_listen = |cause| StartError::Listen { address: settings.listen, cause };
@@ -75,7 +77,8 @@ impl Daemon {
         let controller = Controller::new(settings, store.clone()).await?;
 
         let close_api = CancellationToken::new();
-        let router = api::router(store.clone(), Arc::clone(&controller), token);
+        let app = App::new(store.clone(), Arc::clone(&controller), token, close_api.clone());
+        let router = web::router(app, invitation);
         let (scheme, api) = match identity {
             Some(identity) => {
                 ("https", serve(TlsListener::new(listener, identity), router, &close_api))

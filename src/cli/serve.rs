@@ -77,7 +77,7 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode, Diagnostics> {
     let token = AdminToken::load(&data_dir).map_err(Diagnostic::error)?;
     let database_url = settings.database_url().map_err(Diagnostic::error)?;
     let hangups = signals::hangups().map_err(Diagnostic::error)?;
-    let daemon = Daemon::start(settings, &data_dir, database_url, token).await;
+    let daemon = Daemon::start(settings, &data_dir, database_url, token, None).await;
     let daemon = daemon.map_err(Diagnostic::error)?;
     if let Some(file) = file {
         tokio::spawn(reload::follow(file, hangups, Arc::clone(&daemon.controller)));

@@ -49,7 +49,7 @@ use self::leases::Leases;
 use self::metrics::Metrics;
 pub use self::metrics::MetricsError;
 pub use self::secrets::{concealer, knows_secrets_of, mask_for};
-use self::setup::Setup;
+pub use self::setup::Setup;
 use self::turns::Turns;
 use crate::settings::Settings;
 use crate::source::providers::Installer;

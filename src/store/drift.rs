@@ -32,10 +32,10 @@ pub struct DriftRecord {
     #[serde(flatten)]
     #[sqlx(skip)]
     pub detail: DriftDetail,
-    detected_at: Time,
-    resolved_at: Option<Time>,
+    pub detected_at: Time,
+    pub resolved_at: Option<Time>,
     /// The run that undid it.
-    corrected_by: Option<RunId>,
+    pub corrected_by: Option<RunId>,
 }
 
 #[derive(sqlx::FromRow)]

@@ -20,48 +20,48 @@ const BEGIN_SEARCH: &str = "BEGIN; SET LOCAL enable_bitmapscan = off; SET LOCAL 
 pub struct Run {
     pub id: RunId,
     pub stack: String,
-    trigger: Trigger,
+    pub trigger: Trigger,
     /// Set on a preview.
-    pull_request: Option<i64>,
+    pub pull_request: Option<i64>,
     pub status: RunStatus,
     /// Null if the fetch failed.
     #[sqlx(skip)]
-    commit: Option<RunCommit>,
+    pub commit: Option<RunCommit>,
     /// Null without a plan.
     #[sqlx(skip)]
-    summary: Option<RunSummary>,
+    pub summary: Option<RunSummary>,
     #[serde(flatten)]
     #[sqlx(skip)]
-    notes: Notes,
-    created_at: Time,
-    approved_by: Option<String>,
-    approved_at: Option<Time>,
-    rejected_by: Option<String>,
-    rejected_at: Option<Time>,
-    apply_started_at: Option<Time>,
-    finished_at: Option<Time>,
+    pub notes: Notes,
+    pub created_at: Time,
+    pub approved_by: Option<String>,
+    pub approved_at: Option<Time>,
+    pub rejected_by: Option<String>,
+    pub rejected_at: Option<Time>,
+    pub apply_started_at: Option<Time>,
+    pub finished_at: Option<Time>,
     /// After a failed apply, the earliest time of the next.
-    retry_at: Option<Time>,
+    pub retry_at: Option<Time>,
 }
 
 #[derive(Serialize, JsonSchema, sqlx::FromRow)]
-struct RunCommit {
+pub struct RunCommit {
     #[sqlx(rename = "commit_id")]
-    id: Option<String>,
+    pub id: Option<String>,
     #[sqlx(rename = "commit_author")]
-    author: Option<String>,
+    pub author: Option<String>,
     #[sqlx(rename = "commit_subject")]
-    subject: Option<String>,
+    pub subject: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema, sqlx::FromRow)]
-struct RunSummary {
+pub struct RunSummary {
     #[sqlx(rename = "to_add")]
-    add: Option<i64>,
+    pub add: Option<i64>,
     #[sqlx(rename = "to_change")]
-    change: Option<i64>,
+    pub change: Option<i64>,
     #[sqlx(rename = "to_destroy")]
-    destroy: Option<i64>,
+    pub destroy: Option<i64>,
 }
 
 #[derive(sqlx::FromRow)]
@@ -79,11 +79,11 @@ struct Row {
 #[derive(Serialize, JsonSchema, sqlx::FromRow)]
 #[schemars(rename = "Operation")]
 pub struct OperationRecord {
-    address: String,
-    operation: String,
+    pub address: String,
+    pub operation: String,
     #[schemars(extend("enum" = ["done", "failed", "skipped"]))]
-    status: String,
-    elapsed_ms: i64,
+    pub status: String,
+    pub elapsed_ms: i64,
 }
 
 #[derive(Default)]
@@ -185,6 +185,16 @@ impl Store {
     /// In the order in which they ended.
     pub async fn operations(&self, run: RunId) -> Result<Vec<OperationRecord>, StoreError> {
         let query = sqlx::query_as("SELECT * FROM operations WHERE run_id = $1 ORDER BY id");
+        Ok(query.bind(run).fetch_all(&self.pool).await?)
+    }
+
+    /// The objects whose provider calls the run has begun and not ended, with the time of each start.
+    pub async fn calls_under_way(&self, run: RunId) -> Result<Vec<(String, Time)>, StoreError> {
+        let query = sqlx::query_as(
+            "SELECT address, opened_at FROM intents
+             WHERE run_id = $1 AND stack_id = (SELECT stack_id FROM runs WHERE id = $1)
+             ORDER BY opened_at, address",
+        );
         Ok(query.bind(run).fetch_all(&self.pool).await?)
     }
 

@@ -9,6 +9,7 @@ mod client_lock;
 mod data_dir;
 mod database;
 mod drift;
+mod events;
 #[cfg(test)]
 mod fixture;
 mod history;
@@ -31,6 +32,7 @@ mod roster;
 mod rotation;
 mod runs;
 mod scope;
+mod sessions;
 mod stacks;
 mod state;
 #[cfg(test)]
@@ -45,9 +47,10 @@ pub use client_lock::{ClientLock, Refusal};
 pub use data_dir::{DataDir, DataDirError};
 pub use database::{Page, RunId, StackId, Store, StoreError, Time};
 pub use drift::{DriftDetail, DriftRecord};
+pub use events::Event;
 #[cfg(test)]
 pub use fixture::TestDatabase;
-pub use history::{Answer, OperationRecord, Run, RunFilter};
+pub use history::{Answer, OperationRecord, Run, RunFilter, RunSummary};
 pub use lease::{Claim, LEASE_TIME, Lease};
 pub use memos::Memo;
 pub use notices::{Notice, NoticedDrift, NoticedRun};
@@ -61,6 +64,7 @@ pub use revision::Revision;
 pub use roster::{Member, RenameError};
 pub use runs::{Conclusion, NewRun, Note, Notes, PlanRecord, Standing};
 pub use scope::Scope;
+pub use sessions::NewSession;
 pub use stacks::{Check, StackRecord};
 pub use tokens::{NewToken, Token};
 pub use versions::Version;

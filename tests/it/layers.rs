@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const LAYERS: [&str; 13] = [
+const LAYERS: [&str; 14] = [
     "value",
     "lang",
     "module",
@@ -16,6 +16,7 @@ const LAYERS: [&str; 13] = [
     "store",
     "controller",
     "api",
+    "web",
     "cli",
 ];
 

@@ -14,6 +14,7 @@ use crate::api::AdminToken;
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::settings::{LogFormat, Settings};
 use crate::store::{DataDir, StackStatus, Store};
+use crate::web::Invitation;
 
 const POLL: Duration = Duration::from_millis(100);
 
@@ -36,10 +37,14 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode, Diagnostics> {
 
     // A database or a token in the environment is meant for a real daemon.
     let token = AdminToken::from_file(&data_dir).map_err(Diagnostic::error)?;
-    let daemon =
-        Daemon::start(settings, &data_dir, None, token).await.map_err(Diagnostic::error)?;
+    let invitation = Invitation::new().map_err(Diagnostic::error)?;
+    let link = invitation.link();
+    let daemon = Daemon::start(settings, &data_dir, None, token, Some(invitation)).await;
+    let daemon = daemon.map_err(Diagnostic::error)?;
     let outcome = match daemon.shutdown.run_until_cancelled(converged(&daemon.store)).await {
-        Some(Ok(())) => console::print(&guide(folder.path(), &sample, &data_dir, daemon.address)),
+        Some(Ok(())) => {
+            console::print(&guide(folder.path(), &sample, &data_dir, daemon.address, &link))
+        }
         Some(Err(error)) => Err(error),
         None => Ok(()),
     };
@@ -67,7 +72,13 @@ async fn converged(store: &Store) -> Result<(), Diagnostic> {
     }
 }
 
-fn guide(folder: &Path, sample: &Sample, data_dir: &DataDir, address: SocketAddr) -> String {
+fn guide(
+    folder: &Path,
+    sample: &Sample,
+    data_dir: &DataDir,
+    address: SocketAddr,
+    link: &str,
+) -> String {
     let folder = folder.display();
     let [file, clone, token] =
         [&sample.managed_file, &sample.clone, &data_dir.path().join(AdminToken::FILE)]
@@ -75,6 +86,10 @@ fn guide(folder: &Path, sample: &Sample, data_dir: &DataDir, address: SocketAddr
     format!(
         r#"
 aplomb is running at http://{address}, and the stack `{STACK}` is in sync.
+This link signs you in to its dashboard:
+
+  http://{address}{link}
+
 The sample is in {folder}. Try these in another terminal.
 
 1. Edit a managed file, and see it put back:

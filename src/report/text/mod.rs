@@ -3,6 +3,7 @@
 mod block;
 mod diff;
 mod layout;
+mod outline;
 mod page;
 mod pair;
 #[cfg(test)]
@@ -10,6 +11,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
+pub use outline::{Entry, FORCES_REPLACEMENT, Line, Outline};
 pub use page::printable;
 
 use super::secrets::{copies, output_sides, secret_places, secret_places_in_drift};
@@ -71,7 +73,7 @@ fn outside_changes(page: &mut Page, plan: &Plan) {
     if found.is_empty() {
         return;
     }
-    page.heading("These objects changed outside of aplomb:");
+    page.heading(outline::DRIFT);
     for drift in found {
         let secret = secret_places_in_drift(plan, drift);
         let [stored, actual] =
@@ -98,7 +100,7 @@ fn resource_changes(page: &mut Page, plan: &Plan) {
         return;
     }
     page.gap();
-    page.heading("Planned actions:");
+    page.heading(outline::CHANGES);
     for (action, sign, meaning) in LEGEND {
         if changes.iter().any(|change| change.action == action) {
             page.line(1, sign, meaning);
@@ -206,7 +208,7 @@ fn output_changes(page: &mut Page, plan: &Plan) {
     let entries: Vec<_> = compare.collect();
     if !entries.is_empty() {
         page.gap();
-        page.heading("Changes to Outputs:");
+        page.heading(outline::OUTPUTS);
         page.entries(1, &entries, |_, _| true, true);
     }
 }

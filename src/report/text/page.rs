@@ -1,5 +1,6 @@
 //! Lines of text with a column for signs, and the colours that go with them.
 
+use super::outline::FORCES_REPLACEMENT;
 use super::pair::Sign;
 use crate::lang::is_invisible;
 
@@ -81,7 +82,7 @@ impl Page {
             }
             out.push_str(&paint(&printable(&line.text), line.style));
             if line.forces_replacement {
-                out.push_str(&paint(" # forces replacement", Some(RED)));
+                out.push_str(&paint(FORCES_REPLACEMENT, Some(RED)));
             }
             out.push('\n');
         }

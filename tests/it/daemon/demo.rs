@@ -24,6 +24,12 @@ fn the_three_things_to_try_work_as_printed() {
     let run = |command| output_of(site.command("sh").args(["-c", command]));
     let managed = || fs::read_to_string(folder.join("hello.txt")).unwrap_or_default();
 
+    let link = guide.split_whitespace().find(|word| word.contains("/sign-in/")).unwrap();
+    let follow =
+        |link| output_of(site.command("curl").args(["-sL", "--noproxy", "*", "-b", "", link]));
+    assert_mentions(follow(link), "Your stack is in sync");
+    assert_mentions(follow(&link[..link.len() - 1]), "Not signed in");
+
     let greeting = managed();
     assert!(greeting.starts_with("Hello, "));
     run(edit);

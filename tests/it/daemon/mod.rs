@@ -10,6 +10,7 @@ mod bad_input;
 mod baseline;
 mod chaos;
 mod crashes;
+mod dashboard;
 mod database;
 mod demo;
 mod full_disk;

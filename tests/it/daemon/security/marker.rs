@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::serve;
 use crate::daemon::support::{
-    Daemon, Postgres, Process, Receiver, Site, assert_mentions, data, eventually,
+    Daemon, Postgres, Process, Receiver, Site, Visit, assert_mentions, data, eventually,
 };
 use crate::registry::Server;
 
@@ -220,6 +220,9 @@ fn no_outlet_of_the_daemon_has_the_marker() {
         assert!(answer.status == 200 || route.contains("/plan"), "{route}: {answer:?}");
         assert_clean(&route, &answer.text);
     }
+    let pages = Visit::signed_in(&daemon, &daemon.token).all_pages();
+    assert!(pages.contains_key("/stacks/complex/resources"), "{:?}", pages.keys());
+    pages.iter().for_each(|(path, page)| assert_clean(path, page));
     assert_clean("the metrics", &daemon.send("GET", "/metrics", None, "").text);
     assert_clean("the log", &daemon.process.stderr());
     assert_clean("a notification", &format!("{:#?}", receiver.posts("/hook")));

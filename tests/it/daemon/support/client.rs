@@ -1,11 +1,13 @@
 //! A running daemon, seen through its API.
 
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::Command;
 
 use rustix::process::Signal;
 use serde_json::Value as Json;
 use ureq::Agent;
+use ureq::http::request::Builder;
 use ureq::http::{HeaderMap, Request};
 
 use super::{Process, Site, eventually};
@@ -25,6 +27,11 @@ pub struct Answer {
 }
 
 impl Answer {
+    /// Empty if there is none.
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+    }
+
     pub fn json(&self) -> Json {
         serde_json::from_str(&self.text).unwrap()
     }
@@ -44,6 +51,7 @@ impl Daemon {
             agent: Agent::config_builder()
                 .allow_non_standard_methods(true)
                 .http_status_as_error(false)
+                .max_redirects(0)
                 .proxy(None)
                 .build()
                 .into(),
@@ -75,12 +83,19 @@ impl Daemon {
         if let Some(token) = token {
             request = request.header("Authorization", format!("Bearer {token}"));
         }
+        self.run(request, body)
+    }
+
+    /// Of an event stream, it reads the first line.
+    pub fn run(&self, request: Builder, body: &str) -> Answer {
         let (head, mut body) = self.agent.run(request.body(body).unwrap()).unwrap().into_parts();
-        Answer {
-            status: head.status.as_u16(),
-            headers: head.headers,
-            text: body.read_to_string().unwrap(),
-        }
+        let text = match body.mime_type() {
+            Some("text/event-stream") => {
+                BufReader::new(body.as_reader()).lines().next().unwrap().unwrap()
+            }
+            _ => body.read_to_string().unwrap(),
+        };
+        Answer { status: head.status.as_u16(), headers: head.headers, text }
     }
 
     /// With the token, under `/api/v1`.

@@ -1,3 +1,4 @@
+mod browser;
 mod client;
 mod cluster;
 mod gitea;
@@ -6,10 +7,12 @@ mod process;
 mod receiver;
 mod servers;
 mod site;
+mod visit;
 
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
+pub use browser::Browser;
 pub use client::Daemon;
 pub use cluster::Cluster;
 pub use gitea::{Gitea, ssh_keygen};
@@ -19,6 +22,7 @@ pub use receiver::{Post, Receiver};
 use servers::ordinary_account;
 pub use servers::{agent_trusting, free_ports};
 pub use site::{Site, data, file};
+pub use visit::Visit;
 
 /// Waits until `look` gives something that is `good`.
 #[track_caller]

@@ -48,11 +48,16 @@ impl Site {
 
     /// Commits each text as the `main.tf` of its stack, pushes, and gives the commit.
     pub fn push(&self, modules: &[(&str, &str)]) -> String {
+        self.push_as("Ada", "Change it", modules)
+    }
+
+    pub fn push_as(&self, author: &str, subject: &str, modules: &[(&str, &str)]) -> String {
         for (stack, text) in modules {
             self.write(&format!("clone/{stack}/main.tf"), text);
         }
         self.git(&["add", "--all"]);
-        self.git(&["commit", "--allow-empty", "-m", "Change it"]);
+        let author = format!("user.name={author}");
+        self.git(&["-c", &author, "commit", "--allow-empty", "-m", subject]);
         self.git(&["push", "../origin.git", "main"]);
         self.git(&["rev-parse", "HEAD"])
     }

@@ -1,0 +1,123 @@
+//! A stack's resources and outputs, with secrets hidden as the API hides them.
+
+use axum::Extension;
+use axum::extract::{Path, Query, State};
+use maud::{Markup, html};
+use serde::Deserialize;
+use serde_json::Value as Json;
+
+use super::Page;
+use super::parts::{self, Pager, badge, link, value, visible};
+use super::session::Visitor;
+use super::stack::{Tab, tab};
+use crate::api::App;
+use crate::api::contents::{Resource, Veil};
+use crate::store;
+
+const PAGE_SIZE: usize = 100;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Filter {
+    q: String,
+    page: Option<usize>,
+}
+
+pub async fn resources(
+    State(app): State<App>,
+    Extension(visitor): Extension<Visitor>,
+    Path(name): Path<String>,
+    Query(Filter { q, page }): Query<Filter>,
+) -> Page {
+    let stack = visitor.stack(&app, &name).await?;
+    let mut objects = app.store.objects(stack.id, &store::Page::ALL).await?;
+    let (is_empty, wanted) = (objects.is_empty(), q.trim().to_lowercase());
+    // The graph links to blocks, whose addresses lack the keys of their modules.
+    objects.retain(|(address, _)| {
+        address.to_string().to_lowercase().contains(&wanted)
+            || address.instance.block().to_string() == q
+    });
+    let pager = Pager::new(page, PAGE_SIZE, objects.len());
+    let veil = Veil::of(&app, &stack).await?;
+    let drift = app.store.drift(stack.id, false, &store::Page::ALL).await?;
+    let here = format!("/stacks/{name}/resources");
+    let content = html! {
+        @if !is_empty {
+            form #search .search role="search" action=(here) {
+                input type="search" name="q" value=(q) aria-label="Search resources"
+                    placeholder="Search by address" aria-keyshortcuts="/";
+                button { "Search" }
+            }
+        }
+        section #resources .card {
+            @if is_empty {
+                (nothing_yet())
+            } @else if objects.is_empty() {
+                (parts::empty("No resource matches", html! { "Change the search, or " a href=(here) { "show all" } "." }))
+            }
+            @for (address, object) in pager.of(&objects) {
+                @let shown = veil.resource(address, object);
+                (resource(&shown, drift.iter().any(|it| it.address == shown.address), objects.len() == 1))
+            }
+        }
+        (pager.links(&link(&here, [("q", &q)])))
+    };
+    Ok(tab(&visitor, &stack, Tab::Resources, content))
+}
+
+pub async fn outputs(
+    State(app): State<App>,
+    Extension(visitor): Extension<Visitor>,
+    Path(name): Path<String>,
+) -> Page {
+    let stack = visitor.stack(&app, &name).await?;
+    let outputs = app.store.outputs(stack.id, &store::Page::ALL).await?;
+    let veil = Veil::of(&app, &stack).await?;
+    let shown: Vec<_> = outputs.into_iter().map(|(name, it)| veil.output(name, &it)).collect();
+    let content = html! {
+        section #outputs .card {
+            @if shown.is_empty() {
+                (parts::empty("No outputs", html! {
+                    "Each " code { "output" } " block of the root module appears here once it is applied."
+                }))
+            } @else {
+                (values(shown.iter().map(|output| (&output.name, &output.value))))
+            }
+        }
+    };
+    Ok(tab(&visitor, &stack, Tab::Outputs, content))
+}
+
+pub fn nothing_yet() -> Markup {
+    let advice = html! {
+        "They appear as the first run applies. To bring in what exists already, use "
+        code { "aplomb state push" } " or " code { "import" } " blocks."
+    };
+    parts::empty("No resources", advice)
+}
+
+fn resource(resource: &Resource, has_drifted: bool, is_open: bool) -> Markup {
+    let attributes = resource.attributes.as_object().into_iter().flatten();
+    html! {
+        details #(format!("resource-{}", resource.address)) .entry open[is_open] {
+            summary data-row {
+                code { (visible(&resource.address)) }
+                @if has_drifted { " " (badge("warn", "drifted")) }
+                @if resource.tainted { " " (badge("bad", "tainted")) }
+            }
+            (values(attributes.filter(|(_, value)| !value.is_null())))
+        }
+    }
+}
+
+fn values<'a>(values: impl Iterator<Item = (&'a String, &'a Json)>) -> Markup {
+    html! {
+        table.values {
+            tbody {
+                @for (name, json) in values {
+                    tr { th scope="row" { code { (visible(name)) } } td { (value(json)) } }
+                }
+            }
+        }
+    }
+}

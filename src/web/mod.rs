@@ -1,0 +1,92 @@
+//! The dashboard: pages rendered on the server. `docs/dashboard.md` describes them.
+//!
+//! Pages read from the store. Whatever changes something is passed on to the API, so that one place
+//! checks roles and keeps the audit log.
+
+mod actions;
+mod assets;
+mod contents;
+mod drift;
+mod errors;
+mod fleet;
+mod graph;
+mod guard;
+mod layout;
+mod parts;
+mod plan;
+mod run;
+mod runs;
+mod session;
+mod sign_in;
+mod stack;
+mod timeline;
+
+use axum::extract::{FromRef, Request, State};
+use axum::response::Response;
+use axum::routing::{get, post};
+use axum::{Router, middleware};
+use maud::Markup;
+use tower_service::Service;
+
+pub use self::sign_in::Invitation;
+use crate::api::problem::{self, Problem};
+use crate::api::{self, App};
+
+type Page = Result<Markup, Problem>;
+
+#[derive(Clone)]
+struct Web {
+    app: App,
+    api: Router,
+    invitation: Option<Invitation>,
+}
+
+/// The pages, and behind them the API.
+pub fn router(app: App, invitation: Option<Invitation>) -> Router {
+    let web = Web { api: api::router(app.clone()), app, invitation };
+    let pages = Router::new()
+        .route("/", get(fleet::page))
+        .route("/runs", get(runs::page))
+        .route("/runs/{id}", get(run::page))
+        .route("/runs/{id}/plan.txt", get(plan::text))
+        .route("/stacks/{name}", get(stack::page))
+        .route("/stacks/{name}/resources", get(contents::resources))
+        .route("/stacks/{name}/outputs", get(contents::outputs))
+        .route("/stacks/{name}/graph", get(graph::page))
+        .route("/events", get(api::events::stream))
+        .route("/sign-out", post(sign_in::sign_out))
+        .merge(actions::routes())
+        .route_layer(middleware::from_fn_with_state(web.clone(), session::require));
+    pages
+        .route("/sign-in", get(sign_in::page).post(sign_in::submit))
+        .route(sign_in::INVITATION_PATH, get(sign_in::accept))
+        .route("/assets/{file}", get(assets::file))
+        .route_layer(middleware::from_fn(guard::refuse_other_origins))
+        .route_layer(middleware::from_fn(problem::for_every_error))
+        .route_layer(middleware::from_fn(errors::as_pages))
+        .route_layer(middleware::map_response(guard::confine))
+        .fallback(leave_to_api)
+        .with_state(web)
+}
+
+impl Web {
+    async fn ask_api(&self, request: Request) -> Response {
+        let Ok(response) = self.api.clone().call(request).await;
+        response
+    }
+}
+
+impl FromRef<Web> for App {
+    fn from_ref(web: &Web) -> Self {
+        web.app.clone()
+    }
+}
+
+async fn leave_to_api(State(web): State<Web>, request: Request) -> Response {
+    let is_for_a_person = errors::is_for_a_person(&request);
+    let response = web.ask_api(request).await;
+    match response.status().as_u16() {
+        404 if is_for_a_person => guard::confine(errors::as_page(response, "/").await).await,
+        _ => response,
+    }
+}

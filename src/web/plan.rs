@@ -1,0 +1,127 @@
+//! A plan as a coloured diff, with what cannot be undone first.
+
+use axum::Extension;
+use axum::extract::{Path, State};
+use maud::{Markup, html};
+
+use super::parts::{self, Pager, badge};
+use super::session::Visitor;
+use crate::api::App;
+use crate::api::problem::Problem;
+use crate::report::{Entry, FORCES_REPLACEMENT, Line, Outline};
+use crate::store::{PlanFormat, RunId};
+
+const PAGE_SIZE: usize = 100;
+
+/// What happens to an object, in the order in which a page lists them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Destroy,
+    Replace,
+    Forget,
+    Update,
+    Create,
+    Other,
+}
+
+impl Kind {
+    fn of(entry: &Entry<'_>) -> Self {
+        match entry.sign() {
+            "-" => Self::Destroy,
+            "-/+" | "+/-" => Self::Replace,
+            "." => Self::Forget,
+            "~" => Self::Update,
+            "+" => Self::Create,
+            _ => Self::Other,
+        }
+    }
+
+    fn tone_and_verb(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Destroy => ("bad", "destroy"),
+            Self::Replace => ("bad", "replace"),
+            Self::Forget => ("warn", "forget"),
+            Self::Update => ("warn", "update"),
+            Self::Create => ("good", "create"),
+            Self::Other => ("idle", "note"),
+        }
+    }
+}
+
+pub async fn text(
+    State(app): State<App>,
+    Extension(visitor): Extension<Visitor>,
+    Path(id): Path<RunId>,
+) -> Result<String, Problem> {
+    visitor.run(&app, id).await?;
+    let text = app.store.plan(id, PlanFormat::Text).await?;
+    text.ok_or_else(|| Problem::not_found(format!("run {id} has no plan")))
+}
+
+/// `text` was made printable when it was written.
+pub fn render(id: RunId, text: &str, page: Option<usize>) -> Markup {
+    let Outline { drift, mut changes, outputs } = Outline::of(text);
+    changes.sort_by_key(Kind::of);
+    let pager = Pager::new(page, PAGE_SIZE, changes.len());
+    html! {
+        div.heading {
+            h2 {
+                "Plan"
+                @for alike in changes.chunk_by(|a, b| Kind::of(a) == Kind::of(b)) {
+                    @let (tone, verb) = Kind::of(&alike[0]).tone_and_verb();
+                    " " (badge(tone, format!("{} to {verb}", alike.len())))
+                }
+            }
+            a href=(format!("/runs/{id}/plan.txt")) { "As text" }
+        }
+        @if changes.is_empty() && outputs.is_empty() && drift.is_empty() {
+            div.card { (parts::empty("No changes", html! { "There was nothing to do." })) }
+        }
+        @for change in pager.of(&changes) {
+            @let (tone, verb) = Kind::of(change).tone_and_verb();
+            (entry(badge(tone, verb), change))
+        }
+        (pager.links(&format!("/runs/{id}")))
+        @if !outputs.is_empty() {
+            h2 { "Outputs" }
+            div.card { (diff(&outputs)) }
+        }
+        @if !drift.is_empty() {
+            h2 { "Changed outside of aplomb" }
+            @for found in drift.iter().take(PAGE_SIZE) { (entry(badge("warn", "drift"), found)) }
+            @if drift.len() > PAGE_SIZE { p.quiet { "The plan's text has all " (drift.len()) "." } }
+        }
+    }
+}
+
+fn entry(badge: Markup, entry: &Entry<'_>) -> Markup {
+    html! {
+        details.card.entry open {
+            summary data-row { (badge) " " code { (entry.title) } }
+            @for remark in &entry.remarks { p.remark { (parts::sentence(remark)) } }
+            (diff(&entry.lines))
+        }
+    }
+}
+
+fn diff(lines: &[Line<'_>]) -> Markup {
+    html! {
+        pre.diff tabindex="0" {
+            @for Line { sign, text } in lines {
+                @let class = match *sign {
+                    "+" => "add",
+                    "-" | "-/+" | "+/-" => "destroy",
+                    "~" => "change",
+                    _ => "same",
+                };
+                span.(class) {
+                    @match text.strip_suffix(FORCES_REPLACEMENT) {
+                        Some(text) => { (text) mark { (FORCES_REPLACEMENT) } }
+                        None => (text),
+                    }
+                    "\n"
+                }
+            }
+        }
+    }
+}

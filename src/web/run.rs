@@ -1,0 +1,214 @@
+//! One run: what it would do or did, how far it is, and what went wrong.
+
+use axum::Extension;
+use axum::extract::{Path, Query, State};
+use jiff::{SignedDuration, Timestamp};
+use maud::{Markup, html};
+use serde::Deserialize;
+
+use super::layout::Frame;
+use super::parts::{self, ago, badge, count, exactly, roughly, run_tone, sentence, visible};
+use super::session::Visitor;
+use super::{Page, plan, runs};
+use crate::api::App;
+use crate::store::{Note, OperationRecord, PlanFormat, Run, RunId, RunStatus, Time, Trigger};
+
+const MOST_OPERATIONS: usize = 200;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct View {
+    done: String,
+    page: Option<usize>,
+}
+
+pub async fn page(
+    State(app): State<App>,
+    Extension(visitor): Extension<Visitor>,
+    Path(id): Path<RunId>,
+    Query(View { done, page }): Query<View>,
+) -> Page {
+    let run = visitor.run(&app, id).await?;
+    let text = app.store.plan(id, PlanFormat::Text).await?;
+    let operations = app.store.operations(id).await?;
+    let is_busy = run.status == RunStatus::Applying;
+    let under_way = if is_busy { app.store.calls_under_way(id).await? } else { Vec::new() };
+    let (title, tone) = (format!("{} #{id}", run.stack), run_tone(run.status));
+    let content = html! {
+        div #heading .heading {
+            h1 { a href=(format!("/stacks/{}", run.stack)) { (run.stack) } " #" (id) " " (badge(tone, run.status)) }
+            @if visitor.may_operate() { (actions(&visitor, &run)) }
+        }
+        @if let Some(standing) = standing(&visitor, &run) { p #reason .banner.(tone) { (standing) } }
+        (facts(&run))
+        @if !run.notes.diagnostics.is_empty() {
+            section #diagnostics aria-label="Errors and warnings" {
+                @for note in &run.notes.diagnostics { (diagnostic(note)) }
+            }
+        }
+        @if is_busy || !operations.is_empty() { (progress(&run, &under_way, &operations)) }
+        section #plan {
+            @match &text {
+                Some(text) => (plan::render(id, text, page)),
+                None => { h2 { "Plan" } div.card { (no_plan(&run)) } }
+            }
+        }
+    };
+    Ok(Frame { title: &title, stack: Some(&run.stack), done: &done, is_busy }
+        .around(&visitor, content))
+}
+
+fn actions(visitor: &Visitor, run: &Run) -> Markup {
+    let form = |verb: &str, fields| visitor.form(&format!("/runs/{}/{verb}", run.id), fields);
+    let destroys = run.summary.as_ref().and_then(|summary| usize::try_from(summary.destroy?).ok());
+    // Each status has buttons of its own, so that a live update moves no focus onto another verb.
+    html! {
+        div #(format!("actions-{}", run.status)) .actions {
+            @match (run.status, destroys) {
+                (RunStatus::AwaitingApproval, destroys) => {
+                    (form("reject", html! { button { "Reject" } }))
+                    @if let Some(number @ 1..) = destroys {
+                        details #confirm .menu {
+                            summary.button.primary { "Approve…" }
+                            (form("approve", html! {
+                                p { "This plan destroys " strong { (count(number, "object")) } "." }
+                                button.danger { "Approve, and destroy " (number) }
+                            }))
+                        }
+                    } @else {
+                        (form("approve", html! { button.primary { "Approve" } }))
+                    }
+                }
+                (RunStatus::Planning | RunStatus::Applying, _) if run.trigger != Trigger::Preview => {
+                    details #stop .menu {
+                        summary.button { "Cancel…" }
+                        (form("cancel", html! {
+                            p { "Nothing new is started, and what is done stays." }
+                            button.danger { "Cancel the run" }
+                        }))
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Why the run stands as it does, and what comes next.
+fn standing(visitor: &Visitor, run: &Run) -> Option<Markup> {
+    let has_errors = run.notes.diagnostics.iter().any(|note| note.severity == "error");
+    let reason = run.notes.reason.as_deref().map(sentence);
+    let and = |advice: Markup| html! { @if let Some(reason) = &reason { (reason) br; } (advice) };
+    Some(match run.status {
+        RunStatus::Planning if run.approved_by.is_some() => html! {
+            "Approved. It is planned again, and applied if the plan is the same and no pause or guard holds it."
+        },
+        RunStatus::Planning | RunStatus::Applying => return None,
+        RunStatus::AwaitingApproval if !visitor.may_operate() => {
+            and(html! { "Approving takes a token with the role " code { "operator" } "." })
+        }
+        RunStatus::Superseded => html! {
+            "The inputs, the plan or the state changed before this was applied. "
+            a href=(format!("/stacks/{}", run.stack)) { "See what stands now." }
+        },
+        RunStatus::Interrupted => {
+            and(html! { "It was cut short. What it did is saved, and the stack is planned again." })
+        }
+        RunStatus::Rejected => {
+            html! { "Nothing was changed. A push that changes the stack makes a new plan." }
+        }
+        RunStatus::Failed => html! {
+            @if !has_errors { @if let Some(reason) = &reason { (reason) br; } }
+            @match run.retry_at.filter(|Time(at)| *at > Timestamp::now()) {
+                Some(at) => { "It is tried again " (ago(at)) ", or when you push a fix or reconcile the stack." }
+                None => "Mend the cause, and push or reconcile the stack.",
+            }
+        },
+        _ => reason?,
+    })
+}
+
+fn facts(run: &Run) -> Markup {
+    let answers = [
+        ("Approved", run.approved_by.as_ref().zip(run.approved_at)),
+        ("Rejected", run.rejected_by.as_ref().zip(run.rejected_at)),
+    ];
+    html! {
+        dl #facts .facts {
+            @if run.trigger != Trigger::Commit { div { dt { "Cause" } dd { (runs::cause(run)) } } }
+            @if run.commit.is_some() { div { dt { "Commit" } dd { (runs::commit(run)) } } }
+            div { dt { "Started" } dd { (exactly(run.created_at)) } }
+            @for (label, answer) in answers {
+                @if let Some((by, at)) = answer { div { dt { (label) } dd { "by " (by) ", " (ago(at)) } } }
+            }
+            @if let Some(at) = run.finished_at { div { dt { "Finished" } dd { (ago(at)) } } }
+        }
+    }
+}
+
+fn diagnostic(note: &Note) -> Markup {
+    let tone = if note.severity == "error" { "bad" } else { "warn" };
+    // The first line of the text repeats the summary.
+    let rest = note.text.split_once('\n').map_or("", |(_, rest)| rest);
+    html! {
+        article.card.note.(tone) {
+            header { (badge(tone, &note.severity)) h3 { (sentence(note.summary.lines().next().unwrap_or_default())) } }
+            @if !rest.trim().is_empty() { pre tabindex="0" { (visible(rest)) } }
+        }
+    }
+}
+
+/// What is running or has failed comes first, and then the newest.
+fn progress(run: &Run, under_way: &[(String, Time)], operations: &[OperationRecord]) -> Markup {
+    let planned =
+        run.summary.iter().flat_map(|it| [it.add, it.change, it.destroy]).flatten().sum::<i64>();
+    let total =
+        usize::try_from(planned).unwrap_or_default().max(operations.len() + under_way.len());
+    let done = operations.iter().filter(|it| it.status == "done").count();
+    let mut listed: Vec<_> = operations.iter().rev().collect();
+    listed.sort_by_key(|it| (it.status != "failed", it.status == "done"));
+    html! {
+        section #progress {
+            div.heading { h2 { "Progress" } span.quiet { (done) " of " (total) " done" } }
+            @if run.status == RunStatus::Applying { progress value=(done) max=(total.max(1)) {} }
+            div.card { table.operations { tbody {
+                @for (address, Time(since)) in under_way {
+                    (operation(address, "", badge("busy", "running"), Some(Timestamp::now().duration_since(*since))))
+                }
+                @for it in listed.iter().take(MOST_OPERATIONS) {
+                    @let (tone, took) = match it.status.as_str() {
+                        "done" => ("good", Some(it.elapsed_ms)),
+                        "failed" => ("bad", Some(it.elapsed_ms)),
+                        _ => ("idle", None),
+                    };
+                    (operation(&it.address, &it.operation, badge(tone, &it.status), took.map(SignedDuration::from_millis)))
+                }
+            } } }
+            @if listed.len() > MOST_OPERATIONS {
+                p.quiet { code { "aplomb show " (run.id) } " lists all " (listed.len()) "." }
+            }
+        }
+    }
+}
+
+fn operation(address: &str, verb: &str, status: Markup, took: Option<SignedDuration>) -> Markup {
+    html! {
+        tr {
+            td.status { (status) }
+            td.wide { code { (visible(address)) } " " span.quiet { (verb) } }
+            td.number { @if let Some(took) = took { (roughly(took)) } }
+        }
+    }
+}
+
+fn no_plan(run: &Run) -> Markup {
+    match run.status {
+        RunStatus::Planning => {
+            parts::empty("Planning", html! { "The plan appears here when it is ready." })
+        }
+        _ => parts::empty(
+            "There is no plan",
+            html! { "The run ended before it had one, and changed nothing." },
+        ),
+    }
+}

@@ -1,0 +1,5 @@
+//! The dashboard and the event stream.
+
+mod access;
+mod events;
+mod in_a_browser;
