@@ -13,6 +13,13 @@ pub fn effective(plan: &Plan) -> impl Iterator<Item = &Change> {
     plan.changes.iter().filter(|change| change.kind.mode == Mode::Managed && change.has_effect())
 }
 
+/// The protected objects that the refresh found gone.
+pub fn protected_gone(plan: &Plan, protect: &[AddressPattern]) -> Vec<String> {
+    let gone = plan.drift.iter().filter(|drift| drift.actual.is_null()).map(|it| &it.instance);
+    let is_protected = |addr: &&InstanceAddr| protect.iter().any(|pattern| pattern.matches(addr));
+    gone.filter(is_protected).map(ToString::to_string).collect()
+}
+
 /// What the plan itself says. `drifted` holds the addresses that are known to have drifted.
 pub fn facts(
     plan: &Plan,

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::inputs::{Baseline, Inputs};
 use crate::engine::Plan;
-use crate::engine::plan::{Action, Change};
+use crate::engine::plan::{Action, Change, Goal};
 use crate::lang::Diagnostics;
 use crate::module::blocks::ImportBy;
 use crate::state::Edit;
@@ -21,11 +21,6 @@ pub fn of_plan(cipher: &Cipher, what: &Baseline, plan: &Plan) -> Vec<u8> {
     with_plan(cipher.digester("plan").with(json!(what).to_string()), plan).finish()
 }
 
-/// Tells two plans of the same inputs apart.
-pub fn of_changes(cipher: &Cipher, plan: &Plan) -> Vec<u8> {
-    with_plan(cipher.digester("changes"), plan).finish()
-}
-
 pub fn of_edits(cipher: &Cipher, edits: &[Edit]) -> Vec<u8> {
     cipher.digester("edits").with(json!(edits).to_string()).finish()
 }
@@ -39,6 +34,10 @@ fn with_plan(mut digest: Digester, plan: &Plan) -> Digester {
     for output in plan.outputs.iter().filter(|output| output.action != Action::NoOp) {
         digest = digest.with(format!("output {} {:?}", output.name, output.action));
         digest = with_value(with_value(digest, &output.before), &output.after);
+    }
+    // Not their values: whatever those are by now, to record them is what was approved.
+    for drift in plan.drift.iter().filter(|_| plan.options.goal == Goal::RefreshOnly) {
+        digest = digest.with(format!("drift {} {}", drift.instance, drift.actual.is_null()));
     }
     let intents = plan.base.intents.keys();
     intents.fold(digest, |digest, id| digest.with(format!("intent {id}")))

@@ -27,14 +27,39 @@ pub async fn unsettled(
     let absent =
         names.into_iter().find(|name| !is_known(name)).map(|name| (name, "does not exist"));
     let mut holds = producers.iter().filter_map(|producer| {
-        let source = producer.repository.as_ref().and_then(|name| setup.sources.get(name));
-        let tip = source.and_then(|source| source.tip().borrow().clone()?.ok());
-        Some((producer.name.as_str(), hold(producer, tip.as_ref().map(|tip| tip.id.as_str()))?))
+        Some((producer.name.as_str(), hold(producer, tip_of(setup, producer).as_deref())?))
     });
     // One that has failed says more than one that is waiting for it.
     let failed = holds.clone().find(|(_, why)| *why == FAILED);
     let first = absent.or(failed).or_else(|| holds.next());
     Ok(first.map(|(name, why)| format!("it waits for the stack `{name}`, which {why}")))
+}
+
+/// Whether `stack` may get its turn without anybody's help, as after a push to all of them.
+pub async fn may_settle(store: &Store, setup: &Setup, stack: &Stack) -> Result<bool, StoreError> {
+    let names = Vec::from_iter(setup.settings.ancestors(stack));
+    let producers = store.producers(&names).await?;
+    let needs_help = |producer: &Producer| {
+        let tip = tip_of(setup, producer);
+        let is_due = producer.check_requested || (tip.is_some() && tip != producer.commit_id);
+        let has_producers =
+            setup.settings.table_of(&producer.name).is_some_and(|it| !it.producers().is_empty());
+        match producer.status {
+            _ if producer.vanished => true,
+            _ if is_due || producer.locked => false,
+            StackStatus::Pending | StackStatus::Applying => false,
+            // It has no plan, so it only waits its own turn.
+            StackStatus::Blocked if has_producers && !producer.is_behind => false,
+            _ => hold(producer, tip.as_deref()).is_some(),
+        }
+    };
+    Ok(!producers.is_empty() && !producers.iter().any(needs_help))
+}
+
+fn tip_of(setup: &Setup, producer: &Producer) -> Option<String> {
+    let source = setup.sources.get(producer.repository.as_ref()?)?;
+    let tip = source.tip().borrow().clone()?;
+    Some(tip.ok()?.id)
 }
 
 pub async fn outputs(store: &Store, stack: &Stack) -> Result<Outputs, StoreError> {

@@ -39,7 +39,7 @@ pub struct Sample {
 /// What two plans must share to count as the same.
 #[derive(Clone, PartialEq)]
 pub struct Outcome {
-    changes: Vec<u8>,
+    pub digest: Vec<u8>,
     /// What the refresh learnt that the state does not have.
     unsaved: Option<Vec<u8>>,
     is_empty: bool,
@@ -100,10 +100,10 @@ pub struct Quick {
 }
 
 impl Outcome {
-    pub fn of(cipher: &Cipher, plan: &Plan) -> Self {
+    pub fn of(cipher: &Cipher, what: &Baseline, plan: &Plan) -> Self {
         let unsaved =
             (!plan.refreshed.is_empty()).then(|| digest::of_edits(cipher, &plan.refreshed));
-        Self { changes: digest::of_changes(cipher, plan), unsaved, is_empty: plan.is_empty() }
+        Self { digest: digest::of_plan(cipher, what, plan), unsaved, is_empty: plan.is_empty() }
     }
 }
 
@@ -236,7 +236,7 @@ impl Quick {
 
     async fn plan_again(&self, precedent: &mut Precedent) -> Option<Glance> {
         let Orders { setup, stack, .. } = &self.orders;
-        let Sample { tools, state, options, answers, outcome, .. } = &precedent.sample;
+        let Sample { what, tools, state, options, answers, outcome } = &precedent.sample;
         let providers =
             Checking::new(Depth::Quick, &tools.providers, &setup.pool, answers, &self.hurry);
         let context = Context { providers: &providers, ..tools.context(stack, &self.stop) };
@@ -254,10 +254,11 @@ impl Quick {
         let moves_are_due = self.last_moves.is_none_or(|last| {
             last.elapsed() >= stack.full_check_interval() / MOVES_PER_FULL_CHECK
         });
-        let glance = match plan.map(|plan| Outcome::of(self.controller.store.cipher(), &plan)) {
+        let glance = match plan.map(|plan| Outcome::of(self.controller.store.cipher(), what, &plan))
+        {
             Err(_) if providers.was_throttled() => Glance::Throttled,
             Err(_) => Glance::Closer(Surprise::Error),
-            Ok(now) if now.changes != outcome.changes => Glance::Closer(Surprise::Plan),
+            Ok(now) if now.digest != outcome.digest => Glance::Closer(Surprise::Plan),
             Ok(now) if now != *outcome && moves_are_due => Glance::Closer(Surprise::Moves),
             Ok(_) => Glance::Same,
         };

@@ -18,6 +18,8 @@ pub enum Step {
         early: bool,
     },
     Hold(Hold),
+    /// As `Hold`, but not even an approval would let it through.
+    Deny(Hold),
     /// The last apply failed, and the next is not due.
     BackOff {
         run: RunId,
@@ -34,7 +36,6 @@ pub struct Hold {
     pub already: Option<RunId>,
     /// It takes the place of an approved plan that has changed.
     pub asks_again: bool,
-    pub denied: bool,
 }
 
 impl Step {
@@ -49,16 +50,14 @@ pub fn next_step(decision: Decision, digest: &[u8], standing: &[&Standing], hurr
     let same = |status| standing.iter().find(|run| run.status == status && run.digest == digest);
     let hold = |status, reason| {
         let already = same(status).map(|run| run.id);
-        Hold { status, reason, already, asks_again: false, denied: false }
+        Hold { status, reason, already, asks_again: false }
     };
     let failed = standing.iter().find(|run| run.failures > 0);
     let failures = failed.map_or(0, |run| run.failures);
 
     let (deferral, ask) = match decision {
         Decision::Show(reason) => return Step::Hold(hold(RunStatus::Planned, reason)),
-        Decision::Deny(reason) => {
-            return Step::Hold(Hold { denied: true, ..hold(RunStatus::Planned, reason) });
-        }
+        Decision::Deny(reason) => return Step::Deny(hold(RunStatus::Planned, reason)),
         Decision::Defer(deferral, ask) => (Some(deferral.reason), ask),
         Decision::Ask(reason) => (None, Some(reason)),
         Decision::Apply => (None, None),
@@ -134,7 +133,6 @@ mod tests {
             reason: reason.into(),
             already: already.then_some(RunId(7)),
             asks_again: false,
-            denied: false,
         };
         let hold = |status, reason, already| Step::Hold(held(status, reason, already));
         let again = |reason, already| {
@@ -179,12 +177,7 @@ mod tests {
                 true,
                 hold(Planning, "later; run 7 is approved", true),
             ),
-            (
-                &deny,
-                run(Planning, "same"),
-                true,
-                Step::Hold(Hold { denied: true, ..held(Planned, "no", false) }),
-            ),
+            (&deny, run(Planning, "same"), true, Step::Deny(held(Planned, "no", false))),
             (&ask, run(Rejected, "same"), true, hold(Rejected, "run 7 was rejected", true)),
             (&ask, run(Rejected, "other"), false, hold(AwaitingApproval, "why", false)),
             (

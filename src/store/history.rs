@@ -9,7 +9,8 @@ use sqlx::AssertSqlSafe;
 use super::audit::{self, AuditEntry};
 use super::database::{Place, Time};
 use super::{
-    Notes, Page, PlanFormat, RunId, RunStatus, Scope, StackId, Store, StoreError, Trigger,
+    Notes, Page, PlanFormat, Request, RequestKind, RunId, RunStatus, Scope, StackId, Store,
+    StoreError, Trigger,
 };
 
 /// A bitmap scan reads every match before the first is known, and compiling takes longer than a page.
@@ -23,6 +24,9 @@ pub struct Run {
     pub trigger: Trigger,
     /// Set on a preview.
     pub pull_request: Option<i64>,
+    /// Set if a person asked it to replace, refresh or destroy.
+    #[sqlx(skip)]
+    pub request: Option<Request>,
     pub status: RunStatus,
     /// Null if the fetch failed.
     #[sqlx(skip)]
@@ -72,6 +76,9 @@ struct Row {
     commit: RunCommit,
     #[sqlx(flatten)]
     summary: RunSummary,
+    request_kind: Option<RequestKind>,
+    request_replace: Option<Vec<String>>,
+    request_by: Option<String>,
     notes_key_id: Option<String>,
     notes: Option<Vec<u8>>,
 }
@@ -166,8 +173,11 @@ impl Store {
             .fetch_all(&mut *transaction)
             .await?;
         transaction.commit().await?;
-        let run = |Row { run, commit, summary, notes_key_id, notes }| {
+        let run = |row: Row| {
+            let Row { run, commit, summary, notes_key_id, notes, .. } = row;
+            let request = row.request_kind.zip(row.request_replace).zip(row.request_by);
             Ok(Run {
+                request: request.map(|((kind, replace), by)| Request { kind, replace, by }),
                 commit: commit.id.is_some().then_some(commit),
                 summary: summary.add.is_some().then_some(summary),
                 notes: self.unseal_or_default(Place::Notes(run.id), notes_key_id, notes)?,
@@ -213,7 +223,7 @@ impl Store {
     pub async fn answer(&self, run: RunId, answer: Answer, by: &str) -> Result<bool, StoreError> {
         let mut transaction = self.pool.begin().await?;
         sqlx::query(
-            "UPDATE stacks SET check_requested = true
+            "UPDATE stacks SET check_requested = true, requested = requested + 1
              WHERE id = (SELECT stack_id FROM runs WHERE id = $1)",
         )
         .bind(run)

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use sqlx::{PgConnection, PgTransaction};
 
-use super::{StackId, Store, StoreError};
+use super::{RunId, StackId, Store, StoreError};
 
 /// How long a lease lasts without being renewed, unless the settings say otherwise.
 pub const LEASE_TIME: Duration = Duration::from_secs(20);
@@ -29,12 +29,17 @@ pub struct Claim {
     /// Someone asked not to wait for the retry of a failed apply.
     pub retry_requested: bool,
     pub upgrade_requested: bool,
+    /// How many requests for a reconciliation have been made, and how many answered.
+    pub requested: i64,
+    pub answered: i64,
     pub renamed_from: Option<String>,
     /// The folder that had its name before a glob gave that to another.
     pub moved_from: Option<String>,
     pub has_state: bool,
     /// A person has written the state, and no run has converged since.
     pub edited: bool,
+    /// The run that began to destroy it, if no run has converged since.
+    pub destroyed_by: Option<RunId>,
     pub commit_id: Option<String>,
     pub applied_commit: Option<String>,
 }
@@ -70,7 +75,9 @@ impl Store {
              UPDATE stacks SET holder = $2, fence = before.fence + 1, lease_until = now() + $3,
                  check_requested = false, retry_requested = false, upgrade_requested = false
              FROM before WHERE stacks.id = before.id
-             RETURNING stacks.id, stacks.fence, before.check_requested, before.retry_requested,
+             RETURNING stacks.id, stacks.fence, before.requested, before.answered,
+                 before.check_requested OR before.requested > before.answered AS check_requested,
+                 before.retry_requested, before.destroyed_by,
                  before.upgrade_requested, before.renamed_from, before.moved_from,
                  before.has_state, before.edited, before.commit_id, before.applied_commit",
         )
@@ -144,7 +151,7 @@ impl Lease {
     }
 }
 
-/// An approved run that has not begun to apply goes on waiting for the next holder.
+/// An approved or requested run that has not begun to apply goes on waiting for the next holder.
 pub(super) async fn interrupt(
     connection: &mut PgConnection,
     stacks: &[StackId],
@@ -153,7 +160,7 @@ pub(super) async fn interrupt(
         "WITH idle AS (UPDATE stacks SET status = 'pending' WHERE id = ANY($1) AND status = 'applying')
          UPDATE runs SET status = 'interrupted', standing = false, finished_at = now()
          WHERE stack_id = ANY($1) AND status IN ('planning', 'applying')
-             AND (status = 'applying' OR approved_at IS NULL)",
+             AND (status = 'applying' OR approved_at IS NULL AND request_kind IS NULL)",
     )
     .bind(stacks)
     .execute(connection)

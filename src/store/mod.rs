@@ -26,6 +26,7 @@ mod private;
 mod producers;
 mod recovery;
 mod replicas;
+mod requests;
 mod retention;
 mod revision;
 mod roster;
@@ -60,6 +61,7 @@ pub use previews::{PreviewRun, Ticket};
 pub use private::{PrivateError, PrivatePostgres};
 pub use producers::Producer;
 pub use replicas::Presence;
+pub use requests::{OpenRequest, Request, RequestError, Requests};
 pub use revision::Revision;
 pub use roster::{Member, RenameError};
 pub use runs::{Conclusion, NewRun, Note, Notes, PlanRecord, Standing};
@@ -69,5 +71,5 @@ pub use stacks::{Check, StackRecord};
 pub use tokens::{NewToken, Token};
 pub use versions::Version;
 pub use words::{
-    Basis, CheckResult, PlanFormat, Role, RunStatus, StackStatus, TokenStatus, Trigger,
+    Basis, CheckResult, PlanFormat, RequestKind, Role, RunStatus, StackStatus, TokenStatus, Trigger,
 };

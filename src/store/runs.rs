@@ -167,11 +167,21 @@ impl Lease {
     /// False if the stack has been paused, or the run cancelled.
     pub async fn begin_apply(&self, run: RunId) -> Result<bool, StoreError> {
         let mut transaction = self.begin().await?;
+        let has_begun = self.mark_applying(&mut transaction, run).await?;
+        transaction.commit().await?;
+        Ok(has_begun)
+    }
+
+    pub(super) async fn mark_applying(
+        &self,
+        connection: &mut PgConnection,
+        run: RunId,
+    ) -> Result<bool, StoreError> {
         let is_off = sqlx::query_scalar(
             "SELECT is_paused(stacks) OR cancelled_by IS NOT NULL FROM stacks, runs
              WHERE stacks.id = $1 AND runs.id = $2",
         );
-        if is_off.bind(self.stack).bind(run).fetch_one(&mut *transaction).await? {
+        if is_off.bind(self.stack).bind(run).fetch_one(&mut *connection).await? {
             return Ok(false);
         }
         sqlx::query(
@@ -181,9 +191,8 @@ impl Lease {
         )
         .bind(self.stack)
         .bind(run)
-        .execute(&mut *transaction)
+        .execute(connection)
         .await?;
-        transaction.commit().await?;
         Ok(true)
     }
 
@@ -243,7 +252,7 @@ impl Lease {
             "WITH saved AS (
                  INSERT INTO baselines VALUES ($1, $3, $4)
                  ON CONFLICT (stack_id) DO UPDATE SET key_id = $3, sealed = $4)
-             UPDATE stacks SET edited = false, moved_from = NULL,
+             UPDATE stacks SET edited = false, moved_from = NULL, destroyed_by = NULL,
                  applied_commit = $2
              WHERE id = $1",
         )

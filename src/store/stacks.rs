@@ -2,14 +2,13 @@
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::json;
 
-use super::audit::{self, AuditEntry};
 use super::client_lock::LockColumns;
 use super::database::{Place, Time};
 use super::pause::{Pause, PauseColumns};
 use super::{
-    CheckResult, Lease, Page, RunStatus, Scope, StackId, StackStatus, Store, StoreError, Trigger,
+    CheckResult, Lease, Page, Requests, RunStatus, Scope, StackId, StackStatus, Store, StoreError,
+    Trigger,
 };
 
 /// A root module that the daemon looks after.
@@ -39,6 +38,8 @@ pub struct StackRecord {
     pub pause: Option<Pause>,
     pub repository: Option<String>,
     pub path: Option<String>,
+    #[sqlx(flatten)]
+    pub requests: Requests,
     /// Why it is no longer looked after.
     #[serde(skip)]
     #[sqlx(skip)]
@@ -160,6 +161,9 @@ impl Store {
                 record.reason = Some(format!(
                     "{why}; its state and objects are kept, and `aplomb rename` gives them to another stack"
                 ));
+                // No reconciliation will come, and nobody should wait for one.
+                let requests = &mut record.requests;
+                (requests.answered, requests.status) = (requests.requested, Some(record.status));
             }
             if let Some(lock) = LockColumns::held(lock) {
                 (record.status, record.reason) = (StackStatus::Blocked, Some(lock.to_string()));
@@ -178,37 +182,6 @@ impl Store {
         );
         Ok(query.fetch_all(&self.pool).await?)
     }
-
-    /// Asks the stack's holder, wherever it runs, to fetch and reconcile without any wait. With
-    /// `upgrade` it chooses the versions of providers and modules afresh.
-    pub async fn request_reconciliation(
-        &self,
-        stack: StackId,
-        upgrade: bool,
-        by: &str,
-    ) -> Result<(), StoreError> {
-        let mut transaction = self.pool.begin().await?;
-        let query = sqlx::query(
-            "UPDATE stacks SET check_requested = true, retry_requested = true,
-                 upgrade_requested = upgrade_requested OR $2
-             WHERE id = $1",
-        );
-        query.bind(stack).bind(upgrade).execute(&mut *transaction).await?;
-        let detail = json!({ "upgrade": upgrade });
-        let entry = AuditEntry { actor: by, action: "stack.reconcile", detail };
-        audit::record(&mut transaction, Some(stack), &entry).await?;
-        Ok(transaction.commit().await?)
-    }
-}
-
-/// The assignments that count a [`Check`], whose `result` is `$3` and whose `looked` is `$4`.
-macro_rules! count_check {
-    () => {
-        "checks_in_sync = checks_in_sync + ($3 = 'in_sync')::int,
-         checks_differs = checks_differs + ($3 = 'differs')::int,
-         checks_failed = checks_failed + ($3 = 'failed')::int,
-         last_check_at = CASE WHEN $4 THEN now() ELSE last_check_at END"
-    };
 }
 
 impl Lease {

@@ -80,6 +80,14 @@ words! {
 }
 
 words! {
+    RequestKind {
+        Replace = "replace",
+        RefreshOnly = "refresh_only",
+        Destroy = "destroy",
+    }
+}
+
+words! {
     CheckResult {
         InSync = "in_sync",
         Differs = "differs",

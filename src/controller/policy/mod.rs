@@ -1,5 +1,6 @@
 //! What the settings allow a plan to do. `docs/policies.md` says the same for people.
 
+mod holds;
 #[cfg(test)]
 mod tests;
 mod windows;
@@ -9,7 +10,7 @@ use std::fmt;
 use jiff::Timestamp;
 
 use crate::settings::{ApplyMode, DriftMode, Stack, Window};
-use crate::store::Pause;
+use crate::store::{Pause, RunId};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Policy<'a> {
@@ -36,6 +37,10 @@ pub struct Facts {
     pub first: bool,
     /// A person has written the state, and no run has converged since.
     pub edited: bool,
+    /// The run that began to destroy it, if no run has converged since.
+    pub destroyed_by: Option<RunId>,
+    /// Set if the plan is that of a person's request.
+    pub asked: Option<Asked>,
     /// It looks like a stack that has vanished.
     pub predecessor: Option<Predecessor>,
     /// The other folder that its state was made from.
@@ -61,6 +66,16 @@ pub struct Facts {
     pub producers: Option<String>,
     /// Something keeps undoing the correction.
     pub contest: Option<Deferral>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Asked {
+    /// Unless the stack is `in_sync`, the plan may do more than replace, or use an older commit.
+    Replace { in_sync: bool },
+    /// With the protected objects that it would drop from the state.
+    Refresh { protected_gone: Vec<String> },
+    /// With the stacks that depend on this one.
+    Destroy { consumers: Vec<String> },
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -128,11 +143,16 @@ pub fn decide(facts: &Facts, policy: Policy, now: Timestamp) -> Decision {
     if facts.inputs.is_none() && facts.correction.is_some() && policy.drift == DriftMode::Report {
         return Decision::Show("drift is left alone, since `drift` is `report`".into());
     }
+    // Nobody who has just destroyed a stack wants to be asked whether to build it again.
+    if let Some(pause) = facts.pause.as_ref().filter(|_| facts.destroyed_by.is_some()) {
+        return Decision::Show(pause.reason.clone());
+    }
     if let Opinion::Deny(reason) = &facts.opinion {
         return Decision::Deny(reason.clone());
     }
-    let ask = hold(facts, policy);
-    let producers = facts.producers.clone().filter(|_| facts.inputs.is_some());
+    let ask = holds::reason(facts, policy);
+    let takes_inputs = matches!(facts.asked, None | Some(Asked::Replace { .. }));
+    let producers = facts.producers.clone().filter(|_| facts.inputs.is_some() && takes_inputs);
     let deferral = standstill(facts.pause.clone(), policy.windows, now)
         .or(producers.map(|reason| Deferral { reason, until: None }))
         .or(facts.contest.clone().filter(|_| ask.is_none() && facts.inputs.is_none()));
@@ -146,88 +166,6 @@ pub fn decide(facts: &Facts, policy: Policy, now: Timestamp) -> Decision {
 pub fn standstill(pause: Option<Deferral>, windows: &[Window], now: Timestamp) -> Option<Deferral> {
     let pause = pause.filter(|pause| pause.until.is_none_or(|end| end > now));
     pause.or_else(|| windows::closed(windows, now))
-}
-
-/// Why the plan needs approval, if it does.
-fn hold(facts: &Facts, policy: Policy) -> Option<String> {
-    let about = |addresses: &[String], words: &str| {
-        (!addresses.is_empty()).then(|| words.replace("{}", &some_of(addresses)))
-    };
-    let holds = [
-        about(
-            &facts.stuck,
-            "applying has not removed this difference, so it is not tried again unasked: {}",
-        ),
-        hold_for_history(facts),
-        about(&facts.protected, "the plan deletes or replaces what is protected: {}"),
-        about(
-            &facts.protected_gone,
-            "what is protected has disappeared, and would come back empty: {}",
-        ),
-        // The other modes ask about any deletion.
-        (policy.apply == ApplyMode::Auto && facts.deletes * 2 > facts.objects).then(|| {
-            format!(
-                "the plan deletes most of the stack: {} of {} objects",
-                facts.deletes, facts.objects
-            )
-        }),
-        facts.inputs.as_ref().and_then(|part| hold_for_inputs(part, facts, policy)),
-        facts.correction.as_ref().and_then(|part| hold_for_correction(part, policy)),
-        match &facts.opinion {
-            Opinion::Hold(reason) => Some(reason.clone()),
-            Opinion::Pass | Opinion::Deny(_) => None,
-        },
-    ];
-    let reasons: Vec<_> = holds.into_iter().flatten().collect();
-    if !reasons.is_empty() {
-        return Some(reasons.join("; "));
-    }
-    // Deleting an object by hand turns its replacement into a harmless-looking create.
-    (facts.held_before && facts.correction.is_some())
-        .then(|| "these inputs were waiting before drift changed their plan".into())
-}
-
-fn hold_for_history(facts: &Facts) -> Option<String> {
-    if let Some(predecessor) = &facts.predecessor {
-        return Some(format!("{predecessor} and do not approve"));
-    }
-    if let Some(folder) = facts.moved_from.as_ref().filter(|_| facts.inputs.is_some()) {
-        return Some(format!(
-            "the stack's state is that of the folder `{folder}`, which had its name"
-        ));
-    }
-    if facts.edited {
-        return Some(
-            "the state was written from outside; check that the plan undoes nothing, and creates \
-             nothing twice"
-                .into(),
-        );
-    }
-    facts.rejected_before.then(|| "an earlier plan of these inputs was rejected".into())
-}
-
-fn hold_for_inputs(part: &Part, facts: &Facts, policy: Policy) -> Option<String> {
-    match policy.apply {
-        ApplyMode::Safe if facts.first && !policy.new => {
-            Some("the stack has no state yet, and is not set to `new`".into())
-        }
-        ApplyMode::Safe if !part.destroys.is_empty() => {
-            Some(format!("the plan deletes or replaces {}", some_of(&part.destroys)))
-        }
-        ApplyMode::Auto | ApplyMode::Safe => None,
-        ApplyMode::Manual | ApplyMode::Never => Some("`apply` is `manual`".into()),
-    }
-}
-
-fn hold_for_correction(part: &Part, policy: Policy) -> Option<String> {
-    match policy.drift {
-        DriftMode::Correct if policy.apply == ApplyMode::Auto || part.destroys.is_empty() => None,
-        DriftMode::Correct => {
-            Some(format!("undoing drift deletes or replaces {}", some_of(&part.destroys)))
-        }
-        DriftMode::Approve => Some("the plan undoes drift, and `drift` is `approve`".into()),
-        DriftMode::Report => Some("the plan also undoes drift, and `drift` is `report`".into()),
-    }
 }
 
 pub fn some_of(addresses: &[String]) -> String {

@@ -113,3 +113,39 @@ fn guards_hold_under_auto_and_in_their_order() {
         assert!(decision.starts_with(expected), "{facts:?} at {hour} gave {decision}");
     }
 }
+
+#[test]
+fn a_request_goes_through_policy_and_a_destroy_always_waits() {
+    let asking = |asked| Facts { asked: Some(asked), inputs: part(&["a.a"]), ..Facts::default() };
+    let replace = |in_sync| asking(Asked::Replace { in_sync });
+    let refresh = |gone: &[&str]| {
+        asking(Asked::Refresh { protected_gone: gone.iter().map(|&it| it.into()).collect() })
+    };
+    let destroy = asking(Asked::Destroy { consumers: vec!["app".into()] });
+    let pause = Some(Deferral { reason: "paused".into(), until: None });
+    let waits = |facts| Facts { producers: Some("waits".into()), ..facts };
+    let destroyed = Facts { destroyed_by: Some(RunId(7)), inputs: part(&[]), ..Facts::default() };
+    let cases = [
+        (replace(true), Auto, "Apply"),
+        (replace(true), Safe, "Ask(\"the plan deletes or replaces a.a\""),
+        (replace(true), Never, "Show("),
+        (replace(false), Auto, "Ask(\"the stack is not in sync"),
+        (Facts { protected: vec!["a.a".into()], ..replace(true) }, Auto, "Ask(\"the plan deletes"),
+        (Facts { pause: pause.clone(), ..replace(true) }, Auto, "Defer("),
+        (waits(replace(true)), Auto, "Defer("),
+        (waits(refresh(&[])), Safe, "Apply"),
+        (refresh(&[]), Manual, "Ask("),
+        (refresh(&[]), Never, "Show("),
+        (refresh(&["a.a"]), Auto, "Ask(\"what is protected has disappeared"),
+        (destroy.clone(), Auto, "Ask(\"a destroy always needs approval; other stacks depend on"),
+        (destroy.clone(), Never, "Show("),
+        (Facts { opinion: Opinion::Deny("no".into()), ..destroy }, Auto, "Deny("),
+        (Facts { pause, ..destroyed.clone() }, Auto, "Show(\"paused"),
+        (destroyed, Auto, "Ask(\"the plan builds again what run 7"),
+    ];
+    for (facts, apply, expected) in cases {
+        let policy = Policy { apply, drift: Correct, new: true, windows: &[] };
+        let decision = format!("{:?}", decide(&facts, policy, Timestamp::UNIX_EPOCH));
+        assert!(decision.starts_with(expected), "{facts:?} under {policy:?} gave {decision}");
+    }
+}

@@ -6,10 +6,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use super::{Finding, Halt, Job};
+use super::{Finding, Halt, Job, Reconciliation};
 use crate::controller::command::{CommandError, Finished, Invocation};
 use crate::controller::pace::backoff;
-use crate::controller::policy::{self, Deferral};
+use crate::controller::policy::Deferral;
 use crate::controller::secrets::mask_for;
 use crate::report;
 use crate::settings::Command;
@@ -58,55 +58,9 @@ impl Job {
         Ok(())
     }
 
-    /// Runs the command if it is owed and due, and adds its failure to the finding.
-    pub(super) async fn after_apply(&self, mut finding: Finding) -> Result<Finding, Halt> {
-        let Some(mut owed) = self.lease.recall::<Owed>().await? else { return Ok(finding) };
-        let Some(command) = &self.stack.after_apply else {
-            self.lease.forget::<Owed>().await?;
-            return Ok(finding);
-        };
-        // The outputs of half an apply describe neither the old nor the new.
-        if finding.status != StackStatus::InSync && !self.lease.has_converged(owed.run).await? {
-            return Ok(finding);
-        }
-
-        let is_due = |it: &Setback| self.claim.retry_requested || it.retry_at <= Timestamp::now();
-        // The command belongs to an apply that has just ended, and is otherwise held as an apply is.
-        if (owed.setback.is_some() || !finding.has_applied())
-            && let Some(Deferral { until, .. }) = self.standstill().await?
-        {
-            finding.recheck.at = finding.recheck.at.into_iter().chain(until).min();
-            if let Some(Setback { reason, .. }) = owed.setback {
-                (finding.status, finding.reason) = (StackStatus::Failed, Some(reason));
-            }
-            return Ok(finding);
-        }
-        if owed.setback.as_ref().is_none_or(is_due) {
-            let Err(reason) = self.hand_over(command, &owed).await? else {
-                self.lease.forget::<Owed>().await?;
-                return Ok(finding);
-            };
-            let failures = owed.setback.map_or(1, |it| it.failures.saturating_add(1));
-            let retry_at = Timestamp::now() + backoff(failures);
-            owed.setback = Some(Setback { failures, reason, retry_at });
-            self.lease.remember(&owed).await?;
-        }
-        if let Some(Setback { reason, retry_at, .. }) = owed.setback {
-            let wait: Duration =
-                retry_at.duration_since(Timestamp::now()).try_into().unwrap_or_default();
-            finding.status = StackStatus::Failed;
-            finding.retry_in = Some(finding.retry_in.map_or(wait, |other| other.min(wait)));
-            finding.reason = Some(match finding.reason {
-                Some(other) => format!("{other}; {reason}"),
-                None => reason,
-            });
-        }
-        Ok(finding)
-    }
-
-    async fn standstill(&self) -> Result<Option<Deferral>, StoreError> {
-        let pause = self.lease.pause().await?.map(Deferral::from);
-        Ok(policy::standstill(pause, &self.stack.windows, Timestamp::now()))
+    /// A destroy leaves nothing to hand over.
+    pub(super) async fn waive_after_apply(&self) -> Result<(), StoreError> {
+        self.lease.forget::<Owed>().await
     }
 
     /// The inner error is the reason for the stack's status.
@@ -152,6 +106,55 @@ impl Job {
         tracing::error!(run, "{failure}");
         let last = lines.iter().skip(lines.len().saturating_sub(LINES_IN_REASON));
         Ok(Err(last.fold(failure, |reason, line| reason + "\n" + line)))
+    }
+}
+
+impl Reconciliation<'_> {
+    /// Runs the command if it is owed and due, and adds its failure to the finding.
+    pub(super) async fn after_apply(&mut self, mut finding: Finding) -> Result<Finding, Halt> {
+        let job = self.job;
+        let Some(mut owed) = job.lease.recall::<Owed>().await? else { return Ok(finding) };
+        let Some(command) = &job.stack.after_apply else {
+            job.lease.forget::<Owed>().await?;
+            return Ok(finding);
+        };
+        // The outputs of half an apply describe neither the old nor the new.
+        if finding.status != StackStatus::InSync && !job.lease.has_converged(owed.run).await? {
+            return Ok(finding);
+        }
+
+        let is_due = |it: &Setback| job.claim.retry_requested || it.retry_at <= Timestamp::now();
+        // The command belongs to an apply that has just ended, and is otherwise held as an apply is.
+        if (owed.setback.is_some() || !finding.has_applied())
+            && let Some(Deferral { until, .. }) = job.standstill().await?
+        {
+            self.recheck.not_after(until);
+            if let Some(Setback { reason, .. }) = owed.setback {
+                (finding.status, finding.reason) = (StackStatus::Failed, Some(reason));
+            }
+            return Ok(finding);
+        }
+        if owed.setback.as_ref().is_none_or(is_due) {
+            let Err(reason) = job.hand_over(command, &owed).await? else {
+                job.lease.forget::<Owed>().await?;
+                return Ok(finding);
+            };
+            let failures = owed.setback.map_or(1, |it| it.failures.saturating_add(1));
+            let retry_at = Timestamp::now() + backoff(failures);
+            owed.setback = Some(Setback { failures, reason, retry_at });
+            job.lease.remember(&owed).await?;
+        }
+        if let Some(Setback { reason, retry_at, .. }) = owed.setback {
+            let wait: Duration =
+                retry_at.duration_since(Timestamp::now()).try_into().unwrap_or_default();
+            finding.status = StackStatus::Failed;
+            finding.retry_in = Some(finding.retry_in.map_or(wait, |other| other.min(wait)));
+            finding.reason = Some(match finding.reason {
+                Some(other) => format!("{other}; {reason}"),
+                None => reason,
+            });
+        }
+        Ok(finding)
     }
 }
 

@@ -4,14 +4,13 @@ use std::collections::BTreeSet;
 
 use tokio::sync::mpsc;
 
-use super::act::{conclusion, notes};
 use super::look::Planned;
-use super::{Finding, Halt, Reconciliation};
+use super::record::{conclusion, notes};
+use super::{Finding, Halt, Job, Reconciliation};
 use crate::controller::pace::backoff;
 use crate::controller::tasks::alongside;
 use crate::controller::versions::Versions;
 use crate::engine::apply::{ApplyReport, Event, Outcome, Status};
-use crate::engine::plan::Action;
 use crate::engine::{self, Context};
 use crate::lang::Diagnostics;
 use crate::report;
@@ -20,6 +19,22 @@ use crate::store::{Basis, Conclusion, Notes, RunId, RunStatus};
 
 /// How many outcomes one statement saves at most.
 const OUTCOME_BATCH: usize = 1000;
+
+/// An apply that nobody has cut short. It has failed if its notes have a reason.
+pub struct Attempt {
+    pub notes: Notes,
+    /// The addresses that it has put right.
+    corrected: Vec<String>,
+}
+
+impl Attempt {
+    pub fn conclusion<'a>(&'a self, status: RunStatus, planned: &'a Planned) -> Conclusion<'a> {
+        Conclusion {
+            corrected: &self.corrected,
+            ..conclusion(status, &planned.digest, &self.notes)
+        }
+    }
+}
 
 impl Reconciliation<'_> {
     /// `success` is the run's status if all goes well.
@@ -31,65 +46,78 @@ impl Reconciliation<'_> {
         success: RunStatus,
         failures: i32,
     ) -> Result<Finding, Halt> {
-        let Planned { plan, what, digest, .. } = planned;
-        let lease = &self.job.lease;
-        let (summary, commit) = (plan.summary(), &what.inputs.commit.id);
+        let Planned { plan, what, .. } = planned;
+        let (lease, commit) = (&self.job.lease, &what.inputs.commit.id);
         let applies = success == RunStatus::Applied;
         self.job.owe_after_apply(run, commit, applies).await?;
+        let mut attempt = self.attempt(basis, planned, run, applies).await?;
+
+        if let Some(reason) = attempt.notes.reason.clone() {
+            let failures = failures.saturating_add(1);
+            let wait = backoff(failures);
+            let end = attempt.conclusion(RunStatus::Failed, planned);
+            lease.conclude(run, &Conclusion { retry: Some((failures, wait)), ..end }).await?;
+            tracing::error!(reason, "the apply failed");
+            self.note_held(&lease.state().await?, &planned.workshop);
+            return Ok(Finding::failed_apply(reason, wait));
+        }
+        self.note_reading(planned).await?;
+        if !plan.held.is_empty() {
+            lease.mark_partial(run).await?;
+            attempt.notes.reason = Some("what is held was left out".into());
+            lease.conclude(run, &attempt.conclusion(success, planned)).await?;
+            return Ok(Finding::in_sync(applies));
+        }
+        if basis == Basis::NewInputs {
+            self.remember(Versions::of(what)).await?;
+        }
+        lease.converge(run, &attempt.conclusion(success, planned), what, commit).await?;
+        if basis == Basis::NewInputs || planned.changes_outputs() {
+            self.job.tell_consumers().await?;
+        }
+        tracing::info!(commit, status = %success, "converged");
+        Ok(Finding::in_sync(applies))
+    }
+
+    /// Concludes the run, and halts, only if it is cancelled or interrupted. Unless it `applies`, it
+    /// only saves the refresh.
+    pub(super) async fn attempt(
+        &self,
+        basis: Basis,
+        planned: &Planned,
+        run: RunId,
+        applies: bool,
+    ) -> Result<Attempt, Halt> {
+        let Job { controller, lease, .. } = self.job;
         if applies {
+            let (summary, commit) = (planned.plan.summary(), &planned.what.inputs.commit.id);
             self.job.hurry.cancel();
             tracing::info!(commit, summary.add, summary.change, summary.destroy, "applying");
         }
-        let timer = applies.then(|| self.job.controller.metrics.apply_duration.start_timer());
+        let timer = applies.then(|| controller.metrics.apply_duration.start_timer());
         let ApplyReport { outcomes, diagnostics, .. } =
             self.run_engine(basis, planned, Some(run)).await;
         drop(timer);
 
-        let corrected = &put_right(&outcomes);
         let reason = diagnostics.has_errors().then(|| diagnostics.to_string());
         let notes = notes(reason, diagnostics.iter().chain(planned.shown.warnings.iter()));
-        let end = |status| Conclusion { corrected, ..conclusion(status, digest, &notes) };
-        let Some(reason) = notes.reason.clone() else {
-            self.note_reading(planned).await?;
-            if !plan.held.is_empty() {
-                lease.mark_partial(run).await?;
-                let reason = Some("what is held was left out".into());
-                let notes = Notes { reason, ..super::notes(None, diagnostics.iter()) };
-                lease.conclude(run, &Conclusion { notes: &notes, ..end(success) }).await?;
-                return Ok(Finding::in_sync(applies));
-            }
-            if basis == Basis::NewInputs {
-                self.remember(Versions::of(what)).await?;
-            }
-            lease.converge(run, &end(success), what, commit).await?;
-            if basis == Basis::NewInputs || plan.outputs.iter().any(|it| it.action != Action::NoOp)
-            {
-                self.job.tell_consumers().await?;
-            }
-            tracing::info!(commit, status = %success, "converged");
-            return Ok(Finding::in_sync(applies));
-        };
+        let mut attempt = Attempt { notes, corrected: put_right(&outcomes) };
+        if !diagnostics.has_errors() {
+            return Ok(attempt);
+        }
         if let Some(by) = lease.cancelled_by(run).await? {
-            let reason = Some(format!("cancelled by {by}"));
-            let notes = super::notes(reason, diagnostics.iter());
-            lease.conclude(run, &Conclusion { notes: &notes, ..end(RunStatus::Cancelled) }).await?;
+            attempt.notes.reason = Some(format!("cancelled by {by}"));
+            lease.conclude(run, &attempt.conclusion(RunStatus::Cancelled, planned)).await?;
             tracing::warn!(by, "cancelled; what was done is saved");
-            self.job.controller.wake(&self.job.stack.name);
+            controller.wake(&self.job.stack.name);
             return Err(Halt::Stopped);
         }
         if self.job.stop.is_cancelled() && outcomes.iter().all(|it| it.status != Status::Failed) {
-            lease.conclude(run, &end(RunStatus::Interrupted)).await?;
+            lease.conclude(run, &attempt.conclusion(RunStatus::Interrupted, planned)).await?;
             tracing::warn!("interrupted; what was done is saved");
             return Err(Halt::Stopped);
         }
-        let failures = failures.saturating_add(1);
-        let wait = backoff(failures);
-        lease
-            .conclude(run, &Conclusion { retry: Some((failures, wait)), ..end(RunStatus::Failed) })
-            .await?;
-        tracing::error!(reason, "the apply failed");
-        self.note_held(&lease.state().await?, &planned.workshop);
-        Ok(Finding::failed_apply(reason, wait))
+        Ok(attempt)
     }
 
     async fn pass_on_cancellation(&self, run: Option<RunId>, context: &Context<'_>) {

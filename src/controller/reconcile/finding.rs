@@ -31,6 +31,12 @@ pub struct Recheck {
     pub producers: Option<String>,
 }
 
+impl Recheck {
+    pub fn not_after(&mut self, time: Option<Timestamp>) {
+        self.at = self.at.into_iter().chain(time).min();
+    }
+}
+
 impl Finding {
     /// `differed` says that it took an apply.
     pub(super) fn in_sync(differed: bool) -> Self {
@@ -91,7 +97,21 @@ impl Finding {
             (StackStatus::AwaitingApproval, _) | (StackStatus::Failed, None) => self.status,
             _ => StackStatus::Blocked,
         };
-        let reason = Some(self.reason.iter().fold(advice, |all, own| all + "\nBesides, " + own));
+        self.led_by(status, advice)
+    }
+
+    /// For a stack with a request that waits. Of `status` and its own, the more urgent stays.
+    pub(super) fn requested(self, status: StackStatus, reason: String) -> Self {
+        let status = match (self.status, status) {
+            (StackStatus::Failed, _) => self.status,
+            (StackStatus::InSync, _) | (_, StackStatus::AwaitingApproval) => status,
+            _ => self.status,
+        };
+        self.led_by(status, reason)
+    }
+
+    fn led_by(self, status: StackStatus, reason: String) -> Self {
+        let reason = Some(self.reason.iter().fold(reason, |all, own| all + "\nBesides, " + own));
         Self { status, reason, differed: true, ..self }
     }
 

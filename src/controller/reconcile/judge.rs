@@ -24,50 +24,78 @@ impl Reconciliation<'_> {
     pub(super) async fn judge(&mut self, basis: Basis, look: Look) -> Result<Verdict, Halt> {
         let planned = match look {
             Ok(planned) => planned,
+            Err(wait) if wait.is_wait => return Ok(Verdict::Blocked(wait.errors.to_string())),
             Err(failure) => return Ok(Verdict::Failed(failure)),
         };
         if planned.plan.is_empty() && planned.plan.held.is_empty() {
             return Ok(Verdict::Planned(planned, Step::Settle));
         }
-        let Job { stack, claim, .. } = self.job;
-        let policy = Policy::of(stack);
         let mut facts = self.facts(basis, &planned).await?;
-        let mut decision = policy::decide(&facts, policy, Timestamp::now());
         // Inputs cannot become the baseline while a part of them is held.
-        if planned.plan.is_empty() {
-            decision = Decision::Show("nothing else is left to do".into());
+        let decision = if planned.plan.is_empty() {
+            Decision::Show("nothing else is left to do".into())
         } else if !planned.plan.held.is_empty() && !facts.stuck.is_empty() {
             let stuck = some_of(&facts.stuck);
-            decision = Decision::Show(format!("applying has not removed this difference: {stuck}"));
-        }
+            Decision::Show(format!("applying has not removed this difference: {stuck}"))
+        } else {
+            self.decide(&mut facts, &planned).await?
+        };
+        let earlier: Vec<_> = self.standing.iter().filter(|run| run.basis == basis).collect();
+        let step = next_step(decision, &planned.digest, &earlier, self.job.claim.retry_requested);
+        Ok(Verdict::Planned(planned, step))
+    }
+
+    /// Asks policy and `policy_command`, and notes what would end a deferral.
+    pub(super) async fn decide(
+        &mut self,
+        facts: &mut Facts,
+        planned: &Planned,
+    ) -> Result<Decision, Halt> {
+        let stack = &self.job.stack;
+        let policy = Policy::of(stack);
+        let mut decision = policy::decide(facts, policy, Timestamp::now());
         if let Some(command) = &stack.policy_command
             && !matches!(decision, Decision::Show(_))
         {
-            facts.opinion = self.consult(command, &planned).await?;
+            facts.opinion = self.consult(command, planned).await?;
             // A pause that came meanwhile is caught when the apply begins.
-            decision = policy::decide(&facts, policy, Timestamp::now());
+            decision = policy::decide(facts, policy, Timestamp::now());
         }
         if let Decision::Defer(Deferral { until, .. }, _) = &decision {
-            self.recheck.at = self.recheck.at.into_iter().chain(*until).min();
+            self.recheck.not_after(*until);
             if facts.inputs.is_some() {
                 self.recheck.producers.clone_from(&facts.producers);
             }
         }
-        let earlier: Vec<_> = self.standing.iter().filter(|run| run.basis == basis).collect();
-        let step = next_step(decision, &planned.digest, &earlier, claim.retry_requested);
-        Ok(Verdict::Planned(planned, step))
+        Ok(decision)
     }
 
-    async fn facts(&self, basis: Basis, planned: &Planned) -> Result<Facts, StoreError> {
-        let Job { stack, lease, claim, .. } = self.job;
-        let Planned { plan, what, inputs_digest, workshop, .. } = planned;
+    /// What holds for any plan, whatever came before it.
+    pub(super) async fn facts_of_plan(
+        &self,
+        basis: Basis,
+        planned: &Planned,
+    ) -> Result<Facts, StoreError> {
+        let drifted = self.known_drift(planned);
+        Ok(Facts {
+            pause: self.job.lease.pause().await?.map(Deferral::from),
+            producers: self.unsettled_producer.clone(),
+            ..causes::facts(&planned.plan, basis, &drifted, &self.job.stack.protect)
+        })
+    }
+
+    fn known_drift(&self, planned: &Planned) -> BTreeSet<String> {
         let mut drifted = self.drifted.clone();
         if !self.measured {
             drifted.extend(report::drift(&planned.shown).iter().map(|it| it.address.to_string()));
         }
-        let mut facts = causes::facts(plan, basis, &drifted, &stack.protect);
-        facts.pause = lease.pause().await?.map(Deferral::from);
-        facts.producers = self.unsettled_producer.clone();
+        drifted
+    }
+
+    async fn facts(&self, basis: Basis, planned: &Planned) -> Result<Facts, StoreError> {
+        let Job { lease, claim, .. } = self.job;
+        let Planned { plan, what, inputs_digest, workshop, .. } = planned;
+        let mut facts = self.facts_of_plan(basis, planned).await?;
         if (basis == Basis::Baseline || !plan.held.is_empty())
             && self.stuck.inputs_digest == *inputs_digest
         {
@@ -87,13 +115,14 @@ impl Reconciliation<'_> {
             facts.first =
                 !claim.has_state && objects.all(|it| it.instance.resource.mode != Mode::Managed);
             facts.edited = claim.edited;
+            facts.destroyed_by = claim.destroyed_by;
             facts.moved_from = claim.moved_from.clone();
             facts.predecessor = self.job.predecessor(&what.inputs, &workshop.configuration).await?;
             facts.rejected_before = lease.was_rejected(inputs_digest).await?;
             return Ok(facts);
         }
         if !claim.retry_requested {
-            facts.contest = self.contest(&drifted).await?;
+            facts.contest = self.contest(&self.known_drift(planned)).await?;
         }
         Ok(facts)
     }

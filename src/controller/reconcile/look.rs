@@ -3,19 +3,20 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use tracing::Instrument;
 
-use super::prepare::{Prepared, Workshop};
+use super::prepare::{Preparation, Prepared};
 use super::{Halt, Job, Reconciliation};
-use crate::controller::digest;
 use crate::controller::inputs::Baseline;
 use crate::controller::quick::{Outcome, Sample};
-use crate::engine::plan::{Goal, PlanOptions, Selection, Volatile};
+use crate::controller::workshop::Workshop;
+use crate::engine::plan::{Action, Goal, PlanOptions, Selection, Volatile};
 use crate::engine::{self, Context, Plan};
 use crate::lang::Diagnostics;
 use crate::provider::{Checking, Depth};
 use crate::report::Concealer;
 use crate::source::git::Commit;
-use crate::store::Basis;
+use crate::store::{Basis, RunStatus};
 
 pub type Look = Result<Box<Planned>, Box<Failure>>;
 
@@ -36,7 +37,13 @@ pub struct Failure {
     pub inputs_digest: Option<Vec<u8>>,
     pub errors: Diagnostics,
     /// Nothing went wrong: the stack waits for something, and no run is recorded.
-    pub blocks: bool,
+    pub is_wait: bool,
+}
+
+impl Planned {
+    pub fn changes_outputs(&self) -> bool {
+        self.plan.outputs.iter().any(|output| output.action != Action::NoOp)
+    }
 }
 
 impl Failure {
@@ -45,39 +52,102 @@ impl Failure {
         inputs_digest: Option<Vec<u8>>,
         errors: Diagnostics,
     ) -> Box<Self> {
-        Box::new(Self { commit, inputs_digest, errors, blocks: false })
+        Box::new(Self { commit, inputs_digest, errors, is_wait: false })
     }
 
-    pub fn blocking(mut self: Box<Self>) -> Box<Self> {
-        self.blocks = true;
+    pub fn into_wait(mut self: Box<Self>) -> Box<Self> {
+        self.is_wait = true;
         self
     }
 }
 
 impl Reconciliation<'_> {
-    pub(super) async fn plan(
+    pub(super) async fn look(&mut self, basis: Basis, prepared: Preparation) -> Result<Look, Halt> {
+        self.look_at(basis, prepared, Timestamp::now()).await
+    }
+
+    /// Plans, and records the drift that a plan of the baseline shows.
+    pub(super) async fn look_at(
         &mut self,
         basis: Basis,
-        prepared: Prepared,
-        timestamp: Timestamp,
+        prepared: Preparation,
+        now: Timestamp,
     ) -> Result<Look, Halt> {
-        let Prepared { what, inputs_digest, state, workshop } = prepared;
-        let controller = &self.job.controller;
-        let volatile = if basis == Basis::Baseline { Volatile::Keep } else { Volatile::Warn };
-        let ignored = self.job.stack.ignore_drift.clone();
+        let (commit, inputs_digest) = match &prepared {
+            Ok(prepared) => (Some(&prepared.what.inputs.commit), Some(&prepared.inputs_digest)),
+            Err(failure) => (failure.commit.as_ref(), failure.inputs_digest.as_ref()),
+        };
+        // What cannot be read just now is not known to have changed.
+        self.retire(|run| {
+            run.basis == basis
+                && match inputs_digest {
+                    Some(now) => run.inputs_digest.as_ref() != Some(now),
+                    None => commit.is_some_and(|commit| run.commit_id.as_ref() != Some(&commit.id)),
+                }
+        })
+        .await?;
+        let prepared = match prepared {
+            Ok(prepared) => prepared,
+            Err(failure) => return Ok(Err(failure)),
+        };
+
+        let earlier = || self.standing.iter().filter(|run| run.basis == basis);
+        // With another `plantimestamp()`, a plan that waits could never come out the same.
+        let offer = earlier().find(|run| run.failures == 0 && run.plan_timestamp.is_some());
+        let timestamp = offer.and_then(|run| run.plan_timestamp).map_or(now, |time| time.0);
+        let mut run = offer.map(|run| run.id);
+        if basis == Basis::NewInputs && self.opened.is_none() && earlier().next().is_none() {
+            self.job.hurry.cancel();
+            let commit = Some(&prepared.what.inputs.commit);
+            let trigger = self.trigger_of_new(commit);
+            self.opened =
+                Some(self.open_run(basis, trigger, commit, Some(&prepared.inputs_digest)).await?);
+            run = self.opened;
+        }
+        let approved = earlier().find(|run| run.status == RunStatus::Planning).map(|run| run.id);
+        let (span, cancellation) =
+            (self.span(run), self.job.cancellation(approved.or(self.opened)));
+        let options = self.options(basis, &prepared, timestamp);
+        let look = tokio::select! {
+            look = self.plan(prepared, options).instrument(span) => look?,
+            _ = cancellation => return Err(Halt::Stopped),
+        };
+        if let Ok(planned) = &look {
+            self.note_reading(planned).await?;
+            if basis == Basis::Baseline {
+                self.measure(planned).await?;
+            }
+        }
+        Ok(look)
+    }
+
+    pub(super) fn options(
+        &self,
+        basis: Basis,
+        prepared: &Prepared,
+        timestamp: Timestamp,
+    ) -> PlanOptions {
+        let Job { stack, claim, .. } = self.job;
         // A module whose files have all been removed asks for the end of all that it had.
         let is_emptied =
-            self.job.claim.has_state && !workshop.configuration.root.declared.has_files;
-        let goal = if is_emptied { Goal::Destroy } else { Goal::Converge };
-        let options = PlanOptions {
-            goal,
+            claim.has_state && !prepared.workshop.configuration.root.declared.has_files;
+        PlanOptions {
+            goal: if is_emptied { Goal::Destroy } else { Goal::Converge },
             timestamp,
-            ignored,
-            volatile,
-            retry_creates: self.job.stack.retry_creates,
+            ignored: stack.ignore_drift.clone(),
+            volatile: if basis == Basis::Baseline { Volatile::Keep } else { Volatile::Warn },
+            retry_creates: stack.retry_creates,
             ..PlanOptions::default()
-        };
-        let Job { setup, stack, hurry, stop, .. } = self.job;
+        }
+    }
+
+    pub(super) async fn plan(
+        &mut self,
+        prepared: Prepared,
+        options: PlanOptions,
+    ) -> Result<Look, Halt> {
+        let Prepared { what, inputs_digest, state, workshop } = prepared;
+        let Job { controller, setup, stack, hurry, stop, .. } = self.job;
         let answers = Arc::default();
         let providers =
             Checking::new(Depth::Full, &workshop.providers, &setup.pool, &answers, hurry);
@@ -100,7 +170,8 @@ impl Reconciliation<'_> {
         }
         Ok(match plan {
             Ok(plan) => {
-                let digest = digest::of_plan(controller.store.cipher(), &what, &plan);
+                let outcome = Outcome::of(controller.store.cipher(), &what, &plan);
+                let digest = outcome.digest.clone();
                 self.sample = Some(Sample {
                     what: what.clone(),
                     tools: Arc::clone(&workshop.tools),
@@ -108,7 +179,7 @@ impl Reconciliation<'_> {
                         selection: Selection::Everything,
                         ..plan.options.clone()
                     },
-                    outcome: Outcome::of(controller.store.cipher(), &plan),
+                    outcome,
                     state,
                     answers,
                 });

@@ -7,45 +7,48 @@ mod act;
 mod after_apply;
 mod apply;
 mod arrival;
+mod drift;
 mod finding;
 mod judge;
 mod look;
 mod prepare;
+mod record;
 mod recover;
+mod request;
 mod settle;
 mod wanted;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
-use tracing::{Instrument, Span};
+use tracing::Span;
 
-pub use self::act::{after_panic, notes};
 pub use self::finding::Finding;
 use self::finding::Recheck;
-use self::look::{Failure, Look, Planned};
-use self::prepare::Prepared;
+use self::look::{Failure, Planned};
+use self::prepare::Preparation;
+pub use self::record::{after_panic, notes};
+use super::Controller;
 use super::footprint::Reading;
 use super::inputs::{Baseline, Inputs};
 use super::loops::Stuck;
 use super::pace::Turn;
-use super::policy::Opinion;
+use super::policy::{self, Deferral, Opinion};
 use super::quick::{Precedent, Sample};
 use super::repository::Tip;
 use super::setup::Setup;
 use super::step::Step;
 use super::versions::Versions;
-use super::{Controller, causes};
 use crate::engine::recovery::Held;
 use crate::provider::pool::ReadLimit;
-use crate::report::{self, DriftKind};
 use crate::settings::Stack;
 use crate::source::modules::Pins;
-use crate::store::{
-    Basis, Claim, DriftDetail, Lease, RunId, RunStatus, StackStatus, Standing, StoreError,
-};
+use crate::store::{Basis, Claim, Lease, RunId, StackStatus, Standing, StoreError};
+
+const CANCEL_POLL: Duration = Duration::from_millis(500);
 
 pub struct Job {
     pub controller: Arc<Controller>,
@@ -119,6 +122,8 @@ struct Reconciliation<'a> {
 /// A look at the stack, with what is to be done about it.
 enum Verdict {
     Failed(Box<Failure>),
+    /// It cannot be planned yet, for this reason.
+    Blocked(String),
     Planned(Box<Planned>, Step),
 }
 
@@ -127,6 +132,23 @@ impl Job {
     fn is_outdated(&self) -> bool {
         let name = &self.stack.name;
         self.controller.setup().settings.table_of(name) != self.setup.settings.table_of(name)
+    }
+
+    /// Why nothing at all may be changed just now.
+    async fn standstill(&self) -> Result<Option<Deferral>, StoreError> {
+        let pause = self.lease.pause().await?.map(Deferral::from);
+        Ok(policy::standstill(pause, &self.stack.windows, Timestamp::now()))
+    }
+
+    /// Returns once someone has cancelled the run, through whichever replica, and says who.
+    async fn cancellation(&self, run: Option<RunId>) -> String {
+        let Some(run) = run else { return std::future::pending().await };
+        loop {
+            tokio::time::sleep(CANCEL_POLL).await;
+            if let Ok(Some(by)) = self.lease.cancelled_by(run).await {
+                return by;
+            }
+        }
     }
 
     /// `None` if there was only a commit to record. Blocks at times, so it needs a thread of its own.
@@ -143,7 +165,7 @@ impl Job {
             return Ok(None);
         }
         let drift = self.lease.open_drift().await?;
-        let is_held = wanted.inputs.as_ref().is_err_and(|failure| failure.blocks);
+        let is_held = wanted.inputs.as_ref().is_err_and(|failure| failure.is_wait);
         let mut reconciliation = Reconciliation {
             job: self,
             recheck: Recheck {
@@ -166,9 +188,6 @@ impl Job {
             read_limits: Vec::new(),
         };
         let finding = reconciliation.run(baseline).await?;
-        let mut finding = reconciliation.with_held(finding).await?;
-        finding.recheck = reconciliation.recheck.clone();
-        let finding = self.after_apply(finding).await?;
         let read_limits = reconciliation.read_limits.clone();
         let precedent = reconciliation.into_precedent(&finding, wanted.asked).await?;
         Ok(Some(Ending { finding, precedent, read_limits }))
@@ -193,6 +212,25 @@ impl Reconciliation<'_> {
     }
 
     async fn run(&mut self, baseline: Option<Baseline>) -> Result<Finding, Halt> {
+        let request = self.job.lease.open_request(self.job.claim.requested).await?;
+        let mut waiting = None;
+        if let Some(open) = request.as_ref().filter(|open| request::goes_first(open)) {
+            waiting = Box::pin(self.serve(open, None)).await?;
+        }
+        let finding = self.converge(baseline).await?;
+        let finding = self.with_held(finding).await?;
+        let mut finding = self.after_apply(finding).await?;
+        if let Some(open) = request.as_ref().filter(|open| !request::goes_first(open)) {
+            waiting = Box::pin(self.serve(open, Some(finding.status))).await?;
+        }
+        finding.recheck = self.recheck.clone();
+        Ok(match waiting {
+            Some(waiting) => waiting.add_to(finding),
+            None => finding,
+        })
+    }
+
+    async fn converge(&mut self, baseline: Option<Baseline>) -> Result<Finding, Halt> {
         let wanted = self.prepare_wanted().await?;
         let basis = match baseline {
             None => Basis::NewInputs,
@@ -216,7 +254,7 @@ impl Reconciliation<'_> {
     async fn move_on_from(
         &mut self,
         baseline: &Baseline,
-        wanted: Result<Prepared, Box<Failure>>,
+        wanted: Preparation,
     ) -> Result<Finding, Halt> {
         let look = self.look(Basis::NewInputs, wanted).await?;
         let mut new = self.judge(Basis::NewInputs, look).await?;
@@ -252,109 +290,6 @@ impl Reconciliation<'_> {
         let wanted = self.prepare_wanted().await?;
         let look = self.look(Basis::NewInputs, wanted).await?;
         self.judge(Basis::NewInputs, look).await
-    }
-
-    async fn prepare_wanted(&mut self) -> Result<Result<Prepared, Box<Failure>>, Halt> {
-        match self.wanted.clone() {
-            Ok(inputs) => self.prepare(inputs, None).await,
-            Err(failure) => Ok(Err(failure)),
-        }
-    }
-
-    async fn look(
-        &mut self,
-        basis: Basis,
-        prepared: Result<Prepared, Box<Failure>>,
-    ) -> Result<Look, Halt> {
-        self.look_at(basis, prepared, Timestamp::now()).await
-    }
-
-    /// Plans, and records the drift that a plan of the baseline shows.
-    async fn look_at(
-        &mut self,
-        basis: Basis,
-        prepared: Result<Prepared, Box<Failure>>,
-        now: Timestamp,
-    ) -> Result<Look, Halt> {
-        let (commit, inputs_digest) = match &prepared {
-            Ok(prepared) => (Some(&prepared.what.inputs.commit), Some(&prepared.inputs_digest)),
-            Err(failure) => (failure.commit.as_ref(), failure.inputs_digest.as_ref()),
-        };
-        // What cannot be read just now is not known to have changed.
-        self.retire(|run| {
-            run.basis == basis
-                && match inputs_digest {
-                    Some(now) => run.inputs_digest.as_ref() != Some(now),
-                    None => commit.is_some_and(|commit| run.commit_id.as_ref() != Some(&commit.id)),
-                }
-        })
-        .await?;
-        let prepared = match prepared {
-            Ok(prepared) => prepared,
-            Err(failure) => return Ok(Err(failure)),
-        };
-
-        let earlier = || self.standing.iter().filter(|run| run.basis == basis);
-        // With another `plantimestamp()`, a plan that waits could never come out the same.
-        let offer = earlier().find(|run| run.failures == 0 && run.plan_timestamp.is_some());
-        let timestamp = offer.and_then(|run| run.plan_timestamp).map_or(now, |time| time.0);
-        let mut run = offer.map(|run| run.id);
-        if basis == Basis::NewInputs && self.opened.is_none() && earlier().next().is_none() {
-            self.job.hurry.cancel();
-            let commit = Some(&prepared.what.inputs.commit);
-            let trigger = self.trigger_of_new(commit);
-            self.opened =
-                Some(self.open_run(basis, trigger, commit, Some(&prepared.inputs_digest)).await?);
-            run = self.opened;
-        }
-        let approved = earlier().find(|run| run.status == RunStatus::Planning).map(|run| run.id);
-        let (span, cancellation) =
-            (self.span(run), self.job.cancellation(approved.or(self.opened)));
-        let look = tokio::select! {
-            look = self.plan(basis, prepared, timestamp).instrument(span) => look?,
-            _ = cancellation => return Err(Halt::Stopped),
-        };
-        if let Ok(planned) = &look {
-            self.note_reading(planned).await?;
-            if basis == Basis::Baseline {
-                self.measure(planned).await?;
-            }
-        }
-        Ok(look)
-    }
-
-    /// An apply saves the refresh first, so after a failed correction the refresh shows no drift.
-    /// Open drift therefore stays open for as long as the baseline would change its object.
-    async fn measure(&mut self, planned: &Planned) -> Result<(), Halt> {
-        let lease = &self.job.lease;
-        let found = report::drift(&planned.shown).into_iter().map(|object| {
-            let kind = match object.kind {
-                DriftKind::Changed => "changed",
-                DriftKind::Deleted => "deleted",
-            };
-            let attributes = serde_json::json!(object.attributes);
-            (object.address.to_string(), DriftDetail { kind: kind.into(), attributes })
-        });
-        let found: Vec<_> = found.collect();
-        let changed: BTreeSet<_> =
-            causes::effective(&planned.plan).map(|change| change.object.to_string()).collect();
-        // A plan says nothing of the objects that it holds.
-        let plan = &planned.plan;
-        let was_seen = |open: &String| {
-            plan.held.is_empty() || open.parse().is_ok_and(|addr| plan.change(&addr).is_some())
-        };
-        let is_gone = |open: &String| !changed.contains(open) && was_seen(open);
-        let gone: Vec<_> = self.drifted.extract_if(.., is_gone).collect();
-        if !found.is_empty() || !gone.is_empty() {
-            lease.record_drift(&found, &gone).await?;
-        }
-        for (address, detail) in found {
-            if self.drifted.insert(address.clone()) {
-                tracing::warn!(address, kind = detail.kind, "found drift");
-            }
-        }
-        self.measured = true;
-        Ok(())
     }
 
     /// Puts the stack and the run side by side on each line of the log.

@@ -5,12 +5,13 @@ use super::{Halt, Job, Reconciliation};
 use crate::controller::inputs::{Baseline, Inputs};
 use crate::controller::remote_state::RemoteStates;
 use crate::controller::versions::Versions;
-use crate::controller::workshop::Recipe;
-pub use crate::controller::workshop::Workshop;
+use crate::controller::workshop::{Recipe, Workshop};
 use crate::controller::{digest, secrets};
 use crate::lang::Diagnostic;
 use crate::state::State;
 use crate::store::StoreError;
+
+pub type Preparation = Result<Prepared, Box<Failure>>;
 
 /// Inputs that are checked out and loaded.
 pub struct Prepared {
@@ -34,12 +35,19 @@ impl Job {
 }
 
 impl Reconciliation<'_> {
+    pub(super) async fn prepare_wanted(&mut self) -> Result<Preparation, Halt> {
+        match self.wanted.clone() {
+            Ok(inputs) => self.prepare(inputs, None).await,
+            Err(failure) => Ok(Err(failure)),
+        }
+    }
+
     /// With a `baseline`, providers and modules are exactly the ones that it had.
     pub(super) async fn prepare(
         &mut self,
         inputs: Inputs,
         baseline: Option<&Baseline>,
-    ) -> Result<Result<Prepared, Box<Failure>>, Halt> {
+    ) -> Result<Preparation, Halt> {
         if self.job.stop.is_cancelled() {
             return Err(Halt::Stopped);
         }
@@ -81,7 +89,7 @@ impl Reconciliation<'_> {
                 Some(predecessor) => format!("{predecessor} and push nothing. If not: {reason}"),
                 None => reason,
             };
-            return Ok(Err(failure(Diagnostic::error(reason).into()).blocking()));
+            return Ok(Err(failure(Diagnostic::error(reason).into()).into_wait()));
         }
         let environment =
             match setup.settings.environment_of(&stack.with_plain_env(&inputs.plain_env)) {

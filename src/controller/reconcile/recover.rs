@@ -1,20 +1,18 @@
-//! Acts on what people have said about interrupted creates and running runs, and says what is held.
+//! Acts on what people have said about interrupted creates, and says what is held.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::prepare::Workshop;
 use super::{Finding, Halt, Job, Reconciliation};
+use crate::controller::workshop::Workshop;
 use crate::controller::{concealer, mask_for};
 use crate::engine::recovery::{self, Held};
 use crate::report::Advice;
 use crate::state::{Journal, State};
-use crate::store::{Memo, RunId, StoreError};
+use crate::store::{Memo, StoreError};
 
-const CANCEL_POLL: Duration = Duration::from_millis(500);
 /// How many objects a stack's reason gives the commands for.
 const MOST_ADVISED: usize = 10;
 
@@ -24,19 +22,6 @@ struct FailedAdoptions(BTreeMap<Uuid, String>);
 
 impl Memo for FailedAdoptions {
     const SUBJECT: &'static str = "failed_adoptions";
-}
-
-impl Job {
-    /// Returns once someone has cancelled the run, through whichever replica, and says who.
-    pub(super) async fn cancellation(&self, run: Option<RunId>) -> String {
-        let Some(run) = run else { return std::future::pending().await };
-        loop {
-            tokio::time::sleep(CANCEL_POLL).await;
-            if let Ok(Some(by)) = self.lease.cancelled_by(run).await {
-                return by;
-            }
-        }
-    }
 }
 
 impl Reconciliation<'_> {

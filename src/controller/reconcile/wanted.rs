@@ -65,7 +65,7 @@ impl Job {
             let digest = digest::of_inputs(store.cipher(), inputs);
             let errors = Diagnostic::error(reason).into();
             wanted.inputs =
-                Err(Failure::new(Some(inputs.commit.clone()), Some(digest), errors).blocking());
+                Err(Failure::new(Some(inputs.commit.clone()), Some(digest), errors).into_wait());
         }
         Ok(wanted)
     }
@@ -77,7 +77,7 @@ impl Job {
         let given = Inputs::of(&self.setup.settings, &self.stack, commit, outputs);
         given.map(|(inputs, _)| inputs).map_err(|error| {
             match unsettled.filter(|_| matches!(error, InputsError::NoOutput { .. })) {
-                Some(reason) => failure(Some(commit.clone()), reason.into()).blocking(),
+                Some(reason) => failure(Some(commit.clone()), reason.into()).into_wait(),
                 None => failure(Some(commit.clone()), error.to_string()),
             }
         })

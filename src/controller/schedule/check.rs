@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::Worker;
 use crate::controller::orders::Orders;
 use crate::controller::pace::Turn;
+use crate::controller::producers;
 use crate::controller::quick::{Glance, Quick, Surprise};
 use crate::controller::reconcile::{self, Ending, Finding, Halt, Job};
 use crate::controller::tasks::{alongside, on_own_thread};
@@ -104,6 +105,7 @@ impl Worker {
         let orders = self.orders.borrow_and_update().clone().ok_or(Halt::Stopped)?;
         self.seen = Some(orders.clone());
 
+        let unanswered = Some(claim.requested).filter(|requested| *requested > claim.answered);
         let job = Job {
             controller: Arc::clone(&controller),
             setup: Arc::clone(&orders.setup),
@@ -126,6 +128,13 @@ impl Worker {
         };
         self.read_limits = Some(read_limits);
         self.finish(&lease, &finding).await?;
+        // Whoever waits for this stack also waits for its turn after those that it depends on.
+        if let Some(requested) = unanswered
+            && !(finding.awaited_producers().is_some()
+                && producers::may_settle(&controller.store, &orders.setup, &orders.stack).await?)
+        {
+            lease.answer_requests(requested, finding.status).await?;
+        }
         if finding.is_movable() && controller.leases.shed() {
             tracing::info!("leaving the stack to another replica");
             lease.give_up().await?;
