@@ -42,8 +42,8 @@ pub fn all() -> Vec<Route> {
         route("GET", "/api/v1/stacks/{name}/outputs", Viewer, contents::outputs)
             .about("listOutputs", "List a stack's outputs, with secrets hidden"),
         route("POST", "/api/v1/stacks/{name}/reconcile", Operator, reconcile::reconcile)
-            .about("reconcileStack", "Fetch and check a stack now")
-            .refuses(409, VANISHED),
+            .about("reconcileStack", "Fetch and check a stack now, or replace, refresh or destroy")
+            .refuses(409, "The stack has vanished, lacks an address, or has another request open."),
         route("POST", "/api/v1/stacks/{name}/pause", Operator, pause::pause)
             .about("pauseStack", "Keep checking a stack, and apply nothing"),
         route("POST", "/api/v1/stacks/{name}/resume", Operator, pause::resume)

@@ -2,20 +2,22 @@
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
-use std::sync::mpsc;
+use std::sync::Once;
 
 use clap::{ArgMatches, Args};
 
 use super::console;
 use super::one_shot::OneShot;
 use super::options::Options;
+use super::paint::{self, BAD, BOLD, GOOD, Line};
+use super::progress::{News, Progress};
 use crate::engine::apply::{Event, Outcome, Status};
 use crate::engine::plan::{Goal, Summary};
 use crate::engine::recovery::Resolution;
 use crate::engine::{self, Plan};
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::module::addr::ObjectAddr;
-use crate::report::{self, printable};
+use crate::report;
 use crate::state::{Operation, StateFile};
 
 #[derive(Args)]
@@ -48,9 +50,9 @@ pub async fn run(arguments: Arguments, matches: &ArgMatches) -> Result<ExitCode,
         return Err(errors);
     };
     let Summary { add, change, destroy } = summary;
-    console::print(&format!(
-        "\nApply complete: {add} added, {change} changed, {destroy} destroyed.\n"
-    ))?;
+    let counts = format!(" {add} added, {change} changed, {destroy} destroyed.");
+    let last = Line::styled(GOOD.bold(), "Apply complete:").with(BOLD, counts);
+    console::print_lines(&[Line::default(), last])?;
     if !outputs.is_empty() {
         console::print(&format!("\nOutputs:\n\n{}", report::outputs_text(&outputs)))?;
     }
@@ -65,10 +67,10 @@ async fn plan_and_apply(
 ) -> Result<Summary, Diagnostics> {
     for (object, resolution) in answers {
         run.resolve(file, &object, &resolution).await?;
-        console::print(&format!("{}: resolved\n", printable(&object.to_string())))?;
+        console::print_lines(&[format!("{object}: resolved").into()])?;
     }
     let plan = run.plan().await?;
-    console::print(&report::text(&plan, console::has_colour(&io::stdout())))?;
+    console::print_lines(&paint::plan(&report::text(&plan, false)))?;
     if !plan.is_empty() && !auto_approve {
         confirm(run).await?;
     }
@@ -104,28 +106,22 @@ async fn confirm(run: &OneShot) -> Result<(), Diagnostic> {
 }
 
 async fn apply(run: &OneShot, file: &StateFile, plan: &Plan) -> Result<Summary, Diagnostics> {
-    // Printing can block or fail, and neither may hold up an operation.
-    let (lines, queued) = mpsc::channel::<String>();
-    let printer = tokio::task::spawn_blocking(move || {
-        queued.iter().enumerate().try_for_each(|(position, line)| {
-            console::print(&format!(
-                "{}{}\n",
-                if position == 0 { "\n" } else { "" },
-                printable(&line)
-            ))
-        })
-    });
-    let observer = move |event: Event<'_>| drop(progress(event).map(|line| lines.send(line)));
+    let (progress, gap) = (Progress::start("Applying"), Once::new());
+    let observer = |event: Event<'_>| {
+        if let Some(line) = follow(&event, &progress) {
+            gap.call_once(|| progress.tell(News::Print(Line::default())));
+            progress.tell(News::Print(line));
+        }
+    };
     let report = engine::apply(plan, file, &observer, &run.context()).await;
-    drop(observer);
-    let _ = printer.await;
+    drop(progress);
     if report.diagnostics.has_errors() {
         let count =
             |status| report.outcomes.iter().filter(|outcome| outcome.status == status).count();
         let [done, failed, skipped] = [Status::Done, Status::Failed, Status::Skipped].map(count);
-        let _ = console::print(&format!(
-            "\nApply incomplete: {done} done, {failed} failed, {skipped} not started.\n"
-        ));
+        let counts = format!(" {done} done, {failed} failed, {skipped} not started.");
+        let last = Line::styled(BAD.bold(), "Apply incomplete:").with(BOLD, counts);
+        let _ = console::print_lines(&[Line::default(), last]);
         return Err(report.diagnostics);
     }
     console::complain(report.diagnostics);
@@ -135,23 +131,31 @@ async fn apply(run: &OneShot, file: &StateFile, plan: &Plan) -> Result<Summary, 
     Ok(Summary { add, change, destroy })
 }
 
-fn progress(event: Event<'_>) -> Option<String> {
+/// Keeps the progress up to date, and gives the event's line for standard output.
+fn follow(event: &Event<'_>, progress: &Progress) -> Option<Line> {
     let words = |operation| match operation {
         Operation::Create => ("creating", "created"),
         Operation::Read => ("reading", "read"),
         Operation::Update => ("updating", "updated"),
         Operation::Delete => ("destroying", "destroyed"),
     };
-    Some(match event {
-        Event::Started { object, operation } => format!("{object}: {}...", words(operation).0),
-        Event::Provisioner { object, line } => format!("{object} | {line}"),
+    Some(match *event {
+        Event::Started { object, operation } => {
+            let (doing, _) = words(operation);
+            progress.tell(News::Began(object.to_string(), doing));
+            format!("{object}: {doing}...").into()
+        }
+        Event::Provisioner { object, line } => format!("{object} | {line}").into(),
         Event::Finished(Outcome { object, operation, status, elapsed }) => {
-            let verdict = match status {
-                Status::Done => words(*operation).1,
-                Status::Failed => "failed",
+            let (doing, done) = words(*operation);
+            let (style, verdict) = match status {
+                Status::Done => (GOOD, done),
+                Status::Failed => (BAD, "failed"),
                 Status::Skipped => return None,
             };
-            format!("{object}: {verdict} after {:.1}s", elapsed.as_secs_f32())
+            progress.tell(News::Ended(object.to_string(), doing));
+            let line = Line::from(format!("{object}: ")).with(style, verdict);
+            line.plain(format!(" after {:.1}s", elapsed.as_secs_f32()))
         }
     })
 }

@@ -5,11 +5,14 @@ mod client;
 mod console;
 mod daemon;
 mod demo;
+mod help;
 mod inspect;
 mod logging;
 mod one_shot;
 mod options;
+mod paint;
 mod plan;
+mod progress;
 mod providers;
 mod reload;
 mod serve;
@@ -53,10 +56,16 @@ enum Command {
     Providers(providers::Command),
     #[command(flatten)]
     Client(client::Command),
+    /// Print a script with which a shell completes commands and options
+    Completions(help::Completions),
+}
+
+fn command() -> clap::Command {
+    help::with_examples(Cli::command(), "")
 }
 
 pub fn main() -> ExitCode {
-    let parsed = Cli::command().try_get_matches();
+    let parsed = command().try_get_matches();
     match parsed.and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches))) {
         Ok((cli, matches)) => on_a_worker(run(cli.command, matches)).unwrap_or_else(|errors| {
             console::complain(errors);
@@ -77,6 +86,7 @@ async fn run(command: Command, matches: ArgMatches) -> Result<ExitCode, Diagnost
         Command::Graph(arguments) => inspect::graph(arguments, matches).await,
         Command::Client(command) => client::run(command).await,
         Command::Providers(command) => providers::run(command),
+        Command::Completions(arguments) => help::completions(&arguments),
         Command::Demo(arguments) => demo::run(arguments).await,
         Command::Plan(arguments) => plan::run(arguments, matches).await,
         Command::Apply(arguments) => apply::run(arguments, matches).await,

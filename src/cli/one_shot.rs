@@ -10,12 +10,13 @@ use clap::ArgMatches;
 use tokio_util::sync::CancellationToken;
 
 use super::options::{ModuleOptions, Options};
+use super::progress::{News, Progress};
 use super::{console, providers, signals};
 use crate::engine::plan::PlanOptions;
 use crate::engine::recovery::{self, Held, Resolution};
-use crate::engine::{self, Context, Plan};
+use crate::engine::{self, Context, Plan, Visit};
 use crate::lang::{Diagnostic, Diagnostics};
-use crate::module::addr::ObjectAddr;
+use crate::module::addr::{InstanceAddr, ObjectAddr};
 use crate::module::{Configuration, Files, Inputs};
 use crate::provider::{OPERATION_TIMEOUT, Processes};
 use crate::report::{Advice, Concealer};
@@ -96,6 +97,7 @@ impl Loaded {
             stop: CancellationToken::new(),
             interrupt: CancellationToken::new(),
             operation_timeout: self.operation_timeout,
+            on_visit: None,
         }
     }
 }
@@ -158,8 +160,16 @@ impl OneShot {
     pub async fn plan(&self) -> Result<Plan, Diagnostics> {
         console::complain(self.held(&self.state, Diagnostic::warning));
         let options = self.plan_options.clone();
-        let plan =
-            engine::plan(&self.loaded.configuration, &self.state, options, &self.context()).await?;
+        let progress = Progress::start("Planning");
+        let on_visit = |addr: &InstanceAddr, visit| {
+            progress.tell(match visit {
+                Visit::Began => News::Began(addr.to_string(), "checking"),
+                Visit::Ended => News::Ended(addr.to_string(), "checking"),
+            });
+        };
+        let context = Context { on_visit: Some(&on_visit), ..self.context() };
+        let plan = engine::plan(&self.loaded.configuration, &self.state, options, &context).await?;
+        drop(progress);
         console::complain(plan.warnings.clone());
         Ok(plan)
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgAction, ArgMatches, Args};
+use jiff::{Span, SpanRelativeTo};
 
 use crate::engine::plan::{Goal, PlanOptions, Selection};
 use crate::lang::{Diagnostic, Diagnostics};
@@ -43,7 +44,7 @@ pub struct ModuleOptions {
     #[arg(long, value_name = "N", default_value = "10")]
     pub parallelism: NonZeroUsize,
     /// How long one create, update, delete or provisioner may take [default: 2h]
-    #[arg(long, value_name = "DURATION", value_parser = timeout)]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub operation_timeout: Option<Duration>,
 }
 
@@ -78,9 +79,12 @@ pub struct Options {
     retry_creates: bool,
 }
 
-fn timeout(text: &str) -> Result<Duration, &'static str> {
-    let duration = text.parse::<jiff::SignedDuration>().ok().filter(|it| it.is_positive());
-    duration.map(|it| it.unsigned_abs()).ok_or("write a duration such as 30s, 5m or 1h30m")
+/// For every option that takes one.
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed =
+        text.parse().and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    let positive = parsed.ok().filter(|it| it.is_positive());
+    positive.map(|it| it.unsigned_abs()).ok_or("write a duration such as 30s, 1h30m or 90d")
 }
 
 /// It names a folder, so it cannot be a path.

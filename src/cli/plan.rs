@@ -4,9 +4,9 @@ use std::process::ExitCode;
 
 use clap::{ArgMatches, Args};
 
-use super::console;
 use super::one_shot::OneShot;
 use super::options::Options;
+use super::{console, paint};
 use crate::lang::Diagnostics;
 use crate::report::{self, Secrets};
 
@@ -29,11 +29,11 @@ pub async fn run(arguments: Arguments, matches: &ArgMatches) -> Result<ExitCode,
     let plan = run.plan().await?;
     // A pager that keeps the output waiting must not keep the lock.
     drop(file);
-    console::print(&if arguments.json {
-        format!("{}\n", report::json(&plan, Secrets::Shown))
+    if arguments.json {
+        console::print_json(&format!("{}\n", report::json(&plan, Secrets::Shown)))?;
     } else {
-        report::text(&plan, console::has_colour(&std::io::stdout()))
-    })?;
+        console::print_lines(&paint::plan(&report::text(&plan, false)))?;
+    }
     let has_changes = arguments.detailed_exitcode && !plan.is_empty();
     Ok(if has_changes { HAS_CHANGES.into() } else { ExitCode::SUCCESS })
 }

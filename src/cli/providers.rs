@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use clap::Subcommand;
-use parking_lot::Mutex;
 use semver::Version;
 use sha2::{Digest, Sha256};
 
@@ -120,23 +119,15 @@ fn write_versions(note: &Path, versions: &Versions) -> io::Result<()> {
 }
 
 pub fn installer(environment: &Environment) -> Installer {
-    let (is_terminal, line) = (io::stderr().is_terminal(), Mutex::new(String::new()));
-    Installer::new(cache(environment), environment.clone()).on_event(move |event| {
-        let text = match event {
-            Event::Warning(warning) => return console::complain(warning),
-            _ if !is_terminal => return,
-            Event::Downloading { package, bytes, total } => {
-                let total = total.map(|total| format!("/{}", total >> 20)).unwrap_or_default();
-                format!("Downloading {package}: {}{total} MiB", bytes >> 20)
-            }
-            Event::DownloadEnded { package, succeeded: true } => format!("Downloaded {package}\n"),
-            Event::DownloadEnded { succeeded: false, .. } => String::new(),
-        };
-        let mut line = line.lock();
-        if *line != text {
-            // There is nowhere to report a failure of this.
-            let _ = write!(io::stderr(), "\r\x1b[K{text}");
-            *line = text;
+    Installer::new(cache(environment), environment.clone()).on_event(|event| match event {
+        Event::Warning(warning) => console::complain(warning),
+        Event::Downloading { package, bytes, total } => {
+            let total = total.map(|total| format!("/{}", total >> 20)).unwrap_or_default();
+            console::status(&format!("Downloading {package}: {}{total} MiB", bytes >> 20));
         }
+        Event::DownloadEnded { package, succeeded: true } if console::has_status_line() => {
+            console::remark(&[format!("Downloaded {package}").into()]);
+        }
+        Event::DownloadEnded { .. } => console::status(""),
     })
 }

@@ -36,7 +36,7 @@ pub struct Arguments {
     /// Where the daemon keeps its files [default: ~/.local/share/aplomb]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// [default: text]
+    /// The form of the log [default: text]
     #[arg(long, value_name = "FORMAT")]
     log_format: Option<LogFormat>,
 }

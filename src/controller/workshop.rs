@@ -57,6 +57,7 @@ impl Tools {
             stop: stop.clone(),
             interrupt: CancellationToken::new(),
             operation_timeout: stack.operation_timeout,
+            on_visit: None,
         }
     }
 

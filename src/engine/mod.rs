@@ -32,8 +32,14 @@ pub use inspect::{graph, validate};
 pub use plan::{Plan, plan};
 
 use crate::lang::Mask;
-use crate::module::addr::AttributePattern;
+use crate::module::addr::{AttributePattern, InstanceAddr};
 use crate::provider::Providers;
+
+#[derive(Clone, Copy)]
+pub enum Visit {
+    Began,
+    Ended,
+}
 
 /// What a plan and its apply need from their caller.
 pub struct Context<'a> {
@@ -52,4 +58,6 @@ pub struct Context<'a> {
     pub interrupt: CancellationToken,
     /// How long one provisioner may take.
     pub operation_timeout: Duration,
+    /// Hears of each object as it is planned. It must not block.
+    pub on_visit: Option<&'a (dyn Fn(&InstanceAddr, Visit) + Send + Sync)>,
 }

@@ -106,7 +106,7 @@ impl Reading {
         let identity = self.certificates("client_certificate_pem")?.map(|chain| {
             let key = self.setting("client_private_key_pem").and_then(|pem| private_key(&pem));
             let key = key.ok_or_else(|| invalid("client_private_key_pem", "a key in PEM"))?;
-            Ok(ClientCert::new_with_certs(&chain, key))
+            Ok::<_, Diagnostic>(ClientCert::new_with_certs(&chain, key))
         });
         let skips = self.location.config.get("skip_cert_verification");
         Ok(TlsConfig::builder()

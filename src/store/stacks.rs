@@ -162,8 +162,8 @@ impl Store {
                     "{why}; its state and objects are kept, and `aplomb rename` gives them to another stack"
                 ));
                 // No reconciliation will come, and nobody should wait for one.
-                let requests = &mut record.requests;
-                (requests.answered, requests.status) = (requests.requested, Some(record.status));
+                let (requested, status) = (record.requests.requested, Some(record.status));
+                record.requests = Requests { requested, answered: requested, status, commit: None };
             }
             if let Some(lock) = LockColumns::held(lock) {
                 (record.status, record.reason) = (StackStatus::Blocked, Some(lock.to_string()));
@@ -182,6 +182,16 @@ impl Store {
         );
         Ok(query.fetch_all(&self.pool).await?)
     }
+}
+
+/// The assignments that count a [`Check`], whose `result` is `$3` and whose `looked` is `$4`.
+macro_rules! count_check {
+    () => {
+        "checks_in_sync = checks_in_sync + ($3 = 'in_sync')::int,
+         checks_differs = checks_differs + ($3 = 'differs')::int,
+         checks_failed = checks_failed + ($3 = 'failed')::int,
+         last_check_at = CASE WHEN $4 THEN now() ELSE last_check_at END"
+    };
 }
 
 impl Lease {

@@ -234,6 +234,34 @@ fn colour_is_for_terminals_that_want_it() {
 }
 
 #[test]
+fn a_terminal_shows_what_is_running_and_standard_output_does_not() {
+    let shop = Workshop::new(
+        r#"resource "terraform_data" "a" {
+          provisioner "local-exec" { command = "until [ -e go ]; do sleep 0.05; done" }
+        }"#,
+    );
+    let (screen, terminal) = terminal();
+    let running = shop.start_with("apply --auto-approve", |run| run.stderr(terminal));
+    let mut lines = BufReader::new(screen).split(b'\r').map(|line| line.unwrap());
+    assert!(
+        lines.any(|line| String::from_utf8(line).unwrap().contains("creating terraform_data.a"))
+    );
+    shop.write("go", "");
+    assert!(!running.end().prints(&["1 added"]).stdout.contains(['\x1b', '\r']));
+}
+
+#[test]
+fn bash_completes_commands_and_options() {
+    let shop = Workshop::new("");
+    shop.write("script", &shop.run("completions bash").prints(&[]).stdout);
+    let typing = r#". ./script; COMP_WORDS=(aplomb reconcile --ref); COMP_CWORD=2
+        _aplomb aplomb --ref reconcile; echo "${COMPREPLY[@]}""#;
+    let mut bash = std::process::Command::new("bash");
+    let offered = bash.args(["-c", typing]).current_dir(shop.path("")).output().unwrap();
+    assert_eq!(String::from_utf8(offered.stdout).unwrap(), "--refresh-only\n");
+}
+
+#[test]
 fn a_reader_that_left_is_no_error_but_an_unwritable_output_is() {
     let shop = Workshop::new(ONE_OBJECT);
     let (reader, pipe) = std::io::pipe().unwrap();

@@ -1,11 +1,14 @@
 //! `aplomb token` and `aplomb audit`
 
+use std::time::Duration;
+
 use clap::{Args, Subcommand};
-use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
+use jiff::Timestamp;
 use serde_json::json;
 
 use super::output::{Column, joined, text, time};
 use super::{Api, Output};
+use crate::cli::options::duration;
 use crate::lang::Diagnostic;
 
 #[derive(Args)]
@@ -20,24 +23,30 @@ pub struct TokenArguments {
 enum Command {
     /// Make a token, and print its secret this once
     Create {
+        /// What the audit log will call it
         name: String,
+        /// What it may do
         #[arg(long, value_parser = ["viewer", "operator", "admin"])]
         role: String,
         /// Only the stacks whose names match, with `*` and `?`; repeatable
         #[arg(long = "stack", value_name = "PATTERN")]
         stacks: Vec<String>,
         /// Such as 12h or 90d [default: when your own token does]
-        #[arg(long, value_name = "DURATION", value_parser = lifetime)]
-        expires_in: Option<SignedDuration>,
+        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        expires_in: Option<Duration>,
     },
     /// List the tokens, also those that have expired or are revoked
     List,
     /// End a token at once
-    Revoke { name: String },
+    Revoke {
+        /// Its name
+        name: String,
+    },
 }
 
 #[derive(Args)]
 pub struct AuditArguments {
+    /// The stack [default: all]
     stack: Option<String>,
     /// Only what the token of this name did
     #[arg(long, value_name = "NAME")]
@@ -108,10 +117,4 @@ pub fn audit(api: &Api, arguments: AuditArguments) -> Result<(), Diagnostic> {
     let AuditArguments { stack, actor, action, since, until, limit, output } = arguments;
     let call = api.at(&["audit"]).with("stack", stack).with("actor", actor).with("action", action);
     output.table(call.with("since", since).with("until", until).items(Some(limit))?, &ENTRIES)
-}
-
-fn lifetime(text: &str) -> Result<SignedDuration, &'static str> {
-    let duration =
-        text.parse().and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    duration.ok().filter(SignedDuration::is_positive).ok_or("use a duration such as 12h or 90d")
 }

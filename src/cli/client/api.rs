@@ -1,6 +1,6 @@
 //! Blocking calls to the daemon at `APLOMB_URL`.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::Value as Json;
 use ureq::Agent;
@@ -9,7 +9,6 @@ use url::{Host, Url};
 
 use crate::api::AdminToken;
 use crate::lang::Diagnostic;
-use crate::report::printable;
 use crate::settings::{self, DEFAULT_LISTEN};
 use crate::source::http;
 
@@ -17,12 +16,35 @@ const URL_VARIABLE: &str = "APLOMB_URL";
 const TOKEN_VARIABLE: &str = "APLOMB_TOKEN";
 /// Storing a large state takes a while.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(600);
+/// A call that begins at a deadline still gets this long.
+const LAST_CHANCE: Duration = Duration::from_secs(5);
 const PAGE_SIZE: usize = 1000;
 
+#[derive(Clone)]
 pub struct Api {
     agent: Agent,
     base: Url,
     token: String,
+    deadline: Option<Instant>,
+}
+
+/// Why a call has failed.
+pub struct Trouble {
+    pub error: Box<Diagnostic>,
+    /// The daemon or its database is away, and may come back.
+    pub may_pass: bool,
+}
+
+impl Trouble {
+    fn lasting(error: Diagnostic) -> Self {
+        Self { error: Box::new(error), may_pass: false }
+    }
+}
+
+impl From<Trouble> for Diagnostic {
+    fn from(trouble: Trouble) -> Self {
+        *trouble.error
+    }
 }
 
 /// A request in the making.
@@ -55,7 +77,17 @@ impl Api {
         let config = http::agent_config()
             .proxy(proxy.map_err(Diagnostic::error)?)
             .timeout_per_read(Some(ANSWER_TIMEOUT));
-        Ok(Self { agent: config.build().into(), base, token: token.trim().to_owned() })
+        Ok(Self {
+            agent: config.build().into(),
+            base,
+            token: token.trim().to_owned(),
+            deadline: None,
+        })
+    }
+
+    /// The same, with calls that end soon after the deadline.
+    pub fn until(&self, deadline: Option<Instant>) -> Self {
+        Self { deadline, ..self.clone() }
     }
 
     /// The route with these segments under `/api/v1`.
@@ -77,20 +109,20 @@ impl Call<'_> {
         self
     }
 
-    pub fn get(self) -> Result<Json, Diagnostic> {
+    pub fn get(self) -> Result<Json, Trouble> {
         self.json(&self.send(Method::GET, &[])?)
     }
 
-    pub fn post(self, body: &Json) -> Result<Json, Diagnostic> {
+    pub fn post(self, body: &Json) -> Result<Json, Trouble> {
         self.post_bytes(body.to_string().as_bytes())
     }
 
-    pub fn post_bytes(self, body: &[u8]) -> Result<Json, Diagnostic> {
+    pub fn post_bytes(self, body: &[u8]) -> Result<Json, Trouble> {
         self.json(&self.send(Method::POST, body)?)
     }
 
     /// The items of a list, from as many pages as it takes.
-    pub fn items(self, most: Option<usize>) -> Result<Vec<Json>, Diagnostic> {
+    pub fn items(self, most: Option<usize>) -> Result<Vec<Json>, Trouble> {
         let (mut items, mut cursor, most) = (Vec::new(), None, most.unwrap_or(usize::MAX));
         while items.len() < most {
             let limit = PAGE_SIZE.min(most - items.len());
@@ -105,18 +137,22 @@ impl Call<'_> {
     }
 
     /// The body of a successful answer. A problem document becomes the error.
-    pub fn send(&self, method: Method, body: &[u8]) -> Result<String, Diagnostic> {
-        let Api { agent, base, token } = self.api;
+    pub fn send(&self, method: Method, body: &[u8]) -> Result<String, Trouble> {
+        let Api { agent, base, token, deadline } = self.api;
         let request = Request::builder()
             .method(method)
             .uri(self.url.as_str())
             .header(header::AUTHORIZATION, format!("Bearer {token}"))
             .header(header::CONTENT_TYPE, "application/json")
             .body(body)
-            .map_err(|_| Diagnostic::error(format!("{TOKEN_VARIABLE} is not a valid token")))?;
+            .map_err(|_| Diagnostic::error(format!("{TOKEN_VARIABLE} is not a valid token")))
+            .map_err(Trouble::lasting)?;
+        let left = deadline.map(|at| at.saturating_duration_since(Instant::now()).max(LAST_CHANCE));
+        let request = agent.configure_request(request).timeout_global(left).build();
         let unreachable = |error: ureq::Error| {
-            Diagnostic::error(format!("no answer from the daemon at {base}: {error}"))
-                .detail(format!("Start it with `aplomb serve`, or set {URL_VARIABLE}."))
+            let error = Diagnostic::error(format!("no answer from the daemon at {base}: {error}"))
+                .detail(format!("Start it with `aplomb serve`, or set {URL_VARIABLE}."));
+            Trouble { may_pass: true, ..Trouble::lasting(error) }
         };
         let (head, body) = agent.run(request).map_err(unreachable)?.into_parts();
         let text = body.into_with_config().limit(u64::MAX).read_to_string().map_err(unreachable)?;
@@ -127,24 +163,30 @@ impl Call<'_> {
         let error = match problem["detail"].as_str() {
             Some(detail) => {
                 let (summary, more) = detail.split_once('\n').unwrap_or((detail, ""));
-                Diagnostic::error(printable(summary)).detail(more)
+                Diagnostic::error(summary).detail(more)
             }
             None => Diagnostic::error(format!("{base} answered {}", head.status)),
         };
-        Err(match head.status.as_u16() {
+        let error = match head.status.as_u16() {
             401 => {
                 error.detail(format!("Set {TOKEN_VARIABLE} to a token of the daemon at {base}."))
             }
             _ => error,
+        };
+        Err(Trouble {
+            may_pass: matches!(head.status.as_u16(), 502..=504),
+            ..Trouble::lasting(error)
         })
     }
 
-    fn json(&self, text: &str) -> Result<Json, Diagnostic> {
+    fn json(&self, text: &str) -> Result<Json, Trouble> {
         serde_json::from_str(text).map_err(|_| self.foreign())
     }
 
-    fn foreign(&self) -> Diagnostic {
-        Diagnostic::error(format!("{} does not answer as an aplomb daemon does", self.api.base))
+    pub fn foreign(&self) -> Trouble {
+        let base = &self.api.base;
+        let summary = format!("{base} does not answer as an aplomb daemon of this release does");
+        Trouble::lasting(Diagnostic::error(summary))
     }
 }
 

@@ -10,6 +10,7 @@ mod runs;
 mod stacks;
 mod state;
 mod status;
+mod wait;
 
 use std::process::ExitCode;
 
@@ -28,7 +29,8 @@ pub enum Command {
     /// Show a run and its plan
     Show(runs::One),
     /// Let a run that waits be applied
-    Approve(runs::One),
+    #[command(after_help = wait::EXIT_STATUSES)]
+    Approve(runs::Approve),
     /// Turn down a run that waits
     Reject(runs::One),
     /// Stop a run, and save what it has done
@@ -39,7 +41,8 @@ pub enum Command {
     Drift(status::Drift),
     /// List a stack's outputs, with secrets hidden
     Outputs(status::Outputs),
-    /// Have a daemon fetch and look at a stack now
+    /// Have a daemon fetch and look at a stack now, or replace, refresh or destroy
+    #[command(after_help = wait::EXIT_STATUSES)]
     Reconcile(stacks::Reconcile),
     /// Keep a daemon from changing a stack
     Pause(stacks::Pause),
@@ -58,28 +61,29 @@ pub enum Command {
 }
 
 pub async fn run(command: Command) -> Result<ExitCode, Diagnostics> {
-    let blocking = tokio::task::spawn_blocking(|| {
-        let api = &Api::from_environment()?;
-        match command {
-            Command::Status(arguments) => status::status(api, arguments),
-            Command::Runs(arguments) => runs::list(api, arguments),
-            Command::Show(arguments) => runs::show(api, arguments),
-            Command::Approve(arguments) => runs::approve(api, arguments),
-            Command::Reject(arguments) => runs::reject(api, arguments),
-            Command::Cancel(arguments) => runs::cancel(api, arguments),
-            Command::Resolve(arguments) => stacks::resolve(api, arguments),
-            Command::Drift(arguments) => status::drift(api, arguments),
-            Command::Outputs(arguments) => status::outputs(api, arguments),
-            Command::Reconcile(arguments) => stacks::reconcile(api, arguments),
-            Command::Pause(arguments) => stacks::pause(api, arguments),
-            Command::Resume(arguments) => stacks::resume(api, arguments),
-            Command::Rename(arguments) => stacks::rename(api, arguments),
-            Command::State(arguments) => state::run(api, arguments),
-            Command::Unlock(arguments) => state::unlock(api, arguments),
-            Command::Token(arguments) => access::token(api, arguments),
-            Command::Audit(arguments) => access::audit(api, arguments),
-        }
-    });
-    blocking.await.map_err(Diagnostic::error)??;
-    Ok(ExitCode::SUCCESS)
+    let blocking = tokio::task::spawn_blocking(|| call(&Api::from_environment()?, command));
+    Ok(blocking.await.map_err(Diagnostic::error)??)
+}
+
+fn call(api: &Api, command: Command) -> Result<ExitCode, Diagnostic> {
+    match command {
+        Command::Reconcile(arguments) => return stacks::reconcile(api, arguments),
+        Command::Approve(arguments) => return runs::approve(api, arguments),
+        Command::Status(arguments) => status::status(api, arguments),
+        Command::Runs(arguments) => runs::list(api, arguments),
+        Command::Show(arguments) => runs::show(api, arguments),
+        Command::Reject(arguments) => runs::reject(api, arguments),
+        Command::Cancel(arguments) => runs::cancel(api, arguments),
+        Command::Resolve(arguments) => stacks::resolve(api, arguments),
+        Command::Drift(arguments) => status::drift(api, arguments),
+        Command::Outputs(arguments) => status::outputs(api, arguments),
+        Command::Pause(arguments) => stacks::pause(api, arguments),
+        Command::Resume(arguments) => stacks::resume(api, arguments),
+        Command::Rename(arguments) => stacks::rename(api, arguments),
+        Command::State(arguments) => state::run(api, arguments),
+        Command::Unlock(arguments) => state::unlock(api, arguments),
+        Command::Token(arguments) => access::token(api, arguments),
+        Command::Audit(arguments) => access::audit(api, arguments),
+    }
+    .map(|()| ExitCode::SUCCESS)
 }

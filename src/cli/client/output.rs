@@ -1,8 +1,10 @@
 //! An answer of the API, as JSON or for people.
 
+use anstyle::Style;
 use serde_json::Value as Json;
 
 use crate::cli::console;
+use crate::cli::paint::{self, BOLD, Line, PLAIN};
 use crate::lang::Diagnostic;
 use crate::report::printable;
 
@@ -21,12 +23,11 @@ impl Output {
         self.json
     }
 
-    pub fn lines(self, answer: &Json, lines: Vec<String>) -> Result<(), Diagnostic> {
-        console::print(&if self.json {
-            inert_json(&format!("{answer:#}\n"))
-        } else {
-            lines.iter().map(|line| format!("{}\n", printable(line))).collect()
-        })
+    pub fn lines(self, answer: &Json, lines: Vec<impl Into<Line>>) -> Result<(), Diagnostic> {
+        if self.json {
+            return console::print_json(&format!("{answer:#}\n"));
+        }
+        console::print_lines(&Vec::from_iter(lines.into_iter().map(Into::into)))
     }
 
     /// As JSON, it is an array.
@@ -55,50 +56,55 @@ pub fn short_commit(id: &Json) -> String {
     text(id).chars().take(8).collect()
 }
 
-pub fn each(list: &Json, line: impl Fn(&Json) -> String) -> Vec<String> {
-    list.as_array().into_iter().flatten().map(line).collect()
+pub fn each<T>(list: &Json, make: impl Fn(&Json) -> T) -> Vec<T> {
+    list.as_array().into_iter().flatten().map(make).collect()
 }
 
 pub fn joined(list: &Json) -> String {
     each(list, text).join(" ")
 }
 
-/// The same JSON, without the control characters that JSON allows in a string and a terminal obeys.
-pub fn inert_json(json: &str) -> String {
-    let mut out = String::with_capacity(json.len());
-    for character in json.chars() {
-        match character {
-            '\u{7f}'..='\u{9f}' => out += &format!("\\u{:04x}", u32::from(character)),
-            _ => out.push(character),
-        }
-    }
-    out
-}
-
 /// One item, with a line for each cell that is not empty. Further lines of a cell are indented.
-pub fn fields(item: &Json, columns: &[Column]) -> Vec<String> {
+pub fn fields(item: &Json, columns: &[Column]) -> Vec<Line> {
     let width = columns.iter().map(|(heading, _)| heading.len()).max().unwrap_or(0);
     let mut lines = Vec::new();
     for (heading, cell) in columns {
-        let headings = std::iter::once(*heading).chain(std::iter::repeat(""));
-        let line = |(heading, line)| format!("{heading:width$}  {line}");
-        lines.extend(headings.zip(cell(item).lines()).map(line));
+        let labels = std::iter::once(*heading).chain(std::iter::repeat(""));
+        let line = |(label, line): (&str, &str)| {
+            Line::styled(BOLD, format!("{label:width$}  ")).with(style(heading, line), line)
+        };
+        lines.extend(labels.zip(cell(item).lines()).map(line));
     }
     lines
 }
 
-pub fn table(items: &[Json], columns: &[Column]) -> Vec<String> {
-    let mut lines = vec![String::new(); items.len() + 1];
+pub fn table(items: &[Json], columns: &[Column]) -> Vec<Line> {
+    // Each with the spaces that it owes, which only a further cell makes it write.
+    let mut rows = vec![(Line::default(), 0); items.len() + 1];
     for (heading, cell) in columns {
         let cells = items.iter().map(|item| printable(&cell(item)));
-        let cells: Vec<_> = std::iter::once((*heading).to_owned()).chain(cells).collect();
-        let width = cells.iter().map(|cell| cell.chars().count()).max().unwrap_or(0);
-        for (line, cell) in lines.iter_mut().zip(cells) {
-            *line += &cell;
-            *line += &" ".repeat(width + 2 - cell.chars().count());
+        let cells = cells.map(|cell| (style(heading, &cell), cell));
+        let cells: Vec<_> = std::iter::once((BOLD, (*heading).to_owned())).chain(cells).collect();
+        let width = cells.iter().map(|(_, cell)| cell.chars().count()).max().unwrap_or(0);
+        for ((line, owed), (style, cell)) in rows.iter_mut().zip(cells) {
+            let gap = width + 2 - cell.chars().count();
+            if !cell.is_empty() {
+                let spaces = " ".repeat(std::mem::take(owed));
+                *line = std::mem::take(line).plain(spaces).with(style, cell);
+            }
+            *owed += gap;
         }
     }
-    lines.iter().map(|line| line.trim_end().to_owned()).collect()
+    rows.into_iter().map(|(line, _)| line).collect()
+}
+
+fn style(heading: &str, cell: &str) -> Style {
+    match heading {
+        "STATUS" | "Status" | "KIND" => paint::of_status(cell),
+        "EXPECTED" => paint::GOOD,
+        "ACTUAL" => paint::BAD,
+        _ => PLAIN,
+    }
 }
 
 #[cfg(test)]
@@ -107,18 +113,22 @@ mod tests {
 
     use super::*;
 
+    fn plain(lines: Vec<Line>) -> Vec<String> {
+        lines.iter().map(|line| line.render(false)).collect()
+    }
+
     #[test]
     fn each_column_is_as_wide_as_its_widest_cell() {
         let items = [json!({ "a": "café au lait", "b": 1 }), json!({ "a": "tea" })];
         let lines = table(&items, &[("A", |it| text(&it["a"])), ("B", |it| text(&it["b"]))]);
-        assert_eq!(lines, ["A             B", "café au lait  1", "tea"]);
+        assert_eq!(plain(lines), ["A             B", "café au lait  1", "tea"]);
     }
 
     #[test]
     fn a_cell_of_several_lines_cannot_pass_for_another_field() {
         let columns: [Column; 2] = [("A", |it| text(&it["a"])), ("Bee", |it| text(&it["b"]))];
         assert_eq!(
-            fields(&json!({ "a": "one\nBee  two" }), &columns),
+            plain(fields(&json!({ "a": "one\nBee  two" }), &columns)),
             ["A    one", "     Bee  two"]
         );
     }

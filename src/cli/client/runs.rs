@@ -1,17 +1,22 @@
 //! The commands that list, show and answer runs.
 
+use std::fmt::Display;
+use std::process::ExitCode;
+
 use clap::Args;
 use jiff::Timestamp;
 use serde_json::Value as Json;
 use ureq::http::Method;
 
-use super::output::{Column, each, fields, short_commit, table, text, time};
+use super::output::{Column, each, fields, joined, short_commit, table, text, time};
+use super::wait::Wait;
 use super::{Api, Output};
+use crate::cli::paint::{self, Line};
 use crate::lang::Diagnostic;
 
 #[derive(Args)]
 pub struct Search {
-    /// [default: all]
+    /// The stack [default: all]
     stack: Option<String>,
     /// Such as awaiting_approval or failed
     #[arg(long)]
@@ -43,23 +48,35 @@ pub struct One {
     output: Output,
 }
 
+#[derive(Args)]
+pub struct Approve {
+    #[command(flatten)]
+    one: One,
+    #[command(flatten)]
+    wait: Wait,
+}
+
 const RUNS: [Column; 8] = [
     ("RUN", |run| text(&run["id"])),
     ("STACK", |run| text(&run["stack"])),
     ("STATUS", |run| text(&run["status"])),
-    ("TRIGGER", |run| text(&run["trigger"])),
+    ("TRIGGER", |run| match run["request"]["kind"].as_str() {
+        Some(kind) => format!("{} {kind}", text(&run["trigger"])),
+        None => text(&run["trigger"]),
+    }),
     ("TIME", |run| time(&run["created_at"])),
     ("PLAN", summary),
     ("COMMIT", |run| short_commit(&run["commit"]["id"])),
     ("SUBJECT", |run| text(&run["commit"]["subject"])),
 ];
 
-const RUN: [Column; 13] = [
+const RUN: [Column; 14] = [
     ("Run", |run| text(&run["id"])),
     ("Stack", |run| text(&run["stack"])),
     ("Status", |run| text(&run["status"])),
     ("Reason", |run| text(&run["reason"])),
     ("Trigger", |run| text(&run["trigger"])),
+    ("Request", |run| request(&run["request"])),
     ("Commit", |run| text(&run["commit"]["id"])),
     ("Author", |run| text(&run["commit"]["author"])),
     ("Subject", |run| text(&run["commit"]["subject"])),
@@ -96,25 +113,32 @@ pub fn show(api: &Api, One { run, output }: One) -> Result<(), Diagnostic> {
         if let Some(run) = run.as_object_mut() {
             run.insert("plan".into(), plan.into());
         }
-        return output.lines(&run, Vec::new());
+        return output.lines(&run, Vec::<Line>::new());
     }
-    let mut parts = vec![fields(&run, &RUN).join("\n")];
+    let mut parts = vec![fields(&run, &RUN)];
     if let Some(plan) = plan {
-        parts.push(plan.with("format", Some("text")).send(Method::GET, &[])?);
+        parts.push(paint::plan(&plan.with("format", Some("text")).send(Method::GET, &[])?));
     }
     if let Some(operations) = run["operations"].as_array().filter(|it| !it.is_empty()) {
-        parts.push(table(operations, &OPERATIONS).join("\n"));
+        parts.push(table(operations, &OPERATIONS));
     }
-    parts.extend(each(&run["diagnostics"], |note| text(&note["text"])));
+    parts.push(diagnostics(&run));
     if run["status"] == "awaiting_approval" {
-        parts.push(format!("Answer with `aplomb approve {id}` or `aplomb reject {id}`."));
+        let answers = format!("Answer with `aplomb approve {id}` or `aplomb reject {id}`.");
+        parts.push(vec![answers.into()]);
     }
-    let page = parts.iter().map(|part| part.trim_end()).collect::<Vec<_>>().join("\n\n");
-    output.lines(&run, page.lines().map(Into::into).collect())
+    parts.retain(|part| !part.is_empty());
+    output.lines(&run, parts.join(&Line::default()))
 }
 
-pub fn approve(api: &Api, one: One) -> Result<(), Diagnostic> {
-    answer(api, one, "approve", "Approved")
+pub fn approve(api: &Api, Approve { one, wait }: Approve) -> Result<ExitCode, Diagnostic> {
+    if !wait.is_wanted() {
+        return answer(api, one, "approve", "Approved").map(|()| ExitCode::SUCCESS);
+    }
+    let id = one.run.to_string();
+    let watch = wait.watch(api, &text(&api.at(&["runs", &id]).get()?["stack"]))?;
+    api.at(&["runs", &id, "approve"]).post_bytes(&[])?;
+    watch.finish(Some(one.run), one.output)
 }
 
 pub fn reject(api: &Api, one: One) -> Result<(), Diagnostic> {
@@ -132,7 +156,22 @@ fn answer(api: &Api, One { run, output }: One, verb: &str, done: &str) -> Result
     output.lines(&answer, vec![line])
 }
 
-fn summary(run: &Json) -> String {
+pub fn invitation(run: impl Display) -> String {
+    format!("Run {run} waits. Read it with `aplomb show {run}`.")
+}
+
+pub fn diagnostics(run: &Json) -> Vec<Line> {
+    let notes = each(&run["diagnostics"], |note| paint::diagnostic(&text(&note["text"])));
+    notes.join(&Line::default())
+}
+
+fn request(request: &Json) -> String {
+    let Some(kind) = request["kind"].as_str() else { return String::new() };
+    let what = format!("{kind} {}", joined(&request["replace"]));
+    format!("{}, by {}", what.trim_end(), text(&request["by"]))
+}
+
+pub fn summary(run: &Json) -> String {
     match &run["summary"] {
         Json::Null => String::new(),
         counts => format!("+{} ~{} -{}", counts["add"], counts["change"], counts["destroy"]),

@@ -1,17 +1,34 @@
 //! The commands that act on a stack as a whole.
 
+use std::process::ExitCode;
+use std::time::Duration;
+
 use clap::Args;
 use serde_json::json;
 
+use super::wait::Wait;
 use super::{Api, Output};
+use crate::cli::options::duration;
 use crate::lang::Diagnostic;
 
 #[derive(Args)]
 pub struct Reconcile {
+    /// The stack's name
     stack: String,
     /// Choose the newest allowed versions of providers and modules
-    #[arg(long)]
+    #[arg(long, group = "goal")]
     upgrade: bool,
+    /// Replace this instance, even if nothing about it has changed; repeatable
+    #[arg(long, value_name = "ADDRESS", group = "goal")]
+    replace: Vec<String>,
+    /// Bring the state up to date with the real objects, and change none of them
+    #[arg(long, group = "goal")]
+    refresh_only: bool,
+    /// Destroy every object. That always waits for approval, and leaves the stack paused
+    #[arg(long, group = "goal")]
+    destroy: bool,
+    #[command(flatten)]
+    wait: Wait,
     #[command(flatten)]
     output: Output,
 }
@@ -28,6 +45,7 @@ pub struct Rename {
 
 #[derive(Args)]
 pub struct Pause {
+    /// The stack's name
     stack: String,
     /// Why, for whoever looks next
     #[arg(long)]
@@ -37,13 +55,15 @@ pub struct Pause {
     until: Option<jiff::Timestamp>,
     /// How long to pause, such as 8h
     #[arg(long = "for", value_name = "DURATION", conflicts_with = "until")]
-    duration: Option<jiff::SignedDuration>,
+    #[arg(value_parser = duration)]
+    duration: Option<Duration>,
     #[command(flatten)]
     output: Output,
 }
 
 #[derive(Args)]
 pub struct Resume {
+    /// The stack's name
     stack: String,
     #[command(flatten)]
     output: Output,
@@ -51,6 +71,7 @@ pub struct Resume {
 
 #[derive(Args)]
 pub struct Resolve {
+    /// The stack's name
     stack: String,
     /// The object whose creation was interrupted
     address: String,
@@ -72,12 +93,24 @@ pub fn resolve(api: &Api, arguments: Resolve) -> Result<(), Diagnostic> {
     output.lines(&answer, vec![format!("{address} {what}. See `aplomb status {stack}`.")])
 }
 
-pub fn reconcile(
-    api: &Api,
-    Reconcile { stack, upgrade, output }: Reconcile,
-) -> Result<(), Diagnostic> {
-    let answer = api.at(&["stacks", &stack, "reconcile"]).post(&json!({ "upgrade": upgrade }))?;
-    output.lines(&answer, vec![format!("`{stack}` is due now.")])
+pub fn reconcile(api: &Api, arguments: Reconcile) -> Result<ExitCode, Diagnostic> {
+    let Reconcile { stack, upgrade, replace, refresh_only, destroy, wait, output } = arguments;
+    let body = match (replace.as_slice(), refresh_only, destroy) {
+        ([_, ..], ..) => json!({ "replace": replace }),
+        (_, true, _) => json!({ "refresh_only": true }),
+        (_, _, true) => json!({ "destroy": true }),
+        _ => json!({ "upgrade": upgrade }),
+    };
+    let watch = wait.is_wanted().then(|| wait.watch(api, &stack)).transpose()?;
+    let answer = api.at(&["stacks", &stack, "reconcile"]).post(&body)?;
+    let line = match (watch, answer["run"].as_u64()) {
+        (Some(watch), run) => return watch.finish(run, output),
+        (None, None) => format!("`{stack}` is due now."),
+        (None, Some(run)) => {
+            format!("Run {run} of `{stack}` is being planned. See `aplomb show {run}`.")
+        }
+    };
+    output.lines(&answer, vec![line]).map(|()| ExitCode::SUCCESS)
 }
 
 pub fn rename(api: &Api, Rename { old, new, output }: Rename) -> Result<(), Diagnostic> {
@@ -87,6 +120,7 @@ pub fn rename(api: &Api, Rename { old, new, output }: Rename) -> Result<(), Diag
 
 pub fn pause(api: &Api, arguments: Pause) -> Result<(), Diagnostic> {
     let Pause { stack, reason, until, duration, output } = arguments;
+    let duration = duration.map(|it| format!("{}ms", it.as_millis()));
     let body = json!({ "reason": reason, "until": until, "for": duration });
     let answer = api.at(&["stacks", &stack, "pause"]).post(&body)?;
     let mut lines =

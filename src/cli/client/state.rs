@@ -7,7 +7,7 @@ use clap::{Args, Subcommand};
 use serde_json::{Value as Json, json};
 use ureq::http::Method;
 
-use super::output::{Column, each, inert_json, text, time};
+use super::output::{Column, each, text, time};
 use super::{Api, Output};
 use crate::cli::console;
 use crate::lang::Diagnostic;
@@ -23,6 +23,7 @@ pub struct Arguments {
 
 #[derive(Args)]
 pub struct UnlockArguments {
+    /// The stack's name
     stack: String,
     #[command(flatten)]
     output: Output,
@@ -32,8 +33,9 @@ pub struct UnlockArguments {
 enum Command {
     /// Store a state file as a stack's state
     Push {
+        /// The stack's name
         stack: String,
-        /// [default: standard input]
+        /// The state file [default: standard input]
         file: Option<PathBuf>,
         /// Store it even if it has another lineage, or is not newer
         #[arg(long)]
@@ -41,6 +43,7 @@ enum Command {
     },
     /// Print a stack's state file, secrets included
     Pull {
+        /// The stack's name
         stack: String,
         /// An earlier version
         #[arg(long)]
@@ -48,6 +51,7 @@ enum Command {
     },
     /// List the objects in a stack's state
     List {
+        /// The stack's name
         stack: String,
         /// Only what is in these resources or modules
         #[arg(value_name = "ADDRESS")]
@@ -55,6 +59,7 @@ enum Command {
     },
     /// List the versions of a stack's state, newest first
     History {
+        /// The stack's name
         stack: String,
         /// The most versions to list
         #[arg(long, value_name = "N", default_value_t = 50)]
@@ -62,7 +67,9 @@ enum Command {
     },
     /// Forget resources, instances or modules, and leave the real objects alone
     Rm {
+        /// The stack's name
         stack: String,
+        /// What to forget
         #[arg(value_name = "ADDRESS", required = true)]
         addresses: Vec<String>,
         /// Only say what would be removed
@@ -71,15 +78,23 @@ enum Command {
     },
     /// Give a resource, an instance or a module another address
     Mv {
+        /// The stack's name
         stack: String,
+        /// Its address now
         from: String,
+        /// Its new address
         to: String,
         /// Only say what would be moved
         #[arg(long)]
         dry_run: bool,
     },
     /// Store an earlier version of the state as the newest, and leave the real objects alone
-    Rollback { stack: String, serial: u64 },
+    Rollback {
+        /// The stack's name
+        stack: String,
+        /// The version, as `aplomb state history` lists it
+        serial: u64,
+    },
 }
 
 const HISTORY: [Column; 5] = [
@@ -105,7 +120,7 @@ pub fn run(api: &Api, Arguments { command, output }: Arguments) -> Result<(), Di
         Command::Pull { stack, serial } => {
             match state(&stack, &[]).with("serial", serial).send(Method::GET, &[])?.as_str() {
                 "" => Err(Diagnostic::error(format!("the stack `{stack}` has no state yet"))),
-                file if io::stdout().is_terminal() => console::print(&inert_json(file)),
+                file if io::stdout().is_terminal() => console::print_json(file),
                 file => console::print(file),
             }
         }
@@ -116,7 +131,7 @@ pub fn run(api: &Api, Arguments { command, output }: Arguments) -> Result<(), Di
             items.retain(|it| {
                 addresses.is_empty() || text(&it["address"]).parse().is_ok_and(is_chosen)
             });
-            let lines = items.iter().map(|item| text(&item["address"])).collect();
+            let lines = Vec::from_iter(items.iter().map(|item| text(&item["address"])));
             output.lines(&items.into(), lines)
         }
         Command::History { stack, limit } => {

@@ -3,13 +3,14 @@
 use clap::Args;
 use serde_json::Value as Json;
 
-use super::output::{Column, each, fields, joined, short_commit, text, time};
-use super::{Api, Output};
+use super::output::{Column, each, fields, joined, short_commit, table, text, time};
+use super::{Api, Output, runs};
+use crate::cli::paint::Line;
 use crate::lang::Diagnostic;
 
 #[derive(Args)]
 pub struct Status {
-    /// [default: all, one to a line]
+    /// The stack [default: all, one to a line]
     stack: Option<String>,
     #[command(flatten)]
     output: Output,
@@ -17,6 +18,7 @@ pub struct Status {
 
 #[derive(Args)]
 pub struct Drift {
+    /// The stack's name
     stack: String,
     /// Also what is resolved
     #[arg(long)]
@@ -27,6 +29,7 @@ pub struct Drift {
 
 #[derive(Args)]
 pub struct Outputs {
+    /// The stack's name
     stack: String,
     #[command(flatten)]
     output: Output,
@@ -55,16 +58,14 @@ const STACK: [Column; 11] = [
     ("Uncertain", |stack| joined(&stack["uncertain"])),
 ];
 
-const DRIFT: [Column; 5] = [
+const DRIFT: [Column; 7] = [
     ("ADDRESS", |drift| text(&drift["address"])),
     ("KIND", |drift| text(&drift["kind"])),
     ("DETECTED", |drift| time(&drift["detected_at"])),
     ("RESOLVED", |drift| time(&drift["resolved_at"])),
-    ("ATTRIBUTES", |drift| {
-        let change =
-            |it: &Json| format!("{}: {} -> {}", text(&it["path"]), it["expected"], it["actual"]);
-        each(&drift["attributes"], change).join(", ")
-    }),
+    ("ATTRIBUTE", |row| text(&row["path"])),
+    ("EXPECTED", |row| row.get("expected").map(Json::to_string).unwrap_or_default()),
+    ("ACTUAL", |row| row.get("actual").map(Json::to_string).unwrap_or_default()),
 ];
 
 const OUTPUTS: [Column; 2] =
@@ -76,15 +77,24 @@ pub fn status(api: &Api, Status { stack, output }: Status) -> Result<(), Diagnos
     let mut lines = fields(&stack, &STACK);
     let waiting = api.at(&["stacks", &name, "runs"]).with("status", Some("awaiting_approval"));
     for run in waiting.items(None)? {
-        let id = &run["id"];
-        lines.extend([String::new(), format!("Run {id} waits. Read it with `aplomb show {id}`.")]);
+        lines.extend([Line::default(), runs::invitation(&run["id"]).into()]);
     }
     output.lines(&stack, lines)
 }
 
 pub fn drift(api: &Api, Drift { stack, all, output }: Drift) -> Result<(), Diagnostic> {
     let call = api.at(&["stacks", &stack, "drift"]).with("all", all.then_some(true));
-    output.table(call.items(None)?, &DRIFT)
+    let records = call.items(None)?;
+    let lines = table(&Vec::from_iter(records.iter().flat_map(drift_rows)), &DRIFT);
+    output.lines(&records.into(), lines)
+}
+
+/// One for each attribute. The first also has the object's own fields.
+fn drift_rows(record: &Json) -> Vec<Json> {
+    let mut rows = each(&record["attributes"], Json::clone);
+    let Some(Json::Object(first)) = rows.first_mut() else { return vec![record.clone()] };
+    first.extend(record.as_object().cloned().unwrap_or_default());
+    rows
 }
 
 pub fn outputs(api: &Api, Outputs { stack, output }: Outputs) -> Result<(), Diagnostic> {

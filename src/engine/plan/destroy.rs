@@ -21,8 +21,9 @@ impl Planner<'_> {
         let outcome = self.run.drive(async {
             evaluate_from_state(&self.run, self.state).await?;
             let doomed = self.options.selection.doomed(self.state).into_iter();
-            let planning =
-                doomed.map(|addr| self.run.in_turn(move || planner.leftover(addr, None, false)));
+            let planning = doomed.map(|addr| {
+                self.visit(&addr.instance, move || planner.leftover(addr, None, false))
+            });
             all(join_all(planning).await).map(drop)
         });
         self.finish(outcome.await)

@@ -36,7 +36,7 @@ impl Planner<'_> {
                 None if has_moved => Reason::NoMoveTarget,
                 _ => why_undeclared(&addr.instance, node, &modules),
             });
-            self.run.in_turn(move || self.leftover(addr, reason, self.options.refresh))
+            self.visit(&addr.instance, move || self.leftover(addr, reason, self.options.refresh))
         });
         all(join_all(planning).await).map(drop)
     }

@@ -12,10 +12,10 @@ use super::imports::Wanted;
 use super::{
     Action, Change, CheckResult, CheckStatus, Drift, Goal, PlanOptions, Reading, Volatile,
 };
-use crate::engine::Context;
 use crate::engine::program::{NodeKind, Program, ResourceNode};
 use crate::engine::run::{Done, Each, Frame, Phase, Run, Site, all, walk};
 use crate::engine::volatile::Kept;
+use crate::engine::{Context, Visit};
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::module::Reference;
 use crate::module::addr::{
@@ -158,6 +158,21 @@ impl<'a> Planner<'a> {
         results
     }
 
+    /// Plans one object in its turn, and tells whoever is watching.
+    pub fn visit<T, F: Future<Output = Done<T>>>(
+        &self,
+        addr: &InstanceAddr,
+        work: impl FnOnce() -> F,
+    ) -> impl Future<Output = Done<T>> {
+        self.run.in_turn(move || async move {
+            let tell = |visit| self.run.context.on_visit.iter().for_each(|hear| hear(addr, visit));
+            tell(Visit::Began);
+            let done = work().await;
+            tell(Visit::Ended);
+            done
+        })
+    }
+
     pub fn record(&self, change: Change) {
         let mut findings = self.findings.lock();
         if !matches!(change.action, Action::NoOp | Action::Read | Action::Open) {
@@ -184,7 +199,7 @@ impl<'a> Planner<'a> {
             instances.iter().map(|each| frame.instance(&block.addr, each)).collect();
         let echoes = &self.echoes(node, frame);
         let planning = instances.iter().zip(&addresses).map(|(each, addr)| {
-            self.run.in_turn(move || {
+            self.visit(addr, move || {
                 let echo = echoes.as_ref().and_then(|echoes| self.echo_config(node, echoes, each));
                 self.instance(node, site.with_each(each), addr, echo)
             })

@@ -94,6 +94,7 @@ impl Fixture {
             stop: CancellationToken::new(),
             interrupt: CancellationToken::new(),
             operation_timeout: crate::provider::OPERATION_TIMEOUT,
+            on_visit: None,
         }
     }
 

@@ -30,6 +30,7 @@ mod reconcile;
 mod reload;
 mod remote_state;
 mod replicas;
+mod requests;
 mod security;
 mod state;
 mod steady;

@@ -48,6 +48,13 @@ fn a_person_reads_and_answers_a_plan_and_no_escape_reaches_the_terminal() {
     for (line, part) in pages {
         assert_mentions(run(&line), &part);
     }
+    let coloured = |line: &str| output_of(command(line).env("CLICOLOR_FORCE", "1"));
+    assert_mentions(coloured("status"), "\x1b[31mfailed\x1b[0m");
+    assert_mentions(coloured(&format!("show {app}")), "\x1b[32m+\x1b[0m resource");
+    for line in [format!("show {app}"), format!("show {wrong}")] {
+        assert!(!coloured(&line).contains("\x1b[2J"), "{line}");
+    }
+    assert!(!coloured("status --json").contains('\x1b'));
     assert_mentions(Process::refusal(&mut command(&format!("approve {other}"))), "`rejected`");
     assert_mentions(Process::refusal(&mut command("status nothing")), "no stack `nothing`");
 

@@ -84,7 +84,8 @@ impl Workshop {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
         let mut command = Command::new(env!("CARGO_BIN_EXE_aplomb"));
         command.args(arguments.split_whitespace()).current_dir(self.0.path());
-        command.env_remove("TF_WORKSPACE").env_remove("NO_COLOR");
+        command.env_remove("TF_WORKSPACE").env("TERM", "xterm");
+        command.env_remove("NO_COLOR").env_remove("CLICOLOR").env_remove("CLICOLOR_FORCE");
         command.env("TF_CLI_CONFIG_FILE", crate::registry::mirror_only_config());
         command.env("XDG_CACHE_HOME", self.1.path());
         command
