@@ -58,6 +58,20 @@ impl VersionConstraint {
         Some(&named.version).filter(|version| self.allows(version))
     }
 
+    /// As a JSON plan has it: from the lowest version up, with the zeros that mean nothing.
+    pub fn in_full(&self) -> String {
+        let mut clauses: Vec<_> = self.0.iter().collect();
+        clauses.sort_by_key(|clause| &clause.version);
+        let in_full = |Clause { operator, version, written }: &Clause| match (*operator, written) {
+            ("=", _) => version.to_string(),
+            ("~>", 1 | 2) => format!("~> {}.{}", version.major, version.minor),
+            _ => format!("{operator} {version}"),
+        };
+        let mut texts: Vec<_> = clauses.into_iter().map(in_full).collect();
+        texts.dedup();
+        texts.join(", ")
+    }
+
     pub fn add(&mut self, other: &Self) {
         for clause in &other.0 {
             if !self.0.contains(clause) {

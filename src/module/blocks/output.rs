@@ -11,6 +11,7 @@ pub struct Output {
     pub value: Expr,
     pub sensitive: bool,
     pub ephemeral: bool,
+    pub description: Option<String>,
     pub deprecated: Option<String>,
     pub depends_on: Vec<Expr>,
     pub preconditions: Vec<Condition>,
@@ -26,11 +27,21 @@ impl Output {
         });
         let sensitive = common::flag(&mut reader, "sensitive", diagnostics).unwrap_or(false);
         let ephemeral = common::flag(&mut reader, "ephemeral", diagnostics).unwrap_or(false);
-        common::text(&mut reader, "description", diagnostics);
+        let description = common::text(&mut reader, "description", diagnostics);
         let deprecated = common::text(&mut reader, "deprecated", diagnostics);
         let depends_on = common::depends_on(&mut reader, diagnostics);
         let preconditions = Condition::read_all(&mut reader, "precondition", diagnostics);
         reader.finish(diagnostics);
-        Self { name, span, value, sensitive, ephemeral, deprecated, depends_on, preconditions }
+        Self {
+            name,
+            span,
+            value,
+            sensitive,
+            ephemeral,
+            description,
+            deprecated,
+            depends_on,
+            preconditions,
+        }
     }
 }

@@ -27,6 +27,7 @@ pub struct Variable {
     default: Option<Value>,
     nullable: bool,
     pub marks: Marks,
+    pub description: Option<String>,
     pub deprecated: Option<String>,
     pub validations: Vec<Condition>,
 }
@@ -58,7 +59,7 @@ impl Variable {
                 marks |= mark;
             }
         }
-        common::text(&mut reader, "description", diagnostics);
+        let description = common::text(&mut reader, "description", diagnostics);
         let deprecated = common::text(&mut reader, "deprecated", diagnostics);
         let validations = Condition::read_all(&mut reader, "validation", diagnostics);
         reader.finish(diagnostics);
@@ -70,6 +71,7 @@ impl Variable {
             default,
             nullable,
             marks,
+            description,
             deprecated,
             validations,
         }

@@ -1,5 +1,7 @@
-//! OpenTofu's JSON plan format, without `configuration` and `relevant_attributes`.
+//! OpenTofu's JSON plan format, without `relevant_attributes`.
 
+mod configuration;
+mod expressions;
 mod masks;
 mod values;
 
@@ -39,6 +41,7 @@ pub fn json(plan: &Plan, secrets: Secrets) -> Json {
     put(&mut json, "resource_changes", Json::from_iter(changes));
     put(&mut json, "output_changes", Json::from_iter(outputs));
     put(&mut json, "checks", Json::from_iter(plan.checks.iter().map(check)));
+    json["configuration"] = configuration::configuration(plan, secrets, &json);
     json
 }
 

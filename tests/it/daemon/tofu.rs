@@ -18,6 +18,43 @@ fn tofu(site: &Site, arguments: &[&str]) -> Command {
     command
 }
 
+#[test]
+fn the_json_plan_describes_the_configuration_as_tofu_does() {
+    let site = Site::new();
+    let modules = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/configuration");
+    output_of(site.command("cp").args(["-R", modules, "laptop"]));
+    site.write("laptop/terraform.tfvars", "needed = 1");
+    let ours = output_of(&mut site.aplomb(&["plan", "laptop", "--json"]));
+    output_of(&mut tofu(&site, &["init"]));
+    output_of(&mut tofu(&site, &["plan", "-out=plan"]));
+    let theirs = output_of(&mut tofu(&site, &["show", "-json", "plan"]));
+
+    let [ours, theirs] = [ours, theirs].map(|plan| {
+        let mut plan: serde_json::Value = serde_json::from_str(&plan).unwrap();
+        let mut module = plan["configuration"]["root_module"].take();
+        follow_provider_keys(&mut module, &plan["configuration"]["provider_config"]);
+        (module, plan["configuration"]["provider_config"]["local"].take())
+    });
+    assert!(theirs.0["resources"].as_array().is_some_and(|resources| resources.len() > 10));
+    assert!(ours == theirs, "ours:\n{:#}\ntheirs:\n{:#}", json!(ours), json!(theirs));
+}
+
+/// Keys may differ, but not what they lead to. Tofu has another for a provider that a child implies.
+fn follow_provider_keys(module: &mut serde_json::Value, providers: &serde_json::Value) {
+    let resources = module.get_mut("resources").and_then(|it| it.as_array_mut());
+    for key in resources.into_iter().flatten().map(|it| &mut it["provider_config_key"]) {
+        let provider = &providers[key.as_str().unwrap()];
+        assert!(provider.is_object(), "{key} is not in {providers}");
+        *key = json!(
+            ["full_name", "alias", "expressions", "version_constraint"].map(|it| &provider[it])
+        );
+    }
+    let calls = module.get_mut("module_calls").and_then(|it| it.as_object_mut());
+    for call in calls.into_iter().flat_map(|calls| calls.values_mut()) {
+        follow_provider_keys(&mut call["module"], providers);
+    }
+}
+
 fn applied_by_tofu(site: &Site, module: &str) {
     site.write("laptop/main.tf", module);
     output_of(&mut tofu(site, &["init"]));

@@ -28,6 +28,34 @@ const PRODUCER: &str = r#"
     }
 "#;
 
+/// Constants that only the `configuration` of a plan could give away.
+const WRITTEN: &str = r#"
+    variable "secret" { default = "planted-marker-overridden" }
+    variable "open" { default = "visible" }
+    locals { keyed = { planted-marker-as-a-key = 1 } }
+    resource "terraform_data" "absent" {
+      count = 0
+      input = "planted-marker-never-planned"
+      provisioner "local-exec" { command = "echo planted-marker-in-a-command" }
+    }
+    resource "terraform_data" "open" {
+      input            = "visible"
+      triggers_replace = local.keyed["planted-marker-as-a-key"]
+    }
+    resource "terraform_data" "short" {
+      count = 2
+      input = "abc"
+    }
+    module "child" {
+      source = "../child"
+      secret = "planted-marker-as-an-argument"
+    }
+    output "shut" {
+      value     = "planted-marker-as-an-output"
+      sensitive = true
+    }
+"#;
+
 const CONSUMER: &str = r#"
     data "terraform_remote_state" "producer" {
       backend = "s3"
@@ -139,6 +167,8 @@ fn no_outlet_of_the_daemon_has_the_marker() {
         ("complex", COMPLEX),
         ("malformed", COMPLEX),
         ("computed", COMPUTED),
+        ("written", WRITTEN),
+        ("child", VARIABLE),
         ("drifting", &(VARIABLE.to_owned() + &database.provider() + ROLES)),
         ("provider", &login(&database)),
         ("expression", &expression),
@@ -163,6 +193,7 @@ fn no_outlet_of_the_daemon_has_the_marker() {
         ("malformed", &auto("env.TF_VAR_login = { file = 'malformed' }".into())),
         ("computed", &auto("mask = ['terraform_data.a.id']".into())),
         ("drifting", &given("drift = 'report'\nmask = ['postgresql_role.masked.search_path']")),
+        ("written", &given("mask = ['terraform_data.short[0].input']")),
         ("provider", &given("")),
         ("expression", &given("")),
         ("number", &given("")),
@@ -188,9 +219,14 @@ fn no_outlet_of_the_daemon_has_the_marker() {
         let resources = daemon.call("GET", &format!("/stacks/{stack}/resources")).text;
         assert!(resources.contains(HIDDEN) && resources.contains("visible"), "{resources}");
     }
-    for stack in ["relay", "last", "complex", "computed", "drifting"] {
+    for stack in ["relay", "last", "complex", "computed", "drifting", "written"] {
         daemon.reaches(stack, &commit, "in_sync");
     }
+    let plan = daemon.get(&format!("/runs/{}/plan", daemon.last_run("written")["id"]));
+    let written = &plan["configuration"]["root_module"];
+    let input = |at: usize| &written["resources"][at]["expressions"]["input"]["constant_value"];
+    assert_eq!([input(0), input(1), input(2)], [HIDDEN, "visible", HIDDEN]);
+    assert_eq!(written["variables"]["open"]["default"], "visible");
     assert_mentions(daemon.call("GET", "/stacks/consumer/outputs").text, "visible");
     let log = daemon.process.stderr();
     assert!(log.contains(&format!("echo {HIDDEN}")) && !log.contains(site.read("computed").trim()));
