@@ -1,10 +1,11 @@
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/aplomb
 
 # scripts/setup writes this file, which points at the providers that it installed.
-demo test test-backends chaos parity parity-random bench: export TF_CLI_CONFIG_FILE := $(CACHE)/providers.tfrc
-test test-backends: export AWS_EC2_METADATA_DISABLED := true
+demo test contract test-backends chaos parity parity-random bench: export TF_CLI_CONFIG_FILE := $(CACHE)/providers.tfrc
+test contract test-backends: export AWS_EC2_METADATA_DISABLED := true
 parity parity-random: export PATH := $(CACHE)/opentofu-1.11.5/bin:$(PATH)
 test: export PATH := $(CACHE)/deploy/bin:$(CACHE)/prometheus/usr/bin:$(CACHE)/gitea-1.25.5/bin:$(CACHE)/opentofu-1.11.5/bin:$(PATH)
+test contract: export SCHEMATHESIS := $(CACHE)/schemathesis-4.32.5/bin/schemathesis
 test-backends: export PATH := $(CACHE)/deploy/bin:$(CACHE)/backends/bin:$(CACHE)/moto-5.2.7/bin:$(PATH)
 bench: export PATH := $(CACHE)/opentofu-1.11.5/bin:$(CACHE)/moto-5.2.7/bin:$(PATH)
 
@@ -17,6 +18,7 @@ GRAPHS = 500
 FUZZ_SECONDS = 600
 FUZZ_TARGETS = parser state msgpack
 FAULTS = 200
+CASES = 100
 
 # See docs/performance.md.
 BINARY =
@@ -25,7 +27,7 @@ REPEATS = 3
 FLEET_SECONDS = 75
 SOAK_SECONDS = 1800
 
-.PHONY: demo test test-backends chaos parity parity-random bench fuzz lint
+.PHONY: demo test contract test-backends chaos parity parity-random bench fuzz lint
 
 demo:
 	scripts/setup demo
@@ -34,6 +36,10 @@ demo:
 test:
 	scripts/setup test
 	cargo test --locked
+
+contract:
+	scripts/setup test
+	CONTRACT_ARGUMENTS='--max-examples $(CASES) --seed $(SEED)' cargo test --locked --test it daemon::contract:: -- --show-output
 
 test-backends:
 	scripts/setup backends

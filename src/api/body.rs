@@ -23,15 +23,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Options<T> {
             return Err(Problem::bad_request("options go in a JSON body, not in the URL"));
         }
         let body = read(request, MOST_BYTES).await?;
-        let object: serde_json::Map<_, _> =
-            serde_json::from_slice(if body.is_empty() { b"{}" } else { &body }).map_err(
-                |error| Problem::bad_request(format!("the body must be a JSON object: {error}")),
-            )?;
-        let object = serde_json::Value::from(object);
-        if holds_nul(&object) {
-            return Err(Problem::bad_request("the body holds a NUL character"));
-        }
-        T::deserialize(object).map(Self).map_err(Problem::bad_request)
+        object(if body.is_empty() { b"{}" } else { &body }).map(Self)
     }
 }
 
@@ -51,6 +43,18 @@ pub async fn read(mut request: Request, most_bytes: usize) -> Result<Bytes, Prob
         }
         status => Problem::new(status, refusal.body_text()),
     })
+}
+
+/// An error names the field that is at fault.
+pub fn object<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
+    let fields: serde_json::Map<_, _> = serde_json::from_slice(body).map_err(|error| {
+        Problem::bad_request(format!("the body must be a JSON object: {error}"))
+    })?;
+    let object = serde_json::Value::from(fields);
+    if holds_nul(&object) {
+        return Err(Problem::bad_request("the body holds a NUL character"));
+    }
+    serde_path_to_error::deserialize(object).map_err(Problem::bad_request)
 }
 
 /// PostgreSQL's text cannot.

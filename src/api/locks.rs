@@ -14,20 +14,21 @@ use super::problem::Problem;
 use super::{App, body, stacks};
 use crate::store::{ClientLock, Refusal, StackRecord};
 
-const MAX_FIELD_BYTES: usize = 500;
+const LONGEST_FIELD: usize = 500;
+const ONE_LINE: &str = r"^[^\x00-\x1f\x7f-\x9f]*$";
 
-/// Each field is one line of at most 500 bytes.
+/// What a client says of its lock. Other fields are ignored.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct LockInfo {
     #[serde(rename = "ID")]
-    #[schemars(length(min = 1, max = MAX_FIELD_BYTES))]
+    #[schemars(length(min = 1, max = LONGEST_FIELD), pattern(ONE_LINE))]
     id: String,
     #[serde(default)]
-    #[schemars(length(max = MAX_FIELD_BYTES))]
+    #[schemars(length(max = LONGEST_FIELD), pattern(ONE_LINE))]
     who: String,
     #[serde(default)]
-    #[schemars(length(max = MAX_FIELD_BYTES))]
+    #[schemars(length(max = LONGEST_FIELD), pattern(ONE_LINE))]
     operation: String,
 }
 
@@ -114,17 +115,17 @@ impl Extractor for Option<LockInfo> {
 
 impl LockInfo {
     fn read(body: &[u8]) -> Result<Self, Problem> {
-        let is_plain =
-            |text: &&String| text.len() <= MAX_FIELD_BYTES && !text.contains(char::is_control);
-        let is_valid = |info: &Self| {
-            !info.id.is_empty() && [&info.id, &info.who, &info.operation].iter().all(is_plain)
+        let info: Self = body::object(body)?;
+        let is_plain = |text: &&String| {
+            text.chars().count() <= LONGEST_FIELD && !text.contains(char::is_control)
         };
-        serde_json::from_slice(body).ok().filter(is_valid).ok_or_else(|| {
-            Problem::bad_request(format!(
-                "the body must be a JSON object with an `ID`; that, `Who` and `Operation` are \
-                 each one line of at most {MAX_FIELD_BYTES} bytes"
-            ))
-        })
+        if info.id.is_empty() || ![&info.id, &info.who, &info.operation].iter().all(is_plain) {
+            return Err(Problem::bad_request(format!(
+                "`ID` must not be empty; that, `Who` and `Operation` are each one line of at most \
+                 {LONGEST_FIELD} characters"
+            )));
+        }
+        Ok(info)
     }
 }
 

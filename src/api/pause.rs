@@ -16,6 +16,10 @@ const LONGEST_REASON: usize = 1000;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(extend("not" = {
+    "required": ["until", "for"],
+    "properties": { "until": { "type": "string" }, "for": { "type": "string" } },
+}))]
 pub struct Pause {
     #[schemars(length(max = LONGEST_REASON))]
     reason: Option<String>,

@@ -16,6 +16,10 @@ use crate::store::StackRecord;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(extend("oneOf" = [
+    { "required": ["id"], "properties": { "id": { "type": "string" }, "retry": { "const": false } } },
+    { "required": ["retry"], "properties": { "id": { "type": "null" }, "retry": { "const": true } } },
+]))]
 pub struct Resolve {
     /// One of the stack's `uncertain`.
     #[schemars(example = &"aws_instance.web")]

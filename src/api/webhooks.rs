@@ -40,7 +40,8 @@ impl Extractor for HostEvent {
             let schema = json!({ "description": about, "type": "string" });
             operation.parameter("header", header, false, schema);
         }
-        operation.takes(true, json!({ "description": "The event, in the host's own format." }));
+        let about = "The event, in the host's own format. That of a push is not read.";
+        operation.takes(false, json!({ "description": about }));
     }
 }
 

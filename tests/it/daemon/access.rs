@@ -142,7 +142,7 @@ fn every_route_is_guarded(scene: &Scene) {
             } else if method == "GET" {
                 assert_eq!(status, 200, "{case}");
             } else {
-                assert!([200, 202, 400, 404, 409, 415].contains(&status), "{case}: {status}");
+                assert!([200, 202, 400, 404, 409].contains(&status), "{case}: {status}");
             }
         }
         let answer = send(Some(&stranger));

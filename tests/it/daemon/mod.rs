@@ -9,6 +9,7 @@ mod backup;
 mod bad_input;
 mod baseline;
 mod chaos;
+mod contract;
 mod crashes;
 mod dashboard;
 mod database;

@@ -30,7 +30,7 @@ fn the_json_plan_describes_the_configuration_as_tofu_does() {
     let theirs = output_of(&mut tofu(&site, &["show", "-json", "plan"]));
 
     let [ours, theirs] = [ours, theirs].map(|plan| {
-        let mut plan: serde_json::Value = serde_json::from_str(&plan).unwrap();
+        let mut plan: Json = serde_json::from_str(&plan).unwrap();
         let mut module = plan["configuration"]["root_module"].take();
         follow_provider_keys(&mut module, &plan["configuration"]["provider_config"]);
         (module, plan["configuration"]["provider_config"]["local"].take())
@@ -40,7 +40,7 @@ fn the_json_plan_describes_the_configuration_as_tofu_does() {
 }
 
 /// Keys may differ, but not what they lead to. Tofu has another for a provider that a child implies.
-fn follow_provider_keys(module: &mut serde_json::Value, providers: &serde_json::Value) {
+fn follow_provider_keys(module: &mut Json, providers: &Json) {
     let resources = module.get_mut("resources").and_then(|it| it.as_array_mut());
     for key in resources.into_iter().flatten().map(|it| &mut it["provider_config_key"]) {
         let provider = &providers[key.as_str().unwrap()];

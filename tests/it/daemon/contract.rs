@@ -1,0 +1,130 @@
+//! The OpenAPI document against the running daemon, with Schemathesis. See `tests/contract/`.
+
+use std::collections::BTreeSet;
+use std::net::TcpListener;
+use std::path::Path;
+
+use serde_json::{Value as Json, json};
+
+use super::support::{Daemon, Site, data, eventually, file};
+
+const WEBHOOK_SECRET: &str = "a-webhook-secret";
+const SLOW: &str = r#"resource "time_sleep" "slow" { create_duration = "1h" }"#;
+
+#[test]
+fn the_daemon_answers_as_its_openapi_document_says() {
+    let site = Site::new();
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let daemon = stacks_of_every_kind(&site, &silent);
+    site.write("requests.json", &requests_that_succeed(&daemon).to_string());
+
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/contract");
+    let mut command = site.command(&std::env::var("SCHEMATHESIS").expect("run `make test`"));
+    command.arg("--config-file").arg(folder.join("schemathesis.toml"));
+    command.args(["run", &format!("{}/api/v1/openapi.json", daemon.url)]);
+    let arguments = std::env::var("CONTRACT_ARGUMENTS");
+    command.args(arguments.as_deref().unwrap_or("--phases examples,coverage --seed 1").split(' '));
+    command.env("SCHEMATHESIS_HOOKS", folder.join("hooks.py")).env("PYTHONDONTWRITEBYTECODE", "1");
+    command.envs([("TOKEN", &*daemon.token), ("WEBHOOK_SECRET", WEBHOOK_SECRET)]);
+    let output = command.output().unwrap();
+    println!("{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+    assert!(output.status.success());
+
+    let lines = |name| site.read(name).lines().map(str::to_owned).collect::<BTreeSet<_>>();
+    let (described, succeeded) = (lines("described.txt"), lines("succeeded.txt"));
+    assert!(described.contains("lockState") && described.contains("listStacks"));
+    let unproven: Vec<_> = described.difference(&succeeded).collect();
+    assert!(unproven.is_empty(), "add to `requests_that_succeed`: {unproven:?}");
+}
+
+/// An operation that uses up what it needs has a stack of its own, so that any order works.
+fn stacks_of_every_kind(site: &Site, silent: &TcpListener) -> Daemon {
+    let unanswered = format!(
+        r#"terraform {{
+             required_providers {{ postgresql = {{ source = "cyrilgdn/postgresql" }} }}
+           }}
+           provider "postgresql" {{
+             host = "127.0.0.1"
+             port = {}
+           }}
+           resource "postgresql_role" "a" {{ name = "a" }}"#,
+        silent.local_addr().unwrap().port()
+    );
+    let outputs = "output \"plain\" { value = [1] }\noutput \"secret\" {\n  value = \"s\"\n  sensitive = true\n}\n";
+    let (app, small) = (file("note", "text") + outputs, data("a", "1") + &data("b", "2"));
+    let stacks = [
+        ("app", "apply = 'auto'\ndrift = 'report'", &*app, "in_sync"),
+        ("broken", "", &data("a", "var.absent"), "failed"),
+        ("edited", "apply = 'auto'", &small, "in_sync"),
+        ("gone", "apply = 'auto'", &small, "in_sync"),
+        ("held", "apply = 'auto'\noperation_timeout = '1s'", &unanswered, "blocked"),
+        ("locked", "", "", "in_sync"),
+        ("locking", "", "", "in_sync"),
+        ("paused", "", "", "in_sync"),
+        ("slow", "apply = 'auto'", SLOW, "applying"),
+        ("unwanted", "", &small, "awaiting_approval"),
+        ("wanted", "", &small, "awaiting_approval"),
+    ];
+    site.configure(&stacks.map(|(name, settings, ..)| (name, settings)));
+    site.write("webhook-secret", WEBHOOK_SECRET);
+    let hooked = "poll = '1h', webhook_secret = { file = 'webhook-secret' }";
+    site.write("aplomb.toml", &site.read("aplomb.toml").replace("poll = '1h'", hooked));
+    let commit = site.push(&stacks.map(|(name, _, module, _)| (name, module)));
+    let daemon = site.serve();
+    for (name, .., status) in stacks {
+        daemon.reaches(name, &commit, status);
+    }
+
+    let send = |method, path: &str, body: Json| {
+        let token = Some(&*daemon.token);
+        let answer = daemon.send(method, &format!("/api/v1{path}"), token, &body.to_string());
+        assert!(answer.status < 300, "{path}: {}", answer.text);
+    };
+    send("LOCK", "/stacks/locked/state", json!({ "ID": "left-behind" }));
+    send("POST", "/stacks/paused/pause", json!({ "reason": "a test", "for": "1h" }));
+    send("POST", "/tokens", json!({ "name": "old", "role": "viewer", "stacks": ["a*"] }));
+    site.write("note", "edited");
+    site.git(&["rm", "-r", "gone"]);
+    let commit = site.push(&[]);
+    for name in ["app", "gone"] {
+        send("POST", &format!("/stacks/{name}/reconcile"), json!({}));
+    }
+    daemon.reaches("app", &commit, "drifted");
+    eventually(|| daemon.get("/stacks/gone"), |stack| stack["status"] == "blocked");
+    daemon
+}
+
+/// By operation. One that needs nothing, or only the stack `app`, is not listed.
+fn requests_that_succeed(daemon: &Daemon) -> Json {
+    let run = |stack| json!({ "id": daemon.last_run(stack)["id"] });
+    let of = |name: &str, body: Json| json!([{ "path": { "name": name }, "body": body }]);
+    let (a, b) = ("terraform_data.a", "terraform_data.b");
+    let mut state = daemon.get("/stacks/edited/state");
+    state["outputs"] = json!({ "added": { "value": 1, "type": "number" } });
+    let first_page = json!([{ "query": { "limit": 1 } }, {}]);
+    json!({
+        "listStacks": first_page,
+        "listRuns": first_page,
+        "getRun": [{ "path": run("app") }, { "path": run("broken") }],
+        "getPlan": [{ "path": run("app") }, { "path": run("app"), "query": { "format": "text" } }],
+        "approveRun": [{ "path": run("wanted") }],
+        "rejectRun": [{ "path": run("unwanted") }],
+        "cancelRun": [{ "path": run("slow") }],
+        "resumeStack": of("paused", json!({})),
+        "resolveCreate": of("held", json!({ "address": "postgresql_role.a", "retry": true })),
+        "renameStack": of("gone", json!({ "name": "renamed" })),
+        "pullState": [{ "path": { "name": "edited" } }, { "path": { "name": "unwanted" } }],
+        "pushState": [{ "path": { "name": "paused" }, "query": { "force": true }, "body": state }],
+        "lockState": of("locking", json!({ "ID": "mine" })),
+        "unlockState": of("locking", json!({ "ID": "mine" })),
+        "forceUnlock": [{ "path": { "name": "locked" } }],
+        "removeFromState": of("edited", json!({ "addresses": [a], "dry_run": true })),
+        "moveInState": of("edited", json!({ "from": b, "to": "terraform_data.c", "dry_run": true })),
+        "rollBackState": of("edited", json!({ "serial": state["serial"] })),
+        "createToken": [{ "body": { "name": "new", "role": "operator" } }],
+        "revokeToken": [{ "path": { "token": "old" } }],
+        "receiveWebhook": [{
+            "path": { "repository": "infra" }, "headers": { "x-gitlab-event": "Push Hook" }, "body": {},
+        }],
+    })
+}
