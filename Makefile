@@ -1,12 +1,13 @@
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/aplomb
 
 # scripts/setup writes this file, which points at the providers that it installed.
-demo test contract test-backends chaos parity parity-random bench: export TF_CLI_CONFIG_FILE := $(CACHE)/providers.tfrc
+demo test contract screenshots test-backends chaos parity parity-random bench: export TF_CLI_CONFIG_FILE := $(CACHE)/providers.tfrc
 test contract test-backends: export AWS_EC2_METADATA_DISABLED := true
 parity parity-random: export PATH := $(CACHE)/opentofu-1.11.5/bin:$(PATH)
 test: export PATH := $(CACHE)/deploy/bin:$(CACHE)/prometheus/usr/bin:$(CACHE)/gitea-1.25.5/bin:$(CACHE)/opentofu-1.11.5/bin:$(PATH)
 test contract: export SCHEMATHESIS := $(CACHE)/schemathesis-4.32.5/bin/schemathesis
 test-backends: export PATH := $(CACHE)/deploy/bin:$(CACHE)/backends/bin:$(CACHE)/moto-5.2.7/bin:$(PATH)
+lint: export PATH := $(CACHE)/linters/bin:$(PATH)
 bench: export PATH := $(CACHE)/opentofu-1.11.5/bin:$(CACHE)/moto-5.2.7/bin:$(PATH)
 
 # See docs/testing.md.
@@ -27,7 +28,7 @@ REPEATS = 3
 FLEET_SECONDS = 75
 SOAK_SECONDS = 1800
 
-.PHONY: demo test contract test-backends chaos parity parity-random bench fuzz lint
+.PHONY: demo test contract screenshots test-backends chaos parity parity-random bench fuzz lint
 
 demo:
 	scripts/setup demo
@@ -40,6 +41,12 @@ test:
 contract:
 	scripts/setup test
 	CONTRACT_ARGUMENTS='--max-examples $(CASES) --seed $(SEED)' cargo test --locked --test it daemon::contract:: -- --show-output
+
+screenshots:
+	scripts/setup test
+	mkdir -p target/screenshots
+	SCREENSHOTS=target/screenshots cargo test --locked --test it daemon::dashboard::in_a_browser
+	cp target/screenshots/stack-wide.png docs/images/stack.png
 
 test-backends:
 	scripts/setup backends
@@ -74,3 +81,6 @@ lint:
 	cargo fmt --check --manifest-path fuzz/Cargo.toml
 	cargo clippy --locked --all-targets --all-features -- -D warnings
 	shellcheck scripts/setup fuzz/run .ci/run examples/after-apply/ansible-inventory examples/production/check-plan
+	ruff check --no-cache tests/contract
+	DENO_NO_UPDATE_CHECK=1 deno lint src/web/assets/app.js
+	DENO_NO_UPDATE_CHECK=1 deno check --no-lock --no-config src/web/assets/app.js

@@ -1,8 +1,8 @@
 //! Errors as RFC 9457 problem documents.
 
 use axum::extract::Request;
-use axum::http::StatusCode;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
@@ -113,8 +113,10 @@ pub async fn for_every_error(request: Request, next: Next) -> Response {
     }
     let response = next.run(request).await;
     let status = response.status();
-    let is_problem = response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == MEDIA_TYPE);
-    if is_problem || status.as_u16() < 400 {
+    // A page explains itself.
+    let is_final =
+        |kind: &HeaderValue| kind == MEDIA_TYPE || kind.as_bytes().starts_with(b"text/html");
+    if response.headers().get(CONTENT_TYPE).is_some_and(is_final) || status.as_u16() < 400 {
         return response;
     }
     let (mut head, body) = response.into_parts();

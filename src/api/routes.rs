@@ -8,7 +8,6 @@ use super::{
     state, surgery, tokens, webhooks,
 };
 
-const VANISHED: &str = "The stack has vanished.";
 const NOT_WAITING: &str = "The run is not awaiting approval, or its stack has vanished.";
 const PRUNED: &str = "That version was pruned.";
 const BUSY: &str = "A client holds the lock, a run is being applied, or an operation is uncertain. \

@@ -59,5 +59,7 @@ pub struct Context<'a> {
     /// How long one provisioner may take.
     pub operation_timeout: Duration,
     /// Hears of each object as it is planned. It must not block.
-    pub on_visit: Option<&'a (dyn Fn(&InstanceAddr, Visit) + Send + Sync)>,
+    pub on_visit: Option<&'a OnVisit<'a>>,
 }
+
+type OnVisit<'a> = dyn Fn(&InstanceAddr, Visit) + Send + Sync + 'a;

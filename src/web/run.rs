@@ -114,6 +114,7 @@ fn standing(visitor: &Visitor, run: &Run) -> Option<Markup> {
         RunStatus::Interrupted => {
             and(html! { "It was cut short. What it did is saved, and the stack is planned again." })
         }
+        RunStatus::Rejected if run.request.is_some() => html! { "Nothing was changed." },
         RunStatus::Rejected => {
             html! { "Nothing was changed. A push that changes the stack makes a new plan." }
         }

@@ -10,7 +10,7 @@ use super::layout::Frame;
 use super::parts::{self, ago, badge, link, run_tone, visible, words};
 use super::session::Visitor;
 use crate::api::App;
-use crate::store::{self, Run, RunFilter, RunStatus, Trigger};
+use crate::store::{self, Request, Run, RunFilter, RunStatus, Trigger};
 
 const PAGE_SIZE: usize = 50;
 const FILTERS: [RunStatus; 4] =
@@ -86,12 +86,20 @@ pub fn cause(run: &Run) -> Markup {
         @match run.trigger {
             Trigger::Drift => "Drift",
             Trigger::Inputs => "Changed inputs",
-            Trigger::Manual => "A person's request",
+            Trigger::Manual => (run.request.as_ref().map_or(html! { "A person's request" }, request)),
             Trigger::Preview => { "Preview of pull request " (run.pull_request.unwrap_or_default()) }
             Trigger::Commit => {
                 @if run.commit.is_some() { (commit(run)) } @else { "A fetch" }
             }
         }
+    }
+}
+
+fn request(Request { kind, replace, by }: &Request) -> Markup {
+    html! {
+        (by) " asked to " (kind.verb())
+        @if replace.is_empty() { " the stack" }
+        @for address in replace { " " code { (visible(address)) } }
     }
 }
 

@@ -21,20 +21,16 @@ STARTS = {
 }
 BODY_STARTS = {"serial": 1, "until": "2999-01-01T00:00:00Z", "expires_at": "2999-01-01T00:00:00Z"}
 # The rules that the schemas do not state. A valid request may be refused for these alone.
-BEYOND_SCHEMAS = re.compile(
-    "|".join(
-        [
-            "`cursor` must be the `next` of an earlier answer",
-            "would end in the past|must be in the future",
-            "^for: |`for` is too long",  # The grammar of durations.
-            "is not the address of|is not a managed resource",
-            "^give at most one of",
-            "^serial: invalid number",  # JSON Schema takes 1.0 for an integer, and has no largest.
-            "cannot use the state",
-            "holds a NUL character",
-        ]
-    )
-)
+BEYOND_SCHEMAS = [
+    "`cursor` must be the `next` of an earlier answer",
+    "would end in the past|must be in the future",
+    "^for: |`for` is too long",  # The grammar of durations.
+    "is not the address of|is not a managed resource",
+    "^give at most one of",
+    "^serial: invalid number",  # JSON Schema takes 1.0 for an integer, and has no largest.
+    "cannot use the state",
+    "holds a NUL character",
+]
 
 
 def name_of(operation):
@@ -105,7 +101,7 @@ def after_call(context, case, response):
 @schemathesis.hook
 def filter_failure(context, failure, case, response):
     if isinstance(failure, RejectedPositiveData):
-        return not BEYOND_SCHEMAS.search(response.json()["detail"])
+        return not any(re.search(rule, response.json()["detail"]) for rule in BEYOND_SCHEMAS)
     if isinstance(failure, AllowHeaderMismatch):
         surplus = sorted(failure.undocumented_methods)
         stand_ins = {STAND_INS.get(method) for method in surplus}

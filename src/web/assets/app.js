@@ -1,4 +1,5 @@
 // @ts-check
+/// <reference lib="dom" />
 // Live updates, the theme switch and keys. Every page and form also works without this script.
 "use strict";
 
