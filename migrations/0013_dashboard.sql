@@ -7,6 +7,9 @@ CREATE TABLE sessions (
     expires_at timestamptz NOT NULL
 );
 
+-- The operations that have begun and not ended. It means nothing unless the run is applying.
+ALTER TABLE runs ADD under_way jsonb;
+
 -- Every replica hears of a change when it commits. Only names, numbers and statuses are sent.
 -- A write to the state and a quick check send nothing, since commits that notify take turns.
 CREATE FUNCTION announce(event text, stack bigint, more jsonb) RETURNS void LANGUAGE sql AS $$

@@ -198,16 +198,6 @@ impl Store {
         Ok(query.bind(run).fetch_all(&self.pool).await?)
     }
 
-    /// The objects whose provider calls the run has begun and not ended, with the time of each start.
-    pub async fn calls_under_way(&self, run: RunId) -> Result<Vec<(String, Time)>, StoreError> {
-        let query = sqlx::query_as(
-            "SELECT address, opened_at FROM intents
-             WHERE run_id = $1 AND stack_id = (SELECT stack_id FROM runs WHERE id = $1)
-             ORDER BY opened_at, address",
-        );
-        Ok(query.bind(run).fetch_all(&self.pool).await?)
-    }
-
     pub async fn plan(&self, run: RunId, format: PlanFormat) -> Result<Option<String>, StoreError> {
         let row =
             sqlx::query_as("SELECT key_id, sealed FROM plans WHERE run_id = $1 AND format = $2")

@@ -39,6 +39,7 @@ mod state;
 #[cfg(test)]
 mod tests;
 mod tokens;
+mod under_way;
 mod versions;
 mod words;
 
@@ -69,6 +70,7 @@ pub use scope::Scope;
 pub use sessions::NewSession;
 pub use stacks::{Check, StackRecord};
 pub use tokens::{NewToken, Token};
+pub use under_way::UnderWay;
 pub use versions::Version;
 pub use words::{
     Basis, CheckResult, PlanFormat, RequestKind, Role, RunStatus, StackStatus, TokenStatus, Trigger,

@@ -135,7 +135,7 @@ fn search(filter: &Filter, all: &[StackRecord]) -> Markup {
     html! {
         form #search .search role="search" action="/" {
             input type="search" name="q" value=(filter.q) aria-label="Search stacks"
-                placeholder="Search by name, path or reason" aria-keyshortcuts="/";
+                placeholder="Name, path or reason" aria-keyshortcuts="/";
             @if repositories.len() > 1 {
                 select name="repository" aria-label="Repository" {
                     option value="" { "All repositories" }

@@ -11,7 +11,9 @@ use super::parts::{self, ago, badge, count, exactly, roughly, run_tone, sentence
 use super::session::Visitor;
 use super::{Page, plan, runs};
 use crate::api::App;
-use crate::store::{Note, OperationRecord, PlanFormat, Run, RunId, RunStatus, Time, Trigger};
+use crate::store::{
+    Note, OperationRecord, PlanFormat, Run, RunId, RunStatus, Time, Trigger, UnderWay,
+};
 
 const MOST_OPERATIONS: usize = 200;
 
@@ -32,7 +34,7 @@ pub async fn page(
     let text = app.store.plan(id, PlanFormat::Text).await?;
     let operations = app.store.operations(id).await?;
     let is_busy = run.status == RunStatus::Applying;
-    let under_way = if is_busy { app.store.calls_under_way(id).await? } else { Vec::new() };
+    let under_way = app.store.under_way(id).await?;
     let (title, tone) = (format!("{} #{id}", run.stack), run_tone(run.status));
     let content = html! {
         div #heading .heading {
@@ -160,7 +162,7 @@ fn diagnostic(note: &Note) -> Markup {
 }
 
 /// What is running or has failed comes first, and then the newest.
-fn progress(run: &Run, under_way: &[(String, Time)], operations: &[OperationRecord]) -> Markup {
+fn progress(run: &Run, under_way: &[UnderWay], operations: &[OperationRecord]) -> Markup {
     let planned =
         run.summary.iter().flat_map(|it| [it.add, it.change, it.destroy]).flatten().sum::<i64>();
     let total =
@@ -173,8 +175,8 @@ fn progress(run: &Run, under_way: &[(String, Time)], operations: &[OperationReco
             div.heading { h2 { "Progress" } span.quiet { (done) " of " (total) " done" } }
             @if run.status == RunStatus::Applying { progress value=(done) max=(total.max(1)) {} }
             div.card { table.operations { tbody {
-                @for (address, Time(since)) in under_way {
-                    (operation(address, "", badge("busy", "running"), Some(Timestamp::now().duration_since(*since))))
+                @for it in under_way {
+                    (operation(&it.address, &it.operation, badge("busy", "running"), Some(Timestamp::now().duration_since(it.since.0))))
                 }
                 @for it in listed.iter().take(MOST_OPERATIONS) {
                     @let (tone, took) = match it.status.as_str() {

@@ -84,7 +84,7 @@ pub fn table(runs: &[Run]) -> Markup {
 pub fn cause(run: &Run) -> Markup {
     html! {
         @match run.trigger {
-            Trigger::Drift => "Drift",
+            Trigger::Drift => "Correction of drift",
             Trigger::Inputs => "Changed inputs",
             Trigger::Manual => (run.request.as_ref().map_or(html! { "A person's request" }, request)),
             Trigger::Preview => { "Preview of pull request " (run.pull_request.unwrap_or_default()) }
@@ -108,7 +108,10 @@ pub fn commit(run: &Run) -> Markup {
         @if let Some(commit) = &run.commit {
             (parts::commit(commit.id.as_deref().unwrap_or_default())) " "
             (visible(commit.subject.as_deref().unwrap_or_default()))
-            @if let Some(author) = &commit.author { span.quiet { " by " (visible(author)) } }
+            @if let Some(author) = &commit.author {
+                @let name = author.rsplit_once(" <").map_or(&**author, |(name, _)| name);
+                span.quiet title=(visible(author)) { " by " (visible(name)) }
+            }
         }
     }
 }

@@ -6,6 +6,7 @@ use tokio::sync::mpsc;
 
 use super::look::Planned;
 use super::record::{conclusion, notes};
+use super::running::Running;
 use super::{Finding, Halt, Job, Reconciliation};
 use crate::controller::pace::backoff;
 use crate::controller::tasks::alongside;
@@ -141,12 +142,15 @@ impl Reconciliation<'_> {
         let (finished, mut outcomes) = mpsc::unbounded_channel();
         let applying = async {
             let finished = finished;
-            let observer = |event: Event<'_>| observe(&event, &finished);
+            let running = Running::default();
+            let observer = |event: Event<'_>| {
+                running.note(&event);
+                observe(&event, &finished);
+            };
             let context = planned.workshop.context(&self.job.stack, &self.job.stop.child_token());
-            let report = alongside(
-                engine::apply(plan, &journal, &observer, &context),
-                self.pass_on_cancellation(run, &context),
-            )
+            let report = alongside(engine::apply(plan, &journal, &observer, &context), async {
+                tokio::join!(self.pass_on_cancellation(run, &context), running.publish(lease, run))
+            })
             .await;
             for skipped in report.outcomes.iter().filter(|it| it.status == Status::Skipped) {
                 let _ = finished.send(skipped.clone());

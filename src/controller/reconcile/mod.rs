@@ -15,6 +15,7 @@ mod prepare;
 mod record;
 mod recover;
 mod request;
+mod running;
 mod settle;
 mod wanted;
 

@@ -159,7 +159,7 @@ impl Night {
         });
         let sides = ["connection_limit", "20", "500", "create_database", "false", "true"];
         assert_eq!(browser.texts("#drift tbody :is(th, td)"), sides);
-        browser.script("document.activeElement.blur()");
+        browser.click("Overview");
         self.look("stack");
         self.open("/");
         browser.shows("h1", "4 of 5 stacks need attention");
@@ -200,7 +200,7 @@ impl Night {
         self.look("outputs");
 
         browser.click("Graph");
-        browser.shows("#graph", "module.cache");
+        browser.shows("#graph", "4 objects");
         assert_eq!(browser.texts(".node .name"), ["cache", "app", "reports", "release"]);
         self.look("graph-folded");
         browser.click("module.cache");
@@ -261,7 +261,7 @@ impl Night {
         browser.click("Review the plan");
         browser.click("Approve");
         browser.shows("#progress", "1 of 2 done");
-        browser.shows("#progress tr", "running");
+        browser.shows("#progress tr", "running\tterraform_data.second create");
         self.look("run-applying");
         browser.click("Cancel…");
         browser.click("Cancel the run");
