@@ -226,7 +226,13 @@ async fn a_person_writes_only_when_nothing_is_uncertain_and_ends_what_the_daemon
 #[tokio::test]
 async fn every_sealed_column_is_rotated() {
     let fixture = Fixture::new().await;
-    let not_sealed = ["objects.address_hash", "runs.digest", "runs.inputs_digest", "tokens.hash"];
+    let not_sealed = [
+        "objects.address_hash",
+        "runs.digest",
+        "runs.inputs_digest",
+        "sessions.hash",
+        "tokens.hash",
+    ];
     let mut listed: std::collections::BTreeSet<_> = not_sealed.map(String::from).into();
     for column in rotation::SEALED {
         listed.extend([column.key_id, column.sealed].map(|it| format!("{}.{it}", column.table)));
