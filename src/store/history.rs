@@ -1,12 +1,10 @@
-//! Runs as people see them, and a person's answer to one that waits.
+//! Runs as people see them.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::json;
 use sqlx::AssertSqlSafe;
 
-use super::audit::{self, AuditEntry};
 use super::database::{Place, Time};
 use super::{
     Notes, Page, PlanFormat, Request, RequestKind, RunId, RunStatus, Scope, StackId, Store,
@@ -147,12 +145,6 @@ impl RunFilter {
     }
 }
 
-#[derive(Clone, Copy)]
-pub enum Answer {
-    Approve,
-    Reject,
-}
-
 impl Store {
     /// Newest first.
     pub async fn runs(&self, filter: &RunFilter, page: &Page<i64>) -> Result<Vec<Run>, StoreError> {
@@ -207,41 +199,5 @@ impl Store {
                 .await?;
         row.map(|(key_id, sealed)| self.unseal(Place::Plan(run, format), key_id, sealed))
             .transpose()
-    }
-
-    /// Records the answer and asks the stack's holder to act on it. False if the run is not waiting.
-    pub async fn answer(&self, run: RunId, answer: Answer, by: &str) -> Result<bool, StoreError> {
-        let mut transaction = self.pool.begin().await?;
-        sqlx::query(
-            "UPDATE stacks SET check_requested = true, requested = requested + 1
-             WHERE id = (SELECT stack_id FROM runs WHERE id = $1)",
-        )
-        .bind(run)
-        .execute(&mut *transaction)
-        .await?;
-        let update = sqlx::query_as(match answer {
-            Answer::Approve => {
-                "UPDATE runs SET status = 'planning', approved_by = $2, approved_at = now()
-                 WHERE id = $1 AND status = 'awaiting_approval' RETURNING stack_id, commit_id"
-            }
-            Answer::Reject => {
-                "UPDATE runs SET status = 'rejected', rejected_by = $2, rejected_at = now(),
-                     finished_at = now()
-                 WHERE id = $1 AND status = 'awaiting_approval' RETURNING stack_id, commit_id"
-            }
-        });
-        let waited = update.bind(run).bind(by).fetch_optional(&mut *transaction).await?;
-        let Some((stack, commit)): Option<(StackId, Option<String>)> = waited else {
-            return Ok(false);
-        };
-        let action = match answer {
-            Answer::Approve => "run.approve",
-            Answer::Reject => "run.reject",
-        };
-        let detail = json!({ "run": run, "commit": commit });
-        let entry = AuditEntry { actor: by, action, detail };
-        audit::record(&mut transaction, Some(stack), &entry).await?;
-        transaction.commit().await?;
-        Ok(true)
     }
 }

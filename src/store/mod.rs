@@ -3,6 +3,7 @@
 //! Anyone reads through a [`Store`]. Only the holder of a stack's [`Lease`] writes to that stack,
 //! approvals and requests aside. A person's [`Revision`] of the state ends that lease's right to write.
 
+mod answers;
 mod audit;
 mod cipher;
 mod client_lock;
@@ -43,6 +44,7 @@ mod under_way;
 mod versions;
 mod words;
 
+pub use answers::Answer;
 pub use audit::{AuditEntry, AuditFilter, AuditRecord, is_audited};
 pub use cipher::{Cipher, CipherError, DatabaseKind, Digester};
 pub use client_lock::{ClientLock, Refusal};
@@ -52,7 +54,7 @@ pub use drift::{DriftDetail, DriftRecord};
 pub use events::Event;
 #[cfg(test)]
 pub use fixture::TestDatabase;
-pub use history::{Answer, OperationRecord, Run, RunFilter, RunSummary};
+pub use history::{OperationRecord, Run, RunFilter, RunSummary};
 pub use lease::{Claim, LEASE_TIME, Lease};
 pub use memos::Memo;
 pub use notices::{Notice, NoticedDrift, NoticedRun};

@@ -1,5 +1,4 @@
-//! What a person leaves for a stack's holder: an answer about an interrupted create, or the wish to
-//! cancel a run.
+//! Interrupted creates: a person's answer about one, and the runs that leave them out meanwhile.
 
 use serde_json::json;
 
@@ -49,28 +48,6 @@ impl Store {
         }
         Ok(creates)
     }
-
-    /// A run that is being planned ends here, and one that is being applied when its holder has
-    /// saved what it can. False for any other.
-    pub async fn cancel(&self, stack: StackId, run: RunId, by: &str) -> Result<bool, StoreError> {
-        let mut transaction = self.pool.begin().await?;
-        let request = sqlx::query("UPDATE stacks SET check_requested = true WHERE id = $1");
-        request.bind(stack).execute(&mut *transaction).await?;
-        let cancel = sqlx::query(
-            "UPDATE runs SET cancelled_by = $2, digest = coalesce(digest, ''),
-                 standing = (status = 'planning'),
-                 finished_at = CASE WHEN status = 'planning' THEN now() END,
-                 status = CASE WHEN status = 'planning' THEN 'cancelled' ELSE status END
-             WHERE id = $1 AND status IN ('planning', 'applying') AND trigger <> 'preview'",
-        );
-        if cancel.bind(run).bind(by).execute(&mut *transaction).await?.rows_affected() == 0 {
-            return Ok(false);
-        }
-        let entry = AuditEntry { actor: by, action: "run.cancel", detail: json!({ "run": run }) };
-        audit::record(&mut transaction, Some(stack), &entry).await?;
-        transaction.commit().await?;
-        Ok(true)
-    }
 }
 
 impl Lease {
@@ -100,11 +77,6 @@ impl Lease {
         let query = query.bind(self.stack).bind(object.to_string()).bind(adopted_id(resolution));
         query.execute(&mut *transaction).await?;
         Ok(transaction.commit().await?)
-    }
-
-    pub async fn cancelled_by(&self, run: RunId) -> Result<Option<String>, StoreError> {
-        let query = sqlx::query_scalar("SELECT cancelled_by FROM runs WHERE id = $1");
-        Ok(query.bind(run).fetch_one(&self.store.pool).await?)
     }
 
     /// The run leaves out objects that are held.

@@ -6,7 +6,7 @@ use sqlx::{PgConnection, PgTransaction};
 use super::audit::{self, AuditEntry};
 use super::client_lock::{self, LockColumns};
 use super::database::Place;
-use super::{ClientLock, Lease, Page, Refusal, StackId, Store, StoreError};
+use super::{ClientLock, Lease, Page, Refusal, StackId, Store, StoreError, runs};
 use crate::state::{Extras, State};
 
 /// The state at one moment, without its intents.
@@ -102,13 +102,10 @@ impl Revision {
         let Self { before, mut transaction, lease } = self;
         let Lease { store, stack, .. } = &lease;
         let serial = state.serial.max(before.state.serial + 1);
+        runs::retire(&mut transaction, *stack, None).await?;
         sqlx::query(
             "WITH drift AS (
-                 UPDATE drift SET resolved_at = now() WHERE stack_id = $1 AND resolved_at IS NULL),
-             runs AS (
-                 UPDATE runs SET standing = false, finished_at = coalesce(finished_at, now()),
-                     status = CASE WHEN finished_at IS NULL THEN 'superseded' ELSE status END
-                 WHERE stack_id = $1 AND standing)
+                 UPDATE drift SET resolved_at = now() WHERE stack_id = $1 AND resolved_at IS NULL)
              UPDATE stacks SET lineage = $2, serial = $3 - 1, has_state = true, edited = true,
                  status = 'pending', reason = NULL, check_requested = true,
                  extras_key_id = $4, extras = $5, extras_at = now()

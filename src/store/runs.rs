@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 
 use super::database::{Place, Time};
-use super::{Basis, Lease, PlanFormat, RunId, RunStatus, Store, StoreError, Trigger, drift};
+use super::{
+    Basis, Lease, PlanFormat, RunId, RunStatus, StackId, Store, StoreError, Trigger, drift,
+};
 use crate::engine::apply::{Outcome, Status};
 use crate::engine::plan::Summary;
 use crate::source::git::Commit;
@@ -123,17 +125,10 @@ impl Lease {
         Ok(query.bind(self.stack).bind(inputs_digest).fetch_one(&self.store.pool).await?)
     }
 
-    /// These runs no longer stand. One that waits, or was approved meanwhile, is superseded.
+    /// These runs no longer stand.
     pub async fn retire(&self, runs: &[RunId]) -> Result<(), StoreError> {
         let mut transaction = self.begin().await?;
-        sqlx::query(
-            "UPDATE runs SET standing = false, finished_at = coalesce(finished_at, now()),
-                 status = CASE WHEN finished_at IS NULL THEN 'superseded' ELSE status END
-             WHERE id = ANY($1) AND standing",
-        )
-        .bind(runs)
-        .execute(&mut *transaction)
-        .await?;
+        retire(&mut transaction, self.stack, Some(runs)).await?;
         Ok(transaction.commit().await?)
     }
 
@@ -343,4 +338,20 @@ impl Store {
         .await?;
         Ok(())
     }
+}
+
+/// Ends the standing of the stack's runs, or `only` of some. One that waits, or was approved
+/// meanwhile, is superseded.
+pub(super) async fn retire(
+    connection: &mut PgConnection,
+    stack: StackId,
+    only: Option<&[RunId]>,
+) -> Result<(), StoreError> {
+    let query = sqlx::query(
+        "UPDATE runs SET standing = false, finished_at = coalesce(finished_at, now()),
+             status = CASE WHEN finished_at IS NULL THEN 'superseded' ELSE status END
+         WHERE stack_id = $1 AND standing AND coalesce(id = ANY($2), true)",
+    );
+    query.bind(stack).bind(only).execute(connection).await?;
+    Ok(())
 }
