@@ -14,7 +14,9 @@ const NOTICES_AT_ONCE: i64 = 1000;
 pub struct Delivery {
     /// The same at each attempt.
     pub id: String,
-    pub stack_id: StackId,
+    stack_id: StackId,
+    /// `None` once a rename has given the stack's name to another, and dropped it.
+    pub stack: Option<StackId>,
     /// This one included.
     pub attempts: i32,
     key_id: String,
@@ -88,7 +90,8 @@ impl Store {
                      SELECT FROM deliveries WHERE target = $1 AND stack_id = this.stack_id
                          AND notice_id < this.notice_id)
                  ORDER BY notice_id LIMIT 1 FOR UPDATE SKIP LOCKED)
-             RETURNING id, stack_id, attempts, key_id, sealed",
+             RETURNING id, stack_id, attempts, key_id, sealed,
+                 (SELECT id FROM stacks WHERE id = stack_id) AS stack",
         );
         Ok(query.bind(target).bind(lease).fetch_optional(&self.pool).await?)
     }

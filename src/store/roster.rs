@@ -36,6 +36,8 @@ pub enum RenameError {
     Occupied(String),
     #[error("`{0}` is being applied, or is locked")]
     Busy(String),
+    #[error("`{0}` has that name already")]
+    Same(String),
     #[error("there is no stack `{0}`")]
     Unknown(String),
     #[error(transparent)]
@@ -139,6 +141,8 @@ impl Store {
         .await?;
         if !rows.iter().any(|(name, ..)| name == old) {
             return Err(RenameError::Unknown(old.into()));
+        } else if old == new {
+            return Err(RenameError::Same(old.into()));
         }
         for (name, in_use, busy, has_objects) in rows {
             if name == old && in_use {

@@ -101,7 +101,7 @@ impl Courier {
         let mut notice = store.notice_of(delivery)?;
         if let Some(reason) = &mut notice.about.reason {
             // An error may quote what a provider or a provisioner was given.
-            let mask = mask_for(store, settings, &notice.stack, Some(delivery.stack_id)).await?;
+            let mask = mask_for(store, settings, &notice.stack, delivery.stack).await?;
             *reason = mask.hide(reason);
             if reason.len() > MOST_REASON_BYTES {
                 reason.truncate(reason.floor_char_boundary(MOST_REASON_BYTES));

@@ -3,7 +3,9 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use super::support::{Daemon, Process, Site, assert_mentions, data, eventually, file, output_of};
+use super::support::{
+    Daemon, Process, Receiver, Site, assert_mentions, data, eventually, file, output_of,
+};
 
 const CALLS_OUTER: &str = "module \"outer\" {\n  source = \"../lib/outer\"\n}\n";
 const CALLS_INNER: &str = "module \"inner\" {\n  source = \"../inner\"\n}\n";
@@ -167,8 +169,11 @@ fn a_glob_finds_root_modules_as_they_come_and_keeps_those_that_go() {
 
 #[test]
 fn a_moved_stack_is_held_until_it_is_given_its_state() {
-    let site = Site::new();
+    let (site, chat) = (Site::new(), Receiver::start());
+    let told = format!("[notifications.chat]\nkind = 'slack'\nurl = '{}'", chat.url("/"));
     configure_glob(&site, "envs/*", "new = true");
+    site.write("aplomb.toml", &format!("{}\n{told}", site.read("aplomb.toml")));
+    chat.refuse("/", &["503 Down"; 100]);
     let first = site.push(&[("envs/old", &data("a", "1")), ("envs/other", &data("b", "1"))]);
     let daemon = site.serve();
     appears(&daemon, "envs-old", &first, "in_sync");
@@ -189,6 +194,7 @@ fn a_moved_stack_is_held_until_it_is_given_its_state() {
         "has objects of its own",
     );
     assert_mentions(Process::refusal(&mut rename("envs-old", "a/b")), "is not a usable name");
+    assert_mentions(Process::refusal(&mut rename("envs-old", "envs-old")), "has that name already");
     assert_mentions(Process::refusal(&mut rename("nothing", "x")), "there is no stack `nothing`");
 
     output_of(&mut rename("envs-old", "envs-new"));
@@ -196,6 +202,12 @@ fn a_moved_stack_is_held_until_it_is_given_its_state() {
     assert_eq!(names(&daemon), ["envs-new", "envs-other"]);
     assert_eq!(daemon.items("/stacks/envs-new/resources"), objects);
     assert_eq!(daemon.history("envs-new"), ["commit applied", "commit no_changes"]);
+
+    // What was said of the stack that the rename has dropped is still sent.
+    chat.refuse("/", &[]);
+    let delivered = || daemon.metric("aplomb_notifications_total", &[("result", "delivered")]);
+    eventually(delivered, |count| *count == 1.0);
+    assert_eq!(chat.posts("/").pop().unwrap().json()["text"], "envs-new needs approval");
 }
 
 #[test]
