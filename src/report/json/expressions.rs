@@ -93,16 +93,22 @@ impl Place<'_> {
             Reference::Resource(_) | Reference::Module(_) => (used, used + 1),
             _ => (used, used),
         };
+        // A resource's own attribute has its name from the schema. Any other may be a secret's key.
+        let mut expects_attribute =
+            matches!(reference, Reference::Resource(_) | Reference::SelfObject);
+        let shows_keys = self.secrets == Secrets::Shown;
         let mut names = vec![traversal.root.to_string()];
         for (position, step) in traversal.steps.iter().enumerate() {
             let key = traversal.literal_index(position);
             let step = match (&step.kind, key.as_ref().map(plain)) {
-                (AccessKind::Attr(name), _) => format!(".{name}"),
+                (AccessKind::Attr(name), _)
+                    if shows_keys || position < used || std::mem::take(&mut expects_attribute) =>
+                {
+                    format!(".{name}")
+                }
                 (_, Some(Json::Number(index))) => format!("[{index}]"),
                 // Such a key is a constant, which the plan does not show.
-                (_, Some(Json::String(key)))
-                    if self.secrets == Secrets::Shown || position < address =>
-                {
+                (_, Some(Json::String(key))) if shows_keys || position < address => {
                     format!("[{}]", quoted(&key))
                 }
                 _ => break,

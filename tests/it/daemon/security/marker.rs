@@ -1,6 +1,7 @@
 //! A marker is planted wherever a secret can be, and is found in no outlet.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::json;
 
 use super::serve;
 use crate::daemon::support::{
@@ -41,6 +42,10 @@ const WRITTEN: &str = r#"
     resource "terraform_data" "open" {
       input            = "visible"
       triggers_replace = local.keyed["planted-marker-as-a-key"]
+    }
+    resource "terraform_data" "with_dots" {
+      input            = local.keyed.planted-marker-as-a-key
+      triggers_replace = try(terraform_data.short[1].output.planted-marker-as-a-key, 1)
     }
     resource "terraform_data" "short" {
       count = 2
@@ -226,6 +231,9 @@ fn no_outlet_of_the_daemon_has_the_marker() {
     let written = &plan["configuration"]["root_module"];
     let input = |at: usize| &written["resources"][at]["expressions"]["input"]["constant_value"];
     assert_eq!([input(0), input(1), input(2)], [HIDDEN, "visible", HIDDEN]);
+    let with_dots = &written["resources"][3]["expressions"];
+    assert_eq!(with_dots["input"]["references"], json!(["local.keyed"]));
+    assert_eq!(with_dots["triggers_replace"]["references"][0], "terraform_data.short[1].output");
     assert_eq!(written["variables"]["open"]["default"], "visible");
     assert_mentions(daemon.call("GET", "/stacks/consumer/outputs").text, "visible");
     let log = daemon.process.stderr();
