@@ -1,4 +1,5 @@
-{{- $settings := .Values.settings }}
+{{- /* A byte order mark is valid only at the start. */}}
+{{- $settings := trimPrefix "\ufeff" .Values.settings }}
 {{- if .Values.tls.secretName }}
 {{- /* First, since a key after a table's header would belong to that table. */}}
 {{- $settings = print "tls = { cert = \"/run/tls/tls.crt\", key = \"/run/tls/tls.key\" }\n" $settings }}
