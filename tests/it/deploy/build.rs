@@ -7,7 +7,7 @@ use std::process::Command;
 use regex::Regex;
 use tempfile::TempDir;
 
-use super::{copy, files_under, shipped};
+use super::{copy, files_under, read, shipped};
 use crate::daemon::support::output_of;
 
 fn cargo(folder: &Path, arguments: &str) -> String {
@@ -32,13 +32,13 @@ fn assert_has_what_the_build_reads(part: &Path) {
 
 #[test]
 fn the_dockerfile_copies_what_the_build_reads_and_nothing_else_is_sent() {
-    let dockerfile = fs::read_to_string(shipped("Dockerfile")).unwrap();
+    let dockerfile = read("Dockerfile");
     let copies = dockerfile.lines().filter_map(|line| line.strip_prefix("COPY "));
     let sources = copies
         .filter(|line| !line.starts_with("--from"))
         .flat_map(|line| line.rsplit_once(' ').unwrap().0.split(' '));
     let sources: Vec<_> = sources.collect();
-    let ignored = fs::read_to_string(shipped(".dockerignore")).unwrap();
+    let ignored = read(".dockerignore");
     let sent: Vec<_> = ignored.lines().filter_map(|line| line.strip_prefix('!')).collect();
     assert_eq!(sources, sent);
 

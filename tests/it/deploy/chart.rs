@@ -2,8 +2,11 @@
 
 use std::process::Command;
 
-use super::shipped;
-use crate::daemon::support::{Process, Site, assert_mentions, output_of};
+use serde_json::Value as Json;
+
+use super::launch::{KEY, PORT, TOKEN, in_site, launch};
+use super::{list, shipped, text};
+use crate::daemon::support::{Postgres, Process, Site, assert_mentions, output_of};
 
 /// Only the values that are required.
 pub const LEAST: &str = "--set=image.repository=registry.example.com/aplomb,existingSecret=aplomb";
@@ -17,20 +20,40 @@ pub fn helm(site: &Site, verb: &str, arguments: &[&str]) -> Command {
     helm
 }
 
+/// What one template of the chart makes.
+fn render(site: &Site, template: &str, values: &[&str]) -> Json {
+    let mut helm = helm(site, "template", values);
+    site.write("object.yaml", &output_of(helm.arg(format!("--show-only=templates/{template}"))));
+    let as_json = "patch --local --filename=object.yaml --type=merge --patch={} --output=json";
+    serde_json::from_str(&output_of(site.command("kubectl").args(as_json.split(' ')))).unwrap()
+}
+
+fn settings(site: &Site, values: &[&str]) -> String {
+    text(&render(site, "configmap.yaml", values)["data"]["aplomb.toml"]).to_owned()
+}
+
+fn container(site: &Site, values: &[&str]) -> Json {
+    render(site, "statefulset.yaml", values)["spec"]["template"]["spec"]["containers"][0].take()
+}
+
 #[test]
 fn the_chart_passes_lint_and_makes_settings_that_load() {
     let site = Site::new();
-    let mut settings = String::new();
-    for values in [LEAST, MOST] {
-        output_of(&mut helm(&site, "lint", &["--strict", values]));
-        let manifests = output_of(&mut helm(&site, "template", &[values]));
-        assert_mentions(manifests.as_str(), concat!("/aplomb:", env!("CARGO_PKG_VERSION")));
-        let quoted = manifests.lines().find_map(|line| line.strip_prefix("  aplomb.toml: "));
-        settings = serde_json::from_str(quoted.unwrap()).unwrap();
-        site.write("aplomb.toml", &settings);
+    site.write("from-windows.toml", "\u{feff}[defaults]\r\ninterval = '2m'\r\n");
+    for values in [&[LEAST][..], &[MOST], &[MOST, "--set-file=settings=from-windows.toml"]] {
+        output_of(helm(&site, "lint", values).arg("--strict"));
+        site.write("aplomb.toml", &settings(&site, values));
         output_of(&mut site.aplomb(&["check-config", "aplomb.toml"]));
     }
+
+    let (settings, container) = (settings(&site, &[MOST]), container(&site, &[MOST]));
+    assert_mentions(container["image"].clone(), concat!("/aplomb:", env!("CARGO_PKG_VERSION")));
     assert!(settings.starts_with("tls = ") && settings.contains("parallelism = 4\n"), "{settings}");
+    let mounts = list(&container["volumeMounts"]);
+    for file in settings.split('"').filter(|string| string.starts_with('/')) {
+        let (folder, _) = file.rsplit_once('/').unwrap();
+        assert!(mounts.iter().any(|mount| mount["mountPath"] == folder), "{file} is not mounted");
+    }
 
     for (mistake, named) in [
         ("--set=image.repository=", "image.repository"),
@@ -39,4 +62,35 @@ fn the_chart_passes_lint_and_makes_settings_that_load() {
     ] {
         assert_mentions(Process::refusal(&mut helm(&site, "template", &[LEAST, mistake])), named);
     }
+}
+
+#[test]
+fn the_daemon_starts_with_what_its_pod_gives_it_and_answers_the_probes() {
+    let (site, database) = (Site::new(), Postgres::start());
+    let container = container(&site, &[LEAST]);
+    let mount = list(&container["volumeMounts"]).iter().find(|it| it["name"] == "settings");
+    let folder = in_site(&site, text(&mount.unwrap()["mountPath"]));
+    assert!(folder.starts_with(site.path("").to_str().unwrap()), "{folder}");
+    site.write(&format!("{folder}/aplomb.toml"), &settings(&site, &[LEAST]));
+
+    let url = database.url();
+    let secret = [("database-url", &*url), ("encryption-key", KEY), ("admin-token", TOKEN)];
+    let variables = list(&container["env"]).iter().filter_map(|variable| {
+        let source = &variable["valueFrom"]["secretKeyRef"];
+        let found = secret.iter().find(|(key, _)| source["key"] == *key);
+        assert!(found.is_some() || source["optional"] == true, "{variable}");
+        Some((text(&variable["name"]), found?.1))
+    });
+    let arguments: Vec<_> = list(&container["args"]).iter().map(text).collect();
+    assert!(arguments.contains(&&*format!("--listen=0.0.0.0:{PORT}")), "{arguments:?}");
+    assert_eq!(container["ports"][0]["containerPort"], PORT);
+    let daemon = launch(&site, &arguments, &variables.collect::<Vec<_>>());
+
+    for probe in ["startupProbe", "livenessProbe", "readinessProbe"] {
+        let path = text(&container[probe]["httpGet"]["path"]);
+        assert_eq!(daemon.send("GET", path, None, "").status, 200, "{probe}");
+    }
+    assert_eq!(daemon.send("GET", "/api/v1/stacks", Some(TOKEN), "").status, 200);
+    assert_eq!(database.sql("SELECT count(*) FROM stacks"), "0");
+    daemon.stop();
 }

@@ -3,21 +3,38 @@
 mod build;
 pub mod chart;
 mod compose;
+mod launch;
 mod monitoring;
 mod systemd;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use serde_json::Value as Json;
+
 /// A file of the project.
 pub fn shipped(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
 }
 
+fn read(name: &str) -> String {
+    fs::read_to_string(shipped(name)).unwrap()
+}
+
+/// Empty if there is none.
+fn list(json: &Json) -> &[Json] {
+    json.as_array().map_or(&[], Vec::as_slice)
+}
+
+#[track_caller]
+fn text(json: &Json) -> &str {
+    json.as_str().unwrap()
+}
+
 /// The text of a file of the project, with each part, which must be there, replaced.
 #[track_caller]
 fn edited(name: &str, replacements: &[(&str, &str)]) -> String {
-    replacements.iter().fold(fs::read_to_string(shipped(name)).unwrap(), |text, (old, new)| {
+    replacements.iter().fold(read(name), |text, (old, new)| {
         assert!(text.contains(old), "{old:?} is not in {name}");
         text.replace(old, new)
     })

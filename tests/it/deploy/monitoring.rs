@@ -8,7 +8,7 @@ use regex::Regex;
 use serde_json::{Value as Json, json};
 use ureq::Agent;
 
-use super::{edited, shipped};
+use super::{edited, list, read, shipped};
 use crate::daemon::support::{
     Daemon, Process, Receiver, Site, data, eventually, file, free_ports, output_of,
 };
@@ -70,17 +70,9 @@ impl Prometheus {
     }
 }
 
-fn list(json: &Json) -> &[Json] {
-    json.as_array().map_or(&[], Vec::as_slice)
-}
-
 /// The first group of each match.
 fn matches(pattern: &str, text: &str) -> BTreeSet<String> {
     Regex::new(pattern).unwrap().captures_iter(text).map(|found| found[1].to_owned()).collect()
-}
-
-fn read(name: &str) -> String {
-    fs::read_to_string(shipped(name)).unwrap()
 }
 
 #[test]
@@ -138,6 +130,9 @@ fn the_manual_has_exactly_these(metrics: &str) {
     };
     let exported: BTreeMap<_, _> =
         matches(r"# TYPE (\w+)", metrics).into_iter().map(labels_of).collect();
+    // A metric with labels is in no scrape until it has a series.
+    let declared = matches(r#""(aplomb_\w+)""#, &read("src/controller/metrics.rs"));
+    assert_eq!(declared, exported.keys().cloned().collect());
     let rows = matches(r"(?m)^\| `(aplomb_\w+` \|[^|]*)", &read("docs/metrics.md"));
     let rows = rows.iter().map(|row| row.split_once('`').unwrap());
     let documented = rows.map(|(name, labels)| (name.to_owned(), matches(r"`(\w+)`", labels)));
