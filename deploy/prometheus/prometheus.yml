@@ -7,7 +7,7 @@ rule_files:
   - alerts.yml
 
 scrape_configs:
-  # The alert rules and the dashboard know the job by this name.
+  # The alert rules and the Grafana dashboard know the job by this name.
   - job_name: aplomb
     # With `tls` in aplomb's settings:
     # scheme: https
