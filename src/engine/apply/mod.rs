@@ -6,12 +6,17 @@ mod operation;
 mod progress;
 mod provisioner;
 
+use std::time::Duration;
+
 pub use command::group_guard;
 pub use progress::{ApplyReport, Event, Observer, Outcome, Status};
 
 use super::{Context, Plan};
 use crate::state::Journal;
 use applier::Applier;
+
+/// A provider stops only the calls that it has received, and one may still have been on its way.
+const INTERRUPT_AGAIN: Duration = Duration::from_secs(1);
 
 /// Never drop this future half-way: use [`Context::stop`]. Releases the providers before it returns.
 ///
@@ -25,8 +30,10 @@ pub async fn apply(
 ) -> ApplyReport {
     let interrupting = async {
         context.interrupt.cancelled().await;
-        context.providers.interrupt().await;
-        std::future::pending().await
+        loop {
+            context.providers.interrupt().await;
+            tokio::time::sleep(INTERRUPT_AGAIN).await;
+        }
     };
     let report = tokio::select! {
         report = Box::pin(Applier::new(plan, journal, observer, context).apply()) => report,

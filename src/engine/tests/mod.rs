@@ -1,6 +1,7 @@
 //! The engine on the built-in provider: the order of operations, and what reaches the journal.
 
 mod fake;
+mod interrupt;
 mod limits;
 mod provider_rules;
 mod steady;
