@@ -22,7 +22,7 @@ pub fn has_colour(stream: &impl RawStream) -> bool {
 }
 
 pub fn has_status_line() -> bool {
-    io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|kind| kind != "dumb")
+    io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|kind| kind != "dumb")
 }
 
 /// Rewrites the last line of a terminal. An empty text removes it.
