@@ -18,6 +18,7 @@ mod reload;
 mod serve;
 mod signals;
 mod tls;
+mod values;
 
 use std::process::ExitCode;
 

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::ArgMatches;
@@ -57,7 +56,9 @@ impl Loaded {
                 options.folder.display()
             ))
         })?;
-        let cache = module_cache(&folder);
+        // A user without a home gets a cache in the root module.
+        let cache = providers::user_cache(&environment, "modules")
+            .unwrap_or_else(|| folder.join(".terraform/aplomb/cache"));
         let modules = Modules::new(cache, options.module_sources()?, environment.clone());
         let pins = Pins::new();
         let installer = modules.installer(Choice::Remembered(&pins)).beside_opentofu(&folder);
@@ -99,15 +100,6 @@ impl Loaded {
             operation_timeout: self.operation_timeout,
             on_visit: None,
         }
-    }
-}
-
-/// A user without a home gets a cache in the root module.
-fn module_cache(root: &Path) -> PathBuf {
-    let folder = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    match folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache"))) {
-        Some(cache) => cache.join("aplomb/modules"),
-        None => root.join(".terraform/aplomb/cache"),
     }
 }
 

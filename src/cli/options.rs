@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgAction, ArgMatches, Args};
-use jiff::{Span, SpanRelativeTo};
 
+use super::values::duration;
 use crate::engine::plan::{Goal, PlanOptions, Selection};
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::module::addr::{InstanceAddr, Mode, Selector};
@@ -77,14 +77,6 @@ pub struct Options {
     /// Create again whatever an earlier apply was interrupted in creating
     #[arg(long)]
     retry_creates: bool,
-}
-
-/// For every option that takes one.
-pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed =
-        text.parse().and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    let positive = parsed.ok().filter(|it| it.is_positive());
-    positive.map(|it| it.unsigned_abs()).ok_or("write a duration such as 30s, 1h30m or 90d")
 }
 
 /// It names a folder, so it cannot be a path.

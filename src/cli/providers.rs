@@ -93,9 +93,15 @@ pub fn install(
     Ok(binaries)
 }
 
+/// Where commands on a folder keep what they download of this `kind`.
+pub fn user_cache(environment: &Environment, kind: &str) -> Option<PathBuf> {
+    let all = under(environment, "XDG_CACHE_HOME", "aplomb")
+        .or_else(|| under(environment, "HOME", ".cache/aplomb"));
+    all.map(|all| all.join(kind))
+}
+
 fn cache(environment: &Environment) -> Option<PathBuf> {
-    under(environment, "XDG_CACHE_HOME", "aplomb/providers")
-        .or_else(|| under(environment, "HOME", ".cache/aplomb/providers"))
+    user_cache(environment, "providers")
 }
 
 fn note_name(folder: &OsStr) -> String {

@@ -8,8 +8,9 @@ use serde_json::json;
 
 use super::output::{Column, joined, text, time};
 use super::{Api, Output};
-use crate::cli::options::duration;
+use crate::cli::values::{duration, moment, word_of};
 use crate::lang::Diagnostic;
+use crate::store::Role;
 
 #[derive(Args)]
 pub struct TokenArguments {
@@ -26,7 +27,7 @@ enum Command {
         /// What the audit log will call it
         name: String,
         /// What it may do
-        #[arg(long, value_parser = ["viewer", "operator", "admin"])]
+        #[arg(long, value_parser = word_of::<Role>())]
         role: String,
         /// Only the stacks whose names match, with `*` and `?`; repeatable
         #[arg(long = "stack", value_name = "PATTERN")]
@@ -55,10 +56,10 @@ pub struct AuditArguments {
     #[arg(long)]
     action: Option<String>,
     /// Only at this time or later, as in 2026-03-02T09:00:00Z
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", value_parser = moment)]
     since: Option<Timestamp>,
     /// Only before this time
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", value_parser = moment)]
     until: Option<Timestamp>,
     /// The most entries to list
     #[arg(long, value_name = "N", default_value_t = 50)]

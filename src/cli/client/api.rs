@@ -52,6 +52,8 @@ impl From<Trouble> for Diagnostic {
 pub struct Call<'a> {
     api: &'a Api,
     url: Url,
+    /// A segment that a URL would drop, so that the call would go to another route.
+    misfit: Option<String>,
 }
 
 impl Api {
@@ -96,7 +98,8 @@ impl Api {
         if let Ok(mut path) = url.path_segments_mut() {
             path.pop_if_empty().extend(["api", "v1"]).extend(segments);
         }
-        Call { api: self, url }
+        let misfit = segments.iter().find(|it| matches!(**it, "" | "." | ".."));
+        Call { api: self, url, misfit: misfit.map(|&it| it.to_owned()) }
     }
 }
 
@@ -138,6 +141,11 @@ impl Call<'_> {
 
     /// The body of a successful answer. A problem document becomes the error.
     pub fn send(&self, method: Method, body: &[u8]) -> Result<String, Trouble> {
+        if let Some(name) = &self.misfit {
+            let error = Diagnostic::error(format!("{name:?} is not a name"))
+                .detail("`aplomb status` lists the stacks, and `aplomb token list` the tokens.");
+            return Err(Trouble::lasting(error));
+        }
         let Api { agent, base, token, deadline } = self.api;
         let request = Request::builder()
             .method(method)

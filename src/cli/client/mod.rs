@@ -14,11 +14,19 @@ mod wait;
 
 use std::process::ExitCode;
 
-use clap::Subcommand;
+use clap::{Args, Subcommand};
 
 use self::api::Api;
 use self::output::Output;
 use crate::lang::{Diagnostic, Diagnostics};
+
+#[derive(Args)]
+pub struct OneStack {
+    /// The stack's name
+    stack: String,
+    #[command(flatten)]
+    output: Output,
+}
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -40,20 +48,20 @@ pub enum Command {
     /// List what was changed by hand in a stack
     Drift(status::Drift),
     /// List a stack's outputs, with secrets hidden
-    Outputs(status::Outputs),
+    Outputs(OneStack),
     /// Have a daemon fetch and look at a stack now, or replace, refresh or destroy
     #[command(after_help = wait::EXIT_STATUSES)]
     Reconcile(stacks::Reconcile),
     /// Keep a daemon from changing a stack
     Pause(stacks::Pause),
     /// End a pause
-    Resume(stacks::Resume),
+    Resume(OneStack),
     /// Give a vanished stack's state and history to a new name
     Rename(stacks::Rename),
     /// Read, move in or edit the state of a daemon's stack
     State(state::Arguments),
     /// Free the lock that a client such as tofu has left on a stack's state
-    Unlock(state::UnlockArguments),
+    Unlock(OneStack),
     /// Make, list or revoke a daemon's tokens
     Token(access::TokenArguments),
     /// List what people did, newest first

@@ -12,17 +12,19 @@ use super::output::{Column, each, fields, joined, short_commit, table, text, tim
 use super::wait::Wait;
 use super::{Api, Output};
 use crate::cli::paint::{self, Line};
+use crate::cli::values::{moment, word_of};
 use crate::lang::Diagnostic;
+use crate::store::{RunStatus, Trigger};
 
 #[derive(Args)]
 pub struct Search {
     /// The stack [default: all]
     stack: Option<String>,
-    /// Such as awaiting_approval or failed
-    #[arg(long)]
+    /// Only those that have this status
+    #[arg(long, value_parser = word_of::<RunStatus>())]
     status: Option<String>,
-    /// Such as commit or drift
-    #[arg(long)]
+    /// Only those that have this trigger
+    #[arg(long, value_parser = word_of::<Trigger>())]
     trigger: Option<String>,
     /// The start of a commit's hash
     #[arg(long)]
@@ -31,7 +33,7 @@ pub struct Search {
     #[arg(long)]
     address: Option<String>,
     /// Only at this time or later, as in 2026-03-02T09:00:00Z
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", value_parser = moment)]
     since: Option<Timestamp>,
     /// The most runs to list
     #[arg(long, value_name = "N", default_value_t = 50)]

@@ -7,8 +7,8 @@ use clap::Args;
 use serde_json::json;
 
 use super::wait::Wait;
-use super::{Api, Output};
-use crate::cli::options::duration;
+use super::{Api, OneStack, Output};
+use crate::cli::values::{duration, moment};
 use crate::lang::Diagnostic;
 
 #[derive(Args)]
@@ -51,20 +51,12 @@ pub struct Pause {
     #[arg(long)]
     reason: Option<String>,
     /// When to resume, such as 2026-03-02T08:00:00Z
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", value_parser = moment)]
     until: Option<jiff::Timestamp>,
     /// How long to pause, such as 8h
     #[arg(long = "for", value_name = "DURATION", conflicts_with = "until")]
     #[arg(value_parser = duration)]
     duration: Option<Duration>,
-    #[command(flatten)]
-    output: Output,
-}
-
-#[derive(Args)]
-pub struct Resume {
-    /// The stack's name
-    stack: String,
     #[command(flatten)]
     output: Output,
 }
@@ -131,7 +123,7 @@ pub fn pause(api: &Api, arguments: Pause) -> Result<(), Diagnostic> {
     output.lines(&answer, lines)
 }
 
-pub fn resume(api: &Api, Resume { stack, output }: Resume) -> Result<(), Diagnostic> {
+pub fn resume(api: &Api, OneStack { stack, output }: OneStack) -> Result<(), Diagnostic> {
     let answer = api.at(&["stacks", &stack, "resume"]).post(&json!({}))?;
     output.lines(&answer, vec![format!("`{stack}` is no longer paused.")])
 }

@@ -7,8 +7,8 @@ use clap::{Args, Subcommand};
 use serde_json::{Value as Json, json};
 use ureq::http::Method;
 
-use super::output::{Column, each, text, time};
-use super::{Api, Output};
+use super::output::{Column, each, joined, text, time};
+use super::{Api, OneStack, Output};
 use crate::cli::console;
 use crate::lang::Diagnostic;
 use crate::module::addr::{ObjectAddr, Selector};
@@ -17,14 +17,6 @@ use crate::module::addr::{ObjectAddr, Selector};
 pub struct Arguments {
     #[command(subcommand)]
     command: Command,
-    #[command(flatten)]
-    output: Output,
-}
-
-#[derive(Args)]
-pub struct UnlockArguments {
-    /// The stack's name
-    stack: String,
     #[command(flatten)]
     output: Output,
 }
@@ -159,10 +151,7 @@ pub fn run(api: &Api, Arguments { command, output }: Arguments) -> Result<(), Di
     }
 }
 
-pub fn unlock(
-    api: &Api,
-    UnlockArguments { stack, output }: UnlockArguments,
-) -> Result<(), Diagnostic> {
+pub fn unlock(api: &Api, OneStack { stack, output }: OneStack) -> Result<(), Diagnostic> {
     let lock = api.at(&["stacks", &stack, "unlock"]).post_bytes(&[])?;
     let line = format!("Freed the lock {} of {}.", text(&lock["id"]), text(&lock["who"]));
     output.lines(&lock, vec![line])
@@ -199,7 +188,7 @@ fn deed(version: &Json) -> String {
         ("push", Some(client)) => format!("push from {client}"),
         ("push", None) if detail["forced"] == true => "push --force".to_owned(),
         ("unlock", Some(client)) => format!("unlock of {client}"),
-        ("rm", _) => format!("rm {}", each(&detail["addresses"], text).join(" ")),
+        ("rm", _) => format!("rm {}", joined(&detail["addresses"])),
         ("mv", _) => format!("mv {} {}", text(&detail["from"]), text(&detail["to"])),
         ("rollback", _) => format!("rollback to {}", detail["to"]),
         _ => action,

@@ -4,7 +4,7 @@ use clap::Args;
 use serde_json::Value as Json;
 
 use super::output::{Column, each, fields, joined, short_commit, table, text, time};
-use super::{Api, Output, runs};
+use super::{Api, OneStack, Output, runs};
 use crate::cli::paint::Line;
 use crate::lang::Diagnostic;
 
@@ -23,14 +23,6 @@ pub struct Drift {
     /// Also what is resolved
     #[arg(long)]
     all: bool,
-    #[command(flatten)]
-    output: Output,
-}
-
-#[derive(Args)]
-pub struct Outputs {
-    /// The stack's name
-    stack: String,
     #[command(flatten)]
     output: Output,
 }
@@ -97,6 +89,6 @@ fn drift_rows(record: &Json) -> Vec<Json> {
     rows
 }
 
-pub fn outputs(api: &Api, Outputs { stack, output }: Outputs) -> Result<(), Diagnostic> {
+pub fn outputs(api: &Api, OneStack { stack, output }: OneStack) -> Result<(), Diagnostic> {
     output.table(api.at(&["stacks", &stack, "outputs"]).items(None)?, &OUTPUTS)
 }

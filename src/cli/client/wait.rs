@@ -9,12 +9,12 @@ use serde::Serialize;
 use serde_json::{Value as Json, json};
 
 use super::api::Trouble;
-use super::output::{short_commit, text};
+use super::output::{each, short_commit, text};
 use super::runs::{diagnostics, summary};
 use super::{Api, Output};
-use crate::cli::options::duration;
 use crate::cli::paint::{BOLD, Line};
 use crate::cli::progress::{News, Progress, seconds};
+use crate::cli::values::duration;
 use crate::lang::Diagnostic;
 
 pub const EXIT_STATUSES: &str = "With --wait, the exit status is 0 if it has converged, 1 if the \
@@ -130,7 +130,9 @@ impl Watch {
         }
         Ok(match run {
             _ if !is_answered => None,
-            Some(run) => Some(self.api.at(&["runs", &run.to_string()]).get()?),
+            // What held it up may have gone since the answer.
+            Some(run) => Some(self.api.at(&["runs", &run.to_string()]).get()?)
+                .filter(|run| run["status"] != "applying"),
             None => Some(Json::Null),
         })
     }
@@ -144,30 +146,30 @@ impl Watch {
     fn news_of(&mut self, run: &Json) -> Result<Vec<Line>, Trouble> {
         let (id, status) = (run["id"].as_i64().unwrap_or_default(), text(&run["status"]));
         let (known, told) = self.runs.entry(id).or_default();
+        let plan = Some(summary(run)).filter(|it| !it.is_empty()).map(|it| format!(" ({it})"));
+        let heading = |status: &str| {
+            Line::from(format!("Run {id}: ")).status(status).plain(plan.clone().unwrap_or_default())
+        };
         let (has_moved, is_applying) = (*known != status, status == "applying");
         let mut lines = Vec::new();
         if is_applying || (has_moved && run["apply_started_at"].is_string()) {
             let full = self.api.at(&["runs", &id.to_string()]).get()?;
-            lines.extend(full["operations"].as_array().into_iter().flatten().skip(*told).map(
-                |it| {
-                    let [address, operation] = [&it["address"], &it["operation"]].map(text);
-                    Line::from(format!("  {address}: {operation} ")).status(&text(&it["status"]))
-                },
-            ));
-            *told += lines.len();
+            let operations = each(&full["operations"], |it| {
+                let [address, operation] = [&it["address"], &it["operation"]].map(text);
+                Line::from(format!("  {address}: {operation} ")).status(&text(&it["status"]))
+            });
+            // Also if it was over between two polls, or its operations would pass for another run's.
+            lines.extend((known != "applying").then(|| heading("applying")));
+            let old = std::mem::replace(told, operations.len());
+            lines.extend(operations.into_iter().skip(old));
         }
-        if has_moved {
-            let plan = Some(summary(run)).filter(|it| !it.is_empty()).map(|it| format!(" ({it})"));
-            let line = Line::from(format!("Run {id}: ")).status(&status);
-            lines.insert(
-                if is_applying { 0 } else { lines.len() },
-                line.plain(plan.unwrap_or_default()),
-            );
+        if has_moved && !is_applying {
+            lines.push(heading(&status));
             if status == "failed" {
                 lines.extend(diagnostics(run));
             }
-            *known = status;
         }
+        *known = status;
         Ok(lines)
     }
 
@@ -177,28 +179,29 @@ impl Watch {
             commit if commit.is_empty() => ".".to_owned(),
             commit => format!(" at commit {commit}."),
         };
-        let (first, reason) = match (outcome, run) {
-            (Outcome::TimedOut, _) => {
-                let waited = format!("Gave up waiting after {}.", seconds(self.timeout));
-                let line =
-                    Line::styled(BOLD, waited).plain(format!(" The request to `{name}` stands."));
-                (line, &self.stack["reason"])
-            }
-            (_, Json::Null) => {
-                let line = Line::from(format!("`{name}` is ")).status(&text(&found["status"]));
-                (line.plain(at(&found["commit"])), &self.stack["reason"])
-            }
-            _ => {
-                let line = Line::from(format!("Run {} of `{name}` is ", run["id"]));
-                let line = line.status(&text(&run["status"])).plain(at(&run["commit"]["id"]));
-                // The reason of an approved run is still why it had to wait.
-                let is_told = run["reason"].is_string()
-                    && !["planning", "superseded"].contains(&&*text(&run["status"]));
-                (line, if is_told { &run["reason"] } else { &self.stack["reason"] })
-            }
+        let explained = |line: Line, reason: &Json| {
+            let reason = Vec::from_iter(text(reason).lines().map(|it| format!("  {it}").into()));
+            [vec![line], reason].concat()
         };
-        let mut lines = vec![first];
-        lines.extend(text(reason).lines().map(|line| Line::from(format!("  {line}"))));
+        if outcome == Outcome::TimedOut {
+            let waited = format!("Gave up waiting after {}.", seconds(self.timeout));
+            let line =
+                Line::styled(BOLD, waited).plain(format!(" The request to `{name}` stands."));
+            return explained(line, &self.stack["reason"]);
+        }
+        let mut lines = Vec::new();
+        // The reason of an approved run is still why it had to wait.
+        let is_explained = run["reason"].is_string() && run["status"] != "planning";
+        if !run.is_null() {
+            let line = Line::from(format!("Run {} of `{name}` is ", run["id"]));
+            let line = line.status(&text(&run["status"])).plain(at(&run["commit"]["id"]));
+            lines = explained(line, if is_explained { &run["reason"] } else { &Json::Null });
+        }
+        let stack_matters = !is_explained || run["status"] == "superseded";
+        if run.is_null() || (stack_matters && self.stack["reason"].is_string()) {
+            let line = Line::from(format!("`{name}` is ")).status(&text(&found["status"]));
+            lines.extend(explained(line.plain(at(&found["commit"])), &self.stack["reason"]));
+        }
         if outcome == Outcome::Held {
             let waiting = self.runs.iter().filter(|(_, (status, _))| status == "awaiting_approval");
             let mut waiting: Vec<_> = waiting.map(|(id, _)| id).collect();
@@ -215,7 +218,11 @@ fn outcome(found: &Json, run: &Json) -> Outcome {
         // Another run may have done its work. None does that of a request.
         (Some("in_sync"), _) if run["request"].is_null() => Outcome::Converged,
         (_, Some("failed" | "interrupted" | "cancelled")) => Outcome::Failed,
+        // A module may well be impossible to plan once its objects are gone.
+        (_, Some("applied")) if run["request"]["kind"] == "destroy" => Outcome::Converged,
         (Some("failed"), None | Some("applied" | "no_changes" | "superseded")) => Outcome::Failed,
+        // It has left out objects that are held.
+        (_, Some("applied")) if run["reason"].is_string() => Outcome::Held,
         (_, Some("applied" | "no_changes")) => Outcome::Converged,
         _ => Outcome::Held,
     }
@@ -240,7 +247,11 @@ mod tests {
             ("awaiting_approval", usual("superseded"), Held),
             ("out_of_sync", usual("planning"), Held),
             ("failed", usual("applied"), Failed),
+            ("blocked", json!({ "status": "applied", "reason": "some was left out" }), Held),
+            ("blocked", usual("applied"), Converged),
             ("out_of_sync", requested("applied"), Converged),
+            ("failed", requested("applied"), Failed),
+            ("failed", json!({ "status": "applied", "request": { "kind": "destroy" } }), Converged),
             ("in_sync", requested("failed"), Failed),
             ("in_sync", requested("interrupted"), Failed),
             ("in_sync", requested("planned"), Held),

@@ -57,6 +57,15 @@ fn a_person_reads_and_answers_a_plan_and_no_escape_reaches_the_terminal() {
     assert!(!coloured("status --json").contains('\x1b'));
     assert_mentions(Process::refusal(&mut command(&format!("approve {other}"))), "`rejected`");
     assert_mentions(Process::refusal(&mut command("status nothing")), "no stack `nothing`");
+    let refusals = [
+        ("status .", "\".\" is not a name"),
+        ("pause ", "\"\" is not a name"),
+        ("runs --status waiting", "[possible values: planning, planned,"),
+        ("audit --since 2026-03-02", "write a time with its zone"),
+    ];
+    for (line, part) in refusals {
+        assert_mentions(Process::refusal(&mut command(line)), part);
+    }
 
     daemon.reaches("app", &commit, "in_sync");
     assert_eq!(as_json("status app")["status"], "in_sync");
