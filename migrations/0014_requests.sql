@@ -24,6 +24,10 @@ CREATE FUNCTION set_request_aside() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     NEW.standing = NEW.request_kind = 'replace' AND NEW.status = 'cancelled'
         AND NEW.apply_started_at IS NOT NULL;
+    -- Without a baseline it planned the newest inputs, and only runs of those go on standing.
+    IF NEW.standing AND NOT EXISTS (SELECT FROM baselines WHERE stack_id = NEW.stack_id) THEN
+        NEW.basis = 'new_inputs';
+    END IF;
     RETURN NEW;
 END
 $$;

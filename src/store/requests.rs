@@ -177,6 +177,22 @@ impl Lease {
         Ok(query.bind(self.stack).bind(requested).fetch_optional(&self.store.pool).await?)
     }
 
+    /// Those of the request's addresses whose objects were created by an apply that began after it.
+    pub async fn created_since_request(&self, run: RunId) -> Result<Vec<String>, StoreError> {
+        let query = sqlx::query_scalar(
+            "WITH request AS (
+                 SELECT first.created_at, first.request_replace FROM runs AS own
+                 JOIN runs AS first USING (stack_id, request_number)
+                 WHERE own.id = $2 ORDER BY first.id LIMIT 1)
+             SELECT DISTINCT address FROM request, runs JOIN operations ON run_id = runs.id
+             WHERE stack_id = $1 AND apply_started_at > request.created_at
+                 AND address = ANY(request.request_replace)
+                 AND operation = 'create' AND operations.status = 'done'
+             ORDER BY address",
+        );
+        Ok(query.bind(self.stack).bind(run).fetch_all(&self.store.pool).await?)
+    }
+
     /// Says what the request's run is about to plan, and drops any earlier plan.
     pub async fn aim_request(
         &self,
@@ -259,7 +275,7 @@ impl Lease {
     }
 }
 
-/// Its basis is never `new_inputs`, since a rejection would then count against those.
+/// Its basis is not `new_inputs`, since a rejection would then count against those.
 async fn insert(
     connection: &mut PgConnection,
     stack: StackId,
@@ -278,4 +294,33 @@ async fn insert(
     .bind(number)
     .fetch_one(connection)
     .await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::{Basis, TestDatabase};
+
+    #[tokio::test]
+    async fn a_request_is_applied_at_most_once_and_its_cancellation_outlives_a_crash() {
+        let (_database, store) = TestDatabase::with_stacks(&["app"]).await;
+        let restart = async || store.acquire("app", "me").await.unwrap().unwrap();
+        let stack = restart().await.0.stack;
+        let request =
+            Request { kind: RequestKind::Replace, replace: vec!["a.b".into()], by: "ada".into() };
+
+        for (is_cancelled, left) in [(false, vec![]), (true, vec![Basis::NewInputs])] {
+            let run = store.request_run(stack, &request).await.unwrap();
+            let (lease, claim) = restart().await;
+            assert_eq!(lease.open_request(claim.requested).await.unwrap().unwrap().run, run);
+            assert!(lease.begin_apply(run).await.unwrap());
+            if is_cancelled {
+                assert!(store.cancel(stack, run, "ada").await.unwrap());
+            }
+            let (lease, claim) = restart().await;
+            assert!(lease.open_request(claim.requested).await.unwrap().is_none());
+            let standing = lease.standing().await.unwrap();
+            assert_eq!(Vec::from_iter(standing.iter().map(|run| run.basis)), left);
+        }
+    }
 }

@@ -4,6 +4,8 @@ use super::{Asked, Facts, Opinion, Part, Policy, some_of};
 use crate::settings::{ApplyMode, DriftMode};
 
 const MANUAL: &str = "`apply` is `manual`";
+const NO_BASELINE: &str =
+    "the stack has no baseline, so check the plan's commit and what it writes to the state";
 
 /// `None` if it needs none.
 pub fn reason(facts: &Facts, policy: Policy) -> Option<String> {
@@ -14,7 +16,8 @@ pub fn reason(facts: &Facts, policy: Policy) -> Option<String> {
             protected,
             about(consumers, "other stacks depend on this one: {}"),
         ],
-        Some(Asked::Refresh { protected_gone }) => vec![
+        Some(Asked::Refresh { has_baseline, protected_gone }) => vec![
+            (!has_baseline).then(|| NO_BASELINE.into()),
             about(protected_gone, "what is protected has disappeared, and would be forgotten: {}"),
             (policy.apply == ApplyMode::Manual).then(|| MANUAL.into()),
         ],

@@ -72,8 +72,9 @@ pub struct Facts {
 pub enum Asked {
     /// Unless the stack is `in_sync`, the plan may do more than replace, or use an older commit.
     Replace { in_sync: bool },
-    /// With the protected objects that it would drop from the state.
-    Refresh { protected_gone: Vec<String> },
+    /// With the protected objects that it would drop from the state. Without a baseline, its
+    /// outputs and moves come from inputs that nobody has let through.
+    Refresh { has_baseline: bool, protected_gone: Vec<String> },
     /// With the stacks that depend on this one.
     Destroy { consumers: Vec<String> },
 }

@@ -119,8 +119,10 @@ fn a_request_goes_through_policy_and_a_destroy_always_waits() {
     let asking = |asked| Facts { asked: Some(asked), inputs: part(&["a.a"]), ..Facts::default() };
     let replace = |in_sync| asking(Asked::Replace { in_sync });
     let refresh = |gone: &[&str]| {
-        asking(Asked::Refresh { protected_gone: gone.iter().map(|&it| it.into()).collect() })
+        let protected_gone = gone.iter().map(|&it| it.into()).collect();
+        asking(Asked::Refresh { has_baseline: true, protected_gone })
     };
+    let unfounded = asking(Asked::Refresh { has_baseline: false, protected_gone: Vec::new() });
     let destroy = asking(Asked::Destroy { consumers: vec!["app".into()] });
     let pause = Some(Deferral { reason: "paused".into(), until: None });
     let waits = |facts| Facts { producers: Some("waits".into()), ..facts };
@@ -135,6 +137,7 @@ fn a_request_goes_through_policy_and_a_destroy_always_waits() {
         (waits(replace(true)), Auto, "Defer("),
         (waits(refresh(&[])), Safe, "Apply"),
         (refresh(&[]), Manual, "Ask("),
+        (unfounded, Auto, "Ask(\"the stack has no baseline"),
         (refresh(&[]), Never, "Show("),
         (refresh(&["a.a"]), Auto, "Ask(\"what is protected has disappeared"),
         (destroy.clone(), Auto, "Ask(\"a destroy always needs approval; other stacks depend on"),

@@ -109,8 +109,21 @@ fn a_replacement_goes_through_policy_and_guards_and_is_made_once() {
     assert_eq!(me.approve(&run, HELD)["status"], "superseded");
     let again = daemon.last_run("app");
     assert_eq!((&again["request"], site.read("db")), (&run["request"], "x".into()));
-    me.approve(&again, CONVERGED);
+    assert!(!again["reason"].to_string().contains("not in sync"), "{again}");
+    let told = me.run(&format!("approve {} --wait", again["id"]), CONVERGED);
+    assert_mentions(told, "applying (+1 ~0 -1)\n  terraform_data.db: delete done");
     assert_eq!([site.read("db"), site.read("web")], ["xx", "xxx"]);
+
+    // A commit that replaces it meanwhile has done what was asked.
+    me.run("pause app", 0);
+    let run = me.wait("reconcile app --replace terraform_data.web", HELD);
+    let web = counted("web").replacen('{', "{\ntriggers_replace = 2", 1);
+    site.push(&[("app", &(web.clone() + &counted("db") + many + &data("more", "1")))]);
+    me.wait("reconcile app", HELD);
+    me.run("resume app", 0);
+    me.wait("reconcile app", CONVERGED);
+    let run = daemon.get(&format!("/runs/{}", run["id"]));
+    assert_eq!((&run["status"], site.read("web")), (&json!("no_changes"), "xxxx".into()));
 
     // The commit goes first, and takes away what was to be replaced.
     let lock = |method| {
@@ -118,7 +131,7 @@ fn a_replacement_goes_through_policy_and_guards_and_is_made_once() {
         daemon.send(method, "/api/v1/stacks/app/state", token, r#"{"ID":"1"}"#).status
     };
     assert_eq!(lock("LOCK"), 200);
-    site.push(&[("app", &(counted("web") + &counted("db") + many))]);
+    site.push(&[("app", &(web + &counted("db") + many))]);
     me.run("reconcile app --replace terraform_data.more", 0);
     let late = format!("/runs/{}", daemon.last_run("app")["id"]);
     assert_eq!(lock("UNLOCK"), 200);
@@ -129,19 +142,42 @@ fn a_replacement_goes_through_policy_and_guards_and_is_made_once() {
 #[test]
 fn a_refresh_hides_no_drift_and_a_destroy_waits_and_is_not_undone() {
     let site = Site::new();
-    site.configure(&[("seen", "apply = 'auto'\ndrift = 'report'"), ("app", AUTO)]);
+    let tampering = "after_apply = ['sh', '-c', '[ ! -e tamper ] || echo by hand > motd']";
+    let seen = format!("{AUTO}\ndrift = 'report'\n{tampering}");
+    site.configure(&[("seen", &seen), ("app", AUTO), ("first", "")]);
     let app = counted("web") + "output \"name\" { value = \"web\" }\n";
-    let commit = site.push(&[("seen", &file("motd", "hello")), ("app", &app)]);
+    let seen = file("motd", "hello") + &data("a", "1");
+    let first = data("a", "1") + "output \"name\" { value = \"unapproved\" }\n";
+    let commit = site.push(&[("seen", &seen), ("app", &app), ("first", &first)]);
     let daemon = site.serve();
     let me = Operator(&site, &daemon);
     daemon.reaches("seen", &commit, "in_sync");
 
     assert_eq!(me.wait("reconcile seen --refresh-only", CONVERGED)["status"], "no_changes");
-    site.write("motd", "by hand");
+    // Drift that comes between the check and the request's own plan is not undone on the way.
+    me.run("pause seen", 0);
+    me.wait("reconcile seen --replace terraform_data.a", HELD);
+    site.write("tamper", "");
+    site.push(&[("seen", &(seen + &data("b", "1")))]);
+    me.wait("reconcile seen", HELD);
+    me.run("resume seen", 0);
+    let waiting = || daemon.items("/stacks/seen/runs?status=awaiting_approval");
+    let run = eventually(waiting, |runs| !runs.is_empty()).remove(0);
+    assert_eq!(run["reason"], "the plan also undoes drift, and `drift` is `report`");
+    me.run(&format!("reject {}", run["id"]), 0);
     assert_eq!(me.wait("reconcile seen --refresh-only", CONVERGED)["status"], "applied");
     let seen = daemon.get("/stacks/seen");
-    assert_eq!([&seen["status"], &seen["resources"]], [&json!("drifted"), &json!(0)]);
-    assert_eq!(site.read("motd"), "by hand");
+    assert_eq!([&seen["status"], &seen["resources"]], [&json!("drifted"), &json!(2)]);
+    assert_eq!(site.read("motd"), "by hand\n");
+
+    // Other stacks would take the outputs of a commit that nobody has approved.
+    let run = me.wait("reconcile first --refresh-only", HELD);
+    assert_mentions(run["reason"].clone(), "has no baseline");
+    assert!(daemon.items("/stacks/first/outputs").is_empty());
+    // Once that commit is applied, the approved refresh has nothing left to do.
+    let waiting = daemon.items("/stacks/first/runs?status=awaiting_approval&trigger=commit");
+    me.approve(&waiting[0], CONVERGED);
+    assert_eq!(me.approve(&run, CONVERGED)["status"], "no_changes");
 
     let run = me.wait("reconcile app --destroy", HELD);
     me.run(&format!("reject {}", run["id"]), 0);
