@@ -21,39 +21,46 @@ pub async fn unsettled(
         return Ok(None);
     }
     let producers = store.producers(&names).await?;
-    let is_known = |name: &&str| {
-        producers.iter().any(|it| it.name == *name || it.pattern.as_deref() == Some(name))
-    };
-    let absent =
-        names.into_iter().find(|name| !is_known(name)).map(|name| (name, "does not exist"));
+    let absent = absent(&names, &producers).map(|name| (name, "does not exist"));
     let mut holds = producers.iter().filter_map(|producer| {
         Some((producer.name.as_str(), hold(producer, tip_of(setup, producer).as_deref())?))
     });
     // One that has failed says more than one that is waiting for it.
     let failed = holds.clone().find(|(_, why)| *why == FAILED);
     let first = absent.or(failed).or_else(|| holds.next());
-    Ok(first.map(|(name, why)| format!("it waits for the stack `{name}`, which {why}")))
+    Ok(first.map(|(name, why)| format!("{WAITS} `{name}`, which {why}")))
 }
 
 /// Whether `stack` may get its turn without anybody's help, as after a push to all of them.
 pub async fn may_settle(store: &Store, setup: &Setup, stack: &Stack) -> Result<bool, StoreError> {
     let names = Vec::from_iter(setup.settings.ancestors(stack));
     let producers = store.producers(&names).await?;
-    let needs_help = |producer: &Producer| {
+    for producer in &producers {
         let tip = tip_of(setup, producer);
         let is_due = producer.check_requested || (tip.is_some() && tip != producer.commit_id);
-        let has_producers =
-            setup.settings.table_of(&producer.name).is_some_and(|it| !it.producers().is_empty());
-        match producer.status {
+        let needs_help = match producer.status {
             _ if producer.vanished => true,
             _ if is_due || producer.locked => false,
             StackStatus::Pending | StackStatus::Applying => false,
-            // It has no plan, so it only waits its own turn.
-            StackStatus::Blocked if has_producers && !producer.is_behind => false,
+            // It may only be waiting its own turn.
+            StackStatus::Blocked => {
+                let reason = store.stack(&producer.name).await?.and_then(|it| it.reason);
+                reason.is_some_and(|reason| !reason.contains(WAITS))
+            }
             _ => hold(producer, tip.as_deref()).is_some(),
+        };
+        if needs_help {
+            return Ok(false);
         }
+    }
+    Ok(!names.is_empty() && absent(&names, &producers).is_none())
+}
+
+fn absent<'a>(names: &[&'a str], producers: &[Producer]) -> Option<&'a str> {
+    let is_known = |name: &&str| {
+        producers.iter().any(|it| it.name == *name || it.pattern.as_deref() == Some(name))
     };
-    Ok(!producers.is_empty() && !producers.iter().any(needs_help))
+    names.iter().copied().find(|name| !is_known(name))
 }
 
 fn tip_of(setup: &Setup, producer: &Producer) -> Option<String> {
@@ -71,6 +78,7 @@ pub async fn outputs(store: &Store, stack: &Stack) -> Result<Outputs, StoreError
     Ok(outputs)
 }
 
+const WAITS: &str = "it waits for the stack";
 const FAILED: &str = "has failed";
 
 /// Drift that the producer has, or a pause, holds nobody.

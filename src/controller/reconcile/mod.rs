@@ -167,11 +167,13 @@ impl Job {
         }
         let drift = self.lease.open_drift().await?;
         let is_held = wanted.inputs.as_ref().is_err_and(|failure| failure.is_wait);
+        // An answer must cover the outputs that a producer is about to change.
+        let is_asked = self.claim.requested > self.claim.answered;
         let mut reconciliation = Reconciliation {
             job: self,
             recheck: Recheck {
                 at: None,
-                producers: wanted.unsettled_producer.clone().filter(|_| is_held),
+                producers: wanted.unsettled_producer.clone().filter(|_| is_held || is_asked),
             },
             wanted: wanted.inputs,
             unsettled_producer: wanted.unsettled_producer,

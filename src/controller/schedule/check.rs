@@ -129,10 +129,10 @@ impl Worker {
         self.read_limits = Some(read_limits);
         self.finish(&lease, &finding).await?;
         // Whoever waits for this stack also waits for its turn after those that it depends on.
-        if let Some(requested) = unanswered
-            && !(finding.awaited_producers().is_some()
-                && producers::may_settle(&controller.store, &orders.setup, &orders.stack).await?)
-        {
+        self.owes_answer = unanswered.is_some()
+            && finding.awaited_producers().is_some()
+            && producers::may_settle(&controller.store, &orders.setup, &orders.stack).await?;
+        if let Some(requested) = unanswered.filter(|_| !self.owes_answer) {
             lease.answer_requests(requested, finding.status).await?;
         }
         if finding.is_movable() && controller.leases.shed() {

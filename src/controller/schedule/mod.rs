@@ -48,6 +48,8 @@ pub struct Worker {
     read_limits: Option<Vec<Arc<ReadLimit>>>,
     /// Why it waits for stacks that it depends on.
     awaited: Option<String>,
+    /// Someone's request is answered only once that wait is over, or needs a person.
+    owes_answer: bool,
     /// The last status that was logged.
     logged: Option<(StackStatus, Option<String>)>,
 }
@@ -74,6 +76,7 @@ impl Worker {
             was_cut_short: false,
             read_limits: None,
             awaited: None,
+            owes_answer: false,
             logged: None,
         }
     }
@@ -112,11 +115,16 @@ impl Worker {
     async fn follow_producers(&self) {
         if let (Some(awaited), Some(Orders { setup, stack, .. })) = (&self.awaited, &self.followed)
         {
-            let mut patience = SHORTEST_POLL;
-            while producers::unsettled(&self.controller.store, setup, stack)
-                .await
-                .map_or(true, |reason| reason.as_ref() == Some(awaited))
-            {
+            let (store, mut patience) = (&self.controller.store, SHORTEST_POLL);
+            // The reason names only one of them, and another may have come to need a person.
+            let has_moved_on = || async move {
+                Ok::<_, StoreError>(
+                    producers::unsettled(store, setup, stack).await?.as_ref() != Some(awaited)
+                        || (self.owes_answer
+                            && !producers::may_settle(store, setup, stack).await?),
+                )
+            };
+            while !has_moved_on().await.unwrap_or(false) {
                 tokio::time::sleep(patience).await;
                 patience = TROUBLE_WAIT.min(patience + patience / 2);
             }

@@ -209,9 +209,21 @@ fn a_refresh_hides_no_drift_and_a_destroy_waits_and_is_not_undone() {
 #[test]
 fn waiting_tells_the_fate_of_a_push_and_a_request_outlives_its_replica() {
     let after = format!("{AUTO}\ndepends_on = ['net']");
-    let cluster = Cluster::new(&[("net", "new = true"), ("app", &after)]);
+    let cluster = Cluster::new(&[
+        ("net", "new = true"),
+        ("app", &after),
+        ("calm", &after),
+        ("elsewhere", &after),
+        ("last", "depends_on = ['elsewhere']"),
+    ]);
     let site = &cluster.site;
-    let commit = site.push(&[("net", &data("a", "1")), ("app", &counted("web"))]);
+    let commit = site.push(&[
+        ("net", &data("a", "1")),
+        ("app", &counted("web")),
+        ("calm", ""),
+        ("elsewhere", "terraform {\n  backend \"s3\" {}\n}\n"),
+        ("last", ""),
+    ]);
     let [one] = cluster.serve(["one"]);
     one.reaches("app", &commit, "in_sync");
     let [two] = cluster.serve(["two"]);
@@ -222,6 +234,7 @@ fn waiting_tells_the_fate_of_a_push_and_a_request_outlives_its_replica() {
     assert_mentions(me.run("reconcile app --wait", CONVERGED), &commit[..8]);
     assert!(fetches() != before && two.history("app") == ["commit applied"]);
     me.run("reconcile nothing --wait", REFUSED);
+    assert_mentions(me.run("reconcile last --wait", HELD), "`elsewhere`, which is blocked");
 
     site.push(&[("net", "broken {")]);
     assert_mentions(me.run("reconcile net --wait", FAILED), "main.tf:1");
@@ -234,7 +247,10 @@ fn waiting_tells_the_fate_of_a_push_and_a_request_outlives_its_replica() {
     let mut waiting = me.start("reconcile app --wait");
     eventually(|| site.read("slow"), |marks| marks == "x");
     assert_mentions(me.run("reconcile net --wait --timeout 200ms", TIMED_OUT), "Gave up");
+    // Its own inputs are as they were, but `net` is not done.
+    me.run("reconcile calm --wait --timeout 2s", TIMED_OUT);
     output_of(site.command("rm").arg("gate"));
+    me.wait("reconcile calm", CONVERGED);
     assert_eq!(waiting.wait(), Some(CONVERGED));
     assert_eq!(waiting.stdout(), format!("`app` is in_sync at commit {}.\n", &commit[..8]));
     assert_mentions(waiting.stderr(), "terraform_data.new: create done");
