@@ -70,7 +70,7 @@ async fn plan_and_apply(
         console::print_lines(&[format!("{object}: resolved").into()])?;
     }
     let plan = run.plan().await?;
-    console::print_lines(&paint::plan(&report::text(&plan, false)))?;
+    console::print_lines(&paint::plan(&report::text(&plan)))?;
     if !plan.is_empty() && !auto_approve {
         confirm(run).await?;
     }

@@ -73,7 +73,7 @@ pub fn remark(lines: &[Line]) {
 /// Shows errors and warnings.
 pub fn complain(diagnostics: impl Into<Diagnostics>) {
     for diagnostic in diagnostics.into().tidied() {
-        remark(&paint::diagnostic(&(diagnostic.render(false) + "\n\n")));
+        remark(&paint::diagnostic(&(diagnostic.render() + "\n\n")));
     }
 }
 

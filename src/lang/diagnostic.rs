@@ -84,7 +84,7 @@ impl Diagnostic {
     }
 
     /// The message with its file, line and source.
-    pub fn render(&self, colour: bool) -> String {
+    pub fn render(&self) -> String {
         let level = if self.is_error() { Level::ERROR } else { Level::WARNING };
         let title = match &self.subject {
             Some(subject) => format!("{subject}: {}", self.summary),
@@ -105,7 +105,7 @@ impl Diagnostic {
         if let Some(detail) = &self.detail {
             group = group.element(Level::NOTE.no_name().message(detail));
         }
-        if colour { Renderer::styled() } else { Renderer::plain() }.render(&[group])
+        Renderer::plain().render(&[group])
     }
 }
 
@@ -235,7 +235,7 @@ mod tests {
     fn a_message_shows_file_line_and_source() {
         let source = Source::new("main.tf", "a = 1\nb = var.nmae\n");
         let diagnostic = Diagnostic::error("no such variable").at(&Span::new(&source, 10..18));
-        let text = diagnostic.suggest("nmae", ["size", "name"]).render(false);
+        let text = diagnostic.suggest("nmae", ["size", "name"]).render();
         for part in ["main.tf:2:5", "b = var.nmae", "^^^^^^^^", "did you mean `name`?"] {
             assert!(text.contains(part), "{part} is not in:\n{text}");
         }
@@ -249,7 +249,7 @@ mod tests {
             r#"{"module": {"a": {"count": "x", "source": "hunter2@example.com/a"}}}"#,
         ] {
             let span = Span::new(&Source::new("main.tf", line), 0..3);
-            let text = Diagnostic::error("bad").at(&span).render(false);
+            let text = Diagnostic::error("bad").at(&span).render();
             assert!(text.contains("main.tf:1") && !text.contains("hunter2"), "{text}");
         }
     }
@@ -257,7 +257,7 @@ mod tests {
     #[test]
     fn confidential_text_is_never_quoted() {
         let source = Source::confidential("prod.tfvars", "password = hunter2");
-        let text = Diagnostic::error("bad value").at(&Span::new(&source, 11..18)).render(false);
+        let text = Diagnostic::error("bad value").at(&Span::new(&source, 11..18)).render();
         assert!(text.contains("prod.tfvars:1") && !text.contains("hunter2"), "{text}");
     }
 }

@@ -241,7 +241,7 @@ mod tests {
         mask.add("hunter2");
         let error = |range| Diagnostic::error("hunter2 is wrong").at(&Span::new(&source, range));
         let errors = mask.hide_in([0..1, 6..7].map(error).into_iter().collect());
-        let texts = Vec::from_iter(errors.iter().map(|error| error.render(false)));
+        let texts = Vec::from_iter(errors.iter().map(|error| error.render()));
         assert!(texts[0].contains("a = 1") && texts[1].contains("main.tf:2"), "{texts:?}");
         assert!(!texts.concat().contains("hunter2"), "{texts:?}");
     }

@@ -240,7 +240,7 @@ mod tests {
         let whole = json(&shown, Secrets::Hidden).to_string();
         assert!(whole.contains("plain") && stored["tags"]["open"] == "plain");
         let drift = json!(drift(&shown)).to_string();
-        for outlet in [whole, text(&shown, false), drift, stored.to_string()] {
+        for outlet in [whole, text(&shown), drift, stored.to_string()] {
             for secret in ["hunter2", "masked-", "q1", "q2", "q3", "q4"] {
                 assert!(outlet.contains(HIDDEN) && !outlet.contains(secret), "{secret}: {outlet}");
             }

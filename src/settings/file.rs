@@ -40,10 +40,7 @@ const DATABASE_URL_VARIABLE: &str = "APLOMB_DATABASE_URL";
 
 /// Relative paths in `text` start at `base`.
 pub fn read(text: &str, base: &Path, environment: Environment) -> Result<Settings, Problem> {
-    let document = DeTable::parse(text).map_err(|error| Problem {
-        offset: error.span().map_or(0, |span| span.start),
-        message: format!("this is not valid TOML: {}", error.message()),
-    })?;
+    let document = DeTable::parse(text).map_err(|error| not_toml(text, &error))?;
     let document = DeValue::Table(document.into_inner());
     let top = Entry::root(&document).section(KEYS)?;
     let mut texts = TextReader::new(base);
@@ -146,6 +143,19 @@ pub fn single(
         stack.apply = arguments.apply.unwrap_or(stack.apply);
     }
     Ok(settings)
+}
+
+/// A space that was pasted from a web page looks like any other, and the parser does not name it.
+fn not_toml(text: &str, error: &toml::de::Error) -> Problem {
+    let offset = error.span().map_or(0, |span| span.start);
+    let start = text.get(..offset).and_then(|before| before.rfind('\n')).map_or(0, |at| at + 1);
+    let line = text[start..].lines().next().unwrap_or_default();
+    let hint = line.chars().find(|c| c.is_whitespace() && !c.is_ascii());
+    let hint = hint
+        .map(|c| format!("; the line has U+{:04X}, which only looks like a space", u32::from(c)));
+    let message =
+        format!("this is not valid TOML: {}{}", error.message(), hint.unwrap_or_default());
+    Problem { offset, message }
 }
 
 /// A safe name from the last part of a path or an address.

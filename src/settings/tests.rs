@@ -193,6 +193,7 @@ fn mistakes_in_a_stack_are_named_with_their_line() {
         ("windows = [{ kind = 'deny', duration = '1h', cron = '0 0 30 2 *' }]", "no such day"),
         ("windows = [{ time_zone = 'Mars/Base' }]", "must be a zone"),
         ("policy_command = 'conftest test'", "must be a list of arguments"),
+        ("apply\u{a0}= 'auto'", "the line has U+00A0"),
         ("env.X = 'hunter2", "this is not valid TOML"),
     ] {
         check_error(&format!("{STACK}{line}"), 5, expected);

@@ -250,12 +250,9 @@ impl Lease {
             return Ok(false);
         }
         let reason = format!("run {run} was approved to destroy it");
+        super::runs::retire(&mut transaction, self.stack, None).await?;
         sqlx::query(
-            "WITH voided AS (DELETE FROM baselines WHERE stack_id = $1),
-             retired AS (
-                 UPDATE runs SET standing = false, finished_at = coalesce(finished_at, now()),
-                     status = CASE WHEN finished_at IS NULL THEN 'superseded' ELSE status END
-                 WHERE stack_id = $1 AND standing)
+            "WITH voided AS (DELETE FROM baselines WHERE stack_id = $1)
              UPDATE stacks SET destroyed_by = $2, applied_commit = NULL,
                  paused_at = now(), paused_until = NULL, paused_by = $3, paused_reason = $4
              WHERE id = $1",

@@ -53,7 +53,7 @@ pub fn router(app: App, invitation: Option<Invitation>) -> Router {
         .route("/stacks/{name}/resources", get(contents::resources))
         .route("/stacks/{name}/outputs", get(contents::outputs))
         .route("/stacks/{name}/graph", get(graph::page))
-        .route("/events", get(api::events::stream))
+        .route("/events", get(session::events))
         .route("/sign-out", post(sign_in::sign_out))
         .merge(actions::routes())
         .route_layer(middleware::from_fn_with_state(web.clone(), session::require));

@@ -114,7 +114,7 @@ fn standing(visitor: &Visitor, run: &Run) -> Option<Markup> {
             a href=(format!("/stacks/{}", run.stack)) { "See what stands now." }
         },
         RunStatus::Interrupted => {
-            and(html! { "It was cut short. What it did is saved, and the stack is planned again." })
+            html! { "It was cut short. What it did is saved, and the stack is planned again." }
         }
         RunStatus::Rejected if run.request.is_some() => html! { "Nothing was changed." },
         RunStatus::Rejected => {

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use axum::Extension;
 use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::http::header::COOKIE;
+use axum::http::header::{COOKIE, HOST, ORIGIN};
+use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Redirect, Response};
@@ -14,11 +16,11 @@ use subtle::ConstantTimeEq;
 
 use super::parts::link;
 use crate::api::auth::{self, AdminToken, Caller};
+use crate::api::events::{self, Events};
 use crate::api::problem::Problem;
 use crate::api::{App, body, runs, stacks};
 use crate::store::{NewSession, Role, Run, RunId, StackRecord};
 
-const NAME: &str = "aplomb_session";
 const LIFETIME: Duration = Duration::from_secs(12 * 3600);
 pub const CSRF_FIELD: &str = "csrf";
 
@@ -30,23 +32,38 @@ pub struct Visitor {
 }
 
 /// Gives the value of `Set-Cookie`. With `Lax`, a link in an alert opens signed in.
-pub async fn start(app: &App, caller: &Caller, over_tls: bool) -> Result<String, Problem> {
+pub async fn start(app: &App, caller: &Caller, headers: &HeaderMap) -> Result<String, Problem> {
     let secret = auth::new_secret()?;
     let token = Some(&*caller.name).filter(|name| *name != AdminToken::NAME);
     // Replacing the admin token is the only way to revoke it, so that must end its sessions.
     let hash = if token.is_some() { auth::hash(&secret) } else { app.admin_token.bind(&secret) };
     app.store.start_session(&NewSession { hash, token, lifetime: LIFETIME }, &caller.name).await?;
-    Ok(cookie(&secret, LIFETIME) + if over_tls { "; Secure" } else { "" })
+    // Only the browser knows, if a proxy ends TLS.
+    let over_tls =
+        headers.get(ORIGIN).is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));
+    Ok(cookie(headers, &secret, LIFETIME) + if over_tls { "; Secure" } else { "" })
 }
 
 /// Gives the value of `Set-Cookie`.
-pub async fn end(app: &App, visitor: &Visitor) -> Result<String, Problem> {
+pub async fn end(app: &App, visitor: &Visitor, headers: &HeaderMap) -> Result<String, Problem> {
     app.store.end_session(&visitor.session).await?;
-    Ok(cookie("", Duration::ZERO))
+    Ok(cookie(headers, "", Duration::ZERO))
 }
 
-fn cookie(secret: &str, lifetime: Duration) -> String {
-    format!("{NAME}={secret}; Path=/; Max-Age={}; HttpOnly; SameSite=Lax", lifetime.as_secs())
+pub async fn events(State(app): State<App>, Extension(visitor): Extension<Visitor>) -> Events {
+    events::subscribe(app, visitor.caller, Some(visitor.session))
+}
+
+fn cookie(headers: &HeaderMap, secret: &str, lifetime: Duration) -> String {
+    let (name, seconds) = (cookie_name(headers), lifetime.as_secs());
+    format!("{name}={secret}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax")
+}
+
+/// The ports of a host share their cookies, and two daemons may be forwarded to one laptop.
+fn cookie_name(headers: &HeaderMap) -> String {
+    let host = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    let port = host.and_then(|host| host.port_u16()).map(|port| format!("_{port}"));
+    format!("aplomb_session{}", port.unwrap_or_default())
 }
 
 /// Sends a stranger to sign in, and refuses a form that none of this session's pages gave out.
@@ -79,9 +96,11 @@ async fn identify(app: &App, headers: &HeaderMap) -> Result<Option<Visitor>, Pro
         headers.get_all(COOKIE).iter().flat_map(|all| all.as_bytes().split(|c| *c == b';'));
     let mut cookies =
         cookies.filter_map(|cookie| str::from_utf8(cookie).ok()?.trim().split_once('='));
-    let Some((_, secret)) = cookies.find(|(name, _)| *name == NAME) else { return Ok(None) };
+    let own = cookie_name(headers);
+    let Some((_, secret)) = cookies.find(|(name, _)| *name == own) else { return Ok(None) };
     let hashes = [auth::hash(secret), app.admin_token.bind(secret)];
-    let Some(session) = app.store.session(&[&hashes[0], &hashes[1]]).await? else {
+    let session = app.store.session(&[&hashes[0], &hashes[1]]).await?;
+    let Some(session) = session.filter(|it| it.token.is_some() || it.hash == hashes[1]) else {
         return Ok(None);
     };
     let caller = match auth::recall(app, session.token.as_deref().unwrap_or(AdminToken::NAME)).await

@@ -1,7 +1,7 @@
 //! Signing in with a token or by the demo's link, and signing out.
 
 use axum::extract::{Query, State};
-use axum::http::header::{ORIGIN, SET_COOKIE};
+use axum::http::header::SET_COOKIE;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::{Extension, Form};
@@ -52,32 +52,32 @@ pub async fn submit(
 ) -> Result<Response, Problem> {
     let caller = match auth::holder_of(&app, &token).await {
         Err(problem) if problem.status() == StatusCode::UNAUTHORIZED => {
+            tracing::info!("a sign-in was refused: {problem}");
             return Ok((problem.status(), form(&next, Some(&problem))).into_response());
         }
         other => other?,
     };
-    // Only the browser knows, if a proxy ends TLS.
-    let over_tls =
-        headers.get(ORIGIN).is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));
-    Ok(go_to(own_page(&next), session::start(&app, &caller, over_tls).await?))
+    Ok(go_to(own_page(&next), session::start(&app, &caller, &headers).await?))
 }
 
 pub async fn accept(
     State(web): State<Web>,
+    headers: HeaderMap,
     Query(offered): Query<Invitation>,
 ) -> Result<Response, Problem> {
     if !web.invitation.is_some_and(|own| own.key.as_bytes().ct_eq(offered.key.as_bytes()).into()) {
         let detail = "this link works only while the demo that printed it runs";
         return Err(Problem::new(StatusCode::UNAUTHORIZED, detail));
     }
-    Ok(go_to("/", session::start(&web.app, &Caller::admin(), false).await?))
+    Ok(go_to("/", session::start(&web.app, &Caller::admin(), &headers).await?))
 }
 
 pub async fn sign_out(
     State(app): State<App>,
     Extension(visitor): Extension<Visitor>,
+    headers: HeaderMap,
 ) -> Result<Response, Problem> {
-    Ok(go_to("/sign-in", session::end(&app, &visitor).await?))
+    Ok(go_to("/sign-in", session::end(&app, &visitor, &headers).await?))
 }
 
 fn go_to(page: &str, cookie: String) -> Response {

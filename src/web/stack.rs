@@ -171,7 +171,7 @@ fn uncertain(visitor: &Visitor, stack: &StackRecord) -> Markup {
             @for address in &stack.uncertain {
                 div #(format!("uncertain-{address}")) .card.padded {
                     h3 { code { (visible(address)) } }
-                    @if visitor.may_operate() {
+                    @if visitor.may_operate() && stack.vanished.is_none() {
                         div.resolve {
                             (resolve(address, html! {
                                 input name="id" required aria-label="The id to import it by" placeholder="The id to import it by";

@@ -10,10 +10,9 @@ use super::attempt::{Attempt, Setback};
 use super::comment::{Outcome, Section};
 use super::folder::Scratch;
 use super::survey::{Proposal, Subject};
-use crate::controller::causes;
 use crate::controller::inputs::{Inputs, InputsError};
 use crate::controller::producers::{self, Outputs};
-use crate::controller::reconcile::notes;
+use crate::controller::reconcile::{notes, plan_record};
 use crate::controller::remote_state::RemoteStates;
 use crate::controller::secrets::{add_given, hide_in_notes, mask_with};
 use crate::controller::versions::Versions;
@@ -193,14 +192,7 @@ impl Attempt {
 }
 
 fn record(plan: &Plan, mask: &Mask) -> PlanRecord {
-    let (mut json, text) =
-        (report::json(plan, Secrets::Hidden), mask.hide(&report::text(plan, false)));
+    let (mut json, text) = (report::json(plan, Secrets::Hidden), mask.hide(&report::text(plan)));
     mask.hide_in_json(&mut json);
-    PlanRecord {
-        timestamp: plan.options.timestamp,
-        summary: plan.summary(),
-        addresses: causes::effective(plan).map(|change| change.object.to_string()).collect(),
-        json: json.to_string(),
-        text,
-    }
+    plan_record(plan, &json, text)
 }

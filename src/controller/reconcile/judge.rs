@@ -12,7 +12,7 @@ use crate::controller::policy::{self, Decision, Deferral, Facts, Opinion, Policy
 use crate::controller::step::{Step, next_step};
 use crate::controller::{causes, policy::some_of};
 use crate::module::addr::Mode;
-use crate::report::{self, Secrets};
+use crate::report;
 use crate::settings::Command;
 use crate::store::{Basis, RunStatus, Standing, StoreError};
 
@@ -157,7 +157,7 @@ impl Reconciliation<'_> {
         let mut environment = setup.settings.inherited_by(stack);
         environment.insert("APLOMB_STACK".into(), stack.name.clone().into());
         environment.insert("APLOMB_COMMIT".into(), planned.what.inputs.commit.id.clone().into());
-        let input = report::json(&planned.shown, Secrets::Hidden).to_string();
+        let input = report::hidden_json(&planned.shown, planned.workshop.secrets()).to_string();
         let (folder, environment, input) = (&command.folder, &environment, input.as_bytes());
         let Finished { status, output } =
             Invocation { command, folder, environment, input, stop }.run().await;

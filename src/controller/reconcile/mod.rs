@@ -31,7 +31,7 @@ pub use self::finding::Finding;
 use self::finding::Recheck;
 use self::look::{Failure, Planned};
 use self::prepare::Preparation;
-pub use self::record::{after_panic, notes};
+pub use self::record::{after_panic, notes, plan_record};
 use super::Controller;
 use super::footprint::Reading;
 use super::inputs::{Baseline, Inputs};

@@ -1,13 +1,15 @@
 //! Writes runs, with their plans and diagnostics, into the history.
 
+use serde_json::Value as Json;
 use tokio::task::JoinError;
 
 use super::look::Planned;
 use super::{Finding, Reconciliation};
 use crate::controller::causes;
 use crate::controller::pace::LONGEST_RETRY;
+use crate::engine::Plan;
 use crate::lang::Diagnostic;
-use crate::report::{self, Secrets};
+use crate::report;
 use crate::source::git::Commit;
 use crate::store::{
     Basis, Conclusion, Lease, NewRun, Note, Notes, PlanRecord, RunId, RunStatus, StoreError,
@@ -48,14 +50,9 @@ impl Reconciliation<'_> {
     }
 
     pub(super) async fn save_plan(&self, run: RunId, planned: &Planned) -> Result<(), StoreError> {
-        let plan = &planned.shown;
-        let record = PlanRecord {
-            timestamp: plan.options.timestamp,
-            summary: plan.summary(),
-            addresses: causes::effective(plan).map(|change| change.object.to_string()).collect(),
-            json: report::json(plan, Secrets::Hidden).to_string(),
-            text: report::text(plan, false),
-        };
+        let Planned { shown, workshop, .. } = planned;
+        let json = report::hidden_json(shown, workshop.secrets());
+        let record = plan_record(shown, &json, report::text(shown));
         self.job.lease.save_plan(run, &record).await
     }
 
@@ -83,6 +80,16 @@ impl Reconciliation<'_> {
     }
 }
 
+pub fn plan_record(plan: &Plan, json: &Json, text: String) -> PlanRecord {
+    PlanRecord {
+        timestamp: plan.options.timestamp,
+        summary: plan.summary(),
+        addresses: causes::effective(plan).map(|change| change.object.to_string()).collect(),
+        json: json.to_string(),
+        text,
+    }
+}
+
 pub fn conclusion<'a>(status: RunStatus, digest: &'a [u8], notes: &'a Notes) -> Conclusion<'a> {
     Conclusion { status, digest, notes, retry: None, corrected: &[], asks_again: false }
 }
@@ -98,7 +105,7 @@ pub fn notes<'a>(
         address: diagnostic.subject.clone(),
         file: diagnostic.span.as_ref().map(|span| span.source().name.clone()),
         line: diagnostic.span.as_ref().map(|span| span.line()),
-        text: diagnostic.render(false),
+        text: diagnostic.render(),
     };
     Notes { reason, diagnostics: diagnostics.into_iter().map(note).collect() }
 }

@@ -56,7 +56,7 @@ fn check_errors(parse: fn(&str) -> Result<Body, Diagnostic>, cases: &[(&str, &st
     for (text, expected) in cases {
         let error = parse(&text.replace('‸', "")).expect_err(text);
         assert!(error.to_string().contains(expected), "{text}: {error}");
-        assert!(error.render(false).contains("main.tf"), "{text}");
+        assert!(error.render().contains("main.tf"), "{text}");
         assert_eq!(error.span.map(|span| span.range().start), text.find('‸'), "{text}");
     }
 }
@@ -255,7 +255,7 @@ fn no_message_quotes_confidential_text() {
     let jsons = ["{\"x\": s3cret}", "\"s3cret\"", "{\"s3cret\" 1}", "{\"x\": \"s3cret\\q\"}"];
     let jsons = jsons.map(|text| json_body(&Source::confidential("a", text)));
     for result in natives.into_iter().chain(jsons) {
-        let message = result.expect_err("invalid").render(false);
+        let message = result.expect_err("invalid").render();
         assert!(!message.contains("s3cret"), "{message}");
     }
 }
@@ -382,7 +382,7 @@ fn a_file_must_be_utf8() {
     ] {
         let error = read(bytes).map(drop).expect_err(expected);
         assert!(error.to_string().starts_with(expected), "{error}");
-        assert!(error.render(false).contains("main.tf"));
+        assert!(error.render().contains("main.tf"));
     }
 }
 
@@ -394,8 +394,7 @@ fn every_cut_or_gap_in_a_file_gives_a_tree_or_an_error_from_the_scan() {
     for (start, c) in text.char_indices() {
         let (before, after) = (&text[..start], &text[start + c.len_utf8()..]);
         for damaged in [before, after, &[before, after].concat()] {
-            let message =
-                native(damaged).err().map(|error| error.render(false)).unwrap_or_default();
+            let message = native(damaged).err().map(|error| error.render()).unwrap_or_default();
             assert!(!message.contains("invalid syntax") && !message.contains("bug"), "{message}");
         }
     }

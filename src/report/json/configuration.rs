@@ -9,7 +9,7 @@ use serde_json::{Value as Json, json};
 use super::expressions::Place;
 use super::put;
 use crate::engine::Plan;
-use crate::lang::HIDDEN;
+use crate::lang::{HIDDEN, Mask};
 use crate::module::Module;
 use crate::module::addr::{InstanceAddr, Mode, ProviderAddr, ResourceAddr};
 use crate::module::blocks::{ModuleCall, Output, Repetition, ResourceBlock, Variable};
@@ -35,6 +35,18 @@ pub fn configuration(plan: &Plan, secrets: Secrets, rest: &Json) -> Json {
     json["root_module"] = writer.module(&plan.program.root);
     put(&mut json, "provider_config", writer.providers());
     json
+}
+
+/// Names stay whole, or a password such as `postgres` would garble the types that policies read.
+pub fn hide_in_free_text(json: &mut Json, known: &Mask) {
+    for (key, field) in json.as_object_mut().into_iter().flatten() {
+        match (key.as_str(), field) {
+            ("description" | "deprecated" | "source", Json::String(text)) => {
+                *text = known.hide(text)
+            }
+            (_, other) => hide_in_free_text(other, known),
+        }
+    }
 }
 
 impl<'a> Writer<'a> {

@@ -10,6 +10,7 @@ use serde_json::{Value as Json, json};
 use super::listed_changes;
 use super::secrets::{Secrets, output_sides, plain, secret_places, secret_places_in_drift};
 use crate::engine::plan::{Action, Change, CheckResult, Drift, Goal, OutputChange, Plan};
+use crate::lang::Mask;
 use crate::module::LANGUAGE_VERSION;
 use crate::module::addr::{InstanceAddr, ProviderInstance};
 use crate::module::blocks::ImportBy;
@@ -42,6 +43,13 @@ pub fn json(plan: &Plan, secrets: Secrets) -> Json {
     put(&mut json, "output_changes", Json::from_iter(outputs));
     put(&mut json, "checks", Json::from_iter(plan.checks.iter().map(check)));
     json["configuration"] = configuration::configuration(plan, secrets, &json);
+    json
+}
+
+/// As the daemon gives it out. `shown` comes from [`Concealer::plan`](super::Concealer::plan).
+pub fn hidden_json(shown: &Plan, known: &Mask) -> Json {
+    let mut json = json(shown, Secrets::Hidden);
+    configuration::hide_in_free_text(&mut json["configuration"], known);
     json
 }
 

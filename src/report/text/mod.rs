@@ -37,20 +37,20 @@ const LEGEND: [(Action, &str, &str); 7] = [
     (Action::Read, "<=", "read during the apply"),
 ];
 
-pub fn text(plan: &Plan, colour: bool) -> String {
+pub fn text(plan: &Plan) -> String {
     let mut page = Page::default();
     outside_changes(&mut page, plan);
     resource_changes(&mut page, plan);
     output_changes(&mut page, plan);
     if plan.is_empty() {
         page.gap();
-        page.heading(match plan.options.goal {
+        page.prose(match plan.options.goal {
             Goal::Converge => "No changes. The infrastructure matches the configuration.",
             Goal::Destroy => "No changes. There is nothing to destroy.",
             Goal::RefreshOnly => "No changes. The state matches the infrastructure.",
         });
     }
-    page.render(colour)
+    page.render()
 }
 
 /// Stored outputs, as an apply lists them at its end.
@@ -62,7 +62,7 @@ pub fn outputs_text(outputs: &BTreeMap<Name, Output>) -> String {
         let entry = (attribute_name(name), Diff::of(Pair::of(&value, &value), &Place::default()));
         page.entries(0, &[entry], |_, _| true, false);
     }
-    page.render(false)
+    page.render()
 }
 
 /// A plan that only refreshes shows all that it found. Any other shows what it would undo.
@@ -73,7 +73,7 @@ fn outside_changes(page: &mut Page, plan: &Plan) {
     if found.is_empty() {
         return;
     }
-    page.heading(outline::DRIFT);
+    page.prose(outline::DRIFT);
     for drift in found {
         let secret = secret_places_in_drift(plan, drift);
         let [stored, actual] =
@@ -81,7 +81,7 @@ fn outside_changes(page: &mut Page, plan: &Plan) {
         let diff = BlockDiff::of(&drift.kind.block, Pair::of(&stored, &actual), &Place::default());
         let what = if actual.is_null() { "has been deleted" } else { "has changed" };
         page.gap();
-        page.heading(format!("  # {} {what}", drift.instance));
+        page.prose(format!("  # {} {what}", drift.instance));
         if let Some(previous) = &drift.previous {
             page.prose(format!("  # (moved from {previous})"));
         }
@@ -100,7 +100,7 @@ fn resource_changes(page: &mut Page, plan: &Plan) {
         return;
     }
     page.gap();
-    page.heading(outline::CHANGES);
+    page.prose(outline::CHANGES);
     for (action, sign, meaning) in LEGEND {
         if changes.iter().any(|change| change.action == action) {
             page.line(1, sign, meaning);
@@ -122,7 +122,7 @@ fn resource_changes(page: &mut Page, plan: &Plan) {
     let forget = count(|change| change.action == Action::Forget)
         .map(|count| format!(", {count} to forget"))
         .unwrap_or_default();
-    page.heading(format!(
+    page.prose(format!(
         "Plan: {import}{add} to add, {change} to change, {destroy} to destroy{forget}."
     ));
 }
@@ -140,7 +140,7 @@ fn resource_change(page: &mut Page, change: &Change, also_secret: &[Path]) {
         Action::DeleteThenCreate | Action::CreateThenDelete => "must be replaced",
         Action::Delete => "will be destroyed",
     };
-    page.heading(format!("  # {object} {outcome}"));
+    page.prose(format!("  # {object} {outcome}"));
     let moved = change.previous.as_ref().map(|previous| format!("moved from {previous}"));
     let imported = change
         .imported
@@ -208,7 +208,7 @@ fn output_changes(page: &mut Page, plan: &Plan) {
     let entries: Vec<_> = compare.collect();
     if !entries.is_empty() {
         page.gap();
-        page.heading(outline::OUTPUTS);
+        page.prose(outline::OUTPUTS);
         page.entries(1, &entries, |_, _| true, true);
     }
 }

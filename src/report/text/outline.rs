@@ -115,7 +115,7 @@ mod tests {
         for (action, before, after, sign, title) in table {
             let mut plan = plan_of(action, before.clone(), after.clone());
             plan.changes[0].reason = Some(Reason::Requested);
-            let text = text(&plan, false);
+            let text = text(&plan);
             let [entry] = &Outline::of(&text).changes[..] else { panic!("{text}") };
             assert_eq!((entry.sign(), entry.title), (sign, title));
             assert_eq!(entry.remarks, ["its replacement was asked for"]);
@@ -126,7 +126,7 @@ mod tests {
     #[test]
     fn drift_is_kept_apart_from_the_changes() {
         let plan = plan_of(Action::Update, json!({"size": 5}), json!({"size": 1}));
-        let text = text(&drifted(json!({"size": 1}), plan), false);
+        let text = text(&drifted(json!({"size": 1}), plan));
         let Outline { drift, changes, .. } = Outline::of(&text);
         assert_eq!((drift.len(), changes.len()), (1, 1));
         assert_eq!(drift[0].title, "thing.a has changed");
@@ -136,7 +136,7 @@ mod tests {
     fn a_value_cannot_pass_for_a_sign_or_a_heading() {
         let kept = "  - item\nEOT\n  # thing.b will be destroyed\n\nPlanned actions:\n";
         let [old, new] = ["old\n", "new\n"].map(|last| json!({"name": format!("{kept}{last}")}));
-        let text = text(&plan_of(Action::Update, old, new), false);
+        let text = text(&plan_of(Action::Update, old, new));
         let [entry] = &Outline::of(&text).changes[..] else { panic!("{text}") };
         let signs: Vec<_> = entry.lines.iter().map(|line| line.sign).collect();
         assert_eq!(signs, ["~", "~", "", "", "", "", "", "-", "+", "", ""], "{text}");

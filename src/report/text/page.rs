@@ -1,12 +1,8 @@
-//! Lines of text with a column for signs, and the colours that go with them.
+//! Lines of text with a column for signs.
 
 use super::outline::FORCES_REPLACEMENT;
 use super::pair::Sign;
 use crate::lang::is_invisible;
-
-const BOLD: &str = "1";
-const FAINT: &str = "90";
-const RED: &str = "31";
 
 #[derive(Default)]
 pub struct Page {
@@ -19,7 +15,6 @@ struct Line {
     depth: usize,
     sign: &'static str,
     text: String,
-    style: Option<&'static str>,
     forces_replacement: bool,
 }
 
@@ -43,13 +38,8 @@ impl Page {
         self.line(0, "", text);
     }
 
-    pub fn heading(&mut self, text: impl Into<String>) {
-        self.lines.push(Line { text: text.into(), style: Some(BOLD), ..Line::default() });
-    }
-
     pub fn remark(&mut self, depth: usize, text: &str) {
-        let text = format!("# {text}");
-        self.lines.push(Line { depth, text, style: Some(FAINT), ..Line::default() });
+        self.line(depth, "", format!("# {text}"));
     }
 
     /// One empty line, unless there is one already or the page is empty.
@@ -68,35 +58,21 @@ impl Page {
         self.lines.last_mut().into_iter().for_each(|line| line.forces_replacement = true);
     }
 
-    pub fn render(&self, colour: bool) -> String {
-        let paint = |text: &str, style: Option<&str>| match style {
-            Some(style) if colour => format!("\x1b[{style}m{text}\x1b[0m"),
-            _ => text.to_owned(),
-        };
+    pub fn render(&self) -> String {
         let mut out = String::new();
         for line in &self.lines {
             if line.depth > 0 && !(line.sign.is_empty() && line.text.is_empty()) {
                 out.push_str(&" ".repeat(line.depth * 4 - 1 - line.sign.len()));
-                out.extend(line.sign.chars().map(|c| paint(&c.to_string(), colour_of(c))));
+                out.push_str(line.sign);
                 out.push(' ');
             }
-            out.push_str(&paint(&printable(&line.text), line.style));
+            out.push_str(&printable(&line.text));
             if line.forces_replacement {
-                out.push_str(&paint(FORCES_REPLACEMENT, Some(RED)));
+                out.push_str(FORCES_REPLACEMENT);
             }
             out.push('\n');
         }
         out
-    }
-}
-
-fn colour_of(sign: char) -> Option<&'static str> {
-    match sign {
-        '+' => Some("32"),
-        '-' => Some(RED),
-        '~' => Some("33"),
-        '<' | '=' => Some("36"),
-        _ => None,
     }
 }
 

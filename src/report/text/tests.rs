@@ -7,7 +7,7 @@ use crate::value::Value;
 
 /// The lines between the braces of the last resource, less their common indent.
 fn body(plan: &Plan) -> String {
-    let text = text(plan, false);
+    let text = text(plan);
     let (_, rest) = text.rsplit_once("resource \"thing\" \"a\" {\n").unwrap();
     let lines = rest.lines().take_while(|line| *line != "    }");
     lines.map(|line| format!("\n{}", line.get(6..).unwrap_or_default())).collect()
@@ -63,14 +63,13 @@ Changes to Outputs:
   - gone = "x" -> null
   + new  = (sensitive value)
 "#;
-    assert_eq!(text(&plan, false), expected);
-    assert!(text(&plan, true).contains("\x1b[31m-\x1b[0m/\x1b[32m+\x1b[0m resource"));
+    assert_eq!(text(&plan), expected);
 }
 
 #[test]
 fn an_empty_plan_says_so() {
     let plan = plan_of(Action::NoOp, json!({}), json!({}));
-    assert_eq!(text(&plan, false), "No changes. The infrastructure matches the configuration.\n");
+    assert_eq!(text(&plan), "No changes. The infrastructure matches the configuration.\n");
 }
 
 #[test]
@@ -140,7 +139,7 @@ fn a_change_of_spacing_or_of_type_is_still_visible() {
 fn control_characters_are_escaped_in_values_keys_and_heredocs() {
     let evil = "\u{1b}[2J\r\u{9b}\u{202e}";
     let after = json!({"name": format!("a\n{evil}"), "tags": {evil: evil}, "any": {evil: 1}});
-    let text = text(&plan_of(Action::Create, json!(null), after), false);
+    let text = text(&plan_of(Action::Create, json!(null), after));
     assert_eq!(text.matches(r"\u001b[2J\r\u009b\u202e").count(), 4, "{text}");
     assert!(text.is_ascii() && !text.contains(['\u{1b}', '\r']));
 }

@@ -77,7 +77,7 @@ fn errors_are_problem_documents(daemon: &Daemon) {
             "JSON body",
         ),
         ("LOCK", "/stacks/app/state", r#"["an-id"]"#, 400, "must be a JSON object"),
-        ("POST", "/stacks/app/reconcile", r#"{"destroy": true}"#, 400, "unknown field `destroy`"),
+        ("POST", "/stacks/app/reconcile", r#"{"destory": true}"#, 400, "unknown field `destory`"),
         ("POST", "/stacks/app/reconcile?destroy=true", "", 400, "in a JSON body"),
         ("POST", "/stacks/app/reconcile", "now", 400, "JSON object"),
     ];

@@ -86,9 +86,7 @@ fn stacks_of_every_kind(site: &Site, silent: &TcpListener) -> Daemon {
     site.write("note", "edited");
     site.git(&["rm", "-r", "gone"]);
     let commit = site.push(&[]);
-    for name in ["app", "gone"] {
-        send("POST", &format!("/stacks/{name}/reconcile"), json!({}));
-    }
+    send("POST", "/stacks/app/reconcile", json!({}));
     daemon.reaches("app", &commit, "drifted");
     eventually(|| daemon.get("/stacks/gone"), |stack| stack["status"] == "blocked");
     daemon

@@ -134,7 +134,10 @@ fn bad_addresses_get_pages(daemon: &Daemon) {
 
 fn sessions_end(daemon: &Daemon, second: &Daemon, database: &Postgres) {
     let is_in = |daemon, visit: &Visit| {
-        Visit { daemon, cookie: visit.cookie.clone() }.get("/").status == 200
+        // Behind one address, the cookie would have one name.
+        let port = |daemon: &Daemon| format!("_{}=", daemon.url.rsplit(':').next().unwrap());
+        let cookie = visit.cookie.replace(&port(visit.daemon), &port(daemon));
+        Visit { daemon, cookie }.get("/").status == 200
     };
     let named = Visit::signed_in(daemon, &token(daemon, "leaver", "viewer"));
     let [admin, expiring] = [(); 2].map(|()| Visit::signed_in(daemon, &daemon.token));
@@ -143,6 +146,7 @@ fn sessions_end(daemon: &Daemon, second: &Daemon, database: &Postgres) {
         [is_in(second, &named), is_in(second, &admin), is_in(daemon, &admin)],
         [true, false, true]
     );
+    assert_eq!(Visit { daemon: second, cookie: named.cookie.clone() }.get("/").status, 303);
     assert!(!database.dump().contains(named.cookie.split('=').nth(1).unwrap()));
     daemon.call("POST", "/tokens/leaver/revoke");
     admin.post("/sign-out", &[("csrf", &admin.csrf())], &[]);

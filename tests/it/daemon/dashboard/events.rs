@@ -6,13 +6,12 @@ use std::time::Duration;
 use serde_json::{Value as Json, json};
 use ureq::Agent;
 
-use crate::daemon::support::{Daemon, Postgres};
+use crate::daemon::support::{Daemon, Postgres, Visit};
 
 /// Ends with the stream, and fails if that takes too long.
-fn follow(daemon: &Daemon, token: &str) -> impl Iterator<Item = Json> + use<> {
+fn follow(url: String, header: &str, value: &str) -> impl Iterator<Item = Json> + use<> {
     let config = Agent::config_builder().proxy(None).timeout_global(Some(Duration::from_secs(180)));
-    let request = Agent::from(config.build()).get(format!("{}/api/v1/events", daemon.url));
-    let answer = request.header("Authorization", format!("Bearer {token}")).call().unwrap();
+    let answer = Agent::from(config.build()).get(url).header(header, value).call().unwrap();
     let lines = BufReader::new(answer.into_body().into_reader()).lines().map(Result::unwrap);
     lines.filter_map(|line| Some(serde_json::from_str(line.strip_prefix("data: ")?).unwrap()))
 }
@@ -24,8 +23,17 @@ pub fn are_heard_on_every_replica_within_the_tokens_stacks(
     database: &Postgres,
 ) {
     let limited = super::access::token(daemon, "listener", "viewer");
-    let mut streams = [(daemon, &daemon.token), (second, &second.token), (daemon, &limited)]
-        .map(|(daemon, token)| follow(daemon, token));
+    let mut streams = [(daemon, &daemon.token), (second, &second.token), (daemon, &limited)].map(
+        |(daemon, token)| {
+            follow(
+                format!("{}/api/v1/events", daemon.url),
+                "Authorization",
+                &format!("Bearer {token}"),
+            )
+        },
+    );
+    let visit = Visit::signed_in(daemon, &daemon.token);
+    let mut of_a_page = follow(format!("{}/events", daemon.url), "Cookie", &visit.cookie);
     let resync = json!({ "event": "resync" });
     streams.iter_mut().for_each(|stream| assert_eq!(stream.next().unwrap(), resync));
 
@@ -47,8 +55,12 @@ pub fn are_heard_on_every_replica_within_the_tokens_stacks(
     daemon.call("POST", "/stacks/own/pause");
     assert!(first.any(|event| event == json!({ "event": "stack", "stack": "own" })));
 
+    visit.post("/sign-out", &[("csrf", &visit.csrf())], &[]);
     daemon.call("POST", "/tokens/listener/revoke");
     let mut heard: Vec<_> = limited.map(|event| event["stack"].clone()).collect();
     heard.retain(|stack| !stack.is_null());
     assert!(!heard.is_empty() && heard.iter().all(|stack| stack == "own"), "{heard:?}");
+    assert_eq!(of_a_page.next().unwrap(), resync);
+    // Reading to the end fails unless the stream ends with its session.
+    assert!(of_a_page.count() > 0);
 }

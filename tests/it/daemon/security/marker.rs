@@ -32,7 +32,10 @@ const PRODUCER: &str = r#"
 /// Constants that only the `configuration` of a plan could give away.
 const WRITTEN: &str = r#"
     variable "secret" { default = "planted-marker-overridden" }
-    variable "open" { default = "visible" }
+    variable "open" {
+      default     = "visible"
+      description = "not planted-marker-as-an-output"
+    }
     locals { keyed = { planted-marker-as-a-key = 1 } }
     resource "terraform_data" "absent" {
       count = 0
