@@ -124,6 +124,10 @@ fn set_variable(site: Site<'_>, variable: &Variable, argument: Option<&Attribute
 fn set_output(site: Site<'_>, output: &Output) -> Done {
     site.require(&output.preconditions, &site.frame.qualify("output", &output.name))?;
     let value = site.evaluate(&output.value)?;
+    // Nothing refers to a root output, so no evaluation would meet it marked.
+    if output.sensitive && site.frame.caller.is_none() {
+        site.run.context.secrets.add_all(&value);
+    }
     let refuse = |problem: &str| {
         Err(site.run.fail(
             Diagnostic::error(format!("the output `{}` {problem}", output.name)).at(&output.span),
