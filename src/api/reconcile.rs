@@ -25,6 +25,7 @@ pub struct Reconcile {
     #[serde(default)]
     upgrade: bool,
     /// Instances to replace, even if nothing about them has changed.
+    #[schemars(length(min = 1), example = ["aws_instance.web"])]
     replace: Option<Vec<String>>,
     /// Bring the state up to date with the real objects, and change none of them.
     #[serde(default)]

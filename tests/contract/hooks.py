@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import schemathesis
+from schemathesis.auths import AuthContext, set_on_case
 from schemathesis.openapi.checks import AllowHeaderMismatch, RejectedPositiveData
 
 REQUESTS = json.loads(Path("requests.json").read_text())
@@ -27,7 +28,8 @@ BEYOND_SCHEMAS = [
     "^for: |`for` is too long",  # The grammar of durations.
     "is not the address of|is not a managed resource",
     "^give at most one of",
-    "^serial: invalid number",  # JSON Schema takes 1.0 for an integer, and has no largest.
+    # JSON Schema takes 1.0 for an integer, and has no largest.
+    "serial: (invalid number|number too large)",
     "cannot use the state",
     "holds a NUL character",
 ]
@@ -74,7 +76,7 @@ def after_load_schema(context, schema):
 def before_add_examples(context, examples):
     operation = context.operation
     plain = {"path": {"name": "app"}} if "{name}" in operation.path else {}
-    examples[:0] = [
+    own = [
         operation.Case(
             path_parameters=request.get("path"),
             query=request.get("query"),
@@ -83,6 +85,10 @@ def before_add_examples(context, examples):
         )
         for request in REQUESTS.get(name_of(operation), [plain])
     ]
+    # Schemathesis gives the credentials only to the cases that it makes.
+    for case in own:
+        set_on_case(case, AuthContext(operation=operation, app=None), None)
+    examples[:0] = own
 
 
 @schemathesis.hook

@@ -103,6 +103,7 @@ fn requests_that_succeed(daemon: &Daemon) -> Json {
     json!({
         "listStacks": first_page,
         "listRuns": first_page,
+        "listResources": [{ "path": { "name": "edited" } }],
         "getRun": [{ "path": run("app") }, { "path": run("broken") }],
         "getPlan": [{ "path": run("app") }, { "path": run("app"), "query": { "format": "text" } }],
         "approveRun": [{ "path": run("wanted") }],
@@ -112,7 +113,7 @@ fn requests_that_succeed(daemon: &Daemon) -> Json {
         "resolveCreate": of("held", json!({ "address": "postgresql_role.a", "retry": true })),
         "renameStack": of("gone", json!({ "name": "renamed" })),
         "pullState": [{ "path": { "name": "edited" } }, { "path": { "name": "unwanted" } }],
-        "pushState": [{ "path": { "name": "paused" }, "query": { "force": true }, "body": state }],
+        "pushState": [{ "path": { "name": "paused" }, "query": { "force": "true" }, "body": state }],
         "lockState": of("locking", json!({ "ID": "mine" })),
         "unlockState": of("locking", json!({ "ID": "mine" })),
         "forceUnlock": [{ "path": { "name": "locked" } }],
