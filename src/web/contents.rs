@@ -7,9 +7,10 @@ use serde::Deserialize;
 use serde_json::Value as Json;
 
 use super::Page;
-use super::parts::{self, Pager, badge, link, value, visible};
+use super::parts::{self, Pager, badge, link, visible};
 use super::session::Visitor;
 use super::stack::{Tab, tab};
+use super::values::value;
 use crate::api::App;
 use crate::api::contents::{Resource, Veil};
 use crate::store;
@@ -60,7 +61,7 @@ pub async fn resources(
                 (resource(&shown, drift.iter().any(|it| it.address == shown.address), objects.len() == 1))
             }
         }
-        (pager.links(&link(&here, [("q", &q)])))
+        (pager.links(&link(&here, [("q", &q)]), ""))
     };
     Ok(tab(&visitor, &stack, Tab::Resources, content))
 }

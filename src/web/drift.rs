@@ -1,9 +1,13 @@
 //! Drift: what was expected beside what was found.
 
 use maud::{Markup, html};
+use serde_json::Value as Json;
 
-use super::parts::{ago, badge, value, visible};
+use super::parts::{ago, badge, visible};
+use super::values::{differences, value};
 use crate::store::DriftRecord;
+
+const MOST_STRETCHES: usize = 20;
 
 pub fn open(record: &DriftRecord) -> Markup {
     html! {
@@ -24,16 +28,30 @@ pub fn sides(record: &DriftRecord) -> Markup {
         table.sides {
             thead { tr { th { "Attribute" } th { "Expected" } th { "Actual" } } }
             tbody {
-                @for attribute in attributes {
-                    tr {
-                        th scope="row" { code { (visible(attribute["path"].as_str().unwrap_or_default())) } }
-                        td.expected { (value(&attribute["expected"])) }
-                        td.actual { (value(&attribute["actual"])) }
-                    }
-                }
+                @for attribute in attributes { (rows(attribute)) }
                 @if attributes.is_empty() {
                     tr { th scope="row" { "The whole object" } td.expected { "exists" } td.actual { "is gone" } }
                 }
+            }
+        }
+    }
+}
+
+fn rows(attribute: &Json) -> Markup {
+    let sides = [&attribute["expected"], &attribute["actual"]];
+    let stretches = differences(sides);
+    let is_long = stretches.is_some();
+    let stretches = stretches.unwrap_or_else(|| vec![sides.map(value)]);
+    let path = visible(attribute["path"].as_str().unwrap_or_default());
+    html! {
+        @for (at, [expected, actual]) in stretches.iter().take(MOST_STRETCHES).enumerate() {
+            tr.long[is_long] {
+                th scope="row" {
+                    code { (path) }
+                    @if stretches.len() > 1 { small { "difference " (at + 1) " of " (stretches.len()) } }
+                }
+                td.expected { (expected) }
+                td.actual { (actual) }
             }
         }
     }

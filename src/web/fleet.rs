@@ -86,7 +86,7 @@ pub async fn page(
                     (table(pager.of(&listed)))
                 }
             }
-            (pager.links(&filter.link(filter.status)))
+            (pager.links(&filter.link(filter.status), ""))
         }
         @if !latest.is_empty() {
             div #latest .heading { h2 { "Latest runs" } a href="/runs" { "All runs" } }

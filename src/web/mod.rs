@@ -20,6 +20,7 @@ mod session;
 mod sign_in;
 mod stack;
 mod timeline;
+mod values;
 
 use axum::extract::{FromRef, Request, State};
 use axum::response::Response;

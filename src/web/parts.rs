@@ -4,13 +4,9 @@ use std::fmt::Display;
 
 use jiff::{SignedDuration, Timestamp};
 use maud::{Markup, html};
-use serde_json::Value as Json;
 
 use crate::report::printable;
 use crate::store::{RunStatus, RunSummary, StackStatus, Time};
-
-/// The longest text of one value that a page holds.
-const LONGEST_VALUE: usize = 20_000;
 
 /// One page of a list that is held whole.
 pub struct Pager {
@@ -29,10 +25,10 @@ impl Pager {
         all.chunks(self.size).nth(self.number - 1).unwrap_or_default()
     }
 
-    /// `here` is the page's address without its number.
-    pub fn links(&self, here: &str) -> Markup {
+    /// `here` is the page's address without its number, and `fragment` leads to the list in it.
+    pub fn links(&self, here: &str, fragment: &str) -> Markup {
         let Self { number, size, total } = *self;
-        let to = |number: usize| link(here, [("page", number.to_string())]);
+        let to = |number: usize| link(here, [("page", number.to_string())]) + fragment;
         html! {
             @if total > size {
                 nav.pager aria-label="Pages" {
@@ -59,25 +55,40 @@ pub fn link<'a>(
 
 /// Text from outside, with an escape for each character that would hide or reorder its neighbours.
 pub fn visible(text: &str) -> String {
-    text.lines().map(printable).collect::<Vec<_>>().join("\n")
+    text.split('\n').map(printable).collect::<Vec<_>>().join("\n")
 }
 
 /// One of the daemon's messages, which start in lower case and quote names in backticks.
 pub fn sentence(message: &str) -> Markup {
-    let mut message = visible(message);
+    let mut message = visible(message.trim_end());
     let starts_with_a_word = message.split(' ').next().unwrap_or_default();
     if starts_with_a_word.trim_end_matches([':', ';', ',']).bytes().all(|c| c.is_ascii_lowercase())
     {
         message.get_mut(..1).into_iter().for_each(str::make_ascii_uppercase);
     }
-    if message.matches('`').count() % 2 == 1 {
+    let parts = split_at_backticks(&message);
+    if parts.len().is_multiple_of(2) {
         return html! { (message) };
     }
     html! {
-        @for (at, part) in message.split('`').enumerate() {
+        @for (at, part) in parts.iter().enumerate() {
             @if at % 2 == 1 { code { (part) } } @else { (part) }
         }
     }
+}
+
+/// One in the key of an address, as in `a.b["c"]`, belongs to that address.
+fn split_at_backticks(message: &str) -> Vec<&str> {
+    let (mut is_in_a_key, mut last) = (false, ' ');
+    let is_a_quote = |c| {
+        match (std::mem::replace(&mut last, c), c) {
+            ('[', '"') => is_in_a_key = true,
+            ('"', ']') => is_in_a_key = false,
+            _ => {}
+        }
+        c == '`' && !is_in_a_key
+    };
+    message.split(is_a_quote).collect()
 }
 
 /// A status or a trigger, such as `in_sync`.
@@ -156,20 +167,6 @@ pub fn roughly(duration: SignedDuration) -> String {
     }
 }
 
-/// A string keeps its quotes, so that `"1"` differs from `1`, unless it has several lines.
-pub fn value(value: &Json) -> Markup {
-    let text = match value {
-        Json::String(text) if text == crate::lang::HIDDEN => return html! { span.quiet { (text) } },
-        Json::String(text) if text.trim_end().contains('\n') => text.clone(),
-        other => format!("{other:#}"),
-    };
-    let (shown, rest) = text.split_at(text.floor_char_boundary(LONGEST_VALUE));
-    html! {
-        pre.value { (visible(shown)) }
-        @if !rest.is_empty() { span.quiet { (rest.len()) " more bytes, which the API gives" } }
-    }
-}
-
 /// What stands in for a list with nothing in it.
 pub fn empty(title: &str, advice: Markup) -> Markup {
     html! { div.empty { strong { (title) } p { (advice) } } }
@@ -185,6 +182,7 @@ mod tests {
             ("it deletes `a.b`", "It deletes <code>a.b</code>"),
             ("aws_vpc.main is held", "aws_vpc.main is held"),
             ("`<b>` and <i>", "<code>&lt;b&gt;</code> and &lt;i&gt;"),
+            ("a.b[\"`c`\"] or `d`", "a.b[&quot;`c`&quot;] or <code>d</code>"),
             ("one ` alone", "One ` alone"),
             ("é\u{202e}", "é\\u202e"),
             ("", ""),

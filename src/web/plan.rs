@@ -21,6 +21,9 @@ enum Kind {
     Forget,
     Update,
     Create,
+    Import,
+    Move,
+    Read,
     Other,
 }
 
@@ -32,6 +35,9 @@ impl Kind {
             "." => Self::Forget,
             "~" => Self::Update,
             "+" => Self::Create,
+            "<=" => Self::Read,
+            _ if entry.title.ends_with(" will be imported") => Self::Import,
+            _ if entry.title.ends_with(" has a new address") => Self::Move,
             _ => Self::Other,
         }
     }
@@ -43,7 +49,10 @@ impl Kind {
             Self::Forget => ("warn", "forget"),
             Self::Update => ("warn", "update"),
             Self::Create => ("good", "create"),
-            Self::Other => ("idle", "note"),
+            Self::Import => ("busy", "import"),
+            Self::Move => ("idle", "move"),
+            Self::Read => ("idle", "read"),
+            Self::Other => ("idle", "open"),
         }
     }
 }
@@ -74,14 +83,12 @@ pub fn render(id: RunId, text: &str, page: Option<usize>) -> Markup {
             }
             a href=(format!("/runs/{id}/plan.txt")) { "As text" }
         }
-        @if changes.is_empty() && outputs.is_empty() && drift.is_empty() {
-            div.card { (parts::empty("No changes", html! { "There was nothing to do." })) }
-        }
+        @if changes.is_empty() { p.card.padded.quiet { "This plan changes no object." } }
         @for change in pager.of(&changes) {
             @let (tone, verb) = Kind::of(change).tone_and_verb();
             (entry(badge(tone, verb), change))
         }
-        (pager.links(&format!("/runs/{id}")))
+        (pager.links(&format!("/runs/{id}"), "#plan"))
         @if !outputs.is_empty() {
             h2 { "Outputs" }
             div.card { (diff(&outputs)) }
@@ -106,8 +113,8 @@ fn entry(badge: Markup, entry: &Entry<'_>) -> Markup {
 
 fn diff(lines: &[Line<'_>]) -> Markup {
     html! {
-        pre.diff tabindex="0" {
-            @for Line { sign, text } in lines {
+        pre.diff {
+            @for Line { sign, text, forces_replacement } in lines {
                 @let class = match *sign {
                     "+" => "add",
                     "-" | "-/+" | "+/-" => "destroy",
@@ -115,7 +122,7 @@ fn diff(lines: &[Line<'_>]) -> Markup {
                     _ => "same",
                 };
                 span.(class) {
-                    @match text.strip_suffix(FORCES_REPLACEMENT) {
+                    @match text.strip_suffix(FORCES_REPLACEMENT).filter(|_| *forces_replacement) {
                         Some(text) => { (text) mark { (FORCES_REPLACEMENT) } }
                         None => (text),
                     }

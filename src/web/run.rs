@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::layout::Frame;
 use super::parts::{self, ago, badge, count, exactly, roughly, run_tone, sentence, visible};
 use super::session::Visitor;
-use super::{Page, plan, runs};
+use super::{Page, plan, runs, stack};
 use crate::api::App;
 use crate::store::{
     Note, OperationRecord, PlanFormat, Run, RunId, RunStatus, Time, Trigger, UnderWay,
@@ -31,6 +31,8 @@ pub async fn page(
     Query(View { done, page }): Query<View>,
 ) -> Page {
     let run = visitor.run(&app, id).await?;
+    let stack = visitor.stack(&app, &run.stack).await?;
+    let waits = matches!(run.status, RunStatus::AwaitingApproval | RunStatus::Planning);
     let text = app.store.plan(id, PlanFormat::Text).await?;
     let operations = app.store.operations(id).await?;
     let is_busy = run.status == RunStatus::Applying;
@@ -42,6 +44,9 @@ pub async fn page(
             @if visitor.may_operate() { (actions(&visitor, &run)) }
         }
         @if let Some(standing) = standing(&visitor, &run) { p #reason .banner.(tone) { (standing) } }
+        @if let Some(pause) = stack.pause.as_ref().filter(|_| waits && run.trigger != Trigger::Preview) {
+            p #paused .banner.idle { "Nothing is applied while the stack is paused: " (stack::paused(pause)) }
+        }
         (facts(&run))
         @if !run.notes.diagnostics.is_empty() {
             section #diagnostics aria-label="Errors and warnings" {
@@ -124,7 +129,10 @@ fn standing(visitor: &Visitor, run: &Run) -> Option<Markup> {
             @if !has_errors { @if let Some(reason) = &reason { (reason) br; } }
             @match run.retry_at.filter(|Time(at)| *at > Timestamp::now()) {
                 Some(at) => { "It is tried again " (ago(at)) ", or when you push a fix or reconcile the stack." }
-                None => "Mend the cause, and push or reconcile the stack.",
+                None => {
+                    "A push or a reconcile plans it again. "
+                    a href=(format!("/stacks/{}", run.stack)) { "See what the stack needs now." }
+                }
             }
         },
         _ => reason?,
@@ -155,8 +163,12 @@ fn diagnostic(note: &Note) -> Markup {
     let rest = note.text.split_once('\n').map_or("", |(_, rest)| rest);
     html! {
         article.card.note.(tone) {
-            header { (badge(tone, &note.severity)) h3 { (sentence(note.summary.lines().next().unwrap_or_default())) } }
-            @if !rest.trim().is_empty() { pre tabindex="0" { (visible(rest)) } }
+            header {
+                (badge(tone, &note.severity))
+                @if let Some(address) = &note.address { code { (visible(address)) } }
+                h3 { (sentence(note.summary.lines().next().unwrap_or_default())) }
+            }
+            @if !rest.trim().is_empty() { pre tabindex="0" { (visible(rest.trim_end())) } }
         }
     }
 }
@@ -174,7 +186,7 @@ fn progress(run: &Run, under_way: &[UnderWay], operations: &[OperationRecord]) -
         section #progress {
             div.heading { h2 { "Progress" } span.quiet { (done) " of " (total) " done" } }
             @if run.status == RunStatus::Applying { progress value=(done) max=(total.max(1)) {} }
-            div.card { table.operations { tbody {
+            div.card.scrolls tabindex="0" { table.operations { tbody {
                 @for it in under_way {
                     (operation(&it.address, &it.operation, badge("busy", "running"), Some(Timestamp::now().duration_since(it.since.0))))
                 }

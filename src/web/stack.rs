@@ -11,7 +11,7 @@ use super::session::Visitor;
 use super::timeline::{Position, Timeline};
 use super::{Page, drift, fleet, runs};
 use crate::api::App;
-use crate::store::{self, Run, RunFilter, RunStatus, StackRecord, StoreError};
+use crate::store::{self, Pause, Run, RunFilter, RunStatus, StackRecord, StoreError};
 
 const MOST_OPEN_DRIFT: i64 = 100;
 const PAUSES: [(&str, &str); 5] = [
@@ -85,12 +85,21 @@ pub fn tab(visitor: &Visitor, stack: &StackRecord, tab: Tab, content: Markup) ->
 
 async fn unfinished_runs(app: &App, stack: &StackRecord) -> Result<Vec<Run>, StoreError> {
     let mut runs = Vec::new();
-    for status in [RunStatus::Applying, RunStatus::AwaitingApproval] {
+    for status in [RunStatus::Applying, RunStatus::AwaitingApproval, RunStatus::Planning] {
         let filter =
             RunFilter { stack: Some(stack.id), status: Some(status), ..RunFilter::default() };
         runs.extend(app.store.runs(&filter, &store::Page::ALL).await?);
     }
+    runs.retain(|run| run.status != RunStatus::Planning || run.approved_by.is_some());
     Ok(runs)
+}
+
+pub fn paused(pause: &Pause) -> Markup {
+    html! {
+        "by " (pause.by)
+        @if let Some(until) = pause.until { ", ending " (parts::ago(until)) }
+        @if let Some(reason) = &pause.reason { " (" (visible(reason)) ")" }
+    }
 }
 
 fn heading(visitor: &Visitor, stack: &StackRecord, current: Tab) -> Markup {
@@ -108,6 +117,7 @@ fn heading(visitor: &Visitor, stack: &StackRecord, current: Tab) -> Markup {
             }
             div { dt { "Resources" } dd { (stack.resources) } }
             div { dt { "Checked" } dd { (fleet::last_check(stack)) } }
+            @if let Some(pause) = &stack.pause { div { dt { "Paused" } dd { (paused(pause)) } } }
         }
         nav #tabs .tabs aria-label="Stack" {
             @for (tab, path, label) in TABS {
@@ -142,6 +152,7 @@ fn actions(visitor: &Visitor, stack: &StackRecord, here: &str) -> Markup {
 fn call_to(run: &Run) -> Markup {
     let (state, verb) = match run.status {
         RunStatus::Applying => ("is being applied", "Watch it"),
+        RunStatus::Planning => ("is approved, and not applied yet", "See it"),
         _ => ("waits for approval", "Review the plan"),
     };
     html! {

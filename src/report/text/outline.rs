@@ -23,6 +23,8 @@ pub struct Line<'a> {
     pub sign: &'a str,
     /// The whole line, with its sign.
     pub text: &'a str,
+    /// It ends with [`FORCES_REPLACEMENT`], and that is no part of a value.
+    pub forces_replacement: bool,
 }
 
 pub(super) const DRIFT: &str = "These objects changed outside of aplomb:";
@@ -73,23 +75,27 @@ fn add<'a>(entries: &mut Vec<Entry<'a>>, line: Line<'a>) {
 
 /// Finds each line's sign. The text of a heredoc may itself start with what looks like one.
 #[derive(Default)]
-struct Signs {
+struct Signs<'a> {
     /// The column in which the open heredoc's `EOT` will stand.
     heredoc: Option<usize>,
+    /// The lines of a heredoc that comes or goes as a whole have no sign of their own.
+    inherited: &'a str,
 }
 
-impl Signs {
-    fn read<'a>(&mut self, text: &'a str) -> Line<'a> {
+impl<'a> Signs<'a> {
+    fn read(&mut self, text: &'a str) -> Line<'a> {
         let indent = text.len() - text.trim_start_matches(' ').len();
         if let Some(end) = self.heredoc.filter(|end| indent != *end || text.len() == indent) {
-            return Line { sign: text.get(end..end + 4).unwrap_or_default().trim(), text };
+            let own = text.get(end..end + 4).map(str::trim).filter(|sign| !sign.is_empty());
+            return Line { sign: own.unwrap_or(self.inherited), text, forces_replacement: false };
         }
         let word = text[indent..].split(' ').next().unwrap_or_default();
         let is_sign = (indent + word.len()) % 4 == 3 && word.chars().all(|c| "+-~/.<=".contains(c));
         let (sign, start) = if is_sign { (word, indent + word.len() + 1) } else { ("", indent) };
         self.heredoc =
             text.trim_end_matches(FORCES_REPLACEMENT).ends_with("<<-EOT").then_some(start);
-        Line { sign, text }
+        self.inherited = if matches!(sign, "+" | "-") { sign } else { "" };
+        Line { sign, text, forces_replacement: text.ends_with(FORCES_REPLACEMENT) }
     }
 }
 
@@ -140,5 +146,11 @@ mod tests {
         let [entry] = &Outline::of(&text).changes[..] else { panic!("{text}") };
         let signs: Vec<_> = entry.lines.iter().map(|line| line.sign).collect();
         assert_eq!(signs, ["~", "~", "", "", "", "", "", "-", "+", "", ""], "{text}");
+
+        let added = json!({"name": format!("a{FORCES_REPLACEMENT}\nb\n")});
+        let text = super::super::text(&plan_of(Action::Create, json!(null), added));
+        let body = Outline::of(&text).changes[0].lines[2];
+        assert!(body.text.ends_with(FORCES_REPLACEMENT) && !body.forces_replacement, "{text}");
+        assert_eq!(body.sign, "+");
     }
 }

@@ -162,6 +162,8 @@ function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey) return;
   const focused = document.activeElement;
   if (event.key === "Escape") {
+    // A browser would empty the search, and leave its result standing.
+    event.preventDefault();
     const menu = document.querySelector("details.menu[open]");
     menu?.removeAttribute("open");
     if (menu) menu.querySelector("summary")?.focus();
@@ -169,8 +171,13 @@ function onKey(event) {
   }
   if (focused?.matches("input, select")) return;
   const rows = [...document.querySelectorAll("[data-row]")];
-  const at = rows.findIndex((row) => row === focused);
-  const targets = { "/": document.querySelector("[type=search]"), j: rows[at + 1], k: rows[at - 1] };
+  const lies = (/** @type {number} */ side) => (/** @type {Element} */ row) =>
+    Boolean((focused ?? document.body).compareDocumentPosition(row) & side);
+  const targets = {
+    "/": document.querySelector("[type=search]"),
+    j: rows.find(lies(Node.DOCUMENT_POSITION_FOLLOWING)),
+    k: rows.findLast(lies(Node.DOCUMENT_POSITION_PRECEDING)),
+  };
   const target = new Map(Object.entries(targets)).get(event.key);
   if (target instanceof HTMLElement) {
     event.preventDefault();
@@ -178,9 +185,17 @@ function onKey(event) {
   }
 }
 
+/** @param {MouseEvent} event */
+function closeOtherMenus({ target }) {
+  for (const menu of document.querySelectorAll("details.menu[open]")) {
+    if (target instanceof Node && !menu.contains(target)) menu.removeAttribute("open");
+  }
+}
+
 document.addEventListener("DOMContentLoaded", () => {
   offerTheme();
   document.addEventListener("keydown", onKey);
+  document.addEventListener("click", closeOtherMenus);
   const main = document.querySelector("main[data-live]");
   if (!(main instanceof HTMLElement)) return;
   // The receipt of an action is not to come back with a reload.

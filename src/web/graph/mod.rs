@@ -65,6 +65,7 @@ impl View {
                     ". Fold modules, or look under Resources."
                 }
             }
+            label.fit { input #fit type="checkbox"; " Fit to the width" }
             section #graph .card.picture tabindex="0" aria-label="Dependency graph" { (self.picture(graph)) }
         }
     }
@@ -75,13 +76,13 @@ impl View {
         let others = self.open.iter().filter(|it| *it != module && !it.starts_with(&inner));
         let opened = Some(module).filter(|_| !self.open.contains(module));
         let open = others.map(String::as_str).chain(opened).map(|module| ("open", module));
-        link(&format!("/stacks/{}/graph", self.stack), open)
+        link(&format!("/stacks/{}/graph", self.stack), open) + "#" + module
     }
 
     fn picture(&self, graph: &Folded) -> Markup {
         let Placement { size, nodes, edges } = Placement::of(graph.nodes.len(), &graph.edges);
         html! {
-            svg width=(size.x) height=(size.y) {
+            svg width=(size.x) height=(size.y) viewBox={ "0 0 " (size.x) " " (size.y) } {
                 marker #arrow viewBox="0 0 8 8" refX="8" refY="4" markerWidth="6" markerHeight="6" orient="auto-start-reverse" {
                     path d="M0 0L8 4L0 8z" {}
                 }
@@ -89,6 +90,14 @@ impl View {
                     path.edge d=(curve(&edge.points))
                         marker-start=[edge.is_reversed.then_some("url(#arrow)")]
                         marker-end=[(!edge.is_reversed).then_some("url(#arrow)")] {}
+                }
+                // The page opens at the module that was just unfolded.
+                @for module in &self.open {
+                    @let inner = format!("{module}.");
+                    @let boxes = graph.nodes.iter().zip(&nodes).filter(|(node, _)| node.address.starts_with(&inner));
+                    @if let Some((_, at)) = boxes.min_by_key(|(_, at)| (at.x, at.y)) {
+                        rect.anchor #(module) x=(at.x) y=(at.y) width=(WIDTH) height=(HEIGHT) {}
+                    }
                 }
                 @for (node, at) in graph.nodes.iter().zip(nodes) { (self.node(node, at)) }
             }
@@ -106,7 +115,7 @@ impl View {
         let notes: Vec<_> =
             [drifted, objects, within.map(|it| format!("in {it}"))].into_iter().flatten().collect();
         html! {
-            a.node.module[node.is_module].drifted[node.drifted > 0] href=(target) {
+            a.node.module[node.is_module].drifted[node.drifted > 0] id=[node.is_module.then_some(&node.address)] href=(target) {
                 title { (visible(&node.address)) }
                 rect x=(x) y=(y) width=(WIDTH) height=(HEIGHT) rx="7" {}
                 text.kind x=(x + 11) y=(y + 17) { (label(&node.kind)) }

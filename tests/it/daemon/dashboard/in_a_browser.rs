@@ -115,6 +115,8 @@ impl Night {
             );
             let [width, height]: [u64; 2] = serde_json::from_value(page).unwrap();
             assert!(width <= size[0], "{name} is {width} wide on a {screen} screen");
+            let menu = "document.querySelector('.menu[open] form')?.getBoundingClientRect()";
+            assert_eq!(browser.script(&format!("return {menu}.left < 0")), false, "{name}");
             if let Some(folder) = std::env::var_os("SCREENSHOTS") {
                 browser.emulate([size[0], height], scheme);
                 browser.screenshot(&Path::new(&folder).join(format!("{name}-{screen}.png")));
@@ -221,7 +223,9 @@ impl Night {
             browser.press("/bill");
             eventually(|| browser.texts("#stacks .name a"), |names| *names == ["billing"]);
         });
-        browser.press(&format!("{ESCAPE}j{ENTER}"));
+        browser.press(ESCAPE);
+        assert_eq!(browser.script("return document.querySelector('[name=q]').value"), "bill");
+        browser.press(&format!("j{ENTER}"));
         browser.shows("h1", "billing failed");
         self.look("stack-failed");
         browser.press(&format!("j{ENTER}"));
@@ -266,6 +270,7 @@ impl Night {
         browser.click("Cancel…");
         browser.click("Cancel the run");
         browser.shows("h1", "cancelled");
+        browser.shows("#diagnostics header", "terraform_data.second");
     }
 
     fn resolve_pause_and_reconcile(&self) {
@@ -276,6 +281,7 @@ impl Night {
         browser.click("Pause");
         browser.fill("[name=reason]", &format!("Looking into it{ENTER}"));
         browser.shows("#reason", "Looking into it");
+        browser.shows("#facts", "by admin, ending in");
         browser.click("create it again");
         browser.shows("#receipt", "Your answer is saved");
         eventually(|| browser.texts("#uncertain"), Vec::is_empty);
