@@ -11,7 +11,7 @@ use super::session::Visitor;
 use super::timeline::{Position, Timeline};
 use super::{Page, drift, fleet, runs};
 use crate::api::App;
-use crate::store::{self, Pause, Run, RunFilter, RunStatus, StackRecord, StoreError};
+use crate::store::{self, Pause, Run, RunFilter, RunStatus, StackRecord, StackStatus, StoreError};
 
 const MOST_OPEN_DRIFT: i64 = 100;
 const PAUSES: [(&str, &str); 5] = [
@@ -117,7 +117,10 @@ fn heading(visitor: &Visitor, stack: &StackRecord, current: Tab) -> Markup {
             }
             div { dt { "Resources" } dd { (stack.resources) } }
             div { dt { "Checked" } dd { (fleet::last_check(stack)) } }
-            @if let Some(pause) = &stack.pause { div { dt { "Paused" } dd { (paused(pause)) } } }
+            // Otherwise the reason says it.
+            @if let Some(pause) = stack.pause.as_ref().filter(|_| stack.status != StackStatus::Paused) {
+                div { dt { "Paused" } dd { (paused(pause)) } }
+            }
         }
         nav #tabs .tabs aria-label="Stack" {
             @for (tab, path, label) in TABS {

@@ -14,7 +14,7 @@ const LONGEST: usize = 20_000;
 /// Two lines up to this long are compared at a glance.
 const SHORT: usize = 60;
 const LINES_OF_CONTEXT: usize = 2;
-const BYTES_OF_CONTEXT: usize = 30;
+const BYTES_OF_CONTEXT: usize = 80;
 /// Aligning takes time that grows with the square of this.
 const MOST_LINES_TO_ALIGN: usize = 2000;
 
@@ -159,7 +159,7 @@ mod tests {
     #[test]
     fn a_long_line_is_cut_down_to_its_difference_between_whole_characters() {
         let [old, new] = ["é", "è"].map(|it| format!("{0}{it}{0}", "ü".repeat(50)));
-        let sides = ["é", "è"].map(|it| format!("…{0}«{it}»{0}…\n", "ü".repeat(15)));
+        let sides = ["é", "è"].map(|it| format!("…{0}«{it}»{0}…\n", "ü".repeat(40)));
         assert_eq!(compare(old, new), [sides]);
     }
 

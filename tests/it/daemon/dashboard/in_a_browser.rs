@@ -263,7 +263,11 @@ impl Night {
         let browser = &self.browser;
         self.open("/stacks/batch");
         browser.click("Review the plan");
+        self.daemon.call("POST", "/stacks/batch/pause");
+        browser.shows("#paused", "by admin");
         browser.click("Approve");
+        browser.shows("#receipt", "Your approval is saved");
+        self.daemon.call("POST", "/stacks/batch/resume");
         browser.shows("#progress", "1 of 2 done");
         browser.shows("#progress tr", "running\tterraform_data.second create");
         self.look("run-applying");
@@ -281,7 +285,6 @@ impl Night {
         browser.click("Pause");
         browser.fill("[name=reason]", &format!("Looking into it{ENTER}"));
         browser.shows("#reason", "Looking into it");
-        browser.shows("#facts", "by admin, ending in");
         browser.click("create it again");
         browser.shows("#receipt", "Your answer is saved");
         eventually(|| browser.texts("#uncertain"), Vec::is_empty);
