@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, join};
+use futures_util::future::{BoxFuture, FutureExt, join};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -192,7 +192,8 @@ impl Worker {
             let may_skip = !pace.is_due() || self.precedent.is_some() && !pace.is_requested();
             self.reconcile(may_skip, &hurry).await
         };
-        alongside(ticket.spend(work, &hurry), join(hurrying, giving_up(place))).await
+        // Boxed, so that those in the queue do not each hold room for it.
+        alongside(ticket.spend(work, &hurry), join(hurrying, giving_up(place))).boxed().await
     }
 
     /// Ends at a request or at new orders, and leaves either to be acted on.
