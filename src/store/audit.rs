@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::Value as Json;
 use sqlx::PgConnection;
 
-use super::database::Time;
+use super::time::Time;
 use super::{Page, Scope, StackId, Store, StoreError};
 
 tokio::task_local! {

@@ -12,7 +12,7 @@ use serde_json::json;
 use sqlx::PgConnection;
 
 use super::audit::{self, AuditEntry};
-use super::database::Time;
+use super::time::Time;
 use super::{RunId, StackId, Store, StoreError, lease};
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]

@@ -4,17 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
-use sqlx::encode::IsNull;
-use sqlx::error::BoxDynError;
 use sqlx::migrate::MigrateError;
-use sqlx::postgres::{PgArgumentBuffer, PgConnectOptions, PgPoolOptions, PgTypeInfo, PgValueRef};
-use sqlx::{ConnectOptions, Connection, Decode, Encode, PgPool, Postgres};
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::{ConnectOptions, Connection, PgPool};
 
-use super::cipher::Sealed;
 use super::{Cipher, CipherError};
 
 const CONNECTIONS: u32 = 16;
@@ -93,25 +88,6 @@ impl StoreError {
     }
 }
 
-/// Where a sealed value belongs. It opens nowhere else.
-#[derive(Clone, Copy)]
-pub(super) enum Place<'a> {
-    Object(StackId, &'a str),
-    Output(StackId, &'a str),
-    Intent(StackId, &'a str),
-    LateResult(StackId, &'a str),
-    Drift(StackId, &'a str),
-    Baseline(StackId),
-    Extras(StackId),
-    Memo(StackId, &'a str),
-    Reason(StackId),
-    Notice(StackId),
-    Notes(RunId),
-    Preview(i64),
-    DigestKey,
-    Plan(RunId, super::PlanFormat),
-}
-
 impl Store {
     /// Migrates the database, and refuses one that needs a key which `cipher` lacks.
     pub async fn open(options: PgConnectOptions, cipher: Cipher) -> Result<Self, StoreError> {
@@ -159,97 +135,10 @@ impl Store {
     pub fn cipher(&self) -> &Cipher {
         &self.cipher
     }
-
-    pub(super) fn seal(
-        &self,
-        place: Place<'_>,
-        value: &impl Serialize,
-    ) -> Result<Vec<u8>, StoreError> {
-        let place = place.to_string();
-        let json = serde_json::to_vec(value).map_err(|_| StoreError::Malformed(place.clone()))?;
-        Ok(self.cipher.seal(place.as_bytes(), &json)?.bytes)
-    }
-
-    pub(super) fn unseal<T: DeserializeOwned>(
-        &self,
-        place: Place<'_>,
-        key_id: String,
-        bytes: Vec<u8>,
-    ) -> Result<T, StoreError> {
-        let place = place.to_string();
-        let json = self.cipher.open(place.as_bytes(), &Sealed { key_id, bytes })?;
-        serde_json::from_slice(&json).map_err(|_| StoreError::Malformed(place))
-    }
-
-    /// For a pair of columns that may be null.
-    pub(super) fn unseal_or_default<T: DeserializeOwned + Default>(
-        &self,
-        place: Place<'_>,
-        key_id: Option<String>,
-        bytes: Option<Vec<u8>>,
-    ) -> Result<T, StoreError> {
-        match key_id.zip(bytes) {
-            Some((key_id, bytes)) => self.unseal(place, key_id, bytes),
-            None => Ok(T::default()),
-        }
-    }
-}
-
-/// Stored data depends on this text.
-impl fmt::Display for Place<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Object(stack, address) => write!(f, "stack/{}/object/{address}", stack.0),
-            Self::Output(stack, name) => write!(f, "stack/{}/output/{name}", stack.0),
-            Self::Intent(stack, id) => write!(f, "stack/{}/intent/{id}", stack.0),
-            Self::LateResult(stack, id) => write!(f, "stack/{}/late-result/{id}", stack.0),
-            Self::Drift(stack, address) => write!(f, "stack/{}/drift/{address}", stack.0),
-            Self::Baseline(stack) => write!(f, "stack/{}/baseline", stack.0),
-            Self::Extras(stack) => write!(f, "stack/{}/extras", stack.0),
-            Self::Memo(stack, subject) => write!(f, "stack/{}/memo/{subject}", stack.0),
-            Self::Reason(stack) => write!(f, "stack/{}/reason", stack.0),
-            Self::Preview(request) => write!(f, "preview/{request}"),
-            Self::DigestKey => f.write_str("digest key"),
-            Self::Notice(stack) => write!(f, "stack/{}/notice", stack.0),
-            Self::Notes(run) => write!(f, "run/{run}/notes"),
-            Self::Plan(run, format) => write!(f, "run/{run}/plan/{format}"),
-        }
-    }
 }
 
 impl fmt::Display for RunId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
-    }
-}
-
-/// An `interval` cannot hold nanoseconds.
-pub(super) fn whole_milliseconds(time: Duration) -> Duration {
-    Duration::new(time.as_secs(), time.subsec_millis() * 1_000_000)
-}
-
-/// A `timestamptz`. On the wire, that is microseconds since the year 2000.
-#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
-#[schemars(inline, description = "", extend("format" = "date-time"))]
-pub struct Time(#[schemars(with = "String")] pub Timestamp);
-
-const MICROSECONDS_TO_2000: i64 = 946_684_800_000_000;
-
-impl sqlx::Type<Postgres> for Time {
-    fn type_info() -> PgTypeInfo {
-        PgTypeInfo::with_name("timestamptz")
-    }
-}
-
-impl Encode<'_, Postgres> for Time {
-    fn encode_by_ref(&self, buffer: &mut PgArgumentBuffer) -> Result<IsNull, BoxDynError> {
-        Encode::<Postgres>::encode(self.0.as_microsecond() - MICROSECONDS_TO_2000, buffer)
-    }
-}
-
-impl Decode<'_, Postgres> for Time {
-    fn decode(value: PgValueRef<'_>) -> Result<Self, BoxDynError> {
-        let since_2000 = <i64 as Decode<Postgres>>::decode(value)?;
-        Ok(Self(Timestamp::from_microsecond(since_2000.saturating_add(MICROSECONDS_TO_2000))?))
     }
 }

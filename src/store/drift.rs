@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use sqlx::PgConnection;
 
-use super::database::{Place, Time};
 use super::notices::NoticedObject;
+use super::sealing::Place;
+use super::time::Time;
 use super::{Lease, Page, RunId, StackId, Store, StoreError};
 use crate::report::{DriftKind, DriftedAttribute};
 use crate::settings::Event;

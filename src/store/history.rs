@@ -5,7 +5,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use sqlx::AssertSqlSafe;
 
-use super::database::{Place, Time};
+use super::sealing::Place;
+use super::time::Time;
 use super::{
     Notes, Page, PlanFormat, Request, RequestKind, RunId, RunStatus, Scope, StackId, Store,
     StoreError, Trigger,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use sqlx::PgExecutor;
 
-use super::database::Place;
+use super::sealing::Place;
 use super::{Lease, RunId, StoreError};
 use crate::state::{Edit, Journal, JournalError};
 

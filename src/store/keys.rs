@@ -5,7 +5,7 @@ use std::time::Duration;
 use sqlx::{Connection, PgConnection};
 
 use super::cipher::Sealed;
-use super::database::Place;
+use super::sealing::Place;
 use super::{Cipher, CipherError, Store, StoreError};
 
 /// A daemon that has not been heard of for this long is taken for dead.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::database::Place;
+use super::sealing::Place;
 use super::{Lease, StoreError};
 use crate::state::Edit;
 

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::database::Place;
+use super::sealing::Place;
 use super::{Lease, StackId, Store, StoreError};
 
 /// A stack has at most one of each type.

@@ -5,7 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 
-use super::database::{Place, Time};
+use super::sealing::Place;
+use super::time::Time;
 use super::{Check, DriftDetail, Lease, RunId, StackStatus, StoreError};
 use crate::settings::Event;
 

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::database::{Place, whole_milliseconds};
+use super::sealing::Place;
+use super::time::whole_milliseconds;
 use super::{Notice, StackId, Store, StoreError};
 
 const NOTICES_AT_ONCE: i64 = 1000;

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::audit::{self, AuditEntry};
-use super::database::Time;
+use super::time::Time;
 use super::{Lease, StackId, Store, StoreError};
 
 /// While it lasts, the stack is checked and nothing is applied.

@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::database::{Place, Time, whole_milliseconds};
+use super::sealing::Place;
+use super::time::{Time, whole_milliseconds};
 use super::{LEASE_TIME, Notes, PlanRecord, RunId, RunStatus, StackId, Store, StoreError};
 use crate::source::git::Commit;
 

@@ -1,6 +1,6 @@
 //! What one stack needs to know of those that it depends on.
 
-use super::database::Place;
+use super::sealing::Place;
 use super::{StackId, StackStatus, Store, StoreError};
 use crate::state::Output;
 

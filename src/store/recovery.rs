@@ -3,13 +3,20 @@
 use serde_json::json;
 
 use super::audit::{self, AuditEntry};
-use super::database::Place;
+use super::sealing::Place;
 use super::{Lease, RunId, StackId, Store, StoreError};
 use crate::engine::recovery::Resolution;
 use crate::module::addr::ObjectAddr;
 use crate::state::{Intent, Operation};
 
 impl Store {
+    /// The addresses whose open intent is a create. No other takes an answer.
+    pub async fn open_creates(&self, stack: StackId) -> Result<Vec<String>, StoreError> {
+        let intents = self.intents(stack).await?.into_iter();
+        let creates = intents.filter(|intent| intent.operation == Operation::Create);
+        Ok(creates.map(|intent| intent.object.to_string()).collect())
+    }
+
     /// Replaces an earlier answer. False if no create of the object was interrupted.
     pub async fn resolve(
         &self,

@@ -10,7 +10,8 @@ use serde_json::json;
 use sqlx::PgConnection;
 
 use super::audit::{self, AuditEntry};
-use super::database::{Place, Time};
+use super::sealing::Place;
+use super::time::Time;
 use super::{
     Lease, Notes, RequestKind, RunId, RunStatus, StackId, StackStatus, Store, StoreError, drift,
 };

@@ -5,7 +5,7 @@ use sqlx::{PgConnection, PgTransaction};
 
 use super::audit::{self, AuditEntry};
 use super::client_lock::{self, LockColumns};
-use super::database::Place;
+use super::sealing::Place;
 use super::{ClientLock, Lease, Page, Refusal, StackId, Store, StoreError, runs};
 use crate::state::{Extras, State};
 

@@ -3,8 +3,8 @@
 use sqlx::AssertSqlSafe;
 
 use super::cipher::Sealed;
-use super::database::Place;
 use super::keys::PRESENCE;
+use super::sealing::Place;
 use super::{PlanFormat, RunId, StackId, Store, StoreError};
 
 /// Rows that are locked and held in memory at once. A plan can be many megabytes.

@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 
-use super::database::{Place, Time};
+use super::sealing::Place;
+use super::time::Time;
 use super::{
     Basis, Lease, PlanFormat, RunId, RunStatus, StackId, Store, StoreError, Trigger, drift,
 };

@@ -4,8 +4,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::client_lock::LockColumns;
-use super::database::{Place, Time};
 use super::pause::{Pause, PauseColumns};
+use super::sealing::Place;
+use super::time::Time;
 use super::{
     CheckResult, Lease, Page, Requests, RunStatus, Scope, StackId, StackStatus, Store, StoreError,
     Trigger,

@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use sqlx::PgExecutor;
 
-use super::database::Place;
+use super::sealing::Place;
 use super::{Lease, Page, StackId, Store, StoreError};
 use crate::module::addr::ObjectAddr;
 use crate::state::{Intent, Object, Output, State};
@@ -62,6 +62,13 @@ impl Store {
         };
         query.fetch_all(executor).await?.into_iter().map(output).collect()
     }
+
+    pub(super) async fn intents(&self, stack: StackId) -> Result<Vec<Intent>, StoreError> {
+        let query = sqlx::query_as("SELECT id, key_id, sealed FROM intents WHERE stack_id = $1");
+        let intent =
+            |(id, key_id, sealed): Row| self.unseal(Place::Intent(stack, &id), key_id, sealed);
+        query.bind(stack).fetch_all(&self.pool).await?.into_iter().map(intent).collect()
+    }
 }
 
 impl Lease {
@@ -70,14 +77,7 @@ impl Lease {
         let Self { store, stack, fence } = self;
         let objects = store.objects(*stack, &Page::ALL).await?;
         let outputs = store.outputs(*stack, &Page::ALL).await?;
-        let intent = |(id, key_id, sealed): Row| {
-            let intent: Intent = store.unseal(Place::Intent(*stack, &id), key_id, sealed)?;
-            Ok((intent.id, intent))
-        };
-        let intents = sqlx::query_as("SELECT id, key_id, sealed FROM intents WHERE stack_id = $1")
-            .bind(stack)
-            .fetch_all(&store.pool)
-            .await?;
+        let intents = store.intents(*stack).await?;
         let (lineage, serial): (String, i64) =
             sqlx::query_as("SELECT lineage, serial FROM stacks WHERE id = $1 AND fence = $2")
                 .bind(stack)
@@ -93,7 +93,7 @@ impl Lease {
                 .map(|(address, object)| (address, object.into()))
                 .collect(),
             outputs: outputs.into_iter().map(|(name, output)| (name.into(), output)).collect(),
-            intents: intents.into_iter().map(intent).collect::<Result<_, StoreError>>()?,
+            intents: intents.into_iter().map(|intent| (intent.id, intent)).collect(),
             ..State::default()
         })
     }

@@ -191,6 +191,22 @@ async fn a_commit_reads_no_object_but_its_own() {
 }
 
 #[tokio::test]
+async fn only_an_interrupted_create_asks_for_an_answer() {
+    let fixture = Fixture::new().await;
+    let lease = fixture.lease("me").await.unwrap();
+    let calls = [
+        ("a.new", Operation::Create),
+        ("a.changed", Operation::Update),
+        ("a.old", Operation::Delete),
+    ];
+    let edits = calls.map(|(at, operation)| {
+        Edit::Open(Intent { id: Uuid::new_v4(), object: address(at), operation, planned: None })
+    });
+    lease.journal(None, false).commit(edits.into()).await.unwrap();
+    assert_eq!(fixture.store.open_creates(lease.stack).await.unwrap(), ["a.new"]);
+}
+
+#[tokio::test]
 async fn a_person_writes_only_when_nothing_is_uncertain_and_ends_what_the_daemon_knew() {
     let fixture = Fixture::new().await;
     let (store, stack) = (&fixture.store, fixture.stack);

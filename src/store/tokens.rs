@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::audit::{self, AuditEntry};
-use super::database::Time;
+use super::time::Time;
 use super::{Page, Role, Scope, Store, StoreError, TokenStatus};
 
 /// A named token, without its secret.

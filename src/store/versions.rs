@@ -8,7 +8,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value as Json;
 
-use super::database::{Place, Time};
+use super::sealing::Place;
+use super::time::Time;
 use super::{Page, RunId, StackId, Store, StoreError};
 use crate::state::State;
 

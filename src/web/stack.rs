@@ -54,11 +54,12 @@ pub async fn page(
     let open = store::Page { after: None, limit: MOST_OPEN_DRIFT };
     let open = app.store.drift(stack.id, false, &open).await?;
     let unfinished = unfinished_runs(&app, &stack).await?;
+    let creates = app.store.open_creates(stack.id).await?;
     let timeline = Timeline::read(&app.store, &stack, position).await?;
     let content = html! {
         (heading(&visitor, &stack, Tab::Overview))
         @for run in &unfinished { (call_to(run)) }
-        @if !stack.uncertain.is_empty() { (uncertain(&visitor, &stack)) }
+        @if !stack.uncertain.is_empty() { (uncertain(&visitor, &stack, &creates)) }
         @if !open.is_empty() {
             section #drift {
                 h2 { "Open drift" }
@@ -170,7 +171,7 @@ fn call_to(run: &Run) -> Markup {
     }
 }
 
-fn uncertain(visitor: &Visitor, stack: &StackRecord) -> Markup {
+fn uncertain(visitor: &Visitor, stack: &StackRecord, creates: &[String]) -> Markup {
     let resolve = |address: &str, fields: Markup| {
         let fields = html! { input type="hidden" name="address" value=(address); (fields) };
         visitor.form(&format!("/stacks/{}/resolve", stack.name), fields)
@@ -178,14 +179,16 @@ fn uncertain(visitor: &Visitor, stack: &StackRecord) -> Markup {
     html! {
         section #uncertain {
             h2 { "Interrupted" }
-            p.quiet {
-                "The provider was called, and its answer was never recorded. The next check settles "
-                "an update or a delete. For a create, look for the object and say what you found."
-            }
+            p.quiet { "The provider was called, and its answer was never recorded." }
             @for address in &stack.uncertain {
                 div #(format!("uncertain-{address}")) .card.padded {
                     h3 { code { (visible(address)) } }
-                    @if visitor.may_operate() && stack.vanished.is_none() {
+                    @let is_create = creates.contains(address);
+                    p.quiet {
+                        @if is_create { "It was being created. Look for the object, and say what you found." }
+                        @else { "It was being updated or deleted. The next check settles that." }
+                    }
+                    @if is_create && visitor.may_operate() && stack.vanished.is_none() {
                         div.resolve {
                             (resolve(address, html! {
                                 input name="id" required aria-label="The id to import it by" placeholder="The id to import it by";

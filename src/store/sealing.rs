@@ -1,0 +1,86 @@
+//! Encrypts a record for the one place where it is stored.
+
+use std::fmt;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::cipher::Sealed;
+use super::{PlanFormat, RunId, StackId, Store, StoreError};
+
+/// Where a sealed value belongs. It opens nowhere else.
+#[derive(Clone, Copy)]
+pub(super) enum Place<'a> {
+    Object(StackId, &'a str),
+    Output(StackId, &'a str),
+    Intent(StackId, &'a str),
+    LateResult(StackId, &'a str),
+    Drift(StackId, &'a str),
+    Baseline(StackId),
+    Extras(StackId),
+    Memo(StackId, &'a str),
+    Reason(StackId),
+    Notice(StackId),
+    Notes(RunId),
+    Preview(i64),
+    DigestKey,
+    Plan(RunId, PlanFormat),
+}
+
+impl Store {
+    pub(super) fn seal(
+        &self,
+        place: Place<'_>,
+        value: &impl Serialize,
+    ) -> Result<Vec<u8>, StoreError> {
+        let place = place.to_string();
+        let json = serde_json::to_vec(value).map_err(|_| StoreError::Malformed(place.clone()))?;
+        Ok(self.cipher.seal(place.as_bytes(), &json)?.bytes)
+    }
+
+    pub(super) fn unseal<T: DeserializeOwned>(
+        &self,
+        place: Place<'_>,
+        key_id: String,
+        bytes: Vec<u8>,
+    ) -> Result<T, StoreError> {
+        let place = place.to_string();
+        let json = self.cipher.open(place.as_bytes(), &Sealed { key_id, bytes })?;
+        serde_json::from_slice(&json).map_err(|_| StoreError::Malformed(place))
+    }
+
+    /// For a pair of columns that may be null.
+    pub(super) fn unseal_or_default<T: DeserializeOwned + Default>(
+        &self,
+        place: Place<'_>,
+        key_id: Option<String>,
+        bytes: Option<Vec<u8>>,
+    ) -> Result<T, StoreError> {
+        match key_id.zip(bytes) {
+            Some((key_id, bytes)) => self.unseal(place, key_id, bytes),
+            None => Ok(T::default()),
+        }
+    }
+}
+
+/// Stored data depends on this text.
+impl fmt::Display for Place<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Object(stack, address) => write!(f, "stack/{}/object/{address}", stack.0),
+            Self::Output(stack, name) => write!(f, "stack/{}/output/{name}", stack.0),
+            Self::Intent(stack, id) => write!(f, "stack/{}/intent/{id}", stack.0),
+            Self::LateResult(stack, id) => write!(f, "stack/{}/late-result/{id}", stack.0),
+            Self::Drift(stack, address) => write!(f, "stack/{}/drift/{address}", stack.0),
+            Self::Baseline(stack) => write!(f, "stack/{}/baseline", stack.0),
+            Self::Extras(stack) => write!(f, "stack/{}/extras", stack.0),
+            Self::Memo(stack, subject) => write!(f, "stack/{}/memo/{subject}", stack.0),
+            Self::Reason(stack) => write!(f, "stack/{}/reason", stack.0),
+            Self::Preview(request) => write!(f, "preview/{request}"),
+            Self::DigestKey => f.write_str("digest key"),
+            Self::Notice(stack) => write!(f, "stack/{}/notice", stack.0),
+            Self::Notes(run) => write!(f, "run/{run}/notes"),
+            Self::Plan(run, format) => write!(f, "run/{run}/plan/{format}"),
+        }
+    }
+}
