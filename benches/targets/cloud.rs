@@ -56,8 +56,7 @@ impl Cloud {
         let daemon = lab.serve(&format!("{repository}apply = 'never'\n{settings}"));
         let state = self.lab.read(&format!("{}/terraform.tfstate", Self::FOLDER));
         for stack in settle(&daemon, stacks, "blocked") {
-            let route = format!("/api/v1/stacks/{stack}/state");
-            let answer = daemon.send("POST", &route, Some(&daemon.token), &state);
+            let answer = daemon.call_with("POST", &format!("/stacks/{stack}/state"), &state);
             assert_eq!(answer.status, 200, "{}", answer.text);
         }
         daemon

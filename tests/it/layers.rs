@@ -1,7 +1,8 @@
 //! A folder of `src/` may use only the folders before it.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+
+use crate::deploy::{files_under, shipped};
 
 const LAYERS: [&str; 14] = [
     "value",
@@ -20,15 +21,9 @@ const LAYERS: [&str; 14] = [
     "cli",
 ];
 
-fn files_under(folder: &Path) -> Vec<PathBuf> {
-    let entries =
-        fs::read_dir(folder).expect("a folder of src").map(|entry| entry.expect("an entry").path());
-    entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
-}
-
 #[test]
 fn each_folder_uses_only_those_before_it() {
-    let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let src = shipped("src");
     for file in files_under(&src).into_iter().filter(|file| file.parent() != Some(&src)) {
         let own = LAYERS.iter().position(|layer| file.starts_with(src.join(layer)));
         let own = own.unwrap_or_else(|| panic!("{} is in no known layer", file.display()));

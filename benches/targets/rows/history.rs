@@ -51,7 +51,7 @@ impl History {
         lab.sql(&include_str!("history.sql").replace(":runs", &runs.to_string()));
         assert_eq!(daemon.items("/runs")[0]["id"], runs);
         let token = r#"{"name": "limited", "role": "viewer", "stacks": ["s-0", "s-1"]}"#;
-        let token = daemon.send("POST", "/api/v1/tokens", Some(&daemon.token), token).json();
+        let token = daemon.call_with("POST", "/tokens", token).json();
         Self { limited_token: token["token"].as_str().unwrap().into(), daemon, _lab: lab }
     }
 

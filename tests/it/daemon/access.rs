@@ -2,11 +2,12 @@
 
 use serde_json::{Value as Json, json};
 
-use super::support::{Daemon, Postgres, Process, Site, assert_mentions, data, output_of};
+use super::support::{
+    Daemon, Postgres, Process, Site, assert_mentions, data, hex, output_of, replica,
+};
 
 /// A unit test of the router fails unless this has exactly its routes, each with its access.
 const MANUAL: &str = include_str!("../../../docs/api.md");
-const KEY: &str = "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=";
 const ROLES: [&str; 3] = ["viewer", "operator", "admin"];
 const METHODS: [&str; 8] = ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "LOCK", "UNLOCK"];
 const SECRET: &str = "marker-of-a-secret";
@@ -29,7 +30,7 @@ fn each_token_reaches_what_its_role_and_patterns_allow_and_leaves_a_record() {
            config = { path = \"$SITE/other.tfstate\" }\n}\n";
     let commit =
         site.push(&[("app", &app), ("team-a", &data("a", "1")), ("team-b", &data("b", "1"))]);
-    let daemon = replica(&site, &database, "one");
+    let daemon = site.start(&mut replica(&site, &database, "one"));
     daemon.reaches("app", &commit, "in_sync");
     daemon.reaches("team-a", &commit, "awaiting_approval");
     daemon.reaches("team-b", &commit, "awaiting_approval");
@@ -42,11 +43,6 @@ fn each_token_reaches_what_its_role_and_patterns_allow_and_leaves_a_record() {
     bad_wishes_are_refused(&scene);
     deeds_are_in_the_audit_log(&scene);
     a_revocation_holds_at_once_on_another_replica(&scene);
-}
-
-fn replica(site: &Site, database: &Postgres, data_dir: &str) -> Daemon {
-    let mut command = site.aplomb(&["serve", "--data-dir", data_dir]);
-    site.start(command.env("APLOMB_DATABASE_URL", database.url()).env("APLOMB_ENCRYPTION_KEY", KEY))
 }
 
 impl Scene {
@@ -218,9 +214,8 @@ fn no_token_makes_or_reaches_a_wider_one(scene: &Scene) {
     let member = listed.lines().find(|line| line.starts_with("member")).unwrap();
     assert!(member.contains("operator  revoked") && member.ends_with("team-?"), "{listed}");
     let (dump, log) = (scene.database.dump(), daemon.process.stderr());
-    let in_hex: String = lead.bytes().map(|byte| format!("{byte:02x}")).collect();
     for outlet in [listed, dump, log, daemon.call("GET", "/tokens").text] {
-        assert!(!outlet.contains(&lead) && !outlet.contains(&in_hex));
+        assert!(!outlet.contains(&lead) && !outlet.contains(&hex(&lead)));
     }
 }
 
@@ -290,7 +285,7 @@ fn deeds_are_in_the_audit_log(scene: &Scene) {
 
 fn a_revocation_holds_at_once_on_another_replica(scene: &Scene) {
     let Scene { daemon, database, site } = scene;
-    let mut other = replica(site, database, "two");
+    let mut other = site.start(&mut replica(site, database, "two"));
     other.token = scene.token("brief", "viewer", None);
     assert_eq!(other.call("GET", "/stacks").status, 200);
     output_of(&mut daemon.client(site, &["token", "revoke", "brief"]));

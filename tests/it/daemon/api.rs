@@ -82,7 +82,7 @@ fn errors_are_problem_documents(daemon: &Daemon) {
         ("POST", "/stacks/app/reconcile", "now", 400, "JSON object"),
     ];
     for (method, path, body, status, detail) in cases {
-        let answer = daemon.send(method, &format!("/api/v1{path}"), Some(&daemon.token), body);
+        let answer = daemon.call_with(method, path, body);
         assert_eq!((answer.status, &answer.json()["status"]), (status, &json!(status)), "{path}");
         assert_eq!(answer.headers["content-type"], "application/problem+json");
         assert_mentions(answer.json()["detail"].clone(), detail);

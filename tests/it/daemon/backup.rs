@@ -71,7 +71,7 @@ fn the_documented_backups_restore_and_old_history_is_pruned() {
     daemon.get(&old_version);
     daemon.stop();
 
-    site.write("aplomb.toml", &format!("retention = '2y'\n{}", site.read("aplomb.toml")));
+    site.add_settings("retention = '2y'");
     let mut daemon = serve_on("second");
     daemon.process.wait_for_text("pruned the history");
     assert_eq!(daemon.call("GET", &format!("/runs/{first_run}")).status, 404);

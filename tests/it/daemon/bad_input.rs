@@ -42,7 +42,7 @@ fn a_missing_repository_or_secret_fails_its_stacks_alone_until_it_is_there() {
     let commit = site.push(&[("app", &data("a", "1")), ("secretive", "variable \"key\" {}")]);
     site.configure(&[("app", "new = true"), ("secretive", "vars.key = { file = 'key' }")]);
     let far = "[stacks.far]\nrepository = 'far'\npath = 'app'\nnew = true\n[repositories.far]\nurl = 'far.git'\npoll = '200ms'";
-    site.write("aplomb.toml", &(site.read("aplomb.toml") + far));
+    site.add_tables(far);
     let daemon = site.serve();
     daemon.reaches("app", &commit, "in_sync");
     assert_mentions(daemon.reaches("secretive", &commit, "failed")["reason"].clone(), "`vars.key`");

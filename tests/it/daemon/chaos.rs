@@ -180,8 +180,8 @@ impl World {
             let daemon = &self.replicas[0];
             let stack = daemon.call("GET", &format!("/stacks/{name}")).json();
             let post = |verb, body: Json| {
-                let route = format!("/api/v1/stacks/{name}/{verb}");
-                daemon.send("POST", &route, Some(&daemon.token), &body.to_string()).status < 300
+                let route = format!("/stacks/{name}/{verb}");
+                daemon.call_with("POST", &route, &body.to_string()).status < 300
             };
             if stack["reason"].as_str().is_some_and(|reason| reason.contains("aplomb resolve")) {
                 for address in stack["uncertain"].as_array().unwrap() {

@@ -76,8 +76,7 @@ fn stacks_of_every_kind(site: &Site, silent: &TcpListener) -> Daemon {
     }
 
     let send = |method, path: &str, body: Json| {
-        let token = Some(&*daemon.token);
-        let answer = daemon.send(method, &format!("/api/v1{path}"), token, &body.to_string());
+        let answer = daemon.call_with(method, path, &body.to_string());
         assert!(answer.status < 300, "{path}: {}", answer.text);
     };
     send("LOCK", "/stacks/locked/state", json!({ "ID": "left-behind" }));

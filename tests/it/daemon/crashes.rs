@@ -17,39 +17,32 @@ fn role(name: &str) -> String {
 /// An open transaction, which keeps the provider waiting in a create.
 struct Obstacle<'a> {
     target: &'a Postgres,
-    _session: Process,
+    session: Process,
 }
 
 impl<'a> Obstacle<'a> {
-    fn new(site: &Site, target: &'a Postgres, statement: &str) -> Self {
-        let script = format!("BEGIN; {statement}; SELECT pg_sleep(600)");
-        let session = Process::start(site.command("psql").args([&target.url(), "-Xc", &script]));
-        let obstacle = Self { target, _session: session };
-        obstacle.wait_for("wait_event = 'PgSleep'", "1");
-        obstacle
-    }
-
-    fn wait_for(&self, condition: &str, count: &str) {
-        let query = format!("SELECT count(*) FROM pg_stat_activity WHERE {condition}");
-        eventually(|| self.target.sql(&query), |found| found == count);
+    fn new(target: &'a Postgres, statement: &str) -> Self {
+        Self { target, session: target.hold(&format!("BEGIN; {statement}")) }
     }
 
     fn wait_until_hit(&self) {
-        self.wait_for("wait_event_type = 'Lock'", "1");
+        wait_for(self.target, "wait_event_type = 'Lock'", "1");
     }
 
     /// Returns once the statement that waited is over.
     fn remove(self) {
-        self.target.sql(
-            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE wait_event = 'PgSleep'",
-        );
-        self.wait_for("state <> 'idle' AND query ILIKE 'create%'", "0");
+        self.target.release(self.session);
+        wait_for(self.target, "state <> 'idle' AND query ILIKE 'create%'", "0");
     }
 }
 
+fn wait_for(target: &Postgres, condition: &str, sessions: &str) {
+    let query = format!("SELECT count(*) FROM pg_stat_activity WHERE {condition}");
+    eventually(|| target.sql(&query), |found| found == sessions);
+}
+
 fn resolve(daemon: &Daemon, stack: &str, body: Json) -> u16 {
-    let path = format!("/api/v1/stacks/{stack}/resolve");
-    daemon.send("POST", &path, Some(&daemon.token), &body.to_string()).status
+    daemon.call_with("POST", &format!("/stacks/{stack}/resolve"), &body.to_string()).status
 }
 
 #[test]
@@ -58,7 +51,7 @@ fn after_a_kill_the_object_is_held_while_the_rest_goes_on_until_it_is_adopted() 
     site.configure(&[("app", "apply = 'auto'")]);
     let module = target.provider() + DATABASE + &data("user", "postgresql_database.shop.id");
     site.push(&[("app", &module)]);
-    let obstacle = Obstacle::new(&site, &target, "LOCK pg_database IN SHARE MODE");
+    let obstacle = Obstacle::new(&target, "LOCK pg_database IN SHARE MODE");
     let mut daemon = site.serve();
     obstacle.wait_until_hit();
     let address = "postgresql_database.shop";
@@ -114,7 +107,7 @@ fn a_provider_that_dies_or_hangs_in_a_create_leaves_it_to_be_resolved() {
     let (site, target) = (Site::new(), Postgres::start());
     site.configure(&[("app", "apply = 'auto'")]);
     let commit = site.push(&[("app", &(target.provider() + &role("first")))]);
-    let obstacle = Obstacle::new(&site, &target, "CREATE ROLE first");
+    let obstacle = Obstacle::new(&target, "CREATE ROLE first");
     let daemon = site.serve();
     obstacle.wait_until_hit();
     for (id, name) in daemon.process.descendants() {
@@ -132,7 +125,7 @@ fn a_provider_that_dies_or_hangs_in_a_create_leaves_it_to_be_resolved() {
     daemon.stop();
     let kept = target.provider() + &role("first") + &data("a", "1") + &data("b", "1");
     let commit = site.push(&[("app", &(kept.clone() + &role("second")))]);
-    let obstacle = Obstacle::new(&site, &target, "CREATE ROLE second");
+    let obstacle = Obstacle::new(&target, "CREATE ROLE second");
     let daemon = site.serve();
     assert_eq!(daemon.reaches("app", &commit, "blocked")["uncertain"][0], "postgresql_role.second");
     assert_mentions(
@@ -201,7 +194,7 @@ fn an_apply_on_a_state_file_holds_a_replacement_and_keeps_its_old_object() {
     output_of(&mut apply(&[]));
 
     write("new", "");
-    let obstacle = Obstacle::new(&site, &target, "LOCK pg_database IN SHARE MODE");
+    let obstacle = Obstacle::new(&target, "LOCK pg_database IN SHARE MODE");
     let killed = Process::start(&mut apply(&["--replace", "postgresql_database.shop"]));
     obstacle.wait_until_hit();
     drop(killed);
@@ -228,7 +221,7 @@ fn a_retried_create_stays_uncertain_until_an_object_is_stored() {
     let (site, target) = (Site::new(), Postgres::start());
     site.configure(&[("app", "apply = 'auto'\nretry_creates = true")]);
     let commit = site.push(&[("app", &(target.provider() + DATABASE))]);
-    let obstacle = Obstacle::new(&site, &target, "LOCK pg_database IN SHARE MODE");
+    let obstacle = Obstacle::new(&target, "LOCK pg_database IN SHARE MODE");
     let mut daemon = site.serve();
     obstacle.wait_until_hit();
     daemon.process.signal(Signal::KILL);

@@ -1,9 +1,7 @@
 //! An external database, and two daemons that share it.
 
-use super::support::{Postgres, Process, Site, assert_mentions, eventually};
+use super::support::{KEY, OTHER_KEY, Postgres, Process, Site, assert_mentions, eventually, hex};
 
-const KEY: &str = "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=";
-const OTHER_KEY: &str = "BBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBA=";
 const SECRET: &str = "marker-of-a-secret";
 
 const MODULE: &str = r#"
@@ -85,9 +83,11 @@ fn replicas_share_a_database_that_holds_no_secret_in_clear() {
         standby.process.stderr(),
         standby.send("GET", "/metrics", None, "").text,
     ]);
-    let in_hex: String = SECRET.bytes().map(|byte| format!("{byte:02x}")).collect();
     for outlet in outlets {
-        assert!(!outlet.contains(SECRET) && !outlet.contains(&in_hex), "the secret is in {outlet}");
+        assert!(
+            !outlet.contains(SECRET) && !outlet.contains(&hex(SECRET)),
+            "the secret is in {outlet}"
+        );
     }
 
     database.stop();

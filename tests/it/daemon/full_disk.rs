@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::support::{Postgres, Site, assert_mentions, data, eventually};
+use super::support::{KEY, Postgres, Site, assert_mentions, data, eventually};
 
 const MOUNT: &str = r#"
     for folder in mirrors stacks cache; do
@@ -25,7 +25,7 @@ fn a_full_disk_is_named_and_heals_once_there_is_room() {
     site.configure(&[("app", "apply = 'auto'")]);
     let mut command = site.command("unshare");
     command.args(["-rm", "sh", "-ec", MOUNT, env!("CARGO_BIN_EXE_aplomb")]);
-    command.env("APLOMB_ENCRYPTION_KEY", "A".repeat(43) + "=");
+    command.env("APLOMB_ENCRYPTION_KEY", KEY);
     let daemon = site.start(command.env("APLOMB_DATABASE_URL", postgres.url()));
     daemon.reaches("app", &first, "in_sync");
 

@@ -62,7 +62,7 @@ fn hostile_commits_are_refused_by_name_beside_a_healthy_stack() {
         ("POST", "stacks/healthy/state", 256),
     ] {
         let large = " ".repeat((mib << 20) + 1);
-        let answer = daemon.send(method, &format!("/api/v1/{route}"), Some(&daemon.token), &large);
+        let answer = daemon.call_with(method, &format!("/{route}"), &large);
         assert_eq!(answer.status, 413, "{method} {route}");
         assert_mentions(answer.json()["detail"].clone(), &format!("limit of {mib} MiB"));
     }

@@ -172,7 +172,7 @@ fn a_moved_stack_is_held_until_it_is_given_its_state() {
     let (site, chat) = (Site::new(), Receiver::start());
     let told = format!("[notifications.chat]\nkind = 'slack'\nurl = '{}'", chat.url("/"));
     configure_glob(&site, "envs/*", "new = true");
-    site.write("aplomb.toml", &format!("{}\n{told}", site.read("aplomb.toml")));
+    site.add_tables(&told);
     chat.refuse("/", &["503 Down"; 100]);
     let first = site.push(&[("envs/old", &data("a", "1")), ("envs/other", &data("b", "1"))]);
     let daemon = site.serve();

@@ -9,10 +9,11 @@ use openssl::pkey::PKey;
 use openssl::sign::Signer;
 use serde_json::{Value as Json, json};
 
-use super::support::{Post, Postgres, Receiver, Site, assert_mentions, data, eventually, file};
+use super::support::{
+    Post, Postgres, Receiver, Site, assert_mentions, data, eventually, file, hex, replica,
+};
 
 const SIGNING_SECRET: &str = "what-signs";
-const KEY: &str = "MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=";
 const MARKUP: &str = "<!channel> <https://example.com|*look*> &";
 
 /// Its creation fails while the site has a file `broken`, and prints markup and a secret.
@@ -28,10 +29,6 @@ fn webhook(name: &str, url: &str, more: &str) -> String {
     format!(
         "[notifications.{name}]\nkind = 'webhook'\nurl = '{url}'\nsecret = '{SIGNING_SECRET}'\n{more}\n"
     )
-}
-
-fn add_settings(site: &Site, tables: &[String]) {
-    site.write("aplomb.toml", &(site.read("aplomb.toml") + &tables.concat()));
 }
 
 /// Waits until the webhook at `/hook` has had just these of the stack, and gives the last.
@@ -52,8 +49,7 @@ fn assert_signed(post: &Post) {
     let signed = format!("{}.{}", post.headers["x-aplomb-timestamp"], post.body);
     let mut signer = Signer::new(MessageDigest::sha256(), &key).unwrap();
     let tag = signer.sign_oneshot_to_vec(signed.as_bytes()).unwrap();
-    let hex: String = tag.iter().map(|byte| format!("{byte:02x}")).collect();
-    assert_eq!(post.headers["x-aplomb-signature"], format!("sha256={hex}"));
+    assert_eq!(post.headers["x-aplomb-signature"], format!("sha256={}", hex(tag)));
     assert_eq!(post.json()["id"], post.headers["x-aplomb-delivery"]);
 }
 
@@ -68,7 +64,7 @@ fn each_change_of_state_is_told_once_and_text_stays_text() {
     ]);
     let slack = "[notifications.chat]\nkind = 'slack'\nurl = { file = 'slack-url' }\n\
                  events = ['failure', 'approval_needed']\nstacks = ['a*']\n";
-    add_settings(&site, &[webhook("hook", &receiver.url("/hook"), ""), slack.into()]);
+    site.add_tables(&(webhook("hook", &receiver.url("/hook"), "") + slack));
     site.write("slack-url", &receiver.url("/slack"));
     for name in ["token", "broken", "reading"] {
         site.write(name, "hunter2");
@@ -77,10 +73,7 @@ fn each_change_of_state_is_told_once_and_text_stays_text() {
     site.write("clone/watched/main.tf", &file("c", "c"));
     site.write("clone/asks/main.tf", &fragile());
     site.write("clone/restless/main.tf", &data("x", "file(\"$SITE/reading\")"));
-    site.git(&["add", "--all"]);
-    site.git(&["commit", "-m", MARKUP]);
-    site.git(&["push", "../origin.git", "main"]);
-    let commit = site.git(&["rev-parse", "HEAD"]);
+    let commit = site.push_as("Ada", MARKUP, &[]);
     let daemon = site.serve();
 
     daemon.reaches("fixed", &commit, "in_sync");
@@ -146,25 +139,21 @@ fn two_daemons_retry_in_order_and_a_dead_target_delays_no_other() {
     let (site, receiver, database) = (Site::new(), Receiver::start(), Postgres::start());
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     site.configure(&[("app", "new = true")]);
-    add_settings(
-        &site,
+    site.add_tables(
         &[
             webhook("absent", &format!("http://{}/hunter2", silent.local_addr().unwrap()), ""),
             webhook("busy", &receiver.url("/busy"), ""),
             webhook("down", &receiver.url("/hunter2"), "give_up_after = '1s'"),
             webhook("fussy", &receiver.url("/fussy"), ""),
             webhook("hook", &receiver.url("/hook"), ""),
-        ],
+        ]
+        .concat(),
     );
     receiver.refuse("/busy", &["429 Wait\r\nRetry-After: 3", "500 Oops"]);
     receiver.refuse("/hunter2", &["503 Down"; 100]);
     receiver.refuse("/fussy", &["400 No"]);
     site.push(&[("app", "this is not a module")]);
-    let daemons = ["a", "b"].map(|data_dir| {
-        let mut command = site.aplomb(&["serve", "--data-dir", data_dir]);
-        command.env("APLOMB_DATABASE_URL", database.url()).env("APLOMB_ENCRYPTION_KEY", KEY);
-        site.start(&mut command)
-    });
+    let daemons = ["a", "b"].map(|data_dir| site.start(&mut replica(&site, &database, data_dir)));
 
     assert_mentions(told(&receiver, "app", &["failure"])["reason"].clone(), "main.tf:1");
     // The stack passes through `pending` on its way to failing again.

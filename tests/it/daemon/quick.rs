@@ -41,10 +41,6 @@ fn external(script: &str) -> String {
         + "\noutput \"it\" { value = data.external.it.result }\n"
 }
 
-fn add_settings(site: &Site, lines: &str) {
-    site.write("aplomb.toml", &format!("{lines}\n{}", site.read("aplomb.toml")));
-}
-
 #[test]
 fn a_quick_check_notices_objects_data_and_secrets_and_spares_known_drift() {
     let (site, target) = (Site::new(), Postgres::start());
@@ -160,7 +156,7 @@ fn what_a_pooled_process_has_cached_is_found_by_the_next_full_check() {
 fn plans_are_asked_for_again_at_each_full_check_and_for_types_that_are_never_remembered() {
     let site = Site::new();
     site.configure(&[("full", &format!("{OFTEN}\nfull_check_interval = '2s'")), ("never", OFTEN)]);
-    add_settings(&site, "providers.'hashicorp/random'.never_remember = ['random_pet']");
+    site.add_settings("providers.'hashicorp/random'.never_remember = ['random_pet']");
     let commit = site.push(&[
         ("full", r#"resource "null_resource" "a" {}"#),
         ("never", r#"resource "random_pet" "a" {}"#),
@@ -207,7 +203,7 @@ fn stacks_with_the_same_relative_file_name_never_see_each_others_file() {
 fn a_shared_process_serves_several_stacks_from_an_empty_folder_and_throttling_causes_no_run() {
     let site = Site::new();
     site.configure(&[("a", OFTEN), ("b", OFTEN)]);
-    add_settings(&site, "providers.'hashicorp/external'.shared = true");
+    site.add_settings("providers.'hashicorp/external'.shared = true");
     let module = external(
         "[ -e $SITE/busy ] && echo Rate exceeded >&2 && exit 1; echo $PPID $(ls) >> $SITE/callers; echo {}",
     );
@@ -233,7 +229,7 @@ fn processes_are_retired_by_age_by_size_and_for_room_without_failing_a_check() {
     for limit in ["max_age = '500ms'", "process_memory = '1MiB'", "memory = '1MiB'"] {
         let site = Site::new();
         site.configure(&[("app", OFTEN)]);
-        add_settings(&site, &format!("pool.{limit}"));
+        site.add_settings(&format!("pool.{limit}"));
         let commit = site.push(&[("app", &external("echo $PPID >> $SITE/callers; echo {}"))]);
         let daemon = site.serve();
         daemon.reaches("app", &commit, "in_sync");

@@ -24,7 +24,7 @@ fn a_state_is_read_from_the_stack_that_now_holds_it_or_over_http() {
     let commit = site.push(&[("net", &network), ("app", &s3("net")), ("lost", &s3("other"))]);
     site.configure(&[("net", ""), ("app", "apply = 'auto'"), ("lost", "")]);
     let mapping = "[[remote_states]]\nbackend = 's3'\nconfig = { bucket = 'b', key = 'net' }\nstack = 'net'\n";
-    site.write("aplomb.toml", &(site.read("aplomb.toml") + mapping));
+    site.add_tables(mapping);
     let daemon = site.serve();
     let reason = |stack| daemon.reaches(stack, &commit, "failed")["reason"].clone();
     assert_mentions(reason("app"), "the stack `net`, which has no state yet");
@@ -80,8 +80,7 @@ fn a_check_that_a_lock_overtakes_applies_nothing_and_is_no_error() {
     site.configure(&[("app", "apply = 'auto'")]);
     let mut daemon = site.serve();
     let (mut request, _) = eventually(|| slow.accept().ok(), Option::is_some).unwrap();
-    let lock =
-        daemon.send("LOCK", "/api/v1/stacks/app/state", Some(&daemon.token), r#"{"ID":"l"}"#);
+    let lock = daemon.call_with("LOCK", "/stacks/app/state", r#"{"ID":"l"}"#);
     assert_eq!(lock.status, 200);
 
     BufReader::new(&request).lines().find(|line| line.as_ref().unwrap().is_empty());

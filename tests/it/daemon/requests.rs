@@ -77,8 +77,7 @@ fn a_replacement_goes_through_policy_and_guards_and_is_made_once() {
         (json!({ "replace": ["terraform_data.many"] }), 409, "as in terraform_data.many[0]"),
     ];
     for (body, status, part) in refusals {
-        let (path, token) = ("/api/v1/stacks/app/reconcile", Some(daemon.token.as_str()));
-        let answer = daemon.send("POST", path, token, &body.to_string());
+        let answer = daemon.call_with("POST", "/stacks/app/reconcile", &body.to_string());
         assert_eq!(answer.status, status, "{body}");
         assert_mentions(answer.json()["detail"].clone(), part);
     }
@@ -126,10 +125,7 @@ fn a_replacement_goes_through_policy_and_guards_and_is_made_once() {
     assert_eq!((&run["status"], site.read("web")), (&json!("no_changes"), "xxxx".into()));
 
     // The commit goes first, and takes away what was to be replaced.
-    let lock = |method| {
-        let token = Some(daemon.token.as_str());
-        daemon.send(method, "/api/v1/stacks/app/state", token, r#"{"ID":"1"}"#).status
-    };
+    let lock = |method| daemon.call_with(method, "/stacks/app/state", r#"{"ID":"1"}"#).status;
     assert_eq!(lock("LOCK"), 200);
     site.push(&[("app", &(web + &counted("db") + many))]);
     me.run("reconcile app --replace terraform_data.more", 0);
@@ -255,8 +251,7 @@ fn waiting_tells_the_fate_of_a_push_and_a_request_outlives_its_replica() {
     assert_eq!(waiting.stdout(), format!("`app` is in_sync at commit {}.\n", &commit[..8]));
     assert_mentions(waiting.stderr(), "terraform_data.new: create done");
 
-    let lock =
-        |method| two.send(method, "/api/v1/stacks/app/state", Some("given"), r#"{"ID":"1"}"#);
+    let lock = |method| two.call_with(method, "/stacks/app/state", r#"{"ID":"1"}"#);
     assert_eq!(lock("LOCK").status, 200);
     Operator(site, &one).run("reconcile app --replace terraform_data.web", 0);
     one.stop();

@@ -13,10 +13,7 @@ fn a_person_reads_and_answers_a_plan_and_no_escape_reaches_the_terminal() {
     site.write("clone/app/main.tf", &(file("motd", "hello") + outputs));
     site.write("clone/other/main.tf", &data("a", "1"));
     site.write("clone/wrong/main.tf", &data("a", "var.nothing # \u{1b}[2J"));
-    site.git(&["add", "--all"]);
-    site.git(&["commit", "-m", "Clear \u{1b}[2J it"]);
-    site.git(&["push", "../origin.git", "main"]);
-    let commit = site.git(&["rev-parse", "HEAD"]);
+    let commit = site.push_as("Ada", "Clear \u{1b}[2J it", &[]);
     let daemon = site.serve();
     let [app, other, wrong] =
         [("app", "awaiting_approval"), ("other", "awaiting_approval"), ("wrong", "failed")].map(

@@ -86,8 +86,8 @@ fn moved_in(site: &Site, module: &str) -> (Daemon, String) {
 
 fn lock(daemon: &Daemon, method: &str, id: &str) -> (u16, String) {
     let info = json!({ "ID": id, "Who": "ada@laptop", "Operation": "OperationTypeApply" });
-    let path = "/api/v1/stacks/app/state";
-    let answer = daemon.send(method, path, Some(&daemon.token), &info.to_string());
+    let path = "/stacks/app/state";
+    let answer = daemon.call_with(method, path, &info.to_string());
     (answer.status, answer.text)
 }
 

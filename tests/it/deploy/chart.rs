@@ -4,9 +4,9 @@ use std::process::Command;
 
 use serde_json::Value as Json;
 
-use super::launch::{KEY, PORT, TOKEN, in_site, launch};
+use super::launch::{PORT, TOKEN, in_site, launch};
 use super::{list, shipped, text};
-use crate::daemon::support::{Postgres, Process, Site, assert_mentions, output_of};
+use crate::daemon::support::{KEY, Postgres, Process, Site, assert_mentions, output_of};
 
 /// Only the values that are required.
 pub const LEAST: &str = "--set=image.repository=registry.example.com/aplomb,existingSecret=aplomb";

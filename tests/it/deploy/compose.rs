@@ -5,9 +5,9 @@ use std::process::Command;
 
 use serde_json::Value as Json;
 
-use super::launch::{KEY, PORT, TOKEN, launch};
+use super::launch::{PORT, TOKEN, launch};
 use super::{list, read, shipped, text};
-use crate::daemon::support::{Postgres, Process, Site, assert_mentions, output_of};
+use crate::daemon::support::{KEY, Postgres, Process, Site, assert_mentions, output_of};
 
 const SECRETS: [(&str, &str); 4] = [
     ("POSTGRES_PASSWORD", "given"),

@@ -2,7 +2,6 @@
 
 use crate::daemon::support::{Daemon, Site};
 
-pub const KEY: &str = "MDEyMzQ1Njc4OTAxMjM0NTY3ODkwMTIzNDU2Nzg5MDE=";
 pub const TOKEN: &str = "a-token-that-the-operator-chose";
 /// The one that the deployments publish, probe and scrape.
 pub const PORT: u16 = 7373;

@@ -2,11 +2,11 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::support::{World, call, module, tar_gz, zip};
-use crate::daemon::support::assert_mentions;
+use crate::daemon::support::{assert_mentions, hex};
 use crate::registry::Answer;
 
 fn sha256(bytes: &[u8]) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+    hex(Sha256::digest(bytes))
 }
 
 #[test]

@@ -15,8 +15,7 @@ fn stacks_share_a_download_and_what_a_provider_writes_into_a_module_is_no_drift(
     world.server.serve("/files/vpc-1.0.0.zip", Answer::ok(zip(&[("main.tf", &writer)])));
     site.write("vendor/main.tf", &module("key"));
     site.configure(&[("a", "new = true"), ("b", "new = true")]);
-    let settings = site.read("aplomb.toml") + "[module_sources]\n'acme/key/aws' = './vendor'\n";
-    site.write("aplomb.toml", &settings);
+    site.add_tables("[module_sources]\n'acme/key/aws' = './vendor'\n");
     let text = call("m", "registry.test/acme/vpc/any", "1.0.0");
     let commit = site.push(&[("a", &text), ("b", &text)]);
 

@@ -6,6 +6,7 @@ use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::process::Signal;
 
 use super::workshop::{Running, Workshop, wait_until};
+use crate::daemon::support::is_running;
 
 /// An apply that has made `a`, and stays in the provisioner of `b` while the file `hold` exists.
 fn held_apply() -> (Workshop, Running) {
@@ -136,8 +137,8 @@ fn a_provisioner_that_hangs_is_killed_with_what_it_started() {
            }"#,
     );
     shop.run("apply --auto-approve --operation-timeout 2s").refuses(&["did not end within 2s"]);
-    let status = format!("/proc/{}/status", shop.read("pid").trim());
-    wait_until(|| !std::fs::read_to_string(&status).is_ok_and(|text| !text.contains("zombie")));
+    let id = shop.read("pid").trim().parse().unwrap();
+    wait_until(|| !is_running(id));
     shop.run("plan").prints(&["must be replaced"]);
 }
 
@@ -148,11 +149,10 @@ fn what_a_provider_has_started_dies_with_the_run() {
     );
     let plan = shop.start("plan");
     wait_until(|| shop.read("pid").ends_with('\n'));
-    let status = format!("/proc/{}/status", shop.read("pid").trim());
-    let is_running = || std::fs::read_to_string(&status).is_ok_and(|text| !text.contains("zombie"));
-    assert!(is_running());
+    let id = shop.read("pid").trim().parse().unwrap();
+    assert!(is_running(id));
     plan.signal(Signal::KILL);
-    wait_until(|| !is_running());
+    wait_until(|| !is_running(id));
     shop.run("plan --operation-timeout 2s").refuses(&["did not answer ReadDataSource within 2s"]);
 }
 
@@ -181,11 +181,10 @@ fn a_provisioner_dies_with_the_run_that_started_it() {
     );
     let apply = shop.start("apply --auto-approve");
     wait_until(|| shop.read("pid").ends_with('\n'));
-    let status = format!("/proc/{}/status", shop.read("pid").trim());
-    let is_running = || std::fs::read_to_string(&status).is_ok_and(|text| !text.contains("zombie"));
-    assert!(is_running());
+    let id = shop.read("pid").trim().parse().unwrap();
+    assert!(is_running(id));
     apply.signal(Signal::KILL);
-    wait_until(|| !is_running());
+    wait_until(|| !is_running(id));
 }
 
 #[test]

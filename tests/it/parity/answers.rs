@@ -11,6 +11,7 @@ use std::path::Path;
 use sha2::{Digest, Sha256};
 
 use super::facts::Facts;
+use crate::daemon::support::hex;
 
 pub fn read(path: &Path) -> HashMap<String, Facts> {
     let mut answers: Vec<(String, Facts)> = Vec::new();
@@ -44,5 +45,5 @@ pub fn write(path: &Path, keys: impl Iterator<Item = String>, answers: &HashMap<
 
 /// The key of a case that is too long to be its own.
 pub fn digest(text: &str) -> String {
-    Sha256::digest(text).iter().take(8).map(|byte| format!("{byte:02x}")).collect()
+    hex(&Sha256::digest(text)[..8])
 }

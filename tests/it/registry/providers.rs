@@ -14,6 +14,7 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
 use super::{Answer, Server};
+use crate::daemon::support::hex;
 
 /// The CLI configuration that `scripts/setup` wrote. Without one, a command would look for
 /// providers in the public registry.
@@ -112,8 +113,7 @@ impl Publisher {
 
         let (os, arch) = self.platform.split_once('_').unwrap();
         let file_name = format!("terraform-provider-null_{version}_{os}_{arch}.zip");
-        let checksum: String =
-            openssl::sha::sha256(&zip).map(|byte| format!("{byte:02x}")).concat();
+        let checksum = hex(openssl::sha::sha256(&zip));
         let sums = format!("{}  other_plan9_mips.zip\n{checksum}  {file_name}\n", "0".repeat(64));
         let [zip_path, sums_path, signature_path] = [&file_name, "SHA256SUMS", "SHA256SUMS.sig"]
             .map(|name| format!("/files/{version}/{name}"));

@@ -2,21 +2,15 @@
 
 use serde_json::json;
 
-use crate::daemon::support::{Daemon, Postgres, Site, Visit, assert_mentions, data};
-
-const KEY: &str = "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=";
+use crate::daemon::support::{Daemon, Postgres, Site, Visit, assert_mentions, data, replica};
 
 #[test]
 fn a_session_reaches_what_its_token_does_and_only_through_its_own_forms() {
     let (site, database) = (Site::new(), Postgres::start());
     site.configure(&[("own", ""), ("other", "")]);
     let commit = site.push(&[("own", &data("a", "1")), ("other", &data("a", "1"))]);
-    let [daemon, second] = ["one", "two"].map(|data_dir| {
-        let mut command = site.aplomb(&["serve", "--data-dir", data_dir]);
-        site.start(
-            command.env("APLOMB_DATABASE_URL", database.url()).env("APLOMB_ENCRYPTION_KEY", KEY),
-        )
-    });
+    let [daemon, second] =
+        ["one", "two"].map(|data_dir| site.start(&mut replica(&site, &database, data_dir)));
     daemon.reaches("own", &commit, "awaiting_approval");
     daemon.reaches("other", &commit, "awaiting_approval");
 
@@ -31,7 +25,7 @@ fn a_session_reaches_what_its_token_does_and_only_through_its_own_forms() {
 
 pub fn token(daemon: &Daemon, name: &str, role: &str) -> String {
     let wish = json!({ "name": name, "role": role, "stacks": ["own"] }).to_string();
-    let made = daemon.send("POST", "/api/v1/tokens", Some(&daemon.token), &wish).json();
+    let made = daemon.call_with("POST", "/tokens", &wish).json();
     made["token"].as_str().unwrap().to_owned()
 }
 

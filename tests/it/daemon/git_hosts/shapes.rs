@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde_json::{Value as Json, json};
 use sha2::Sha256;
 
-use crate::daemon::support::{Daemon, Site, assert_mentions, data, eventually};
+use crate::daemon::support::{Daemon, Site, assert_mentions, data, eventually, hex};
 
 const HOSTS: [&str; 3] = ["github", "gitlab", "forgejo"];
 const SECRET: &str = "shared secret";
@@ -105,7 +105,7 @@ fn pull_request(host: &str, source: u8, base: &str, commit: &str) -> Json {
 /// Gives the status and the outcome.
 fn deliver(daemon: &Daemon, host: &str, repository: &str, secret: &str, body: &str) -> String {
     let mac = Hmac::<Sha256>::new_from_slice(secret.as_bytes()).unwrap().chain_update(body);
-    let hex: String = mac.finalize().into_bytes().iter().map(|it| format!("{it:02x}")).collect();
+    let hex = hex(mac.finalize().into_bytes());
     let (header, proof, event) = match host {
         "github" => ("X-Hub-Signature-256", format!("sha256={hex}"), "pull_request"),
         "gitlab" => ("X-Gitlab-Token", secret.to_owned(), "Merge Request Hook"),

@@ -1,9 +1,8 @@
 //! A new key is rolled out over two replicas, one at a time.
 
-use super::{KEY, serve};
-use crate::daemon::support::{Postgres, Process, Site, assert_mentions, data, eventually};
-
-const NEW_KEY: &str = "BBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBA=";
+use crate::daemon::support::{
+    KEY, OTHER_KEY, Postgres, Process, Site, assert_mentions, data, eventually, replica,
+};
 
 #[test]
 fn state_history_and_a_waiting_plan_outlive_their_key() {
@@ -11,7 +10,7 @@ fn state_history_and_a_waiting_plan_outlive_their_key() {
     site.configure(&[("app", "apply = 'manual'")]);
     let module = |input| data("a", input) + "output \"a\" {\n value = terraform_data.a.output\n}\n";
     let command = |data_dir, key, old| {
-        let mut command = serve(&site, &database, data_dir);
+        let mut command = replica(&site, &database, data_dir);
         command.envs([("APLOMB_ENCRYPTION_KEY", key), ("APLOMB_OLD_ENCRYPTION_KEYS", old)]);
         command
     };
@@ -25,13 +24,13 @@ fn state_history_and_a_waiting_plan_outlive_their_key() {
     let second = site.push(&[("app", &module("2"))]);
     a.reaches("app", &second, "awaiting_approval");
     let (waiting, state) = (a.last_run("app"), a.get("/stacks/app/state"));
-    assert_mentions(refusal(NEW_KEY, ""), "was encrypted with the key");
-    assert_mentions(refusal(NEW_KEY, "short"), "each key in APLOMB_OLD_ENCRYPTION_KEYS must");
-    assert_mentions(refusal(NEW_KEY, KEY), "first give every daemon that key");
+    assert_mentions(refusal(OTHER_KEY, ""), "was encrypted with the key");
+    assert_mentions(refusal(OTHER_KEY, "short"), "each key in APLOMB_OLD_ENCRYPTION_KEYS must");
+    assert_mentions(refusal(OTHER_KEY, KEY), "first give every daemon that key");
 
-    let b = start("b", KEY, NEW_KEY);
+    let b = start("b", KEY, OTHER_KEY);
     a.stop();
-    let a = start("a", NEW_KEY, KEY);
+    let a = start("a", OTHER_KEY, KEY);
     for replica in [&a, &b] {
         assert_eq!(replica.get("/stacks/app/state"), state);
         assert_eq!(replica.metric("aplomb_other_encryption_keys", &[]), 1.0);
@@ -39,7 +38,7 @@ fn state_history_and_a_waiting_plan_outlive_their_key() {
     b.stop();
     eventually(|| a.metric("aplomb_other_encryption_keys", &[]), |keys| *keys == 0.0);
     eventually(|| a.process.stderr(), |log| log.contains("key is no longer needed"));
-    let b = start("b", NEW_KEY, "");
+    let b = start("b", OTHER_KEY, "");
     a.stop();
     assert_mentions(refusal(KEY, ""), "was encrypted with the key");
 

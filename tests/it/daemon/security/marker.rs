@@ -3,9 +3,9 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
-use super::serve;
 use crate::daemon::support::{
-    Daemon, Postgres, Process, Receiver, Site, Visit, assert_mentions, data, eventually,
+    Daemon, Postgres, Process, Receiver, Site, Visit, assert_mentions, data, eventually, hex,
+    replica,
 };
 use crate::registry::Server;
 
@@ -124,7 +124,7 @@ fn login(database: &Postgres) -> String {
 
 #[track_caller]
 fn assert_clean(outlet: &str, text: &str) {
-    let hex: String = MARKER.bytes().map(|byte| format!("{byte:02x}")).collect();
+    let hex = hex(MARKER);
     // Base64 has three alignments.
     let base64 = (0..3).map(|skip| BASE64_STANDARD.encode(&MARKER[skip..skip + 12]));
     for form in base64.chain([MARKER.into(), hex.to_uppercase(), hex]) {
@@ -216,8 +216,9 @@ fn no_outlet_of_the_daemon_has_the_marker() {
         receiver.url("/hook")
     );
     let remote = format!("repositories.remote = {{ url = '{git}' }}\n");
-    site.write("aplomb.toml", &(remote + &site.read("aplomb.toml") + &more));
-    let mut command = serve(&site, &database, "data");
+    site.add_settings(&remote);
+    site.add_tables(&more);
+    let mut command = replica(&site, &database, "data");
     command.env("APLOMB_LOG", "debug").env("NAMED", format!("{MARKER}-in-the-environment"));
     let daemon = site.start(command.env("PGPASSWORD", format!("{MARKER}-of-the-database")));
 

@@ -11,8 +11,7 @@ fn clients_are_served_beside_a_silent_one_and_through_a_renewal() {
     let site = Site::new();
     site.push(&[("app", &data("a", "1"))]);
     site.configure(&[("app", "")]);
-    let tls = "tls = { cert = 'cert.pem', key = 'key.pem' }\n";
-    site.write("aplomb.toml", &(tls.to_owned() + &site.read("aplomb.toml")));
+    site.add_settings("tls = { cert = 'cert.pem', key = 'key.pem' }");
     let issue = |name: &str| {
         let authority = identity("authority", None);
         let (certificate, key) = identity("aplomb", Some(&authority));

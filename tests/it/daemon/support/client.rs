@@ -100,7 +100,11 @@ impl Daemon {
 
     /// With the token, under `/api/v1`.
     pub fn call(&self, method: &str, path: &str) -> Answer {
-        self.send(method, &format!("/api/v1{path}"), Some(&self.token), "")
+        self.call_with(method, path, "")
+    }
+
+    pub fn call_with(&self, method: &str, path: &str, body: &str) -> Answer {
+        self.send(method, &format!("/api/v1{path}"), Some(&self.token), body)
     }
 
     #[track_caller]

@@ -4,6 +4,16 @@ use std::process::Command;
 
 use super::{Daemon, Postgres, Process, Site};
 
+pub const KEY: &str = "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=";
+pub const OTHER_KEY: &str = "BBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBA=";
+
+/// The command of a daemon on an external database, under [`KEY`].
+pub fn replica(site: &Site, database: &Postgres, data_dir: &str) -> Command {
+    let mut command = site.aplomb(&["serve", "--data-dir", data_dir]);
+    command.env("APLOMB_DATABASE_URL", database.url()).env("APLOMB_ENCRYPTION_KEY", KEY);
+    command
+}
+
 pub struct Cluster {
     pub site: Site,
     pub database: Postgres,
@@ -14,14 +24,13 @@ impl Cluster {
     pub fn new(stacks: &[(&str, &str)]) -> Self {
         let site = Site::new();
         site.configure(stacks);
-        site.write("aplomb.toml", &format!("lease = '3s'\n{}", site.read("aplomb.toml")));
+        site.add_settings("lease = '3s'");
         Self { site, database: Postgres::start() }
     }
 
     pub fn command(&self, data_dir: &str) -> Command {
-        let mut command = self.site.aplomb(&["serve", "--data-dir", data_dir]);
-        command.env("APLOMB_DATABASE_URL", self.database.url()).env("APLOMB_ADMIN_TOKEN", "given");
-        command.env("APLOMB_ENCRYPTION_KEY", "A".repeat(43) + "=");
+        let mut command = replica(&self.site, &self.database, data_dir);
+        command.env("APLOMB_ADMIN_TOKEN", "given");
         command
     }
 

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 pub use browser::Browser;
 pub use client::Daemon;
-pub use cluster::Cluster;
+pub use cluster::{Cluster, KEY, OTHER_KEY, replica};
 pub use gitea::{Gitea, ssh_keygen};
 pub use postgres::Postgres;
 pub use process::{Process, is_running, output_of};
@@ -43,4 +43,8 @@ pub fn eventually<T: Debug>(mut look: impl FnMut() -> T, good: impl Fn(&T) -> bo
 pub fn assert_mentions(text: impl Into<serde_json::Value>, part: &str) {
     let text = text.into();
     assert!(text.as_str().is_some_and(|text| text.contains(part)), "{part:?} is not in {text}");
+}
+
+pub fn hex(bytes: impl AsRef<[u8]>) -> String {
+    bytes.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -74,6 +74,15 @@ impl Site {
         self.write("aplomb.toml", &text);
     }
 
+    /// Puts top-level settings before those that are there.
+    pub fn add_settings(&self, lines: &str) {
+        self.write("aplomb.toml", &format!("{lines}\n{}", self.read("aplomb.toml")));
+    }
+
+    pub fn add_tables(&self, tables: &str) {
+        self.write("aplomb.toml", &format!("{}\n{tables}", self.read("aplomb.toml")));
+    }
+
     pub fn serve(&self) -> Daemon {
         self.start(&mut self.aplomb(&["serve"]))
     }
