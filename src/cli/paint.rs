@@ -3,7 +3,7 @@
 
 use anstyle::{AnsiColor, Style};
 
-use crate::report::printable;
+use crate::report::{self, FORCES_REPLACEMENT, printable};
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
@@ -14,8 +14,6 @@ const NOTABLE: Style = AnsiColor::Yellow.on_default();
 const BUSY: Style = AnsiColor::Cyan.on_default();
 const GUTTER: Style = AnsiColor::Blue.on_default();
 
-const SIGNS: [&str; 7] = ["+", "-", "~", "-/+", "+/-", "<=", "."];
-const BLAME: &str = " # forces replacement";
 /// The columns from one level of a plan to the next.
 const STEP: usize = 4;
 
@@ -69,39 +67,23 @@ pub fn of_status(word: &str) -> Style {
 
 /// Colours a plan's text, which is all that a daemon stores of it for people.
 pub fn plan(text: &str) -> Vec<Line> {
-    // The column of the name whose value is a heredoc, while that lasts.
-    let mut heredoc = None;
-    let paint = |line: &str| {
-        let indent = line.len() - line.trim_start_matches(' ').len();
-        if heredoc == Some(indent) && line[indent..].starts_with("EOT") {
-            heredoc = None;
-        }
-        let (line, blame) = match line.strip_suffix(BLAME).filter(|_| heredoc.is_none()) {
-            Some(line) => (line, BLAME),
-            None => (line, ""),
-        };
-        let (margin, rest) = line.split_at(indent.min(line.len()));
-        // In a heredoc, a dash further right is part of the text.
-        let is_sign = |sign: &&str| {
-            SIGNS.contains(sign) && heredoc.is_none_or(|at| indent + sign.len() + 1 == at + STEP)
-        };
-        let sign = rest.split(' ').next().filter(is_sign).unwrap_or_default();
+    let paint = |line: report::Line<'_>| {
+        let blame = if line.forces_replacement { FORCES_REPLACEMENT } else { "" };
+        let (text, sign) = (line.text.strip_suffix(blame).unwrap_or(line.text), line.written_sign);
+        let rest = text.trim_start_matches(' ');
+        let indent = text.len() - rest.len();
         let style = match indent {
-            _ if heredoc.is_some() || !sign.is_empty() => PLAIN,
+            _ if line.is_in_heredoc || !sign.is_empty() => PLAIN,
             0 => BOLD,
-            _ if indent < STEP && !rest.starts_with("# (") => BOLD,
             _ if rest.starts_with("# (") => FAINT,
+            1..STEP => BOLD,
             _ => PLAIN,
         };
-        if heredoc.is_none() && rest.ends_with("<<-EOT") {
-            heredoc = Some(indent + if sign.is_empty() { 0 } else { sign.len() + 1 });
-        }
-        let signed = sign
-            .chars()
-            .fold(Line::from(margin.to_owned()), |line, part| line.with(of_sign(part), part));
-        signed.with(style, &rest[sign.len()..]).with(BAD, blame)
+        let margin = Line::from(text[..indent].to_owned());
+        let signed = sign.chars().fold(margin, |line, part| line.with(of_sign(part), part));
+        signed.with(style, rest.strip_prefix(sign).unwrap_or(rest)).with(BAD, blame)
     };
-    text.lines().map(paint).collect()
+    report::lines(text).map(paint).collect()
 }
 
 fn of_sign(part: char) -> Style {

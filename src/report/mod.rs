@@ -17,7 +17,7 @@ pub use drift::{DriftKind, DriftedAttribute, drift};
 pub use held::Advice;
 pub use json::{hidden_json, json};
 pub use secrets::Secrets;
-pub use text::{Entry, FORCES_REPLACEMENT, Line, Outline, outputs_text, printable, text};
+pub use text::{Entry, FORCES_REPLACEMENT, Line, Outline, lines, outputs_text, printable, text};
 
 use crate::engine::plan::{Action, Change, Goal, Plan};
 use crate::module::addr::Mode;

@@ -114,7 +114,7 @@ fn entry(badge: Markup, entry: &Entry<'_>) -> Markup {
 fn diff(lines: &[Line<'_>]) -> Markup {
     html! {
         pre.diff {
-            @for Line { sign, text, forces_replacement } in lines {
+            @for Line { sign, text, forces_replacement, .. } in lines {
                 @let class = match *sign {
                     "+" => "add",
                     "-" | "-/+" | "+/-" => "destroy",

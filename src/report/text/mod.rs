@@ -11,7 +11,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-pub use outline::{Entry, FORCES_REPLACEMENT, Line, Outline};
+pub use outline::{Entry, FORCES_REPLACEMENT, Line, Outline, lines};
 pub use page::printable;
 
 use super::secrets::{copies, output_sides, secret_places, secret_places_in_drift};

@@ -1,4 +1,4 @@
-//! Reads a plan's text back into its parts. A run keeps only the text, and a page orders and colours it.
+//! Reads a plan's text back into its parts. A run keeps only the text, which pages and terminals colour.
 
 /// The line that heads each part is left out, as are the legend and the summary.
 #[derive(Debug, Default)]
@@ -21,6 +21,9 @@ pub struct Entry<'a> {
 pub struct Line<'a> {
     /// As in the legend, or empty.
     pub sign: &'a str,
+    /// The same, unless the line only has it from a heredoc that comes or goes as a whole.
+    pub written_sign: &'a str,
+    pub is_in_heredoc: bool,
     /// The whole line, with its sign.
     pub text: &'a str,
     /// It ends with [`FORCES_REPLACEMENT`], and that is no part of a value.
@@ -32,20 +35,23 @@ pub(super) const CHANGES: &str = "Planned actions:";
 pub(super) const OUTPUTS: &str = "Changes to Outputs:";
 pub const FORCES_REPLACEMENT: &str = " # forces replacement";
 
+pub fn lines(text: &str) -> impl Iterator<Item = Line<'_>> {
+    let mut signs = Signs::default();
+    text.lines().map(move |text| signs.read(text))
+}
+
 impl<'a> Outline<'a> {
     pub fn of(text: &'a str) -> Self {
-        let (mut outline, mut part, mut signs) = (Self::default(), "", Signs::default());
-        for text in text.lines() {
-            if text.starts_with(|first| first != ' ')
-                && !matches!(text.get(..4), Some("-/+ " | "+/- "))
-            {
-                part = text;
+        let (mut outline, mut part) = (Self::default(), "");
+        for line in lines(text) {
+            if line.text.starts_with(|first| first != ' ') && line.sign.is_empty() {
+                part = line.text;
                 continue;
             }
             match part {
-                DRIFT => add(&mut outline.drift, signs.read(text)),
-                CHANGES => add(&mut outline.changes, signs.read(text)),
-                OUTPUTS => outline.outputs.push(signs.read(text)),
+                DRIFT => add(&mut outline.drift, line),
+                CHANGES => add(&mut outline.changes, line),
+                OUTPUTS => outline.outputs.push(line),
                 _ => {}
             }
         }
@@ -86,8 +92,15 @@ impl<'a> Signs<'a> {
     fn read(&mut self, text: &'a str) -> Line<'a> {
         let indent = text.len() - text.trim_start_matches(' ').len();
         if let Some(end) = self.heredoc.filter(|end| indent != *end || text.len() == indent) {
-            let own = text.get(end..end + 4).map(str::trim).filter(|sign| !sign.is_empty());
-            return Line { sign: own.unwrap_or(self.inherited), text, forces_replacement: false };
+            let written_sign = text.get(end..end + 4).map_or("", str::trim);
+            let sign = if written_sign.is_empty() { self.inherited } else { written_sign };
+            return Line {
+                sign,
+                written_sign,
+                is_in_heredoc: true,
+                text,
+                forces_replacement: false,
+            };
         }
         let word = text[indent..].split(' ').next().unwrap_or_default();
         let is_sign = (indent + word.len()) % 4 == 3 && word.chars().all(|c| "+-~/.<=".contains(c));
@@ -95,7 +108,8 @@ impl<'a> Signs<'a> {
         self.heredoc =
             text.trim_end_matches(FORCES_REPLACEMENT).ends_with("<<-EOT").then_some(start);
         self.inherited = if matches!(sign, "+" | "-") { sign } else { "" };
-        Line { sign, text, forces_replacement: text.ends_with(FORCES_REPLACEMENT) }
+        let forces_replacement = text.ends_with(FORCES_REPLACEMENT);
+        Line { sign, written_sign: sign, is_in_heredoc: false, text, forces_replacement }
     }
 }
 
