@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::list::{List, Paging};
 use super::problem::Problem;
 use super::{App, stacks};
-use crate::controller::{Setup, concealer, knows_secrets_of, mask_for};
+use crate::controller::{Setup, concealer, knows_secrets_of, mask_with};
 use crate::lang::{HIDDEN, Mask};
 use crate::module::addr::ObjectAddr;
 use crate::report::Concealer;
@@ -38,6 +38,8 @@ pub struct Output {
 
 /// Turns what a stack stores into what a viewer may see.
 pub struct Veil<'a> {
+    /// The state whose secrets it knows. Nothing in it is hidden yet.
+    pub state: state::State,
     stack: &'a str,
     setup: Arc<Setup>,
     mask: Mask,
@@ -46,12 +48,13 @@ pub struct Veil<'a> {
 }
 
 impl<'a> Veil<'a> {
-    /// Make it after reading what it is to show, so that it knows the secret behind every copy there.
+    /// Show its own `state`, or what was read before it, so that it knows the secret behind every copy.
     pub async fn of(app: &App, stack: &'a StackRecord) -> Result<Self, StoreError> {
         let (setup, name) = (app.controller.setup(), &stack.name);
-        let mask = mask_for(&app.store, &setup.settings, name, Some(stack.id)).await?;
+        let state = app.store.snapshot(stack.id).await?.state;
+        let mask = mask_with(&app.store, &setup.settings, name, &state).await?;
         let shows_values = knows_secrets_of(&app.store, &setup.settings, name).await?;
-        Ok(Self { stack: name, setup, mask, shows_values })
+        Ok(Self { state, stack: name, setup, mask, shows_values })
     }
 
     pub fn resource(&self, address: &ObjectAddr, object: &Object) -> Resource {

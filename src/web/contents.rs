@@ -31,15 +31,17 @@ pub async fn resources(
     Query(Filter { q, page }): Query<Filter>,
 ) -> Page {
     let stack = visitor.stack(&app, &name).await?;
-    let mut objects = app.store.objects(stack.id, &store::Page::ALL).await?;
+    let veil = Veil::of(&app, &stack).await?;
+    let mut objects = Vec::from_iter(&veil.state.objects);
     let (is_empty, wanted) = (objects.is_empty(), q.trim().to_lowercase());
     // The graph links to blocks, whose addresses lack the keys of their modules.
     objects.retain(|(address, _)| {
         address.to_string().to_lowercase().contains(&wanted)
             || address.instance.block().to_string() == q
     });
+    // As the API lists them.
+    objects.sort_by_cached_key(|(address, _)| address.to_string());
     let pager = Pager::new(page, PAGE_SIZE, objects.len());
-    let veil = Veil::of(&app, &stack).await?;
     let drift = app.store.drift(stack.id, false, &store::Page::ALL).await?;
     let here = format!("/stacks/{name}/resources");
     let content = html! {
@@ -72,9 +74,9 @@ pub async fn outputs(
     Path(name): Path<String>,
 ) -> Page {
     let stack = visitor.stack(&app, &name).await?;
-    let outputs = app.store.outputs(stack.id, &store::Page::ALL).await?;
     let veil = Veil::of(&app, &stack).await?;
-    let shown: Vec<_> = outputs.into_iter().map(|(name, it)| veil.output(name, &it)).collect();
+    let shown: Vec<_> =
+        veil.state.outputs.iter().map(|(name, it)| veil.output(name.to_string(), it)).collect();
     let content = html! {
         section #outputs .card {
             @if shown.is_empty() {

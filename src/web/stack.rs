@@ -54,7 +54,10 @@ pub async fn page(
     let open = store::Page { after: None, limit: MOST_OPEN_DRIFT };
     let open = app.store.drift(stack.id, false, &open).await?;
     let unfinished = unfinished_runs(&app, &stack).await?;
-    let creates = app.store.open_creates(stack.id).await?;
+    let creates = match stack.uncertain.is_empty() {
+        true => Vec::new(),
+        false => app.store.open_creates(stack.id).await?,
+    };
     let timeline = Timeline::read(&app.store, &stack, position).await?;
     let content = html! {
         (heading(&visitor, &stack, Tab::Overview))
