@@ -1,7 +1,7 @@
 //! Bearer tokens.
 
+use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
-use axum::http::{HeaderMap, StatusCode};
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
@@ -98,7 +98,8 @@ pub fn new_secret() -> Result<String, Problem> {
 pub async fn identify(app: &App, headers: &HeaderMap) -> Result<Caller, Problem> {
     let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
     let offered = header.and_then(offered_token);
-    let offered = offered.ok_or_else(|| refuse("send the header `Authorization: Bearer TOKEN`"))?;
+    let offered = offered
+        .ok_or_else(|| Problem::unauthorized("send the header `Authorization: Bearer TOKEN`"))?;
     holder_of(app, &offered).await
 }
 
@@ -122,19 +123,15 @@ pub async fn recall(app: &App, name: &str) -> Result<Caller, Problem> {
 }
 
 fn admit(token: Option<Token>) -> Result<Caller, Problem> {
-    let token = token.ok_or_else(|| refuse("the token is not valid"))?;
+    let token = token.ok_or_else(|| Problem::unauthorized("the token is not valid"))?;
     match token.status {
         TokenStatus::Active => {
             let expires_at = token.expires_at();
             Ok(Caller { name: token.name, role: token.role, stacks: token.stacks, expires_at })
         }
-        TokenStatus::Expired => Err(refuse("the token has expired")),
-        TokenStatus::Revoked => Err(refuse("the token is revoked")),
+        TokenStatus::Expired => Err(Problem::unauthorized("the token has expired")),
+        TokenStatus::Revoked => Err(Problem::unauthorized("the token is revoked")),
     }
-}
-
-fn refuse(detail: &str) -> Problem {
-    Problem::new(StatusCode::UNAUTHORIZED, detail)
 }
 
 /// The `http` backend can send a token only as the password of some user.

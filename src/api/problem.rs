@@ -61,6 +61,10 @@ impl Problem {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, cause)
     }
 
+    pub fn unauthorized(detail: impl ToString) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, detail)
+    }
+
     pub fn forbidden(detail: impl ToString) -> Self {
         Self::new(StatusCode::FORBIDDEN, detail)
     }

@@ -41,6 +41,16 @@ impl Pager {
     }
 }
 
+/// The links under a list that is read a page at a time, newest first.
+pub fn newest_and_older(newest: Option<String>, older: Option<String>) -> Markup {
+    html! {
+        nav.pager aria-label="Pages" {
+            @if let Some(newest) = newest { a.button href=(newest) { "Newest" } }
+            @if let Some(older) = older { a.button rel="next" href=(older) { "Older" } }
+        }
+    }
+}
+
 /// Adds the parameters that have a value.
 pub fn link<'a>(
     to: &str,

@@ -35,6 +35,8 @@ pub async fn page(
     let only =
         |status: Option<RunStatus>| link("/runs", status.map(|it| ("status", it.to_string())));
     let current = |other| (status == other).then_some("true");
+    let last = runs.last().filter(|_| has_older);
+    let older = last.map(|last| link(&only(status), [("before", last.id.to_string())]));
     let content = html! {
         h1 { "Runs" }
         nav.chips aria-label="Filter by status" {
@@ -52,12 +54,7 @@ pub async fn page(
                 (table(&runs))
             }
         }
-        nav.pager aria-label="Pages" {
-            @if before.is_some() { a.button href=(only(status)) { "Newest" } }
-            @if let Some(last) = runs.last().filter(|_| has_older) {
-                a.button rel="next" href=(link(&only(status), [("before", last.id.to_string())])) { "Older" }
-            }
-        }
+        (parts::newest_and_older(before.map(|_| only(status)), older))
     };
     Ok(Frame { title: "Runs", ..Frame::default() }.around(&visitor, content))
 }

@@ -76,7 +76,7 @@ pub async fn require(
     let Some(visitor) = identify(&app, request.headers()).await? else {
         if !is_read {
             let detail = "your session has ended, so nothing was done";
-            return Err(Problem::new(StatusCode::UNAUTHORIZED, detail));
+            return Err(Problem::unauthorized(detail));
         }
         let wanted = request.uri().path_and_query().map(|it| it.as_str()).filter(|it| *it != "/");
         let sign_in = link("/sign-in", [("next", wanted.unwrap_or_default())]);

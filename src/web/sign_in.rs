@@ -67,7 +67,7 @@ pub async fn accept(
 ) -> Result<Response, Problem> {
     if !web.invitation.is_some_and(|own| own.key.as_bytes().ct_eq(offered.key.as_bytes()).into()) {
         let detail = "this link works only while the demo that printed it runs";
-        return Err(Problem::new(StatusCode::UNAUTHORIZED, detail));
+        return Err(Problem::unauthorized(detail));
     }
     Ok(go_to("/", session::start(&web.app, &Caller::admin(), &headers).await?))
 }

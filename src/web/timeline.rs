@@ -64,6 +64,7 @@ impl Timeline {
             let ids = ids.filter_map(|(name, id)| Some((name, id?.to_string())));
             link(&format!("/stacks/{}", stack.name), ids) + "#timeline"
         };
+        let newest = Some(Position::default()).filter(|first| *first != self.position);
         html! {
             @if self.moments.is_empty() {
                 div.card { (parts::empty("Nothing has happened yet", html! {
@@ -79,10 +80,7 @@ impl Timeline {
                     }
                 }
             }
-            nav.pager aria-label="Pages" {
-                @if self.position != Position::default() { a.button href=(at(Position::default())) { "Newest" } }
-                @if let Some(older) = self.older { a.button rel="next" href=(at(older)) { "Older" } }
-            }
+            (parts::newest_and_older(newest.map(at), self.older.map(at)))
         }
     }
 }
