@@ -28,6 +28,7 @@ mod order;
 mod policies;
 mod quick;
 mod reconcile;
+mod released;
 mod reload;
 mod remote_state;
 mod replicas;

@@ -77,7 +77,8 @@ fn answer(mut stream: &TcpStream, routes: &Routes) -> io::Result<()> {
     let headers = head.iter().filter_map(|line| line.split_once(": "));
     let headers: BTreeMap<_, _> =
         headers.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
-    let body = io::read_to_string(reader.take(headers["content-length"].parse().unwrap()))?;
+    let length = headers.get("content-length").map_or(0, |length| length.parse().unwrap());
+    let body = io::read_to_string(reader.take(length))?;
 
     let mut routes = routes.lock();
     let route = routes.entry(path.into()).or_default();

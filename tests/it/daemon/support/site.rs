@@ -1,5 +1,6 @@
 //! A temporary folder with a repository, the daemon's settings and what it manages.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
@@ -92,14 +93,19 @@ impl Site {
     }
 
     pub fn aplomb(&self, arguments: &[&str]) -> Command {
+        self.with_providers(env!("CARGO_BIN_EXE_aplomb"), arguments)
+    }
+
+    /// A program that finds the tests' providers.
+    pub fn with_providers(&self, program: impl AsRef<OsStr>, arguments: &[&str]) -> Command {
         let providers = std::env::var_os("TF_CLI_CONFIG_FILE");
-        let mut command = self.command(env!("CARGO_BIN_EXE_aplomb"));
+        let mut command = self.command(program);
         command.args(arguments).env("TF_CLI_CONFIG_FILE", providers.expect("run `make test`"));
         command
     }
 
     /// Inherits nothing that could lead a program to a server which the test did not start.
-    pub fn command(&self, program: &str) -> Command {
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command
             .current_dir(self.0.path())
