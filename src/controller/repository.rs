@@ -4,9 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use parking_lot::Mutex;
 use prometheus::IntCounterVec;
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_blocking;
+use tokio::time::Instant;
 
 use crate::settings::Repository;
 use crate::source::git::{self, Commit, Mirror, Watch};
@@ -19,6 +21,8 @@ pub struct Source {
     settings: Repository,
     /// `None` until the first fetch is over.
     tip: watch::Sender<Option<Tip>>,
+    /// When the last fetch began, and what it gave.
+    last_fetch: Mutex<Option<(Instant, Tip)>>,
     due: Arc<Notify>,
     fetches_begun: AtomicU64,
     fetches_ended: watch::Sender<u64>,
@@ -30,6 +34,7 @@ impl Source {
             mirror: Mirror::new(folder, settings.url.clone()),
             settings: settings.clone(),
             tip: watch::Sender::new(None),
+            last_fetch: Mutex::default(),
             due: Arc::default(),
             fetches_begun: AtomicU64::new(0),
             fetches_ended: watch::Sender::new(0),
@@ -39,6 +44,11 @@ impl Source {
     /// Changes only when a fetch gives another answer than the last.
     pub fn tip(&self) -> watch::Receiver<Option<Tip>> {
         self.tip.subscribe()
+    }
+
+    /// Whether the last fetch began after `time`, and gave `tip`.
+    pub fn has_fetched_since(&self, time: Instant, tip: &Tip) -> bool {
+        self.last_fetch.lock().as_ref().is_some_and(|(began, last)| *began >= time && last == tip)
     }
 
     /// Asks for a fetch.
@@ -64,7 +74,9 @@ impl Source {
                 watch = self.watch();
             }
             let number = self.fetches_begun.fetch_add(1, Ordering::SeqCst) + 1;
+            let began = Instant::now();
             let tip = Arc::clone(&self).fetch().await;
+            *self.last_fetch.lock() = Some((began, tip.clone()));
             if tip.is_ok() { &succeeded } else { &failed }.inc();
             if self.tip.borrow().as_ref() != Some(&tip) {
                 match &tip {

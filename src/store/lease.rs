@@ -128,6 +128,11 @@ impl Store {
 }
 
 impl Lease {
+    /// Whether nobody has had the stack between `earlier` and this lease.
+    pub fn directly_follows(&self, earlier: &Self) -> bool {
+        (self.stack, self.fence) == (earlier.stack, earlier.fence + 1)
+    }
+
     /// Leaves the stack to another replica.
     pub async fn give_up(&self) -> Result<(), StoreError> {
         let query = sqlx::query(

@@ -98,11 +98,20 @@ impl Worker {
         };
         let stop = self.shutdown.child_token();
         controller.leases.guard(lease.stack, stop.clone());
+        let unbroken = self.tenure.take().filter(|(last, _)| lease.directly_follows(last));
+        let held_since = unbroken.map_or_else(Instant::now, |(_, since)| since);
+        self.tenure = Some((lease.clone(), held_since));
         if claim.check_requested {
             hurry.cancel();
             stop.run_until_cancelled(self.fetch()).await.ok_or(Halt::Stopped)?;
         }
-        let orders = self.orders.borrow_and_update().clone().ok_or(Halt::Stopped)?;
+        let orders = loop {
+            let orders = self.orders.borrow_and_update().clone().ok_or(Halt::Stopped)?;
+            if !orders.may_predate(claim.commit_id.as_deref(), held_since) {
+                break orders;
+            }
+            stop.run_until_cancelled(self.fetch()).await.ok_or(Halt::Stopped)?;
+        };
         self.seen = Some(orders.clone());
 
         let unanswered = Some(claim.requested).filter(|requested| *requested > claim.answered);

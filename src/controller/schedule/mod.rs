@@ -20,7 +20,7 @@ use super::tasks::alongside;
 use super::turns::{Ticket, Turns};
 use super::{Controller, producers};
 use crate::provider::pool::ReadLimit;
-use crate::store::{StackStatus, StoreError};
+use crate::store::{Lease, StackStatus, StoreError};
 
 /// The longest wait before another try when the database or the lease was not to be had.
 pub const TROUBLE_WAIT: Duration = Duration::from_secs(5);
@@ -40,6 +40,8 @@ pub struct Worker {
     followed: Option<Orders>,
     /// The orders of the last turn, however that went.
     seen: Option<Orders>,
+    /// Its last lease, and since when nobody else has had the stack.
+    tenure: Option<(Lease, Instant)>,
     precedent: Option<Box<Precedent>>,
     /// When values that no plan minds last caused a full run.
     last_moves: Option<Instant>,
@@ -71,6 +73,7 @@ impl Worker {
             shutdown,
             followed: None,
             seen: None,
+            tenure: None,
             precedent: None,
             last_moves: None,
             was_cut_short: false,

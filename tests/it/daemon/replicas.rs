@@ -69,6 +69,40 @@ fn work_spreads_each_stack_is_counted_once_and_a_dead_replicas_stacks_are_taken_
 }
 
 #[test]
+fn a_new_holder_acts_on_no_commit_that_it_fetched_before_the_recorded_one() {
+    let cluster = Cluster::polling("1h", &[("app", "apply = 'auto'")]);
+    let (site, two) = (&cluster.site, data("a", "1") + &data("b", "1"));
+    let join = |name| {
+        let [mut daemon] = cluster.serve([name]);
+        daemon.process.wait_for_text("fetched");
+        daemon
+    };
+    let take_over = |old: Daemon, new: &Daemon| {
+        old.stop();
+        eventually(|| new.process.stderr(), |log| log.contains("the status has changed"));
+        new.get("/stacks/app")
+    };
+    let first = site.push(&[("app", &two)]);
+    let one = join("one");
+    one.reaches("app", &first, "in_sync");
+    // Only a holder fetches when it is asked to, so the next replica stays at the first commit.
+    let next = join("two");
+    let second = site.push(&[("app", &(two + &data("c", "1")))]);
+    one.check("app");
+    let stack = take_over(one, &next);
+    assert_eq!((&stack["applied_commit"], &stack["resources"]), (&second.into(), &3.into()));
+    assert_eq!(next.history("app"), ["commit applied"; 2]);
+
+    // After a force push back, the stale commit is the one that descends from the recorded one.
+    let last = join("three");
+    site.git(&["push", "--force", "../origin.git", &format!("{first}:main")]);
+    assert_eq!(next.check("app")["resources"], 2);
+    let stack = take_over(next, &last);
+    assert_eq!((&stack["applied_commit"], &stack["resources"]), (&first.into(), &2.into()));
+    assert_eq!(last.history("app"), ["commit applied"; 3]);
+}
+
+#[test]
 fn a_frozen_replica_starts_nothing_more_and_its_result_is_kept() {
     let (cluster, target) = (Cluster::new(&[("app", "apply = 'auto'")]), Postgres::start());
     let (frozen, gate, commit) = in_a_create(&cluster, &target);

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::{Daemon, Postgres, Process, Site};
+use super::{Daemon, GitServer, Postgres, Process, Site};
 
 pub const KEY: &str = "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=";
 pub const OTHER_KEY: &str = "BBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBA=";
@@ -17,15 +17,24 @@ pub fn replica(site: &Site, database: &Postgres, data_dir: &str) -> Command {
 pub struct Cluster {
     pub site: Site,
     pub database: Postgres,
+    _git: GitServer,
 }
 
 impl Cluster {
     /// Its leases last 3 s.
     pub fn new(stacks: &[(&str, &str)]) -> Self {
+        Self::polling("500ms", stacks)
+    }
+
+    pub fn polling(poll: &str, stacks: &[(&str, &str)]) -> Self {
         let site = Site::new();
+        let git = GitServer::start(&site);
         site.configure(stacks);
         site.add_settings("lease = '3s'");
-        Self { site, database: Postgres::start() }
+        let remote = format!("url = '{}', poll = '{poll}'", git.url);
+        let settings = site.read("aplomb.toml").replace("url = 'origin.git', poll = '1h'", &remote);
+        site.write("aplomb.toml", &settings);
+        Self { site, database: Postgres::start(), _git: git }
     }
 
     pub fn command(&self, data_dir: &str) -> Command {

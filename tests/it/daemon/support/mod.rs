@@ -1,6 +1,7 @@
 mod browser;
 mod client;
 mod cluster;
+mod git_server;
 mod gitea;
 mod postgres;
 mod process;
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 pub use browser::Browser;
 pub use client::Daemon;
 pub use cluster::{Cluster, KEY, OTHER_KEY, replica};
+use git_server::GitServer;
 pub use gitea::{Gitea, ssh_keygen};
 pub use postgres::Postgres;
 pub use process::{Process, is_running, output_of};
