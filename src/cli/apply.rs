@@ -49,8 +49,12 @@ pub async fn run(arguments: Arguments, matches: &ArgMatches) -> Result<ExitCode,
     let (Some(summary), Some(())) = (errors.keep(applied), errors.keep(closed)) else {
         return Err(errors);
     };
-    let Summary { add, change, destroy } = summary;
-    let counts = format!(" {add} added, {change} changed, {destroy} destroyed.");
+    let Summary { add, change, destroy, forget, import, moves } = summary;
+    let mut counts = format!(" {add} added, {change} changed, {destroy} destroyed");
+    for (count, done) in [(forget, "forgotten"), (import, "imported"), (moves, "moved")] {
+        counts.extend((count > 0).then(|| format!(", {count} {done}")));
+    }
+    counts.push('.');
     let last = Line::styled(GOOD.bold(), "Apply complete:").with(BOLD, counts);
     console::print_lines(&[Line::default(), last])?;
     if !outputs.is_empty() {
@@ -128,7 +132,7 @@ async fn apply(run: &OneShot, file: &StateFile, plan: &Plan) -> Result<Summary, 
     let count = |operation| report.outcomes.iter().filter(|it| it.operation == operation).count();
     let [add, change, destroy] =
         [Operation::Create, Operation::Update, Operation::Delete].map(count);
-    Ok(Summary { add, change, destroy })
+    Ok(Summary { add, change, destroy, ..plan.summary() })
 }
 
 /// Keeps the progress up to date, and gives the event's line for standard output.

@@ -50,17 +50,23 @@ pub fn facts(
         let mut addresses = std::iter::once(&change.object.instance).chain(&change.previous);
         let comes_back = change.action == Action::Create
             && (has_drifted(change) || plan.base.objects.contains_key(&change.stored_as()));
-        if (change.action.deletes() || comes_back)
-            && addresses.any(|address| protect.iter().any(|pattern| pattern.matches(address)))
-        {
-            let list = if comes_back { &mut facts.protected_gone } else { &mut facts.protected };
-            list.push(change.object.to_string());
+        let (deletes, forgets) = (change.action.deletes(), change.action.forgets());
+        let destroys = deletes || (forgets && change.action.creates());
+        if addresses.any(|address| protect.iter().any(|pattern| pattern.matches(address))) {
+            let address = change.object.to_string();
+            if comes_back {
+                facts.protected_gone.push(address);
+            } else if destroys {
+                facts.protected.push(address);
+            } else if forgets {
+                facts.protected_forgotten.push(address);
+            }
         }
         let corrects = has_drifted(change) || follows(change, &drifted_blocks);
         let is_new = basis == Basis::NewInputs || !corrects || follows(change, &new_answers);
         for (belongs, part) in [(corrects, &mut facts.correction), (is_new, &mut facts.inputs)] {
             if belongs {
-                let destroyed = change.action.deletes().then(|| change.object.to_string());
+                let destroyed = destroys.then(|| change.object.to_string());
                 part.get_or_insert_default().destroys.extend(destroyed);
             }
         }
@@ -80,6 +86,7 @@ pub fn facts(
     for change in existing {
         facts.objects += 1;
         facts.deletes += usize::from(change.action == Action::Delete);
+        facts.forgets += usize::from(change.action == Action::Forget);
     }
     facts
 }

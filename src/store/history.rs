@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use sqlx::AssertSqlSafe;
 
 use super::sealing::Place;
@@ -11,6 +11,7 @@ use super::{
     Notes, Page, PlanFormat, Request, RequestKind, RunId, RunStatus, Scope, StackId, Store,
     StoreError, Trigger,
 };
+use crate::engine::plan::Summary;
 
 /// A bitmap scan reads every match before the first is known, and compiling takes longer than a page.
 const BEGIN_SEARCH: &str = "BEGIN; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off";
@@ -57,7 +58,7 @@ pub struct RunCommit {
     pub subject: Option<String>,
 }
 
-#[derive(Serialize, JsonSchema, sqlx::FromRow)]
+#[derive(Default, Serialize, Deserialize, JsonSchema, sqlx::FromRow)]
 pub struct RunSummary {
     #[sqlx(rename = "to_add")]
     pub add: Option<i64>,
@@ -65,6 +66,25 @@ pub struct RunSummary {
     pub change: Option<i64>,
     #[sqlx(rename = "to_destroy")]
     pub destroy: Option<i64>,
+    /// Objects that leave the state and go on existing. This and the next two are null for old runs.
+    #[sqlx(rename = "to_forget")]
+    pub forget: Option<i64>,
+    #[sqlx(rename = "to_import")]
+    pub import: Option<i64>,
+    #[serde(rename = "move")]
+    #[sqlx(rename = "to_move")]
+    pub moves: Option<i64>,
+}
+
+impl RunSummary {
+    /// `None` without a plan.
+    pub fn counts(&self) -> Option<Summary> {
+        let Self { add, change, destroy, forget, import, moves } = *self;
+        let [add, change, destroy, forget, import, moves] =
+            [Some(add?), change, destroy, forget, import, moves]
+                .map(|count| usize::try_from(count.unwrap_or(0)).unwrap_or(0));
+        Some(Summary { add, change, destroy, forget, import, moves })
+    }
 }
 
 #[derive(sqlx::FromRow)]

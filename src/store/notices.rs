@@ -7,7 +7,7 @@ use sqlx::PgConnection;
 
 use super::sealing::Place;
 use super::time::Time;
-use super::{Check, DriftDetail, Lease, RunId, StackStatus, StoreError};
+use super::{Check, DriftDetail, Lease, RunId, RunSummary, StackStatus, StoreError};
 use crate::settings::Event;
 
 const MOST_OBJECTS: usize = 100;
@@ -38,9 +38,9 @@ pub struct NoticedRun {
     pub commit: Option<String>,
     pub author: Option<String>,
     pub subject: Option<String>,
-    pub add: Option<i64>,
-    pub change: Option<i64>,
-    pub destroy: Option<i64>,
+    #[serde(flatten)]
+    #[sqlx(flatten)]
+    pub summary: RunSummary,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -190,7 +190,7 @@ async fn noticed_run(
     let Some(run) = run else { return Ok(None) };
     let query = sqlx::query_as(
         "SELECT id, commit_id AS commit, commit_author AS author, commit_subject AS subject,
-             to_add AS add, to_change AS change, to_destroy AS destroy
+             to_add, to_change, to_destroy, to_forget, to_import, to_move
          FROM runs WHERE id = $1",
     );
     Ok(query.bind(run).fetch_optional(connection).await?)

@@ -323,7 +323,8 @@ impl Store {
         sqlx::query(
             "WITH saved AS (INSERT INTO plans VALUES ($1, 'json', $2, $3), ($1, 'text', $2, $4))
              UPDATE runs SET plan_timestamp = $5, addresses = $6,
-                 to_add = $7, to_change = $8, to_destroy = $9
+                 to_add = $7, to_change = $8, to_destroy = $9,
+                 to_forget = $10, to_import = $11, to_move = $12
              WHERE id = $1",
         )
         .bind(run)
@@ -335,6 +336,9 @@ impl Store {
         .bind(count(plan.summary.add))
         .bind(count(plan.summary.change))
         .bind(count(plan.summary.destroy))
+        .bind(count(plan.summary.forget))
+        .bind(count(plan.summary.import))
+        .bind(count(plan.summary.moves))
         .execute(connection)
         .await?;
         Ok(())

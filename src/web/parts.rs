@@ -5,6 +5,7 @@ use std::fmt::Display;
 use jiff::{SignedDuration, Timestamp};
 use maud::{Markup, html};
 
+use crate::engine::plan::Summary;
 use crate::report::printable;
 use crate::store::{RunStatus, RunSummary, StackStatus, Time};
 
@@ -136,14 +137,18 @@ pub fn badge(tone: &str, word: impl Display) -> Markup {
     html! { span.badge.(tone) { (words(word)) } }
 }
 
-pub fn summary(RunSummary { add, change, destroy }: &RunSummary) -> Markup {
+pub fn summary(summary: &RunSummary) -> Markup {
+    let counts @ Summary { add, change, destroy, .. } = summary.counts().unwrap_or_default();
     let parts = [(add, "+", "add"), (change, "~", "change"), (destroy, "−", "destroy")];
     html! {
         span.summary {
             @for (number, sign, verb) in parts {
-                @if let Some(number @ 1..) = number {
+                @if number > 0 {
                     span.(verb) title=(format!("{number} to {verb}")) { (sign) (number) } " "
                 }
+            }
+            @for (number, verb) in counts.of_state_alone() {
+                span.(verb) { (number) " to " (verb) } " "
             }
         }
     }

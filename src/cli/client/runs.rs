@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use clap::Args;
 use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::Value as Json;
 use ureq::http::Method;
 
@@ -14,6 +15,7 @@ use super::{Api, Output};
 use crate::cli::paint::{self, Line};
 use crate::cli::values::{moment, word_of};
 use crate::lang::Diagnostic;
+use crate::store::RunSummary;
 use crate::store::{RunStatus, Trigger};
 
 #[derive(Args)]
@@ -174,10 +176,10 @@ fn request(request: &Json) -> String {
 }
 
 pub fn summary(run: &Json) -> String {
-    match &run["summary"] {
-        Json::Null => String::new(),
-        counts => format!("+{} ~{} -{}", counts["add"], counts["change"], counts["destroy"]),
-    }
+    let summary = RunSummary::deserialize(&run["summary"]).unwrap_or_default();
+    let Some(counts) = summary.counts() else { return String::new() };
+    let signs = format!("+{} ~{} -{}", counts.add, counts.change, counts.destroy);
+    counts.of_state_alone().fold(signs, |all, (count, verb)| format!("{all}, {count} to {verb}"))
 }
 
 fn signature(by: &Json, at: &Json) -> String {

@@ -44,9 +44,7 @@ fn drift(drift: &NoticedDrift) -> String {
 
 fn run(run: &NoticedRun) -> String {
     let mut text = format!("Run {}", run.id);
-    if let (Some(add), Some(change), Some(destroy)) = (run.add, run.change, run.destroy) {
-        text += &format!(": {add} to add, {change} to change, {destroy} to destroy");
-    }
+    text.extend(run.summary.counts().map(|counts| format!(": {counts}")));
     if let (Some(commit), Some(author), Some(subject)) = (&run.commit, &run.author, &run.subject) {
         text += &format!("\nCommit {commit:.8} by {author}: {subject}");
     }

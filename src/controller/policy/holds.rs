@@ -32,17 +32,12 @@ pub fn reason(facts: &Facts, policy: Policy) -> Option<String> {
             ),
             for_history(facts),
             protected,
+            about(&facts.protected_forgotten, "the plan forgets what is protected: {}"),
             about(
                 &facts.protected_gone,
                 "what is protected has disappeared, and would come back empty: {}",
             ),
-            // The other modes ask about any deletion.
-            (policy.apply == ApplyMode::Auto && facts.deletes * 2 > facts.objects).then(|| {
-                format!(
-                    "the plan deletes most of the stack: {} of {} objects",
-                    facts.deletes, facts.objects
-                )
-            }),
+            for_most_of_the_stack(facts, policy),
             facts.inputs.as_ref().and_then(|part| for_inputs(part, facts, policy)),
             facts.correction.as_ref().and_then(|part| for_correction(part, policy)),
         ],
@@ -57,6 +52,20 @@ pub fn reason(facts: &Facts, policy: Policy) -> Option<String> {
     // Deleting an object by hand turns its replacement into a harmless-looking create.
     (facts.held_before && facts.correction.is_some())
         .then(|| "these inputs were waiting before drift changed their plan".into())
+}
+
+fn for_most_of_the_stack(facts: &Facts, policy: Policy) -> Option<String> {
+    let Facts { deletes, forgets, objects, .. } = *facts;
+    let verb = match (deletes, forgets) {
+        // The other modes ask about any deletion.
+        (_, 0) if policy.apply != ApplyMode::Auto => return None,
+        (_, 0) => "deletes",
+        (0, _) => "forgets",
+        _ => "deletes or forgets",
+    };
+    let lost = deletes + forgets;
+    (lost * 2 > objects)
+        .then(|| format!("the plan {verb} most of the stack: {lost} of {objects} objects"))
 }
 
 fn for_history(facts: &Facts) -> Option<String> {

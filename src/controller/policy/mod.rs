@@ -51,10 +51,14 @@ pub struct Facts {
     pub rejected_before: bool,
     /// Objects to delete, replacements aside.
     pub deletes: usize,
+    /// Objects to take out of the state and leave as they are, replacements aside.
+    pub forgets: usize,
     /// Objects that exist.
     pub objects: usize,
     /// Protected objects to delete or replace.
     pub protected: Vec<String>,
+    /// Protected objects to take out of the state.
+    pub protected_forgotten: Vec<String>,
     /// Protected objects that have disappeared, and would be created again.
     pub protected_gone: Vec<String>,
     /// All that the plan changes, if applies have failed to remove just that.

@@ -22,7 +22,11 @@ fn each_mode_lets_through_only_what_it_promises() {
     let held = Facts { held_before: true, ..adds.clone() };
     let held_and_drifted = Facts { held_before: true, ..mixed.clone() };
     let edited = Facts { edited: true, ..adds.clone() };
+    let forgets = |forgets, deletes| Facts { forgets, deletes, ..adds.clone() };
     let cases = [
+        (&forgets(2, 0), Safe, Correct, false, "Apply"),
+        (&forgets(3, 0), Safe, Correct, false, "Ask(\"the plan forgets most of the stack: 3 of 4"),
+        (&forgets(2, 1), Auto, Correct, false, "Ask(\"the plan deletes or forgets most"),
         (&edited, Auto, Correct, true, "Ask(\"the state was written from outside"),
         (&held, Safe, Correct, false, "Apply"),
         (&held_and_drifted, Safe, Correct, false, "Ask(\"these inputs were waiting"),

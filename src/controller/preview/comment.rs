@@ -93,9 +93,7 @@ fn listing(mut sections: Vec<Section>) -> String {
     for Section { stack, outcome, text, run } in sections {
         let outcome = match outcome {
             Outcome::Failed => "failed".to_owned(),
-            Outcome::Changes(Summary { add, change, destroy, .. }) => {
-                format!("{add} to add, {change} to change, {destroy} to destroy")
-            }
+            Outcome::Changes(summary) => summary.to_string(),
             Outcome::Vanishes => "leaves the repository; nothing is destroyed".to_owned(),
             Outcome::Same => "no changes".to_owned(),
         };

@@ -11,6 +11,7 @@ mod outputs;
 mod planner;
 mod refresh;
 mod selection;
+mod summary;
 mod triggers;
 
 use std::sync::Arc;
@@ -18,9 +19,10 @@ use std::sync::Arc;
 pub(super) use destroy::evaluate_from_state;
 pub use model::{
     Action, Change, CheckResult, CheckStatus, Drift, Goal, OutputChange, Plan, PlanOptions,
-    Reading, Reason, Summary, Volatile,
+    Reading, Reason, Volatile,
 };
 pub use selection::Selection;
+pub use summary::Summary;
 
 use super::program::Program;
 use super::run::Phase;

@@ -11,7 +11,7 @@ use crate::engine::recovery::Held;
 use crate::engine::volatile::Kept;
 use crate::lang::Diagnostics;
 use crate::module::addr::{
-    AttributePattern, InstanceAddr, Mode, ModuleInstance, ModulePath, ObjectAddr, ProviderInstance,
+    AttributePattern, InstanceAddr, ModuleInstance, ModulePath, ObjectAddr, ProviderInstance,
     ResourceAddr,
 };
 use crate::module::blocks::ImportBy;
@@ -192,14 +192,6 @@ pub enum CheckStatus {
     Fail,
 }
 
-/// The closing count. A replacement is one to add and one to destroy.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Summary {
-    pub add: usize,
-    pub change: usize,
-    pub destroy: usize,
-}
-
 impl Default for PlanOptions {
     fn default() -> Self {
         Self {
@@ -216,18 +208,6 @@ impl Default for PlanOptions {
 }
 
 impl Plan {
-    pub fn summary(&self) -> Summary {
-        let count = |test: fn(Action) -> bool| {
-            let managed = self.changes.iter().filter(|change| change.kind.mode == Mode::Managed);
-            managed.filter(|change| test(change.action)).count()
-        };
-        Summary {
-            add: count(Action::creates),
-            change: count(|action| action == Action::Update),
-            destroy: count(Action::deletes),
-        }
-    }
-
     /// Whether an apply would do no more than save what the refresh learnt.
     pub fn is_empty(&self) -> bool {
         let drift_matters = self.options.goal == Goal::RefreshOnly && !self.drift.is_empty();
@@ -265,6 +245,11 @@ impl Action {
 
     pub fn deletes(self) -> bool {
         matches!(self, Self::Delete | Self::DeleteThenCreate | Self::CreateThenDelete)
+    }
+
+    /// Whether an object leaves the state, and goes on existing.
+    pub fn forgets(self) -> bool {
+        self == Self::Forget
     }
 }
 

@@ -16,7 +16,7 @@ pub use page::printable;
 
 use super::secrets::{copies, output_sides, secret_places, secret_places_in_drift};
 use super::{drift, listed_changes};
-use crate::engine::plan::{Action, Change, Drift, Goal, Plan, Reason, Summary};
+use crate::engine::plan::{Action, Change, Drift, Goal, Plan, Reason};
 use crate::lang::quoted;
 use crate::module::addr::InstanceAddr;
 use crate::module::blocks::ImportBy;
@@ -111,20 +111,8 @@ fn resource_changes(page: &mut Page, plan: &Plan) {
         page.gap();
         resource_change(page, change, &copies(&change.provider, &places(change)));
     }
-    let Summary { add, change, destroy } = plan.summary();
     page.gap();
-    let count = |test: fn(&&Change) -> bool| {
-        Some(plan.changes.iter().filter(test).count()).filter(|count| *count > 0)
-    };
-    let import = count(|change| change.imported.is_some())
-        .map(|count| format!("{count} to import, "))
-        .unwrap_or_default();
-    let forget = count(|change| change.action == Action::Forget)
-        .map(|count| format!(", {count} to forget"))
-        .unwrap_or_default();
-    page.prose(format!(
-        "Plan: {import}{add} to add, {change} to change, {destroy} to destroy{forget}."
-    ));
+    page.prose(format!("Plan: {}.", plan.summary()));
 }
 
 fn resource_change(page: &mut Page, change: &Change, also_secret: &[Path]) {

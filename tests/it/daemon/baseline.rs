@@ -158,7 +158,10 @@ fn what_follows_from_drift_is_corrected_with_it_but_a_new_provider_is_new_input(
     daemon.reaches("app", &commit, "in_sync");
     site.write("motd", "edited by hand");
     assert_eq!(daemon.check("app")["status"], "in_sync");
-    assert_eq!(daemon.last_run("app")["summary"], json!({ "add": 1, "change": 1, "destroy": 0 }));
+    assert_eq!(
+        daemon.last_run("app")["summary"],
+        json!({ "add": 1, "change": 1, "destroy": 0, "forget": 0, "import": 0, "move": 0 })
+    );
 
     // While the newest version cannot be used, the baseline keeps its own.
     let platform = fs::read_dir(&package).unwrap().next().unwrap().unwrap().file_name();

@@ -204,3 +204,40 @@ fn an_approved_plan_that_has_changed_is_asked_about_again_even_if_it_is_now_harm
     assert_eq!(daemon.answer(&daemon.last_run("app"), "approve"), 202);
     daemon.reaches("app", &second, "in_sync");
 }
+
+#[test]
+fn forgetting_counts_as_deleting_and_summaries_count_what_changes_only_the_state() {
+    let site = Site::new();
+    let objects = |names: &str| String::from_iter(names.split(' ').map(|name| data(name, "1")));
+    let forget = |name| format!("removed {{\n from = terraform_data.{name}\n}}\n");
+    let names = ["guarded", "most", "some"];
+    let guarded = "apply = 'auto'\nprotect = ['terraform_data.a']";
+    site.configure(&[("guarded", guarded), ("most", "new = true"), ("some", "new = true")]);
+    let three = objects("a b c");
+    let first = site.push(&names.map(|name| (name, three.as_str())));
+    let daemon = site.serve();
+    for name in names {
+        daemon.reaches(name, &first, "in_sync");
+    }
+
+    let adopt = "moved {\n from = terraform_data.c\n to = terraform_data.d\n}\n\
+                 import {\n to = terraform_data.e\n id = \"e\"\n}\nresource \"terraform_data\" \"e\" {}\n";
+    let second = site.push(&[
+        ("guarded", &(forget("a") + &objects("b c"))),
+        ("most", &(forget("a") + &forget("b") + &objects("c"))),
+        ("some", &(forget("a") + &objects("b d") + adopt)),
+    ]);
+    for (name, reason) in [
+        ("guarded", "the plan forgets what is protected: terraform_data.a"),
+        ("most", "the plan forgets most of the stack: 2 of 3 objects"),
+    ] {
+        let stack = daemon.reaches(name, &second, "awaiting_approval");
+        assert_eq!((&stack["reason"], &stack["resources"]), (&reason.into(), &3.into()));
+    }
+    daemon.reaches("some", &second, "in_sync");
+    let counts =
+        json!({ "add": 0, "change": 0, "destroy": 0, "forget": 1, "import": 1, "move": 1 });
+    assert_eq!(daemon.last_run("some")["summary"], counts);
+    let listed = output_of(&mut daemon.client(&site, &["runs", "some"]));
+    assert_mentions(listed, "+0 ~0 -0, 1 to forget, 1 to import, 1 to move");
+}

@@ -23,7 +23,10 @@ fn a_push_is_applied_drift_is_undone_a_removal_waits_and_a_restart_loses_nothing
     let commit = json!({ "id": first, "author": "Ada <ada@example.com>", "subject": "Change it" });
     assert_eq!(
         (&run["commit"], &run["summary"]),
-        (&commit, &json!({ "add": 3, "change": 0, "destroy": 0 }))
+        (
+            &commit,
+            &json!({ "add": 3, "change": 0, "destroy": 0, "forget": 0, "import": 0, "move": 0 })
+        )
     );
     assert_eq!(run["operations"].as_array().unwrap().len(), 3);
     assert_eq!(daemon.drift_counts("app"), [0.0, 0.0]);

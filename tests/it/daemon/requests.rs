@@ -179,7 +179,10 @@ fn a_refresh_hides_no_drift_and_a_destroy_waits_and_is_not_undone() {
     me.run(&format!("reject {}", run["id"]), 0);
     me.wait("reconcile app", CONVERGED);
     let run = me.wait("reconcile app --destroy", HELD);
-    assert_eq!(run["summary"], json!({ "add": 0, "change": 0, "destroy": 1 }));
+    assert_eq!(
+        run["summary"],
+        json!({ "add": 0, "change": 0, "destroy": 1, "forget": 0, "import": 0, "move": 0 })
+    );
     me.approve(&run, CONVERGED);
     let app = daemon.get("/stacks/app");
     assert_eq!([&app["status"], &app["resources"]], [&json!("paused"), &json!(0)]);
