@@ -1,7 +1,5 @@
 //! A stack's resources and outputs, with secrets hidden.
 
-use std::sync::Arc;
-
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use schemars::JsonSchema;
@@ -10,9 +8,9 @@ use serde::Serialize;
 use super::list::{List, Paging};
 use super::problem::Problem;
 use super::{App, stacks};
-use crate::controller::{Setup, concealer, knows_secrets_of, mask_with};
+use crate::controller::mask_with;
 use crate::lang::{HIDDEN, Mask};
-use crate::module::addr::ObjectAddr;
+use crate::module::addr::{AttributePattern, ObjectAddr};
 use crate::report::Concealer;
 use crate::state::{self, Object};
 use crate::store::{StackRecord, StoreError};
@@ -37,24 +35,23 @@ pub struct Output {
 }
 
 /// Turns what a stack stores into what a viewer may see.
-pub struct Veil<'a> {
+pub struct Veil {
     /// The state whose secrets it knows. Nothing in it is hidden yet.
     pub state: state::State,
-    stack: &'a str,
-    setup: Arc<Setup>,
+    patterns: Vec<AttributePattern>,
     mask: Mask,
     /// False once the settings no longer say what is secret.
     shows_values: bool,
 }
 
-impl<'a> Veil<'a> {
+impl Veil {
     /// Show its own `state`, or what was read before it, so that it knows the secret behind every copy.
-    pub async fn of(app: &App, stack: &'a StackRecord) -> Result<Self, StoreError> {
-        let (setup, name) = (app.controller.setup(), &stack.name);
-        let state = app.store.snapshot(stack.id).await?.state;
-        let mask = mask_with(&app.store, &setup.settings, name, &state).await?;
-        let shows_values = knows_secrets_of(&app.store, &setup.settings, name).await?;
-        Ok(Self { state, stack: name, setup, mask, shows_values })
+    pub async fn of(app: &App, stack: &StackRecord) -> Result<Self, StoreError> {
+        let settings = &app.controller.setup().settings;
+        let (state, table) = (app.store.snapshot(stack.id).await?.state, stack.table_in(settings));
+        let mask = mask_with(&app.store, settings, table, &state).await?;
+        let patterns = table.map(|table| table.mask.clone()).unwrap_or_default();
+        Ok(Self { state, patterns, mask, shows_values: table.is_some() })
     }
 
     pub fn resource(&self, address: &ObjectAddr, object: &Object) -> Resource {
@@ -79,7 +76,7 @@ impl<'a> Veil<'a> {
     }
 
     fn concealer(&self) -> Concealer<'_> {
-        concealer(&self.mask, &self.setup.settings, self.stack)
+        Concealer { secrets: &self.mask, patterns: &self.patterns }
     }
 }
 

@@ -31,6 +31,7 @@ pub async fn list(
     Query(paging): Query<Paging>,
 ) -> Result<Json<List<StackRecord>>, Problem> {
     let stacks = app.store.stacks_within(&caller.stacks, &paging.page()?).await?;
+    let stacks = stacks.into_iter().map(|stack| with_policy(&app, stack)).collect();
     Ok(paging.list(stacks, |stack| stack.name.clone()))
 }
 
@@ -84,7 +85,12 @@ pub async fn rename(
 }
 
 pub async fn find(app: &App, name: &str) -> Result<StackRecord, Problem> {
-    app.store.stack(name).await?.ok_or_else(|| absent(name))
+    Ok(with_policy(app, app.store.stack(name).await?.ok_or_else(|| absent(name))?))
+}
+
+fn with_policy(app: &App, stack: StackRecord) -> StackRecord {
+    let settings = stack.table_in(&app.controller.setup().settings).map(settings::Stack::policy);
+    StackRecord { settings, ..stack }
 }
 
 pub fn absent(name: &str) -> Problem {

@@ -49,13 +49,17 @@ pub struct Check {
 
 /// Reads no secret, so it can run where the daemon does not.
 pub fn check(Check { file }: &Check) -> Result<ExitCode, Diagnostics> {
-    let Settings { repositories, stacks, patterns, .. } =
-        Settings::load(file).map_err(Diagnostic::error)?;
+    let settings = Settings::load(file).map_err(Diagnostic::error)?;
+    let Settings { repositories, stacks, patterns, .. } = &settings;
     let (repositories, stacks, globs) = (repositories.len(), stacks.len(), patterns.len());
-    console::print(&format!(
+    let mut text = format!(
         "{} is valid (repositories: {repositories}, stacks: {stacks}, globs: {globs}).\n",
         file.display()
-    ))?;
+    );
+    for table in settings.tables() {
+        text += &format!("\n[stacks.{}]\n{}\n", table.name, table.policy().lines().join("\n"));
+    }
+    console::print(&text)?;
     Ok(ExitCode::SUCCESS)
 }
 

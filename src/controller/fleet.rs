@@ -111,7 +111,8 @@ impl Fleet {
             let differs = |orders: &watch::Sender<Option<Orders>>| {
                 orders.borrow().as_ref().is_none_or(|old| old.stack != new.stack)
             };
-            self.orders.get(*name).is_some_and(differs) && !settings.consumers(name).is_empty()
+            self.orders.get(*name).is_some_and(differs)
+                && !settings.consumers(&new.stack).is_empty()
         });
         let changed: Vec<_> = changed.map(|(name, _)| name.as_str()).collect();
         if !changed.is_empty() {

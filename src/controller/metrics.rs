@@ -157,7 +157,7 @@ impl Metrics {
             let checked = stack.last_check_at.map_or(0, |time| time.0.as_millisecond());
             last_check.with_label_values(&[name]).set(checked as f64 / 1000.0);
             // No check of a vanished stack is due, so none can be late.
-            if let Some(table) = settings.table_of(name).filter(|_| stack.vanished.is_none()) {
+            if let Some(table) = stack.table_in(settings).filter(|_| stack.vanished.is_none()) {
                 interval.with_label_values(&[name]).set(table.interval.as_secs_f64());
             }
             intents.with_label_values(&[name]).set(stack.uncertain.len() as f64);

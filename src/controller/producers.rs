@@ -1,14 +1,33 @@
 //! A stack's new inputs wait until every stack that it depends on has applied its own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::setup::Setup;
-use crate::settings::Stack;
+use crate::settings::{Settings, Stack};
 use crate::state::Output;
 use crate::store::{Producer, StackStatus, Store, StoreError};
 
 /// By the name of the stack and of the output. One that does not exist is left out.
 pub type Outputs = BTreeMap<(String, String), Output>;
+
+/// All that `stack` depends on, directly or not: the names that the settings give, and the stacks
+/// that those stand for.
+async fn ancestors<'a>(
+    store: &Store,
+    settings: &'a Settings,
+    stack: &'a Stack,
+) -> Result<(Vec<&'a str>, Vec<Producer>), StoreError> {
+    let (mut names, mut found, mut next) = (BTreeSet::new(), BTreeMap::new(), stack.producers());
+    while !next.is_empty() {
+        names.extend(&next);
+        let producers = store.producers(&Vec::from_iter(next)).await?;
+        let tables =
+            producers.iter().filter_map(|it| settings.table_of(&it.name, it.pattern.as_deref()));
+        next = tables.flat_map(Stack::producers).filter(|name| !names.contains(name)).collect();
+        found.extend(producers.into_iter().map(|it| (it.name.clone(), it)));
+    }
+    Ok((names.into_iter().collect(), found.into_values().collect()))
+}
 
 /// Why `stack` has to wait, if it has.
 pub async fn unsettled(
@@ -16,11 +35,7 @@ pub async fn unsettled(
     setup: &Setup,
     stack: &Stack,
 ) -> Result<Option<String>, StoreError> {
-    let names = Vec::from_iter(setup.settings.ancestors(stack));
-    if names.is_empty() {
-        return Ok(None);
-    }
-    let producers = store.producers(&names).await?;
+    let (names, producers) = ancestors(store, &setup.settings, stack).await?;
     let absent = absent(&names, &producers).map(|name| (name, "does not exist"));
     let mut holds = producers.iter().filter_map(|producer| {
         Some((producer.name.as_str(), hold(producer, tip_of(setup, producer).as_deref())?))
@@ -33,8 +48,7 @@ pub async fn unsettled(
 
 /// Whether `stack` may get its turn without anybody's help, as after a push to all of them.
 pub async fn may_settle(store: &Store, setup: &Setup, stack: &Stack) -> Result<bool, StoreError> {
-    let names = Vec::from_iter(setup.settings.ancestors(stack));
-    let producers = store.producers(&names).await?;
+    let (names, producers) = ancestors(store, &setup.settings, stack).await?;
     for producer in &producers {
         let tip = tip_of(setup, producer);
         let is_due = producer.check_requested || (tip.is_some() && tip != producer.commit_id);

@@ -46,7 +46,8 @@ impl RemoteStates {
         if !snapshot.exists() {
             return Err(missing("has no state yet"));
         }
-        let known = secrets::mask_with(store, settings, name, &snapshot.state).await;
+        let known =
+            secrets::mask_with(store, settings, stack.table_in(settings), &snapshot.state).await;
         theirs.absorb(&known.map_err(Diagnostic::error)?);
         snapshot.state.outputs.retain(|_, output| self.gives_secrets || !output.sensitive);
         Ok(snapshot.state)

@@ -5,36 +5,21 @@ use std::collections::BTreeSet;
 use super::inputs::Inputs;
 use super::producers;
 use crate::lang::{Mask, Source, constant, syntax};
-use crate::report::Concealer;
 use crate::settings::{Settings, Stack};
 use crate::state::{Output, State};
-use crate::store::{Notes, StackId, Store, StoreError};
+use crate::store::{Notes, Store, StoreError};
 
-/// Knows the secrets of the settings and the state, and those in the outputs that the stack takes.
-pub async fn mask_for(
-    store: &Store,
-    settings: &Settings,
-    name: &str,
-    id: Option<StackId>,
-) -> Result<Mask, StoreError> {
-    let state = match id {
-        Some(id) => store.snapshot(id).await?.state,
-        None => State::default(),
-    };
-    mask_with(store, settings, name, &state).await
-}
-
-/// As [`mask_for`], with the stack's state at hand.
+/// Knows the secrets of the stack's `table` and `state`, and those in the outputs that it takes.
 pub async fn mask_with(
     store: &Store,
     settings: &Settings,
-    name: &str,
+    table: Option<&Stack>,
     state: &State,
 ) -> Result<Mask, StoreError> {
     let mask = Mask::default();
-    add_unmarked(&mask, settings, name, state);
     state.add_secrets_to(&mask);
-    if let Some(table) = settings.table_of(name) {
+    if let Some(table) = table {
+        add_unmarked(&mask, settings, table, state);
         let outputs = producers::outputs(store, table).await?;
         add_taken(&mask, store, settings, table, outputs.values().collect()).await?;
     }
@@ -50,7 +35,7 @@ pub async fn mask_for_plan(
     state: &State,
 ) -> Result<Mask, StoreError> {
     let mask = Mask::default();
-    add_unmarked(&mask, settings, &stack.name, state);
+    add_unmarked(&mask, settings, stack, state);
     add_given(&mask, stack, inputs);
     add_taken(&mask, store, settings, stack, inputs.outputs().collect()).await?;
     Ok(mask)
@@ -63,12 +48,10 @@ pub fn add_given(mask: &Mask, stack: &Stack, inputs: &Inputs) {
 }
 
 /// Adds the secrets that only the settings know of: their own, and the attributes that they mask.
-fn add_unmarked(mask: &Mask, settings: &Settings, name: &str, state: &State) {
-    settings.secrets_of(name).iter().for_each(|secret| mask.add(secret.expose()));
-    if let Some(table) = settings.table_of(name) {
-        settings.secret_tf_vars_of(table).iter().for_each(|it| add_tf_var(mask, it.expose()));
-        state.add_masked_to(mask, &table.mask);
-    }
+fn add_unmarked(mask: &Mask, settings: &Settings, table: &Stack, state: &State) {
+    settings.secrets_of(table).iter().for_each(|secret| mask.add(secret.expose()));
+    settings.secret_tf_vars_of(table).iter().for_each(|it| add_tf_var(mask, it.expose()));
+    state.add_masked_to(mask, &table.mask);
 }
 
 /// A variable of a complex type reads the text as an expression, and gets no mark.
@@ -101,32 +84,15 @@ async fn add_taken(
             && let Some(producer) = store.stack(name).await?
         {
             let state = store.snapshot(producer.id).await?.state;
-            add_unmarked(&theirs, settings, name, &state);
             state.add_secrets_to(&theirs);
-            next.extend(settings.table_of(name).into_iter().flat_map(Stack::outputs_wanted));
+            if let Some(table) = producer.table_in(settings) {
+                add_unmarked(&theirs, settings, table, &state);
+                next.extend(table.outputs_wanted());
+            }
         }
     }
     outputs.iter().for_each(|output| mask.add_found(&theirs, &output.value));
     Ok(())
-}
-
-/// Whether the settings still have the table that says what is secret in the stack's state.
-pub async fn knows_secrets_of(
-    store: &Store,
-    settings: &Settings,
-    name: &str,
-) -> Result<bool, StoreError> {
-    let Some(table) = settings.table_of(name) else { return Ok(false) };
-    if table.name == name {
-        return Ok(true);
-    }
-    // A stack that had a table of its own may merely be named like those of a glob.
-    let stacks = store.producers(&[name]).await?;
-    Ok(stacks.iter().any(|it| it.name == name && it.pattern.as_ref() == Some(&table.name)))
-}
-
-pub fn concealer<'a>(secrets: &'a Mask, settings: &'a Settings, name: &str) -> Concealer<'a> {
-    Concealer { secrets, patterns: settings.table_of(name).map_or(&[], |stack| &stack.mask) }
 }
 
 pub fn hide_in_notes(mask: &Mask, notes: &mut Notes) {

@@ -65,6 +65,8 @@ impl<'a> Draft<'a> {
     pub fn built_in() -> Self {
         let stack = Stack {
             name: String::new(),
+            glob: None,
+            inherits: None,
             repository: String::new(),
             path: PathBuf::new(),
             apply: ApplyMode::default(),
@@ -145,12 +147,46 @@ impl<'a> Draft<'a> {
         Ok(self)
     }
 
+    pub fn producers(&self) -> Vec<String> {
+        self.stack.producers().into_iter().map(str::to_owned).collect()
+    }
+
     pub fn has_glob(&self) -> bool {
         self.glob.is_some()
     }
 
+    /// Whether this table names outright a stack that the glob of `pattern` would make.
+    pub fn is_match_of(&self, pattern: &Pattern) -> bool {
+        let (own, template) = (&self.stack, &pattern.template);
+        (own.repository.is_empty() || own.repository == template.repository)
+            && own.workspace == template.workspace
+            && pattern.matches(&own.path)
+    }
+
+    /// What the table for one match starts from, given that this is the glob `name`. Leave to
+    /// apply unasked is not passed on, since such a table often marks the stack that needs care.
+    pub fn for_one_match(mut self, name: &str, defaults: &Self) -> Self {
+        let stack = &mut self.stack;
+        stack.inherits = Some(name.to_owned());
+        if stack.apply == ApplyMode::Auto {
+            stack.apply = defaults.stack.apply;
+        }
+        stack.new &= defaults.stack.new;
+        stack.path.clone_from(&defaults.stack.path);
+        self.glob = None;
+        self
+    }
+
+    /// For a match that the glob's other stacks depend on, which would otherwise wait for itself.
+    pub fn without_producers(mut self) -> Self {
+        self.stack.depends_on.clear();
+        self.stack.vars.retain(|_, source| !matches!(source, VariableSource::Output { .. }));
+        self
+    }
+
     pub fn finish_pattern(mut self, table: &Entry<'_>) -> Result<Pattern, Problem> {
         let glob = self.glob.take().ok_or_else(|| table.problem("needs a glob in `path`"))?;
+        self.stack.glob = Some(table.key.to_owned());
         let exclude = std::mem::take(&mut self.exclude);
         let var_files = self.var_files.iter().map(|entry| entry.string().map(PathBuf::from));
         let var_files = var_files.collect::<Result<_, _>>()?;

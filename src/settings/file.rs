@@ -8,10 +8,10 @@ use std::time::Duration;
 use toml::de::{DeTable, DeValue};
 
 use super::database;
-use super::draft::Draft;
 use super::entry::{Entry, nearest_safe_name};
 use super::error::{Problem, SettingsError};
 use super::secret::{Environment, Text, TextReader};
+use super::tables::Tables;
 use super::{Notification, RemoteState, Repository, Settings, SingleStack, Tls};
 use crate::source::git::RemoteUrl;
 
@@ -52,20 +52,9 @@ pub fn read(text: &str, base: &Path, environment: Environment) -> Result<Setting
             Repository::read(&table, base, &mut texts, &environment)?,
         );
     }
-    let defaults = match top.get("defaults") {
-        Some(table) => Draft::built_in().overlay(table, &repositories, &mut texts)?,
-        None => Draft::built_in(),
-    };
-    let (mut stacks, mut patterns) = (BTreeMap::new(), BTreeMap::new());
     let tables = top.read("stacks", named_tables)?.unwrap_or_default();
-    for table in &tables {
-        let draft = defaults.clone().overlay(table, &repositories, &mut texts)?;
-        if draft.has_glob() {
-            patterns.insert(table.key.to_owned(), draft.finish_pattern(table)?);
-        } else {
-            stacks.insert(table.key.to_owned(), draft.finish(table)?);
-        }
-    }
+    let Tables { stacks, patterns } =
+        Tables::read(top.get("defaults"), &tables, &repositories, &mut texts)?;
 
     let mut notifications = BTreeMap::new();
     for table in top.read("notifications", named_tables)?.unwrap_or_default() {

@@ -10,6 +10,7 @@ mod modules;
 mod notification;
 mod order;
 mod pattern;
+mod policy;
 mod pool;
 mod preview;
 mod reload;
@@ -18,6 +19,7 @@ mod repository;
 mod retention;
 mod secret;
 mod stack;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod variable;
@@ -36,6 +38,7 @@ pub use error::SettingsError;
 pub use file::{DEFAULT_LISTEN, usual_data_dir};
 pub use notification::{Endpoint, EndpointError, Event, Notification};
 pub use pattern::Pattern;
+pub use policy::StackPolicy;
 pub use preview::Previews;
 pub use reload::SettingsFile;
 use remote_state::RemoteState;
@@ -174,19 +177,21 @@ impl Settings {
         texts.filter_map(|(_, text)| text.read("", &self.environment).ok()).collect()
     }
 
-    /// Those secrets in the stack's `vars` and `env` that can be read. For a stack that a glob made,
-    /// these are the secrets of every glob's table.
-    pub fn secrets_of(&self, stack: &str) -> Vec<Secret> {
-        let stacks: Vec<&Stack> = match self.stacks.get(stack) {
-            Some(stack) => vec![stack],
-            None => self.patterns.values().map(|pattern| &pattern.template).collect(),
-        };
-        let texts = stacks.into_iter().flat_map(|stack| {
-            let variables = stack.vars.values().filter_map(|source| {
-                if let VariableSource::Secret(text) = source { Some(text) } else { None }
-            });
-            variables.chain(stack.env.values().filter(|text| text.is_secret()))
+    /// Those secrets in the stack's `vars` and `env` that can be read.
+    pub fn secrets_of(&self, stack: &Stack) -> Vec<Secret> {
+        let variables = stack.vars.values().filter_map(|source| {
+            if let VariableSource::Secret(text) = source { Some(text) } else { None }
         });
+        let texts = variables.chain(stack.env.values().filter(|text| text.is_secret()));
         texts.filter_map(|text| text.read("", &self.environment).ok()).collect()
+    }
+
+    /// The settings of the stack `name`: its own table, or else that of the `glob` which found it.
+    pub fn table_of(&self, name: &str, glob: Option<&str>) -> Option<&Stack> {
+        self.stacks.get(name).or_else(|| Some(&self.patterns.get(glob?)?.template))
+    }
+
+    pub fn tables(&self) -> impl Iterator<Item = &Stack> {
+        self.stacks.values().chain(self.patterns.values().map(|pattern| &pattern.template))
     }
 }

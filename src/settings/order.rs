@@ -26,21 +26,10 @@ impl Stack {
 }
 
 impl Settings {
-    /// What `stack` depends on, directly or not.
-    pub fn ancestors<'a>(&'a self, stack: &'a Stack) -> BTreeSet<&'a str> {
-        let (mut found, mut next) = (BTreeSet::new(), Vec::from_iter(stack.producers()));
-        while let Some(name) = next.pop() {
-            if found.insert(name) {
-                next.extend(self.table_of(name).into_iter().flat_map(Stack::producers));
-            }
-        }
-        found
-    }
-
-    /// The tables that depend directly on the stack `name`.
-    pub fn consumers(&self, name: &str) -> Vec<&str> {
-        let table = self.table_of(name).map_or(name, |table| &table.name);
-        let consumes = |it: &&Stack| it.producers().iter().any(|&it| it == name || it == table);
+    /// The tables that depend directly on `stack`.
+    pub fn consumers(&self, stack: &Stack) -> Vec<&str> {
+        let is_named = |name: &&str| *name == stack.name || Some(*name) == stack.glob.as_deref();
+        let consumes = |it: &&Stack| it.producers().iter().any(is_named);
         self.tables().filter(consumes).map(|it| it.name.as_str()).collect()
     }
 
@@ -52,7 +41,7 @@ impl Settings {
         for stack in self.tables() {
             let fault = |complaint| Err((stack.name.as_str(), complaint));
             for name in stack.producers() {
-                let Some(table) = self.table_of(name) else {
+                let Some(table) = self.likeliest_table(name) else {
                     let nearest = nearest(name, nodes.keys().copied()).unwrap_or_default();
                     return fault(format!(
                         "depends on an unknown stack `{name}`; the nearest known one is `{nearest}`"
@@ -75,12 +64,9 @@ impl Settings {
         Err((names[0], format!("is in a cycle of dependencies among `{}`", names.join("`, `"))))
     }
 
-    fn tables(&self) -> impl Iterator<Item = &Stack> {
-        self.stacks.values().chain(self.patterns.values().map(|pattern| &pattern.template))
-    }
-
-    /// The settings from which the stack `name` has its own.
-    pub fn table_of(&self, name: &str) -> Option<&Stack> {
+    /// Only for finding mistakes before any commit is read. Which glob really makes the stack
+    /// `app-prod-eu`, `app` or `app-prod`, depends on the repository.
+    fn likeliest_table(&self, name: &str) -> Option<&Stack> {
         let stems = name.rmatch_indices('-').map(|(end, _)| &name[..end]);
         let pattern = || std::iter::once(name).chain(stems).find_map(|it| self.patterns.get(it));
         self.stacks.get(name).or_else(|| Some(&pattern()?.template))

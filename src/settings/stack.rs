@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ValueEnum;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::preview::StackPreview;
 use super::secret::{Secret, Text};
@@ -19,6 +21,10 @@ const FULL_CHECK_INTERVAL: Duration = Duration::from_secs(3600);
 pub struct Stack {
     /// Safe as a folder name and as a URL segment.
     pub name: String,
+    /// The table whose glob found it. A glob's template names itself.
+    pub glob: Option<String>,
+    /// For a table that names one match of a glob: that glob's table.
+    pub inherits: Option<String>,
     pub repository: String,
     /// From the top of the repository, without `.` or `..`. Empty for the top itself.
     pub path: PathBuf,
@@ -86,7 +92,9 @@ impl Stack {
 }
 
 /// What happens to a plan from new inputs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, serde::Serialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum ApplyMode {
     /// Apply it
@@ -101,7 +109,9 @@ pub enum ApplyMode {
 }
 
 /// What happens to drift, besides being reported.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, serde::Serialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum DriftMode {
     #[default]

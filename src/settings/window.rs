@@ -1,5 +1,7 @@
 //! Windows: the times at which a stack may, or may not, be changed.
 
+use std::fmt;
+
 use croner::Cron;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
@@ -82,5 +84,13 @@ impl Window {
 
     pub fn cron(&self) -> &str {
         &self.written
+    }
+}
+
+impl fmt::Display for Window {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = if self.kind == WindowKind::Allow { "allow" } else { "deny" };
+        let zone = self.zone.iana_name().unwrap_or("UTC");
+        write!(f, "{kind} at {} ({zone}) for {:#}", self.written, self.duration)
     }
 }

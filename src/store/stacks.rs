@@ -11,6 +11,7 @@ use super::{
     CheckResult, Lease, Page, Requests, RunStatus, Scope, StackId, StackStatus, Store, StoreError,
     Trigger,
 };
+use crate::settings::{Settings, Stack, StackPolicy};
 
 /// A root module that the daemon looks after.
 #[derive(Serialize, JsonSchema, sqlx::FromRow)]
@@ -41,6 +42,12 @@ pub struct StackRecord {
     pub path: Option<String>,
     #[sqlx(flatten)]
     pub requests: Requests,
+    /// The policy in force. Null once the settings no longer have the stack.
+    #[sqlx(skip)]
+    pub settings: Option<StackPolicy>,
+    /// The table of the settings whose glob found it.
+    #[serde(skip)]
+    pub pattern: Option<String>,
     /// Why it is no longer looked after.
     #[serde(skip)]
     #[sqlx(skip)]
@@ -48,6 +55,12 @@ pub struct StackRecord {
     #[serde(skip)]
     #[sqlx(flatten)]
     pub counts: Counts,
+}
+
+impl StackRecord {
+    pub fn table_in<'a>(&self, settings: &'a Settings) -> Option<&'a Stack> {
+        settings.table_of(&self.name, self.pattern.as_deref())
+    }
 }
 
 #[derive(sqlx::FromRow)]
@@ -72,13 +85,12 @@ struct Row {
     pause: PauseColumns,
     configured: bool,
     gone: bool,
-    pattern: Option<String>,
 }
 
 impl Row {
     fn vanished(&self) -> Option<String> {
         let path = self.record.path.as_deref().unwrap_or_default();
-        match (self.configured, &self.pattern) {
+        match (self.configured, &self.record.pattern) {
             (true, _) => self.gone.then(|| format!("the folder `{path}` is no longer in Git")),
             (false, Some(table)) => {
                 Some(format!("`stacks.{table}` no longer finds a root module at `{path}`"))

@@ -1,12 +1,14 @@
 //! The commands that show how stacks stand.
 
 use clap::Args;
+use serde::Deserialize;
 use serde_json::Value as Json;
 
 use super::output::{Column, each, fields, joined, short_commit, table, text, time};
 use super::{Api, OneStack, Output, runs};
 use crate::cli::paint::Line;
 use crate::lang::Diagnostic;
+use crate::settings::StackPolicy;
 
 #[derive(Args)]
 pub struct Status {
@@ -27,16 +29,17 @@ pub struct Drift {
     output: Output,
 }
 
-const STACKS: [Column; 6] = [
+const STACKS: [Column; 7] = [
     ("STACK", |stack| text(&stack["name"])),
     ("STATUS", |stack| text(&stack["status"])),
     ("COMMIT", |stack| short_commit(&stack["commit"])),
     ("RESOURCES", |stack| text(&stack["resources"])),
     ("DRIFTED", |stack| text(&stack["drifted"])),
+    ("APPLY", |stack| text(&stack["settings"]["apply"])),
     ("REASON", |stack| text(&stack["reason"]).lines().next().unwrap_or_default().into()),
 ];
 
-const STACK: [Column; 11] = [
+const STACK: [Column; 12] = [
     ("Stack", |stack| text(&stack["name"])),
     ("Status", |stack| text(&stack["status"])),
     ("Reason", |stack| text(&stack["reason"])),
@@ -48,6 +51,10 @@ const STACK: [Column; 11] = [
     ("Resources", |stack| text(&stack["resources"])),
     ("Drifted", |stack| text(&stack["drifted"])),
     ("Uncertain", |stack| joined(&stack["uncertain"])),
+    ("Policy", |stack| {
+        let policy = StackPolicy::deserialize(&stack["settings"]);
+        policy.map(|policy| policy.lines().join("\n")).unwrap_or_default()
+    }),
 ];
 
 const DRIFT: [Column; 7] = [

@@ -9,10 +9,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::{DELIVERED, FAILED, GIVEN_UP, slack, webhook};
 use crate::controller::Controller;
-use crate::controller::secrets::mask_for;
+use crate::controller::secrets::mask_with;
 use crate::settings::{Endpoint, EndpointError, Notification, Settings};
 use crate::source::Backoff;
 use crate::source::http::{Cause, Client};
+use crate::state::State;
 use crate::store::{Delivery, StoreError};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -101,7 +102,13 @@ impl Courier {
         let mut notice = store.notice_of(delivery)?;
         if let Some(reason) = &mut notice.about.reason {
             // An error may quote what a provider or a provisioner was given.
-            let mask = mask_for(store, settings, &notice.stack, delivery.stack).await?;
+            let stack = store.stack(&notice.stack).await?;
+            let table = stack.and_then(|stack| stack.table_in(settings));
+            let state = match delivery.stack {
+                Some(id) => store.snapshot(id).await?.state,
+                None => State::default(),
+            };
+            let mask = mask_with(store, settings, table, &state).await?;
             *reason = mask.hide(reason);
             if reason.len() > MOST_REASON_BYTES {
                 reason.truncate(reason.floor_char_boundary(MOST_REASON_BYTES));

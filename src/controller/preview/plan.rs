@@ -59,7 +59,7 @@ impl Attempt {
         let versions = versions.unwrap_or_default();
         let mut outputs = producers::outputs(store, stack).await?;
         outputs.retain(|_, output| !output.sensitive);
-        let mask = mask_with(store, &self.setup.settings, &stack.name, &state).await?;
+        let mask = mask_with(store, &self.setup.settings, Some(stack), &state).await?;
         let planned = match self.setup.settings.preview_secrets_of(stack) {
             Ok(secrets) => {
                 secrets.iter().for_each(|secret| mask.add(secret.expose()));

@@ -10,7 +10,6 @@ use super::{Finding, Halt, Job, Reconciliation};
 use crate::controller::command::{CommandError, Finished, Invocation};
 use crate::controller::pace::backoff;
 use crate::controller::policy::Deferral;
-use crate::controller::secrets::mask_for;
 use crate::report;
 use crate::settings::Command;
 use crate::state::Output;
@@ -77,9 +76,7 @@ impl Job {
         ];
         environment.extend(own.map(|(name, value)| (name.into(), value.into())));
         let outputs = self.controller.store.outputs(self.lease.stack, &Page::ALL).await?;
-        let mask =
-            mask_for(&self.controller.store, settings, &self.stack.name, Some(self.lease.stack))
-                .await?;
+        let mask = self.mask().await?;
 
         let input = format!("{}\n", as_json(&outputs));
         let invocation = Invocation {

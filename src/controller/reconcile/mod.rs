@@ -40,10 +40,12 @@ use super::pace::Turn;
 use super::policy::{self, Deferral, Opinion};
 use super::quick::{Precedent, Sample};
 use super::repository::Tip;
+use super::secrets::mask_with;
 use super::setup::Setup;
 use super::step::Step;
 use super::versions::Versions;
 use crate::engine::recovery::Held;
+use crate::lang::Mask;
 use crate::provider::pool::ReadLimit;
 use crate::settings::Stack;
 use crate::source::modules::Pins;
@@ -131,8 +133,15 @@ enum Verdict {
 impl Job {
     /// Whether a reload has changed the stack's settings, and so perhaps its guards.
     fn is_outdated(&self) -> bool {
-        let name = &self.stack.name;
-        self.controller.setup().settings.table_of(name) != self.setup.settings.table_of(name)
+        let (name, glob) = (&self.stack.name, self.stack.glob.as_deref());
+        self.controller.setup().settings.table_of(name, glob)
+            != self.setup.settings.table_of(name, glob)
+    }
+
+    /// The secrets of the stack as it is stored now.
+    async fn mask(&self) -> Result<Mask, StoreError> {
+        let (store, state) = (&self.controller.store, self.lease.state().await?);
+        mask_with(store, &self.setup.settings, Some(&self.stack), &state).await
     }
 
     /// Why nothing at all may be changed just now.

@@ -7,9 +7,8 @@ use uuid::Uuid;
 
 use super::{Finding, Halt, Job, Reconciliation};
 use crate::controller::workshop::Workshop;
-use crate::controller::{concealer, mask_for};
 use crate::engine::recovery::{self, Held};
-use crate::report::Advice;
+use crate::report::{Advice, Concealer};
 use crate::state::{Journal, State};
 use crate::store::{Memo, StoreError};
 
@@ -69,10 +68,8 @@ impl Reconciliation<'_> {
             return Ok(finding);
         }
         let failed: FailedAdoptions = self.job.lease.recall().await?.unwrap_or_default();
-        let Job { controller, setup, stack, lease, .. } = self.job;
-        let mask =
-            mask_for(&controller.store, &setup.settings, &stack.name, Some(lease.stack)).await?;
-        let concealer = concealer(&mask, &setup.settings, &stack.name);
+        let mask = self.job.mask().await?;
+        let concealer = Concealer { secrets: &mask, patterns: &self.job.stack.mask };
         let advise = |Held { intent, .. }: &Held| {
             let (stack, Advice { address, id, origin }) =
                 (&self.job.stack.name, Advice::on(intent, concealer));

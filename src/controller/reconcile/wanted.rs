@@ -85,7 +85,7 @@ impl Job {
 
     /// Has the stacks that depend on this one planned.
     pub(super) async fn tell_consumers(&self) -> Result<(), StoreError> {
-        let tables = self.setup.settings.consumers(&self.stack.name);
+        let tables = self.setup.settings.consumers(&self.stack);
         if !tables.is_empty() {
             let names = self.controller.store.request_checks(&tables).await?;
             names.iter().for_each(|name| self.controller.wake(name));

@@ -300,3 +300,55 @@ fn a_move_is_recognised_with_a_backend_block_and_with_files_left_behind() {
     output_of(&mut daemon.client(&site, &["rename", "old", "envs-new"]));
     assert_eq!(daemon.reaches("envs-new", &second, "in_sync")["resources"], 2);
 }
+
+#[test]
+fn a_table_for_one_match_keeps_the_guards_of_its_glob() {
+    let site = Site::new();
+    site.configure(&[]);
+    site.add_tables(
+        "[stacks.env]\npath = 'envs/*'\napply = 'manual'\nprotect = ['terraform_data.*']
+         [stacks.env-prod]\npath = 'envs/prod'\nnew = true\nignore_drift = ['aws_instance.*.tags']",
+    );
+    let commit = site.push(&[("envs/prod", &data("a", "1")), ("envs/test", &data("a", "1"))]);
+    let daemon = site.serve();
+    let stack = daemon.reaches("env-prod", &commit, "awaiting_approval");
+    assert_eq!(stack["reason"], "`apply` is `manual`");
+    let policy = &stack["settings"];
+    assert_eq!(
+        [&policy["table"], &policy["inherits"], &policy["apply"]],
+        ["env-prod", "env", "manual"]
+    );
+    assert_eq!(
+        daemon.reaches("env-test", &commit, "awaiting_approval")["settings"]["table"],
+        "env"
+    );
+    for command in [["status", "env-prod"], ["check-config", "aplomb.toml"]] {
+        let shown = output_of(&mut daemon.client(&site, &command));
+        assert_mentions(shown.as_str(), "inherits = \"env\"");
+        assert_mentions(shown, "protect = [\"terraform_data.*\"]");
+    }
+}
+
+#[test]
+fn a_stack_has_the_mask_and_the_order_of_the_glob_that_found_it_whatever_its_name() {
+    let site = Site::new();
+    site.configure(&[("base", "apply = 'manual'"), ("last", "depends_on = ['app-prod-eu']")]);
+    site.add_tables(
+        "[stacks.app]\npath = 'apps/*'\nnew = true\nmask = ['terraform_data.a']\ndepends_on = ['base']
+         [stacks.app-prod]\npath = 'other/*'",
+    );
+    let module = data("a", "\"masked text\"");
+    let commit = site.push(&["base", "last", "apps/prod-eu"].map(|it| (it, module.as_str())));
+    let daemon = site.serve();
+    daemon.reaches("base", &commit, "awaiting_approval");
+    assert_eq!(daemon.answer(&daemon.last_run("base"), "approve"), 202);
+    let stack = daemon.reaches("app-prod-eu", &commit, "in_sync");
+    assert_eq!(stack["settings"]["table"], "app");
+    let resources = daemon.call("GET", "/stacks/app-prod-eu/resources").text;
+    assert!(resources.contains("terraform_data.a") && !resources.contains("masked text"));
+
+    let commit = site.push(&["base", "last"].map(|it| (it, "")));
+    daemon.reaches("base", &commit, "awaiting_approval");
+    let look = || daemon.get("/stacks/last")["reason"].to_string();
+    eventually(look, |reason| reason.contains("waits for the stack `base`"));
+}

@@ -76,7 +76,7 @@ impl Reconciliation<'_> {
                 protected_gone: causes::protected_gone(&planned.plan, &stack.protect),
             },
             RequestKind::Destroy => {
-                let consumers = setup.settings.consumers(&stack.name);
+                let consumers = setup.settings.consumers(stack);
                 Asked::Destroy { consumers: consumers.into_iter().map(Into::into).collect() }
             }
         });

@@ -1,0 +1,65 @@
+//! The policy that is in force for a stack, as people are shown it.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{ApplyMode, DriftMode, Stack};
+
+/// A stack's policy and guards, with all that it has from `[defaults]` and from a glob.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct StackPolicy {
+    /// The table of `[stacks]` that makes the stack.
+    pub table: String,
+    /// The glob whose settings that table starts from.
+    pub inherits: Option<String>,
+    pub apply: ApplyMode,
+    pub drift: DriftMode,
+    pub new: bool,
+    pub retry_creates: bool,
+    pub workspace: String,
+    pub protect: Vec<String>,
+    pub ignore_drift: Vec<String>,
+    pub mask: Vec<String>,
+    pub windows: Vec<String>,
+    /// The program alone, since its arguments may hold a secret.
+    pub policy_command: Option<String>,
+    /// Also the stacks whose outputs it takes.
+    pub depends_on: Vec<String>,
+}
+
+impl Stack {
+    pub fn policy(&self) -> StackPolicy {
+        fn texts(items: impl IntoIterator<Item: ToString>) -> Vec<String> {
+            items.into_iter().map(|item| item.to_string()).collect()
+        }
+        StackPolicy {
+            table: self.glob.as_ref().unwrap_or(&self.name).clone(),
+            inherits: self.inherits.clone(),
+            apply: self.apply,
+            drift: self.drift,
+            new: self.new,
+            retry_creates: self.retry_creates,
+            workspace: self.workspace.clone(),
+            protect: texts(&self.protect),
+            ignore_drift: texts(&self.ignore_drift),
+            mask: texts(&self.mask),
+            windows: texts(&self.windows),
+            policy_command: self.policy_command.as_ref().map(|it| it.program.display().to_string()),
+            depends_on: texts(self.producers()),
+        }
+    }
+}
+
+impl StackPolicy {
+    /// One `name = value` for each setting that is not off or empty.
+    pub fn lines(&self) -> Vec<String> {
+        let json = serde_json::json!(self);
+        let is_set = |value: &serde_json::Value| {
+            !value.is_null() && *value != false && value.as_array().is_none_or(|it| !it.is_empty())
+        };
+        let settings = json.as_object().into_iter().flatten().filter(|(name, value)| {
+            is_set(value) && *name != "table" && (*name != "workspace" || *value != "default")
+        });
+        settings.map(|(name, value)| format!("{name} = {value}")).collect()
+    }
+}
