@@ -19,6 +19,7 @@ use crate::module::addr::{InstanceAddr, ObjectAddr};
 use crate::module::{Configuration, Files, Inputs};
 use crate::provider::{OPERATION_TIMEOUT, Processes};
 use crate::report::{Advice, Concealer};
+use crate::settings::adds_arguments;
 use crate::source::modules::{Choice, Modules, Pins};
 use crate::source::{HttpBackend, is_own_variable};
 use crate::state::{Journal, State, StateFile};
@@ -45,8 +46,13 @@ impl Loaded {
     pub fn read(options: &ModuleOptions, matches: &ArgMatches) -> Result<Self, Diagnostics> {
         let environment: BTreeMap<_, _> =
             std::env::vars_os().filter(|(name, _)| !is_own_variable(name)).collect();
+        if let Some((name, _)) = environment.iter().find(|(it, value)| adds_arguments(it, value)) {
+            let refusal = format!("{} is set, and aplomb does not follow it", name.display());
+            let advice = "Unset it, and give the flags on the command line.";
+            return Err(Diagnostic::error(refusal).detail(advice).into());
+        }
         let inputs = Inputs {
-            workspace: options.workspace.clone(),
+            workspace: options.workspace()?,
             environment: environment.clone(),
             assignments: options.assignments(matches)?,
         };

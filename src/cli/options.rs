@@ -1,5 +1,7 @@
 //! The options that the commands on a folder share.
 
+use std::fmt::Display;
+use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -33,10 +35,9 @@ pub struct ModuleOptions {
     /// Choose the newest allowed version of each registry module, not the one that is installed
     #[arg(long)]
     pub upgrade_modules: bool,
-    /// The value of terraform.workspace
-    #[arg(long, value_name = "NAME", env = "TF_WORKSPACE", default_value = DEFAULT_WORKSPACE)]
-    #[arg(value_parser = workspace_name)]
-    pub workspace: String,
+    /// The value of terraform.workspace [default: the one that tofu has selected in DIR]
+    #[arg(long, value_name = "NAME", env = "TF_WORKSPACE", value_parser = workspace_name)]
+    workspace: Option<String>,
     /// Use the newest providers that are allowed, not those that this folder last used
     #[arg(long)]
     pub upgrade_providers: bool,
@@ -81,13 +82,10 @@ pub struct Options {
 
 /// It names a folder, so it cannot be a path.
 fn workspace_name(name: &str) -> Result<String, &'static str> {
-    match name {
-        "" => Ok(DEFAULT_WORKSPACE.to_owned()),
-        _ if name.contains('/') || matches!(name, "." | "..") => {
-            Err("a workspace needs a plain name")
-        }
-        _ => Ok(name.to_owned()),
+    if name.contains('/') || matches!(name, "." | "..") {
+        return Err("a workspace needs a plain name");
     }
+    Ok(name.to_owned())
 }
 
 impl Options {
@@ -135,6 +133,26 @@ impl Options {
 }
 
 impl ModuleOptions {
+    /// The one that is given, or else the one that `tofu workspace select` has noted in the folder.
+    pub fn workspace(&self) -> Result<String, Diagnostic> {
+        if let Some(given) = self.workspace.as_ref().filter(|name| !name.is_empty()) {
+            return Ok(given.clone());
+        }
+        let data = std::env::var_os("TF_DATA_DIR").filter(|folder| !folder.is_empty());
+        let file = self.folder.join(data.unwrap_or(".terraform".into())).join("environment");
+        let unusable = |cause: &dyn Display| {
+            Diagnostic::error(format!("cannot take the workspace from {}: {cause}", file.display()))
+        };
+        match std::fs::read_to_string(&file).as_deref().map(str::trim) {
+            Ok("") => Ok(DEFAULT_WORKSPACE.to_owned()),
+            Ok(name) => workspace_name(name).map_err(|cause| unusable(&cause)),
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => {
+                Ok(DEFAULT_WORKSPACE.to_owned())
+            }
+            Err(error) => Err(unusable(error)),
+        }
+    }
+
     /// No error quotes an argument, since a source may hold a password.
     pub fn module_sources(&self) -> Result<ModuleSources, Diagnostic> {
         let here = std::env::current_dir().map_err(Diagnostic::error)?;

@@ -93,7 +93,11 @@ pub fn read(text: &str, base: &Path, environment: Environment) -> Result<Setting
         database_url: database_override.or(database_url),
         environment,
     };
-    if let Err((name, complaint)) = settings.check_order()
+    let check_variables = |stack| {
+        settings.check_tofu_variables(stack).map_err(|complaint| (stack.name.as_str(), complaint))
+    };
+    if let Err((name, complaint)) =
+        settings.check_order().and_then(|()| settings.tables().try_for_each(check_variables))
         && let Some(table) = tables.iter().find(|table| table.key == name)
     {
         return Err(table.problem(complaint));

@@ -22,6 +22,7 @@ mod stack;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod tofu_variables;
 mod variable;
 mod window;
 
@@ -47,6 +48,7 @@ use retention::Retention;
 use secret::{Environment, Text};
 pub use secret::{Secret, SecretError};
 pub use stack::{ApplyMode, DriftMode, Stack};
+pub use tofu_variables::adds_arguments;
 pub use variable::Variable;
 use variable::VariableSource;
 pub use window::{Window, WindowKind};

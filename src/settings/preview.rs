@@ -72,6 +72,10 @@ pub struct StackPreview {
 }
 
 impl StackPreview {
+    pub(super) fn env(&self) -> &BTreeMap<String, Text> {
+        &self.env
+    }
+
     pub(super) fn overlay(
         &mut self,
         table: &Entry<'_>,

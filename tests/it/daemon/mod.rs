@@ -39,3 +39,4 @@ mod steady;
 pub mod support;
 mod terminal;
 mod tofu;
+mod tofu_variables;
