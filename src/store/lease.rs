@@ -20,7 +20,7 @@ pub struct Lease {
     pub(super) fence: i64,
 }
 
-/// What the stack's row said when its lease was taken. Taking it clears the requests.
+/// What the stack's row said when its lease was taken.
 #[derive(Clone, sqlx::FromRow)]
 pub struct Claim {
     id: StackId,
@@ -28,6 +28,7 @@ pub struct Claim {
     pub check_requested: bool,
     /// Someone asked not to wait for the retry of a failed apply.
     pub retry_requested: bool,
+    /// It stays set until versions have been chosen afresh.
     pub upgrade_requested: bool,
     /// How many requests for a reconciliation have been made, and how many answered.
     pub requested: i64,
@@ -73,7 +74,8 @@ impl Store {
                      ELSE coalesce(lease_until < now() - $4, true) OR surplus($2) < 0 END
                  FOR NO KEY UPDATE)
              UPDATE stacks SET holder = $2, fence = before.fence + 1, lease_until = now() + $3,
-                 check_requested = false, retry_requested = false, upgrade_requested = false
+                 check_requested = false,
+                 retry_requested = before.retry_requested AND before.requested > before.answered
              FROM before WHERE stacks.id = before.id
              RETURNING stacks.id, stacks.fence, before.requested, before.answered,
                  before.check_requested OR before.requested > before.answered AS check_requested,

@@ -161,11 +161,23 @@ impl Lease {
         status: StackStatus,
     ) -> Result<(), StoreError> {
         let query = sqlx::query(
-            "UPDATE stacks SET answered = $3, answered_status = $4, answered_commit = commit_id
+            "UPDATE stacks SET answered = $3, answered_status = $4, answered_commit = commit_id,
+                 retry_requested = retry_requested AND requested > $3
              WHERE id = $1 AND fence = $2",
         );
         let query = query.bind(self.stack).bind(self.fence).bind(requested).bind(status);
         query.execute(&self.store.pool).await?;
+        Ok(())
+    }
+
+    /// Says that versions were chosen afresh after the first `requested` requests. A later one may
+    /// ask for that again.
+    pub async fn finish_upgrade(&self, requested: i64) -> Result<(), StoreError> {
+        let query = sqlx::query(
+            "UPDATE stacks SET upgrade_requested = false
+             WHERE id = $1 AND fence = $2 AND requested = $3",
+        );
+        query.bind(self.stack).bind(self.fence).bind(requested).execute(&self.store.pool).await?;
         Ok(())
     }
 
@@ -297,7 +309,24 @@ async fn insert(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::{Basis, TestDatabase};
+    use crate::store::{Basis, Claim, TestDatabase};
+
+    #[tokio::test]
+    async fn an_upgrade_and_a_retry_outlast_reconciliations_that_do_not_get_to_them() {
+        let (_database, store) = TestDatabase::with_stacks(&["app"]).await;
+        let restart = async || store.acquire("app", "me").await.unwrap().unwrap();
+        let asked = |claim: &Claim| (claim.upgrade_requested, claim.retry_requested);
+        store.request_reconciliation(restart().await.0.stack, true, "ada").await.unwrap();
+        restart().await;
+        let (lease, claim) = restart().await;
+        assert_eq!(asked(&claim), (true, true));
+
+        lease.answer_requests(claim.requested, StackStatus::Blocked).await.unwrap();
+        let (lease, claim) = restart().await;
+        assert_eq!(asked(&claim), (true, false));
+        lease.finish_upgrade(claim.requested).await.unwrap();
+        assert_eq!(asked(&restart().await.1), (false, false));
+    }
 
     #[tokio::test]
     async fn a_request_is_applied_at_most_once_and_its_cancellation_outlives_a_crash() {

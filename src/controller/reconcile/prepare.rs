@@ -28,7 +28,7 @@ impl Job {
         baseline: Option<&Baseline>,
     ) -> Result<Versions, StoreError> {
         if self.claim.upgrade_requested {
-            self.lease.remember(&Versions::default()).await?;
+            return Ok(Versions::default());
         }
         Ok(self.lease.recall().await?.or(baseline.map(Versions::of)).unwrap_or_default())
     }
@@ -79,7 +79,8 @@ impl Reconciliation<'_> {
             stop: &self.job.stop,
         };
         let home = setup.settings.home_of(&stack.name);
-        let (checkout, configuration, modules) = match recipe.load(home, claim.retry_requested) {
+        let afresh = claim.retry_requested || claim.upgrade_requested;
+        let (checkout, configuration, modules) = match recipe.load(home, afresh) {
             Ok(loaded) => loaded,
             Err(errors) => return Ok(Err(failure(errors))),
         };
@@ -107,6 +108,9 @@ impl Reconciliation<'_> {
         if baseline.is_none() {
             self.wanted_modules = Some(what.modules.clone());
             self.remember(self.versions.with_first_choices(&what)).await?;
+            if claim.upgrade_requested {
+                self.job.lease.finish_upgrade(claim.requested).await?;
+            }
         }
         let state = self.recover(state, &workshop).await?;
         Ok(Ok(Prepared { what, inputs_digest, state, workshop }))
