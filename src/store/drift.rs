@@ -68,7 +68,12 @@ impl Store {
         );
         let query = query.bind(stack).bind(resolved_too).bind(page.after).bind(page.limit);
         let record = |Row { mut record, key_id, sealed }| {
-            record.detail = self.unseal(Place::Drift(stack, &record.address), key_id, sealed)?;
+            let damaged = |why: String| {
+                tracing::warn!("{why}");
+                DriftDetail { kind: "changed".into(), attributes: Json::Array(Vec::new()) }
+            };
+            let place = Place::Drift(stack, &record.address);
+            record.detail = self.unseal_for_display(place, Some(key_id), Some(sealed), damaged);
             Ok(record)
         };
         query.fetch_all(&self.pool).await?.into_iter().map(record).collect()

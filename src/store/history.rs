@@ -193,7 +193,7 @@ impl Store {
                 request: request.map(|((kind, replace), by)| Request { kind, replace, by }),
                 commit: commit.id.is_some().then_some(commit),
                 summary: summary.add.is_some().then_some(summary),
-                notes: self.unseal_or_default(Place::Notes(run.id), notes_key_id, notes)?,
+                notes: self.notes(run.id, notes_key_id, notes),
                 ..run
             })
         };

@@ -104,8 +104,7 @@ impl Lease {
              FROM runs WHERE stack_id = $1 AND standing ORDER BY id DESC",
         );
         let standing = |StandingRow { run, notes_key_id, notes }| {
-            let notes: Notes =
-                self.store.unseal_or_default(Place::Notes(run.id), notes_key_id, notes)?;
+            let notes = self.store.notes(run.id, notes_key_id, notes);
             Ok(Standing { reason: notes.reason, ..run })
         };
         query
@@ -311,6 +310,16 @@ impl Lease {
 }
 
 impl Store {
+    pub(super) fn notes(
+        &self,
+        run: RunId,
+        key_id: Option<String>,
+        sealed: Option<Vec<u8>>,
+    ) -> Notes {
+        let damaged = |reason| Notes { reason: Some(reason), diagnostics: Vec::new() };
+        self.unseal_for_display(Place::Notes(run), key_id, sealed, damaged)
+    }
+
     pub(super) async fn write_plan(
         &self,
         connection: &mut PgConnection,

@@ -49,6 +49,19 @@ impl Store {
         serde_json::from_slice(&json).map_err(|_| StoreError::Malformed(place))
     }
 
+    /// For what is only shown: one damaged row must not fail a list, the metrics or a check.
+    /// `damaged` makes a stand-in from a sentence that says so.
+    pub(super) fn unseal_for_display<T: DeserializeOwned + Default>(
+        &self,
+        place: Place<'_>,
+        key_id: Option<String>,
+        bytes: Option<Vec<u8>>,
+        damaged: impl FnOnce(String) -> T,
+    ) -> T {
+        self.unseal_or_default(place, key_id, bytes)
+            .unwrap_or_else(|error| damaged(format!("`{place}` cannot be read: {error}")))
+    }
+
     /// For a pair of columns that may be null.
     pub(super) fn unseal_or_default<T: DeserializeOwned + Default>(
         &self,

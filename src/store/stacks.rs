@@ -157,7 +157,7 @@ impl Store {
             let vanished = row.vanished();
             let Row { mut record, reason_key_id, reason, lock, pause, .. } = row;
             record.reason =
-                self.unseal_or_default(Place::Reason(record.id), reason_key_id, reason)?;
+                self.unseal_for_display(Place::Reason(record.id), reason_key_id, reason, Some);
             record.pause = pause.in_force();
             if let Some(pause) =
                 record.pause.as_ref().filter(|_| record.status != StackStatus::Applying)

@@ -11,6 +11,7 @@ mod baseline;
 mod chaos;
 mod contract;
 mod crashes;
+mod damage;
 mod dashboard;
 mod database;
 mod demo;
