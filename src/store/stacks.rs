@@ -249,7 +249,11 @@ impl Lease {
         let mut transaction = self.begin().await?;
         self.tell_of_check(&mut transaction, check).await?;
         sqlx::query(concat!(
-            "UPDATE stacks SET status = $5, reason_key_id = $6, reason = $7, ",
+            "WITH unused AS (
+                 UPDATE runs SET status = 'superseded', finished_at = now()
+                 WHERE stack_id = $1 AND status = 'planning'
+                     AND approved_at IS NULL AND request_kind IS NULL)
+             UPDATE stacks SET status = $5, reason_key_id = $6, reason = $7, ",
             count_check!(),
             " WHERE id = $1 AND fence = $2",
         ))

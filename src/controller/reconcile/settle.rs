@@ -38,6 +38,10 @@ impl Reconciliation<'_> {
                 return Ok(if applied.is_empty() { finding } else { finding.after_an_apply() });
             };
 
+            // After a correction, the run that was opened for new inputs is still to be used.
+            if basis == Basis::NewInputs {
+                self.opened = None;
+            }
             // With objects held, the apply has set no baseline and closed only the drift it undid.
             if is_whole {
                 self.drifted.clear();
@@ -46,7 +50,6 @@ impl Reconciliation<'_> {
                 let open = self.job.lease.open_drift().await?;
                 self.drifted = open.into_iter().map(|record| record.address).collect();
             }
-            self.opened = None;
             self.standing = self.job.lease.standing().await?;
             // What follows `plantimestamp()` must show now, or it would be applied at every check.
             let later = timestamp.checked_add(SignedDuration::from_secs(1)).unwrap_or(timestamp);

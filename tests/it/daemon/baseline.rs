@@ -214,3 +214,19 @@ fn drift_is_reported_also_while_a_commit_is_half_applied() {
     daemon.check("app");
     assert_eq!((site.read("a"), daemon.drift_counts("app")), ("right".into(), [1.0, 1.0]));
 }
+
+#[test]
+fn a_commit_that_waits_and_meets_unseen_drift_has_one_run() {
+    let site = Site::new();
+    site.configure(&[("app", "new = true")]);
+    let first = site.push(&[("app", &(file("a", "git") + &data("b", "1")))]);
+    let daemon = site.serve();
+    daemon.reaches("app", &first, "in_sync");
+    site.write("a", "by hand");
+    daemon.reaches("app", &site.push(&[("app", &file("a", "git"))]), "awaiting_approval");
+    assert_eq!(
+        daemon.history("app"),
+        ["commit applied", "commit awaiting_approval", "drift applied"]
+    );
+    assert_eq!(site.read("a"), "git");
+}
