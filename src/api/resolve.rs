@@ -12,6 +12,7 @@ use super::problem::Problem;
 use super::{App, stacks};
 use crate::engine::recovery::Resolution;
 use crate::module::addr::ObjectAddr;
+use crate::state::RemoteId;
 use crate::store::StackRecord;
 
 #[derive(Deserialize, JsonSchema)]
@@ -45,6 +46,19 @@ pub async fn resolve(
     };
     let object: ObjectAddr = address.parse().map_err(Problem::bad_request)?;
     let stack = stacks::find_configured(&app, &name).await?;
+    // The stack's holder checks again, with all that the provider says of the object.
+    if let Resolution::Adopt(id) = &resolution
+        && let managed = app.store.managed_of_type(&object.instance.resource.kind).await?
+        && let Some(twin) = managed.iter().find(|it| it.id == RemoteId::given(id))
+    {
+        return Err(Problem::conflict(match caller.stacks.has(&twin.stack) {
+            true => format!(
+                "the stack `{}` already manages that object, as {}",
+                twin.stack, twin.address
+            ),
+            false => "another stack already manages that object".to_owned(),
+        }));
+    }
     if !app.store.resolve(stack.id, &object, &resolution, &caller.name).await? {
         return Err(Problem::conflict(format!("`{name}` has no interrupted create of {object}")));
     }

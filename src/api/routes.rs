@@ -50,7 +50,10 @@ pub fn all() -> Vec<Route> {
             .refuses(409, "The stack is not paused."),
         route("POST", "/api/v1/stacks/{name}/resolve", Operator, resolve::resolve)
             .about("resolveCreate", "Say what became of an interrupted create")
-            .refuses(409, "There is no such create, or the stack has vanished."),
+            .refuses(
+                409,
+                "There is no such create, the object is managed, or the stack has vanished.",
+            ),
         route("POST", "/api/v1/stacks/{name}/rename", Admin, stacks::rename)
             .about("renameStack", "Give a vanished stack's state and history a new name")
             .refuses(403, "The new name is outside the token's patterns.")

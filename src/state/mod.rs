@@ -4,6 +4,7 @@ mod file;
 mod journal;
 mod object;
 mod pushed;
+mod remote_id;
 mod secrets;
 mod surgery;
 
@@ -16,6 +17,7 @@ pub use file::{Extras, FormatError, StateFile, decode, encode};
 pub use journal::{Edit, Intent, Journal, JournalError, Operation};
 pub use object::{Attributes, Object, Output, storable};
 pub use pushed::Pushed;
+pub use remote_id::RemoteId;
 pub use surgery::SurgeryError;
 
 use crate::module::VersionConstraint;

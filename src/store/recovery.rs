@@ -7,7 +7,14 @@ use super::sealing::Place;
 use super::{Lease, RunId, StackId, Store, StoreError};
 use crate::engine::recovery::Resolution;
 use crate::module::addr::ObjectAddr;
-use crate::state::{Intent, Operation};
+use crate::state::{Intent, Object, Operation, RemoteId};
+
+/// A remote object, and the record that stands for it.
+pub struct Managed {
+    pub stack: String,
+    pub address: String,
+    pub id: RemoteId,
+}
 
 impl Store {
     /// The addresses whose open intent is a create. No other takes an answer.
@@ -15,6 +22,24 @@ impl Store {
         let intents = self.intents(stack).await?.into_iter();
         let creates = intents.filter(|intent| intent.operation == Operation::Create);
         Ok(creates.map(|intent| intent.object.to_string()).collect())
+    }
+
+    /// The objects of a resource type that any stack manages.
+    pub async fn managed_of_type(&self, kind: &str) -> Result<Vec<Managed>, StoreError> {
+        let query = sqlx::query_as(
+            "SELECT id, name, address, key_id, sealed FROM objects JOIN stacks ON id = stack_id
+             WHERE managed AND strpos(address, $1 || '.') > 0 ORDER BY name, address",
+        );
+        let rows: Vec<(StackId, String, String, _, _)> =
+            query.bind(kind).fetch_all(&self.pool).await?;
+        let mut all = Vec::new();
+        for (id, stack, address, key_id, sealed) in rows {
+            if address.parse().is_ok_and(|it: ObjectAddr| &*it.instance.resource.kind == kind) {
+                let object: Object = self.unseal(Place::Object(id, &address), key_id, sealed)?;
+                all.extend(object.remote_id().map(|id| Managed { stack, address, id }));
+            }
+        }
+        Ok(all)
     }
 
     /// Replaces an earlier answer. False if no create of the object was interrupted.

@@ -31,6 +31,7 @@ pub fn reason(facts: &Facts, policy: Policy) -> Option<String> {
                 "applying has not removed this difference, so it is not tried again unasked: {}",
             ),
             for_history(facts),
+            about(&facts.adopted, "the plan changes what was just adopted, so check its id: {}"),
             protected,
             about(&facts.protected_forgotten, "the plan forgets what is protected: {}"),
             about(

@@ -61,6 +61,8 @@ pub struct Facts {
     pub protected_forgotten: Vec<String>,
     /// Protected objects that have disappeared, and would be created again.
     pub protected_gone: Vec<String>,
+    /// Objects that a person has just adopted, and that the plan changes.
+    pub adopted: Vec<String>,
     /// All that the plan changes, if applies have failed to remove just that.
     pub stuck: Vec<String>,
     /// What `policy_command` says.

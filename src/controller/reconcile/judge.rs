@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::look::{Look, Planned};
+use super::recover::Adopted;
 use super::{Halt, Job, Reconciliation, Verdict};
 use crate::controller::command::{Finished, Invocation};
 use crate::controller::loops::{self, Differences};
@@ -96,6 +97,7 @@ impl Reconciliation<'_> {
         let Job { lease, claim, .. } = self.job;
         let Planned { plan, what, inputs_digest, workshop, .. } = planned;
         let mut facts = self.facts_of_plan(basis, planned).await?;
+        facts.adopted = lease.recall::<Adopted>().await?.unwrap_or_default().changed_by(plan);
         if (basis == Basis::Baseline || !plan.held.is_empty())
             && self.stuck.inputs_digest == *inputs_digest
         {

@@ -32,6 +32,7 @@ use self::finding::Recheck;
 use self::look::{Failure, Planned};
 use self::prepare::Preparation;
 pub use self::record::{after_panic, notes, plan_record};
+use self::recover::Adopted;
 use super::Controller;
 use super::footprint::Reading;
 use super::inputs::{Baseline, Inputs};
@@ -231,6 +232,11 @@ impl Reconciliation<'_> {
         }
         let finding = self.converge(baseline).await?;
         let finding = self.with_held(finding).await?;
+        if finding.status == StackStatus::InSync
+            && self.job.lease.recall::<Adopted>().await?.is_some()
+        {
+            self.job.lease.forget::<Adopted>().await?;
+        }
         let mut finding = self.after_apply(finding).await?;
         if let Some(open) = request.as_ref().filter(|open| !request::goes_first(open)) {
             waiting = Box::pin(self.serve(open, Some(finding.status))).await?;

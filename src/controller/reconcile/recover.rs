@@ -1,15 +1,18 @@
 //! Acts on what people have said about interrupted creates, and says what is held.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Finding, Halt, Job, Reconciliation};
 use crate::controller::workshop::Workshop;
+use crate::engine::plan::{Action, Plan};
 use crate::engine::recovery::{self, Held};
+use crate::lang::{Diagnostic, Diagnostics};
+use crate::module::addr::ObjectAddr;
 use crate::report::{Advice, Concealer};
-use crate::state::{Journal, State};
+use crate::state::{Edit, Journal, State};
 use crate::store::{Memo, StoreError};
 
 /// How many objects a stack's reason gives the commands for.
@@ -23,6 +26,43 @@ impl Memo for FailedAdoptions {
     const SUBJECT: &'static str = "failed_adoptions";
 }
 
+/// The objects that were adopted since the stack was last in sync. The id may have been a mistake.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Adopted(BTreeSet<ObjectAddr>);
+
+impl Memo for Adopted {
+    const SUBJECT: &'static str = "adopted";
+}
+
+impl Adopted {
+    /// The addresses of those that `plan` changes.
+    pub fn changed_by(&self, plan: &Plan) -> Vec<String> {
+        let changes = plan.changes.iter().filter(|change| change.action != Action::NoOp);
+        let adopted =
+            changes.filter(|it| self.0.contains(&it.stored_as()) || self.0.contains(&it.object));
+        adopted.map(|change| change.object.to_string()).collect()
+    }
+}
+
+impl Job {
+    /// Call it before the `edits` are stored. Refuses an object that another stack manages.
+    async fn note_adoption(&self, edits: &[Edit]) -> Result<Result<(), Diagnostics>, StoreError> {
+        for edit in edits {
+            let Edit::Put(addr @ ObjectAddr { deposed: None, .. }, object) = edit else { continue };
+            let managed =
+                self.controller.store.managed_of_type(&addr.instance.resource.kind).await?;
+            if object.remote_id().is_some_and(|id| managed.iter().any(|it| it.id.may_be(&id))) {
+                let refusal = Diagnostic::error("another stack already manages that object");
+                return Ok(Err(refusal.into()));
+            }
+            let mut adopted: Adopted = self.lease.recall().await?.unwrap_or_default();
+            adopted.0.insert(addr.clone());
+            self.lease.remember(&adopted).await?;
+        }
+        Ok(Ok(()))
+    }
+}
+
 impl Reconciliation<'_> {
     /// Gives the state as the answers leave it.
     pub(super) async fn recover(
@@ -34,7 +74,19 @@ impl Reconciliation<'_> {
         let answers = if state.intents.is_empty() { Vec::new() } else { lease.answers().await? };
         for (object, resolution) in answers {
             let (configuration, context) = (&workshop.configuration, workshop.context(stack, stop));
-            match recovery::resolve(configuration, &state, &object, &resolution, &context).await {
+            let edits = match recovery::resolve(
+                configuration,
+                &state,
+                &object,
+                &resolution,
+                &context,
+            )
+            .await
+            {
+                Ok(edits) => self.job.note_adoption(&edits).await?.map(|()| edits),
+                Err(errors) => Err(errors),
+            };
+            match edits {
                 Ok(edits) => {
                     if let Err(error) = lease.journal(None, false).commit(edits).await {
                         tracing::error!("{error}");

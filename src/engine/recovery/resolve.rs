@@ -12,7 +12,7 @@ use crate::engine::run::{Done, Phase, Run};
 use crate::engine::subject::Subject;
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::module::Configuration;
-use crate::module::addr::ObjectAddr;
+use crate::module::addr::{Mode, ObjectAddr};
 use crate::state::{Edit, Object, State};
 
 #[derive(Clone, Debug)]
@@ -67,7 +67,14 @@ async fn adopt(
     let mut edits = Vec::new();
     let outcome = run.drive(async {
         evaluate_from_state(&run, &whole).await?;
-        let record = import(&run, &moved, whole.objects.get(&moved), old, id).await?;
+        let record = import(&run, &moved, whole.objects.get(&moved), id).await?;
+        if let Some(twin) = manager_of(&record, addr, state) {
+            let refusal = match twin == addr {
+                true => "that is the object which was to be replaced".to_owned(),
+                false => format!("that object is already managed, as {twin}"),
+            };
+            return Err(run.fail(Diagnostic::error(refusal).about(addr)));
+        }
         if let Some(old) = old {
             edits.push(Edit::Put(addr.instance.newly_deposed(), old.clone()));
         }
@@ -78,12 +85,23 @@ async fn adopt(
     run.finish(outcome).or(edits)
 }
 
-/// `old` is the object that a create-first replacement was to take the place of.
+/// Where `state` has the object that is to be `adopted` at `addr`. With two records of one
+/// object, a plan would rename or delete it for the sake of the other.
+fn manager_of<'a>(adopted: &Object, addr: &ObjectAddr, state: &'a State) -> Option<&'a ObjectAddr> {
+    let (id, kind) = (adopted.remote_id()?, &addr.instance.resource.kind);
+    let is_twin = |(addr, object): &(&ObjectAddr, &Arc<Object>)| {
+        let resource = &addr.instance.resource;
+        resource.mode == Mode::Managed
+            && resource.kind == *kind
+            && object.remote_id().is_some_and(|other| id.may_be(&other))
+    };
+    state.objects.iter().find(is_twin).map(|(addr, _)| addr)
+}
+
 async fn import(
     run: &Run<'_>,
     addr: &ObjectAddr,
     planned: Option<&Arc<Object>>,
-    old: Option<&Arc<Object>>,
     id: &str,
 ) -> Done<Object> {
     let resource = &addr.instance.resource;
@@ -99,13 +117,6 @@ async fn import(
     let found = subject.provider.import(&kind, id).await;
     let absent = || subject.fail(Diagnostic::error("the object to adopt does not exist"));
     let mut remote = subject.read_imported(found).await?.ok_or_else(absent)?;
-    // It would be deleted as the old object while the state has it as the new one.
-    let old = old.and_then(|old| old.decode(&kind)).map(|old| old.unmarked_deep());
-    if remote.value.field("id").is_some_and(|new| {
-        !new.is_null() && old.as_ref().and_then(|old| old.field("id")) == Some(new)
-    }) {
-        return Err(subject.fail(Diagnostic::error("that is the object which was to be replaced")));
-    }
     remote.value =
         kind.block.mark_sensitive(&remote.value.with_sensitive_paths(&planned.sensitive));
     let tainted =

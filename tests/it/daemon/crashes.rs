@@ -103,6 +103,45 @@ fn after_a_kill_the_object_is_held_while_the_rest_goes_on_until_it_is_adopted() 
 }
 
 #[test]
+fn the_wrong_id_is_refused_if_it_is_managed_and_else_renames_nothing_unasked() {
+    let (site, target) = (Site::new(), Postgres::start());
+    let database = |name: &str| DATABASE.replace("shop", name);
+    site.configure(&[("app", "apply = 'auto'"), ("other", "apply = 'auto'")]);
+    let own = target.provider() + &database("own");
+    let first = site.push(&[("app", &own), ("other", &(target.provider() + &database("theirs")))]);
+    let daemon = site.serve();
+    for name in ["app", "other"] {
+        daemon.reaches(name, &first, "in_sync");
+    }
+    target.sql("CREATE DATABASE unmanaged");
+    let obstacle = Obstacle::new(&target, "LOCK pg_database IN SHARE MODE");
+    let commit = site.push(&[("app", &(own + DATABASE))]);
+    obstacle.wait_until_hit();
+    drop(daemon);
+    obstacle.remove();
+    let daemon = site.serve();
+    daemon.reaches("app", &commit, "blocked");
+
+    let adopt =
+        |id| daemon.client(&site, &["resolve", "app", "postgresql_database.shop", "--id", id]);
+    for (id, manager) in [("own", "`app`"), ("theirs", "`other`")] {
+        let refusal = format!("the stack {manager} already manages that object");
+        assert_mentions(Process::refusal(&mut adopt(id)), &refusal);
+    }
+    target.sql("DROP DATABASE shop");
+    output_of(&mut adopt("unmanaged"));
+    let stack = daemon.reaches("app", &commit, "awaiting_approval");
+    assert_mentions(stack["reason"].clone(), "changes what was just adopted");
+    assert_eq!(daemon.check("app")["status"], "awaiting_approval");
+    let count =
+        |name| target.sql(&format!("SELECT count(*) FROM pg_database WHERE datname = '{name}'"));
+    assert_eq!(count("unmanaged"), "1");
+    assert_eq!(daemon.answer(&daemon.last_run("app"), "approve"), 202);
+    daemon.reaches("app", &commit, "in_sync");
+    assert_eq!([count("unmanaged"), count("shop")], ["0", "1"]);
+}
+
+#[test]
 fn a_provider_that_dies_or_hangs_in_a_create_leaves_it_to_be_resolved() {
     let (site, target) = (Site::new(), Postgres::start());
     site.configure(&[("app", "apply = 'auto'")]);
