@@ -2,16 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use url::Url;
+use super::{ConnectionParameters, Settings};
 
-use super::Settings;
-
-/// Each with the parameters of a URL that take its place.
-const VARIABLES: [(&str, &[&str]); 3] = [
-    ("PGPASSWORD", &["password"]),
-    ("PGPASSFILE", &["password"]),
-    ("PGSSLKEY", &["sslkey", "ssl-key"]),
-];
+/// Each with the parameter of a URL that takes its place.
+const VARIABLES: [(&str, &str); 3] =
+    [("PGPASSWORD", "password"), ("PGPASSFILE", "password"), ("PGSSLKEY", "sslkey")];
 
 /// `names`, and all of those variables.
 pub fn with_its_variables(names: &BTreeSet<String>) -> BTreeSet<String> {
@@ -30,12 +25,8 @@ impl Settings {
 }
 
 fn used_by(url: &str) -> Vec<&'static str> {
-    let mut given = Vec::new();
-    if let Ok(url) = Url::parse(url) {
-        given.extend(url.query_pairs().map(|(name, _)| name.into_owned()));
-        given.extend(url.password().map(|_| "password".to_owned()));
-    }
-    let is_given = |parameters: &[&str]| given.iter().any(|name| parameters.contains(&&**name));
+    let given = ConnectionParameters::read(url, |_| None).ok();
+    let is_given = |parameter| given.as_ref().is_some_and(|given| given.get(parameter).is_some());
     VARIABLES.iter().filter(|(_, instead)| !is_given(instead)).map(|(name, _)| *name).collect()
 }
 
@@ -49,6 +40,7 @@ mod tests {
         assert_eq!(used_by("postgres://me@db/aplomb"), all);
         assert_eq!(used_by("unreadable"), all);
         assert_eq!(used_by("postgres://me:word@db/aplomb"), ["PGSSLKEY"]);
+        assert_eq!(used_by("postgres://me:word@a:1,b:2/aplomb"), ["PGSSLKEY"]);
         assert!(used_by("postgres://db/aplomb?password=word&sslkey=/key").is_empty());
     }
 }

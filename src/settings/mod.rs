@@ -2,6 +2,7 @@
 
 mod command;
 mod database;
+mod database_url;
 mod draft;
 mod entry;
 mod error;
@@ -34,6 +35,7 @@ use std::path::{Path, PathBuf};
 use crate::source::is_own_variable;
 use crate::source::modules::ModuleSources;
 pub use command::Command;
+pub use database_url::{ConnectionParameters, DatabaseUrlError};
 pub use entry::{SAFE_NAME, is_safe_name};
 pub use error::SettingsError;
 pub use file::{DEFAULT_LISTEN, usual_data_dir};
