@@ -28,7 +28,7 @@ pub async fn alive() -> &'static str {
 }
 
 pub async fn ready(State(app): State<App>) -> Result<&'static str, Problem> {
-    app.store.ping().await?;
+    app.store.test_write().await?;
     Ok("ok\n")
 }
 

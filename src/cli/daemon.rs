@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::serve::Listener;
-use sqlx::postgres::PgConnectOptions;
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -16,9 +15,10 @@ use super::signals::{self, SignalError};
 use super::tls::{Identity, TlsError, TlsListener};
 use crate::api::{AdminToken, App};
 use crate::controller::{self, Controller};
-use crate::settings::{Secret, Settings};
+use crate::settings::{ConnectionParameters, DatabaseUrlError, Secret, Settings};
 use crate::store::{
-    Cipher, CipherError, DataDir, DatabaseKind, PrivateError, PrivatePostgres, Store, StoreError,
+    Cipher, CipherError, DataDir, DatabaseKind, PrivateError, PrivatePostgres, Servers, SetupError,
+    Store, StoreError,
 };
 use crate::web::{self, Invitation};
 
@@ -43,9 +43,10 @@ pub enum StartError {
     Listen { address: SocketAddr, cause: io::Error },
     #[error(transparent)]
     Signals(#[from] SignalError),
-    /// The cause is left out, since it could quote the password.
-    #[error("the database URL is not a valid postgres:// URL")]
-    DatabaseUrl,
+    #[error(transparent)]
+    DatabaseUrl(#[from] DatabaseUrlError),
+    #[error(transparent)]
+    DatabaseSetup(#[from] SetupError),
     #[error(transparent)]
     Tls(#[from] TlsError),
     #[error(transparent)]
@@ -128,9 +129,9 @@ async fn open_store(
 ) -> Result<(Store, Option<PrivatePostgres>), StartError> {
     if let Some(url) = database_url {
         let cipher = Cipher::load(data_dir, DatabaseKind::External)?;
-        let options: PgConnectOptions =
-            url.expose().parse().map_err(|_| StartError::DatabaseUrl)?;
-        return Ok((Store::open(options, cipher).await?, None));
+        let variable = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
+        let servers = Servers::named_by(ConnectionParameters::read(url.expose(), variable)?)?;
+        return Ok((Store::open(servers, cipher).await?, None));
     }
     let cipher = Cipher::load(data_dir, DatabaseKind::Private)?;
     let postgres = PrivatePostgres::start(data_dir).await?;

@@ -7,18 +7,21 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Serialize;
 use sqlx::migrate::MigrateError;
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
-use sqlx::{ConnectOptions, Connection, PgPool};
+use sqlx::postgres::PgPoolOptions;
+use sqlx::{Connection, PgConnection, PgPool};
 
+use super::connect::{ConnectError, Servers, takes_writes};
+use super::readiness::LastWrite;
 use super::{Cipher, CipherError};
 
 const CONNECTIONS: u32 = 16;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-const PING_TIMEOUT: Duration = Duration::from_secs(2);
+const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Clone)]
 pub struct Store {
     pub(super) pool: PgPool,
+    servers: Arc<Servers>,
+    pub(super) last_write: Arc<LastWrite>,
     pub(super) cipher: Arc<Cipher>,
     pub lease_time: Duration,
     /// Names this daemon among those that have keys.
@@ -49,7 +52,7 @@ impl<K> Page<K> {
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("cannot connect to the database: {0}")]
-    Connect(sqlx::Error),
+    Connect(#[from] ConnectError),
     #[error("the database did not answer in time")]
     Timeout,
     #[error("the database failed: {0}")]
@@ -90,15 +93,19 @@ impl StoreError {
 
 impl Store {
     /// Migrates the database, and refuses one that needs a key which `cipher` lacks.
-    pub async fn open(options: PgConnectOptions, cipher: Cipher) -> Result<Self, StoreError> {
-        let options = options.application_name("aplomb").disable_statement_logging();
+    pub async fn open(servers: impl Into<Servers>, cipher: Cipher) -> Result<Self, StoreError> {
+        let servers = Arc::new(servers.into());
         // A pool would retry in silence, and then report a time-out in place of the cause.
-        let connecting = tokio::time::timeout(CONNECT_TIMEOUT, options.connect());
-        let mut connection =
-            connecting.await.map_err(|_| StoreError::Timeout)?.map_err(StoreError::Connect)?;
+        let (mut connection, options) = servers.connect().await?;
         let pool = PgPoolOptions::new()
             .max_connections(CONNECTIONS)
-            .acquire_timeout(CONNECT_TIMEOUT)
+            .acquire_timeout(ACQUIRE_TIMEOUT)
+            // After a fail-over, only a new connection finds the new primary. A new one is not
+            // tested, so that while no server takes writes, reads work and a write says why it fails.
+            .test_before_acquire(false)
+            .before_acquire(|connection, _| {
+                Box::pin(async move { Ok(takes_writes(connection).await.unwrap_or(false)) })
+            })
             // A daemon that freezes in a transaction must not keep its stack's row locked.
             .after_connect(|connection, _| {
                 let limit = sqlx::query("SET idle_in_transaction_session_timeout = '15s'");
@@ -116,13 +123,15 @@ impl Store {
         let key_user: Arc<str> = uuid::Uuid::new_v4().to_string().into();
         let cipher = super::keys::admit(&mut connection, &key_user, cipher).await?;
         connection.close().await?;
-        Ok(Self { pool, cipher: Arc::new(cipher), key_user, lease_time: super::LEASE_TIME })
+        let (cipher, last_write) = (Arc::new(cipher), Arc::default());
+        Ok(Self { pool, servers, last_write, cipher, key_user, lease_time: super::LEASE_TIME })
     }
 
-    pub async fn ping(&self) -> Result<(), StoreError> {
-        let ping = tokio::time::timeout(PING_TIMEOUT, sqlx::query("SELECT").execute(&self.pool));
-        ping.await.map_err(|_| StoreError::Timeout)??;
-        Ok(())
+    /// A connection outside the pool, to the server that takes writes. The pool follows it there.
+    pub(super) async fn connect(&self) -> Result<PgConnection, StoreError> {
+        let (connection, options) = self.servers.connect().await?;
+        self.pool.set_connect_options(options);
+        Ok(connection)
     }
 
     pub async fn close(&self) {

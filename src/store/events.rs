@@ -6,11 +6,13 @@ use serde::{Deserialize, Serialize};
 use sqlx::postgres::{PgListener, PgPoolOptions};
 use tokio::time::timeout;
 
+use super::connect::{ConnectError, takes_writes};
 use super::{RunId, RunStatus, Store, StoreError};
 
 const CHANNEL: &str = "aplomb_events";
-/// How long silence is trusted, and how long the database then has to show that it is there.
-const PATIENCE: Duration = Duration::from_secs(15);
+/// How long silence is trusted. A server that has become read-only is silent.
+const MAX_SILENCE: Duration = Duration::from_secs(5);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Serializes as the event stream shows it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -52,20 +54,25 @@ impl Store {
         let connecting = async {
             let mut listener = PgListener::connect_with(&pool).await?;
             listener.eager_reconnect(false);
+            if !takes_writes(&mut listener).await? {
+                return Err(ConnectError::ReadOnly.into());
+            }
             listener.listen(CHANNEL).await?;
             Ok(Listener(listener))
         };
-        timeout(PATIENCE, connecting).await.map_err(|_| StoreError::Timeout)?
+        timeout(ANSWER_TIMEOUT, connecting).await.map_err(|_| StoreError::Timeout)?
     }
 }
 
 impl Listener {
-    /// `None` once the connection is lost, and events with it.
+    /// `None` once the connection is lost or its server takes no writes. Events may be lost then.
     pub async fn next(&mut self) -> Option<Event> {
         loop {
-            let Ok(heard) = timeout(PATIENCE, self.0.try_recv()).await else {
-                // A host that has vanished closes no connection.
-                timeout(PATIENCE, sqlx::query("SELECT").execute(&mut self.0)).await.ok()?.ok()?;
+            let Ok(heard) = timeout(MAX_SILENCE, self.0.try_recv()).await else {
+                let answer = timeout(ANSWER_TIMEOUT, takes_writes(&mut self.0)).await;
+                if !matches!(answer, Ok(Ok(true))) {
+                    return None;
+                }
                 continue;
             };
             // During an upgrade, a newer replica may announce what this one does not know.

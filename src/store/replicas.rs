@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 
-use sqlx::{ConnectOptions, Connection, Executor, PgConnection};
+use sqlx::{Executor, PgConnection};
 
+use super::connect::takes_writes;
 use super::{Store, StoreError};
 
 /// Shows that this process exists, also while it is frozen.
@@ -17,18 +18,19 @@ impl Presence {
         Self { holder: holder.to_owned(), connection: None }
     }
 
-    /// Gives how many more stacks this replica holds than its share.
+    /// Gives how many more stacks this replica holds than its share. This is also what leads the
+    /// store to the new primary after a fail-over.
     pub async fn renew(&mut self, store: &Store) -> Result<i64, StoreError> {
         let mut kept = self.connection.take();
         if let Some(connection) = &mut kept
-            && connection.ping().await.is_err()
+            && !takes_writes(connection).await.unwrap_or(false)
         {
             kept = None;
         }
         let mut connection = match kept {
             Some(connection) => connection,
             None => {
-                let mut connection = store.pool.connect_options().connect().await?;
+                let mut connection = store.connect().await?;
                 // A host that loses power closes no connection, and would be waited for.
                 let probes = sqlx::raw_sql(
                     "SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 5;

@@ -1,11 +1,12 @@
 //! A PostgreSQL server on loopback.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use super::{Process, eventually, free_ports, ordinary_account, output_of};
@@ -17,11 +18,20 @@ pub struct Postgres {
     server: Process,
     start: Command,
     pub programs: PathBuf,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Postgres {
     pub fn start() -> Self {
+        Self::made_by("initdb", &["-U", "admin", "-A", "trust", "-E", "UTF8"])
+    }
+
+    /// A copy that follows this one by streaming replication.
+    pub fn standby(&self) -> Self {
+        Self::made_by("pg_basebackup", &["-d", &self.url(), "-R", "--checkpoint=fast"])
+    }
+
+    fn made_by(program: &str, arguments: &[&str]) -> Self {
         let (folder, programs) = (TempDir::new().unwrap(), programs());
         let account = ordinary_account();
         let command = |program| {
@@ -33,19 +43,25 @@ impl Postgres {
             }
             command
         };
-        output_of(command("initdb").args([
-            "-U",
-            "admin",
-            "-A",
-            "trust",
-            "-E",
-            "UTF8",
-            "--no-sync",
-        ]));
+        output_of(command(program).args(arguments).arg("--no-sync"));
         let [port] = free_ports();
         let mut start = command("postgres");
         start.args(["-F", "-k", "", "-h", "127.0.0.1", "-p", &port.to_string()]);
-        Self { port, server: serve(&mut start), start, programs, _folder: folder }
+        Self { port, server: serve(&mut start), start, programs, folder }
+    }
+
+    /// Writes files into its data folder, for it alone, and restarts it.
+    pub fn restart_with(&mut self, files: &[(&str, &[u8])]) {
+        self.stop();
+        for (name, content) in files {
+            let path = self.folder.path().join("data").join(name);
+            fs::write(&path, content).unwrap();
+            fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).unwrap();
+            if let Some([uid, gid]) = ordinary_account() {
+                std::os::unix::fs::chown(&path, Some(uid), Some(gid)).unwrap();
+            }
+        }
+        self.resume();
     }
 
     pub fn url(&self) -> String {
@@ -90,6 +106,25 @@ impl Postgres {
         self.server.wait();
     }
 
+    /// Until the result is dropped, it answers nothing and closes no connection.
+    pub fn freeze(&self) -> impl Drop + use<> {
+        struct Frozen(Vec<u32>);
+        impl Drop for Frozen {
+            fn drop(&mut self) {
+                self.0.iter().for_each(|id| send(*id, Signal::CONT));
+            }
+        }
+        fn send(id: u32, signal: Signal) {
+            // A session may have ended meanwhile.
+            let _ = kill_process(Pid::from_raw(id.cast_signed()).unwrap(), signal);
+        }
+        self.server.signal(Signal::STOP);
+        let mut ids = Vec::from_iter(self.server.descendants().into_iter().map(|(id, _)| id));
+        ids.iter().for_each(|id| send(*id, Signal::STOP));
+        ids.push(self.server.id());
+        Frozen(ids)
+    }
+
     pub fn resume(&mut self) {
         self.server = serve(&mut self.start);
     }
@@ -120,7 +155,8 @@ impl Postgres {
 
 fn serve(start: &mut Command) -> Process {
     let mut server = Process::start(start);
-    server.wait_for_text("ready to accept connections");
+    // A standby goes on with "read-only connections".
+    server.wait_for_text("ready to accept ");
     server
 }
 
