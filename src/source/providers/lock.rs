@@ -34,6 +34,13 @@ impl Locks {
 }
 
 impl Lock {
+    /// Those that a package of `source` must have one of. OpenTofu's registry has builds of its own
+    /// of HashiCorp's providers, which Terraform's hashes cannot fit, and the publishers' of all others.
+    pub fn hashes_for(&self, source: &ProviderSource) -> &[String] {
+        let is_rebuilt = *source != self.source && &*source.namespace == "hashicorp";
+        if is_rebuilt { &[] } else { &self.hashes }
+    }
+
     pub fn mismatch(&self, package: &Installed) -> Diagnostic {
         let Self { source, version, span, .. } = self;
         let has_zip_hash = |hash: &String| hash.starts_with("zh:");

@@ -100,6 +100,13 @@ impl Installation {
         Ok(locations)
     }
 
+    /// Whether a `direct` block includes `source` by the name of its registry.
+    pub fn names_registry_of(&self, source: &ProviderSource) -> bool {
+        let direct = self.methods.iter().filter(|it| matches!(it.location, Location::Registry));
+        let mut patterns = direct.filter(|it| it.serves(source)).flat_map(|it| &it.include);
+        patterns.any(|pattern| pattern.names_host() && pattern.matches(source))
+    }
+
     fn read(block: Block) -> Result<Self, Diagnostics> {
         let (mut installation, mut diagnostics) = (Self::default(), Diagnostics::default());
         let mut reader = BodyReader::of(block);
@@ -128,7 +135,11 @@ fn method(block: Block, diagnostics: &mut Diagnostics) -> Option<Method> {
         "filesystem_mirror" => {
             reader.required("path").map(|path| folder(&path).map(Location::Folder))
         }
-        "network_mirror" => reader.required("url").map(|url| https(&url).map(Location::Network)),
+        "network_mirror" => {
+            // It chooses the hashes that OpenTofu writes to a lock file, and aplomb writes none.
+            reader.argument("trust_all_hashes");
+            reader.required("url").map(|url| https(&url).map(Location::Network))
+        }
         "oci_mirror" => {
             reader.required("repository_template").map(|_| Ok(Location::Oci(kind.span)))
         }

@@ -20,6 +20,10 @@ impl Pattern {
         Some(Self { example, fixed_parts: 3 - open_parts })
     }
 
+    pub fn names_host(&self) -> bool {
+        self.fixed_parts > 0
+    }
+
     pub fn matches(&self, source: &ProviderSource) -> bool {
         let Self { example, fixed_parts } = self;
         let same = [

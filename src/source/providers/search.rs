@@ -46,33 +46,50 @@ impl Search<'_> {
         lock: &Lock,
         constraint: Option<&VersionConstraint>,
     ) -> Result<Binary, Diagnostic> {
-        let Lock { source: origin, version, hashes, span } = lock;
+        let Lock { source: locked, version, span, .. } = lock;
         if let Some(constraint) = constraint.filter(|constraint| !constraint.allows(version)) {
             let summary = format!(
-                "the lock file pins {origin} to {version}, but the configuration needs {constraint}"
+                "the lock file pins {locked} to {version}, but the configuration needs {constraint}"
             );
             let advice = "update the lock file with `tofu init -upgrade`, or change the constraint";
             return Err(Diagnostic::error(summary).at(span).detail(advice));
         }
         self.refuse_override()?;
-        let named = Wanted { origin, version, hashes };
-        // Terraform's entry names its own registry. Ours will do if it has the very same package.
-        let ours = Some(Wanted { origin: self.source, ..named }).filter(|_| origin != self.source);
-        let mut found = self.at_hand(&named)?;
-        if let (Found::Nothing, Some(ours)) = (&found, &ours)
-            && let fitting @ Found::Fitting(_) = self.at_hand(ours)?
-        {
-            found = fitting;
-        }
-        found = found.or_else(|| self.downloaded(&named))?;
-        if let Some(ours) = &ours {
-            found = found.or_else(|| self.at_hand(ours))?.or_else(|| self.downloaded(ours))?;
-        }
+        let origin = self.source;
+        let wanted = Wanted { origin, version, hashes: lock.hashes_for(origin) };
+        let found = match locked == origin {
+            true => self.at_hand(&wanted)?.or_else(|| self.downloaded(&wanted))?,
+            false => self.locked_by_terraform(lock, &wanted)?,
+        };
         match found {
             Found::Fitting(installed) => mirror::binary(&installed.folder, origin, version),
             Found::Other(installed) => Err(lock.mismatch(&installed)),
             Found::Nothing => Err(self.missing(origin, format!("locked at {version}"), None)?),
         }
+    }
+
+    /// A mirror may have the very package that was locked, under Terraform's address. Otherwise
+    /// that version comes from our own registry.
+    fn locked_by_terraform(&self, lock: &Lock, ours: &Wanted) -> Result<Found, Diagnostic> {
+        let theirs = Wanted { origin: &lock.source, version: &lock.version, hashes: &lock.hashes };
+        let at_hand = self.at_hand(&theirs)?.or_else(|| self.at_hand(ours))?;
+        if !matches!(at_hand, Found::Nothing) {
+            return Ok(at_hand);
+        }
+        // A mirror may answer with an error for a registry that it does not serve.
+        let mirrored = self.downloaded(&theirs);
+        if let Ok(Found::Fitting(_) | Found::Other(_)) = mirrored {
+            return mirrored;
+        }
+        let found = self.downloaded(ours)?.or_else(|| mirrored)?;
+        if matches!(found, Found::Fitting(_)) && ours.hashes != theirs.hashes {
+            self.installer.warn(
+                self.source,
+                "the lock file's hashes are of Terraform's build, so only its version is kept; \
+                 `tofu init` locks OpenTofu's build",
+            );
+        }
+        Ok(found)
     }
 
     pub fn unlocked(
@@ -113,13 +130,24 @@ impl Search<'_> {
         })
     }
 
+    /// The terms of Terraform's registry allow downloads only for Terraform. So a lock file alone
+    /// does not lead there: it takes a `source`, a `host` block or the `include` of `direct`.
+    fn locations(&self, origin: &ProviderSource) -> Result<Vec<&Location>, Diagnostic> {
+        let is_named = origin == self.source
+            || self.services.config.services.contains_key(&*origin.host)
+            || self.installation.names_registry_of(origin);
+        let mut locations = self.installation.locations(origin)?;
+        locations.retain(|location| is_named || !matches!(location, Location::Registry));
+        Ok(locations)
+    }
+
     fn registry<'a>(&'a self, source: &'a ProviderSource) -> Registry<'a> {
         Registry { installer: self.installer, services: self.services, source }
     }
 
     fn versions(&self, origin: &ProviderSource) -> Result<BTreeSet<Version>, Diagnostic> {
         let mut versions = BTreeSet::new();
-        for location in self.installation.locations(origin)? {
+        for location in self.locations(origin)? {
             versions.extend(match location {
                 Location::Folder(folder) => mirror::packages(folder, origin)?
                     .into_iter()
@@ -140,7 +168,7 @@ impl Search<'_> {
     /// From a filesystem mirror, or else from an earlier download.
     fn at_hand(&self, wanted: &Wanted) -> Result<Found, Diagnostic> {
         let Wanted { origin, version, hashes } = *wanted;
-        let (locations, cache) = (self.installation.locations(origin)?, &self.installer.cache);
+        let (locations, cache) = (self.locations(origin)?, &self.installer.cache);
         let mut packages = Vec::new();
         for location in &locations {
             if let Location::Folder(folder) = location {
@@ -173,7 +201,7 @@ impl Search<'_> {
     fn downloaded(&self, wanted: &Wanted) -> Result<Found, Diagnostic> {
         let Wanted { origin, version, .. } = *wanted;
         let package = format!("{origin} {version}");
-        for location in self.installation.locations(origin)? {
+        for location in self.locations(origin)? {
             let offer = match location {
                 Location::Network(url) => {
                     network_mirror::offer(self.services, url, origin, version)
@@ -209,7 +237,7 @@ impl Search<'_> {
         const MOST_LISTED: usize = 10;
         let versions = versions.map_or_else(|| self.versions(origin), Ok)?;
         let newest = versions.iter().skip(versions.len().saturating_sub(MOST_LISTED));
-        let locations = self.installation.locations(origin)?;
+        let locations = self.locations(origin)?;
         let searched = format!(
             "newest versions found: {}; searched: {}",
             listed(newest.map(ToString::to_string).collect()),

@@ -9,7 +9,7 @@ use std::io::{BufRead, BufReader};
 use serde_json::json;
 
 use super::workshop::terminal;
-use crate::registry::{Answer, Server};
+use crate::registry::{Answer, Publisher, Server};
 use bench::{Bench, LOCK_FILE, requirement};
 
 const PROGRAM: &str = "terraform-provider-null";
@@ -51,26 +51,85 @@ fn opentofu_accepts_the_registry_and_its_lock_file_is_honoured() {
 }
 
 #[test]
-fn terraforms_lock_file_is_checked_against_the_registry_that_it_names() {
-    let (bench, rebuilds) = (Bench::new(), Server::start());
+fn terraforms_lock_file_leads_to_opentofus_registry_for_the_locked_version() {
+    let bench = Bench::new();
     let Bench { shop, server, publisher, .. } = &bench;
-    let ours =
-        bench.standing_in_for("registry.opentofu.org").replace(&server.host(), &rebuilds.host());
-    shop.write("cli.tfrc", &(bench.standing_in_for("registry.terraform.io") + &ours));
-    let locked = publisher.publish(server, "1.0.0", "");
+    shop.write("cli.tfrc", &bench.standing_in_for("registry.terraform.io"));
+    let release = publisher.publish(server, "1.0.0", "");
     bench.require("registry.terraform.io/acme/null", ">= 1.0");
     bench.tofu("init");
+    let lock = shop.read(LOCK_FILE);
     publisher.list(server, &["1.0.0", "2.0.0"]);
     server.requests();
 
     // Now the lock file is what Terraform writes for a source without a host.
+    shop.write("cli.tfrc", &bench.standing_in_for("registry.opentofu.org"));
     bench.require("acme/null", ">= 1.0");
-    bench.plans();
-    assert_eq!(bench.downloads(), [locked.file_name]);
+    assert_eq!(bench.plans().stderr, "");
+    assert_eq!(bench.downloads(), [&*release.file_name]);
     bench.clear_cache();
     publisher.publish(server, "1.0.0", "rebuilt");
-    bench.run("plan").refuses(&["registry.terraform.io/acme/null 1.0.0", MISMATCH]);
-    assert_eq!(rebuilds.requests().len(), 0);
+    bench.run("plan").refuses(&["acme/null 1.0.0", MISMATCH]);
+
+    // HashiCorp's providers are rebuilt for that registry, so only their version holds.
+    let download = release.download_path.replace("acme", "hashicorp");
+    server.serve(&download, server.served(&release.download_path));
+    let versions = Publisher::VERSIONS_PATH;
+    publisher.list(server, &["1.0.0", "2.0.0"]);
+    server.serve(&versions.replace("acme", "hashicorp"), server.served(versions));
+    shop.write(LOCK_FILE, &lock.replace("acme", "hashicorp"));
+    bench.require("hashicorp/null", ">= 1.0");
+    server.requests();
+    assert!(bench.plans().stderr.contains("only its version is kept"));
+    assert_eq!(bench.downloads(), [&*release.file_name]);
+    assert_eq!(bench.plans().stderr, "");
+    shop.write(LOCK_FILE, &lock.replace("acme", "hashicorp").replace("\"1.0.0", "\"1.5.0"));
+    bench.run("plan").refuses(&["locked at 1.5.0", "searched: the registry registry.opentofu.org"]);
+    shop.write(LOCK_FILE, &lock.replace("acme", "hashicorp"));
+    assert!(bench.tofu("init -no-color").contains("Installed hashicorp/null v1.0.0"));
+    assert_eq!(server.tunnels(), [""; 0]);
+}
+
+#[test]
+fn terraforms_address_is_asked_for_only_where_a_setting_leads_there() {
+    let (bench, ours) = (Bench::new(), Server::start());
+    let Bench { shop, server, publisher, .. } = &bench;
+    let theirs = bench.standing_in_for("registry.terraform.io");
+    shop.write("cli.tfrc", &theirs);
+    let release = publisher.publish(server, "1.0.0", "");
+    bench.require("registry.terraform.io/acme/null", ">= 1.0");
+    bench.tofu("init");
+    bench.require("acme/null", ">= 1.0");
+    let to_ours =
+        bench.standing_in_for("registry.opentofu.org").replace(&server.host(), &ours.host());
+    shop.write("cli.tfrc", &(theirs + &to_ours));
+    bench.plans();
+
+    let base = "/mirror/registry.terraform.io/acme/null/1.0.0.json";
+    let archives = json!({"archives": {&publisher.platform: {"url": release.zip_path}}});
+    server.serve(base, Answer::json(archives));
+    let url = server.url("/mirror/");
+    let mirror = format!("network_mirror {{\nurl = \"{url}\"\ntrust_all_hashes = true\n}}\n");
+    let install_by = |methods: &str| {
+        bench.install_by(methods);
+        shop.write(
+            "cli.tfrc",
+            &(shop.read("cli.tfrc") + &bench.standing_in_for("registry.opentofu.org")),
+        );
+        bench.clear_cache();
+        server.requests();
+        bench.plans();
+        server.requests().iter().any(|request| request.path == release.download_path)
+    };
+    assert!(!install_by(&format!("{mirror}direct {{}}")));
+    assert_eq!(ours.requests().len(), 0);
+
+    // A refusal of Terraform's address does not end the search.
+    server.serve(base, Answer::status(403));
+    assert!(install_by(&format!("{mirror}direct {{ include = [\"*/*/*\"] }}")));
+    assert_eq!(server.tunnels(), [""; 0]);
+    assert!(install_by("direct { include = [\"registry.terraform.io/*/*\", \"acme/*\"] }"));
+    assert!(server.tunnels().contains(&"registry.terraform.io:443".to_owned()));
 }
 
 #[test]
