@@ -2,8 +2,8 @@
 
 use std::io;
 use std::process::{ExitStatus, Stdio};
-use std::time::Duration;
 
+use futures_util::future::join;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
@@ -11,9 +11,10 @@ use tokio::process::{Child, Command};
 use crate::provider::guard_command;
 
 const MAX_LINE_BYTES: u64 = 8192;
-/// A command may leave something running that keeps its output open.
-const LINGER: Duration = Duration::from_millis(200);
 
+/// As in OpenTofu, a command lasts until it has exited and nothing holds its output open. So a
+/// background child is waited for, unless its output is redirected: then it lives on.
+///
 /// Once `out_of_time` returns, the whole group is killed, and its text is the error.
 pub async fn run_to_end(
     mut command: Command,
@@ -27,7 +28,7 @@ pub async fn run_to_end(
     let mut child = command.spawn()?;
     drop(command);
     let mut output = BufReader::new(pipe::Receiver::from_owned_fd(reader.into())?);
-    let mut reading = std::pin::pin!(async {
+    let reading = async {
         let mut line = Vec::new();
         while (&mut output)
             .take(MAX_LINE_BYTES)
@@ -38,23 +39,18 @@ pub async fn run_to_end(
             on_line(String::from_utf8_lossy(&line).trim_end().to_owned());
             line.clear();
         }
-    });
-    let ended = async {
-        tokio::select! {
-            () = &mut reading => child.wait().await,
-            status = child.wait() => {
-                let _ = tokio::time::timeout(LINGER, reading).await;
-                status
-            }
-        }
     };
     let status = tokio::select! {
-        status = ended => status,
-        why = out_of_time => {
+        (status, ()) = join(child.wait(), reading) => status,
+        mut why = out_of_time => {
+            if child.try_wait()?.is_some() {
+                why += "; it had exited, but a process that it started kept its output open";
+            }
             // The guard ends the whole group.
             drop(guard.stdin.take());
             guard.wait().await?;
-            child.kill().await?;
+            // It may have left the group, or have exited already.
+            let _ = child.kill().await;
             return Err(io::Error::new(io::ErrorKind::TimedOut, why));
         }
     };

@@ -30,6 +30,7 @@ mod monorepo;
 mod notifications;
 mod order;
 mod policies;
+mod provisioners;
 mod quick;
 mod reconcile;
 mod released;

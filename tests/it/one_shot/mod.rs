@@ -2,6 +2,7 @@
 
 mod inspect;
 mod providers;
+mod provisioners;
 mod recovery;
 mod workshop;
 
