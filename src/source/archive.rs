@@ -19,8 +19,22 @@ pub enum Format {
     TarGz,
 }
 
+impl Format {
+    pub fn of_content(archive: &Path) -> Result<Self, Error> {
+        let mut start = Vec::new();
+        File::open(archive)?.take(2).read_to_end(&mut start)?;
+        match &start[..] {
+            b"PK" => Ok(Self::Zip),
+            b"\x1f\x8b" => Ok(Self::TarGz),
+            _ => Err(Error::UnknownFormat),
+        }
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error("the package is neither a zip nor a tar.gz archive")]
+    UnknownFormat,
     #[error("the archive's entry {0:?} leads out of its folder")]
     Outside(PathBuf),
     #[error("the archive's entry {0:?} is not a file, a folder or a link")]

@@ -13,7 +13,7 @@ use super::error::{ModuleError, invalid};
 use super::mapping::Target;
 use super::package::Package;
 use super::pin::{Content, ContentId};
-use super::registry::{self, Location};
+use super::registry::{self, HostedPackage, Location};
 use crate::source::archive::{self, Format};
 use crate::source::discovery::Services;
 use crate::source::git::{self, Mirror, RemoteUrl};
@@ -105,9 +105,10 @@ impl<'a> Fetcher<'a> {
         pages: usize,
     ) -> Result<Content, ModuleError> {
         let target = self.modules.sources.target(&location.source);
-        let (address, subdir) = match target.as_ref().map(Target::address) {
-            Some(mapped) => mapped?,
-            None => (location.address()?, ""),
+        let (address, subdir) = match (target.as_ref().map(Target::address), &location.hosted) {
+            (Some(mapped), _) => mapped?,
+            (None, Some(hosted)) => return self.hosted(hosted).map(Content::from),
+            (None, None) => (location.address()?, ""),
         };
         let Content { id, subdir: own } = self.package(&address, wanted, pages)?;
         let subdir = join_subdirs(&join_subdirs(&own, subdir)?, &location.source.subdir)?;
@@ -195,6 +196,16 @@ impl<'a> Fetcher<'a> {
             cache.record(&name, &id.clone().into())?;
             Ok(id)
         })
+    }
+
+    fn hosted(&self, package: &HostedPackage) -> Result<ContentId, ModuleError> {
+        let (cache, services) = (&self.modules.cache, self.services()?);
+        let draft = cache.draft()?;
+        let (file, files) = (draft.path().join("archive"), draft.path().join("files"));
+        let token = package.token_of.as_ref().and_then(|host| services.token(host));
+        services.client.download(&package.url, token, &file, &mut |_, _| ())?;
+        archive::unpack(&file, Format::of_content(&file)?, &files)?;
+        cache.admit_by_hash(&files)
     }
 
     fn snapshot(&self, folder: &Path) -> Result<ContentId, ModuleError> {

@@ -31,9 +31,11 @@ struct Release {
     version: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Download {
     location: Option<String>,
+    /// With either value, `location` is the plain URL of an archive.
+    use_registry_credentials: Option<bool>,
 }
 
 /// Where a server says that a package is.
@@ -42,6 +44,15 @@ pub struct Location {
     pub source: Written,
     /// The address that said so.
     told_by: String,
+    pub hosted: Option<HostedPackage>,
+}
+
+/// An archive that the registry serves itself, whatever its URL looks like.
+#[derive(Clone)]
+pub struct HostedPackage {
+    pub url: Url,
+    /// The host whose token goes with the download.
+    pub token_of: Option<String>,
 }
 
 pub fn versions(
@@ -65,14 +76,25 @@ pub fn location(
 ) -> Result<Location, ModuleError> {
     let url = route(services, module, &format!("{version}/download"))?;
     let answer = services.get(&module.host, &url)?;
-    let in_body = match answer.body.trim_ascii() {
-        [] => None,
-        body => {
-            let download = serde_json::from_slice::<Download>(body);
-            download.map_err(|cause| discovery::Error::malformed(&url, cause))?.location
-        }
+    let download: Download = match answer.body.trim_ascii() {
+        [] => Download::default(),
+        body => serde_json::from_slice(body)
+            .map_err(|cause| discovery::Error::malformed(&url, cause))?,
     };
-    let location = in_body.filter(|location| !location.is_empty()).or_else(|| in_header(&answer));
+    let in_body = download.location.filter(|location| !location.is_empty());
+    if let (Some(text), Some(with_token)) = (&in_body, download.use_registry_credentials) {
+        // The token must not travel in clear.
+        let is_safe = |url: &Url| ["https", answer.url.scheme()].contains(&url.scheme());
+        let package = answer.url.join(text).ok().filter(|url| !with_token || is_safe(url));
+        let package = package.ok_or_else(|| {
+            discovery::Error::malformed(&url, "`location` must be an https address")
+        })?;
+        let mut location = Location::new(&answer.url, Some(package.to_string()))?;
+        location.source.subdir.clear();
+        let token_of = with_token.then(|| module.host.to_string());
+        return Ok(Location { hosted: Some(HostedPackage { url: package, token_of }), ..location });
+    }
+    let location = in_body.or_else(|| in_header(&answer));
     Location::new(&answer.url, location)
 }
 
@@ -101,7 +123,7 @@ impl Location {
         let is_relative = ["/", "./", "../"].iter().any(|start| text.starts_with(start));
         let text = if is_relative { url.join(&text).map(String::from) } else { Ok(text) };
         match text.map_err(invalid).and_then(|text| Written::split(&text)) {
-            Ok(source) => Ok(Self { source, told_by }),
+            Ok(source) => Ok(Self { source, told_by, hosted: None }),
             Err(cause) => Err(ModuleError::BadLocation { url: told_by, cause: cause.into() }),
         }
     }

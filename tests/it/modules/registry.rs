@@ -152,3 +152,32 @@ fn each_refusal_names_its_cause() {
         assert!(said.contains(expected) && said.contains("main.tf:"), "{source} {version}: {said}");
     }
 }
+
+#[test]
+fn a_registry_that_hosts_a_package_says_whether_its_token_goes_with_the_download() {
+    let world = World::new();
+    world.publish("vpc", &["1.0.0", "2.0.0", "3.0.0", "4.0.0"]);
+    let files = [("main.tf", &*module("hosted"))];
+    world.server.serve("/blobs/private", Answer::ok(tar_gz(&files)));
+    world.server.serve("/blobs/public", Answer::ok(super::support::zip(&files)));
+    world.server.serve("/blobs/page", Answer::ok("<html>"));
+    let plan = |version, location: &str, with_token: bool| {
+        let answer = json!({ "location": location, "use_registry_credentials": with_token });
+        world.locate("vpc", version, Answer::json(answer));
+        world.site.write("root/main.tf", &call("m", VPC, version));
+        let mut plan = world.aplomb("root", "plan");
+        let output = plan.env("TF_TOKEN_registry_test", "hush").output().unwrap();
+        let download = world.server.requests().into_iter().find(|it| it.path == location);
+        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        (said, download.map(|request| request.token))
+    };
+    for (version, location, with_token) in
+        [("1.0.0", "/blobs/private", true), ("2.0.0", "/blobs/public", false)]
+    {
+        let (said, token) = plan(version, location, with_token);
+        assert_mentions(said, "hosted in .terraform/modules/m");
+        assert_eq!(token, Some(with_token.then(|| "hush".to_owned())));
+    }
+    assert_mentions(plan("3.0.0", "/blobs/page", true).0, "neither a zip nor a tar.gz");
+    assert_mentions(plan("4.0.0", "http://registry.test/a", true).0, "must be an https address");
+}
