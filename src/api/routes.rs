@@ -20,7 +20,7 @@ pub fn all() -> Vec<Route> {
         route("GET", "/healthz", Open, health::alive)
             .about("checkAlive", "Check that the process answers"),
         route("GET", "/readyz", Open, health::ready)
-            .about("checkReady", "Check that the database answers too"),
+            .about("checkReady", "Check that the database takes a write"),
         route("GET", "/metrics", Open, health::metrics)
             .about("getMetrics", "Read the metrics in Prometheus's text format"),
         route("GET", "/api/v1/openapi.json", Open, openapi::show)
