@@ -19,7 +19,7 @@ fn the_daemon_answers_as_its_openapi_document_says() {
     site.write("requests.json", &requests_that_succeed(&daemon).to_string());
 
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/contract");
-    let mut command = site.command(&std::env::var("SCHEMATHESIS").expect("run `make test`"));
+    let mut command = site.command(std::env::var("SCHEMATHESIS").expect("run `make test`"));
     command.arg("--config-file").arg(folder.join("schemathesis.toml"));
     command.args(["run", &format!("{}/api/v1/openapi.json", daemon.url)]);
     let arguments = std::env::var("CONTRACT_ARGUMENTS");

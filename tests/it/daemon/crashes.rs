@@ -173,12 +173,14 @@ fn a_provider_that_dies_or_hangs_in_a_create_leaves_it_to_be_resolved() {
     );
     obstacle.remove();
 
-    // It turns out to exist, and its block is gone: once adopted, it is deleted.
+    // It turns out to exist, and its block is gone: once adopted, it is to be deleted.
     target.sql("CREATE ROLE second");
     let commit = site.push(&[("app", &kept)]);
     assert_eq!(daemon.check("app")["status"], "blocked");
     let answer = json!({ "address": "postgresql_role.second", "id": "second" });
     assert_eq!(resolve(&daemon, "app", answer), 202);
+    daemon.reaches("app", &commit, "awaiting_approval");
+    assert_eq!(daemon.answer(&daemon.last_run("app"), "approve"), 202);
     daemon.reaches("app", &commit, "in_sync");
     assert_eq!(target.sql("SELECT rolname FROM pg_roles WHERE rolname ~ 'first|second'"), "first");
 }
