@@ -92,7 +92,10 @@ impl Invocation<'_> {
             // Waiting closes the guard's input, at which it kills the group.
             guard.wait().await?;
         }
-        let _ = tokio::time::timeout(LINGER, tail.fill(&mut output)).await;
+        if tokio::time::timeout(LINGER, tail.fill(&mut output)).await.is_err() {
+            // With the pipe closed, what is left running would die at its next output.
+            tokio::spawn(async move { tokio::io::copy(&mut output, &mut tokio::io::sink()).await });
+        }
         status
     }
 }
@@ -161,6 +164,25 @@ mod tests {
             let finished = shell(script, GENEROUS, &CancellationToken::new()).await;
             assert_eq!((finished.status.unwrap().code(), &*finished.output), (Some(code), output));
         }
+    }
+
+    #[tokio::test]
+    async fn a_background_child_may_print_after_its_command_has_ended() {
+        let folder = tempfile::tempdir().unwrap();
+        let [go, done] = ["go", "done"].map(|name| folder.path().join(name));
+        let (wait, touch) = (go.display(), done.display());
+        let script =
+            format!("(until [ -e {wait} ]; do sleep 0.1; done; echo late; touch {touch}) &");
+        assert!(
+            shell(&script, GENEROUS, &CancellationToken::new()).await.status.unwrap().success()
+        );
+        std::fs::write(&go, "").unwrap();
+        let finishing = async {
+            while !done.exists() {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        };
+        tokio::time::timeout(GENEROUS, finishing).await.unwrap();
     }
 
     #[tokio::test]
