@@ -52,7 +52,7 @@ impl Caller {
 impl AdminToken {
     const VARIABLE: &str = "APLOMB_ADMIN_TOKEN";
     pub const NAME: &str = "admin";
-    pub const FILE: &str = "admin-token";
+    pub const FILE: &str = crate::settings::ADMIN_TOKEN_FILE;
 
     /// From the environment, or else from the data folder, where it is generated at first.
     pub fn load(data_dir: &DataDir) -> Result<Self, TokenError> {

@@ -49,6 +49,7 @@ pub fn add_given(mask: &Mask, stack: &Stack, inputs: &Inputs) {
 
 /// Adds the secrets that only the settings know of: their own, and the attributes that they mask.
 fn add_unmarked(mask: &Mask, settings: &Settings, table: &Stack, state: &State) {
+    settings.credentials_around(table).iter().for_each(|secret| mask.add(secret));
     settings.secrets_of(table).iter().for_each(|secret| mask.add(secret.expose()));
     settings.secret_tf_vars_of(table).iter().for_each(|it| add_tf_var(mask, it.expose()));
     state.add_masked_to(mask, &table.mask);

@@ -18,7 +18,7 @@ pub use budget::Budget;
 pub use diagnostic::{Diagnostic, Diagnostics, Severity, nearest};
 pub use eval::{Bindings, Evaluator, Scope, constant, follow};
 pub use literal::{is_invisible, quoted};
-pub use mask::{HIDDEN, Mask};
+pub use mask::{HIDDEN, Mask, names_credential};
 pub use references::{Traversal, Uses};
 pub use source::{Source, Span};
 pub use type_constraint::Constraint;

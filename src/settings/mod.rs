@@ -1,6 +1,7 @@
 //! The settings file: reading and checking. `docs/settings.md` describes each setting.
 
 mod command;
+mod credentials;
 mod database;
 mod database_url;
 mod draft;
@@ -35,6 +36,7 @@ use std::path::{Path, PathBuf};
 use crate::source::is_own_variable;
 use crate::source::modules::ModuleSources;
 pub use command::Command;
+pub use credentials::{ADMIN_TOKEN_FILE, ENCRYPTION_KEY_FILE};
 pub use database_url::{ConnectionParameters, DatabaseUrlError};
 pub use entry::{SAFE_NAME, is_safe_name};
 pub use error::SettingsError;

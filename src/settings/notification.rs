@@ -94,6 +94,11 @@ impl Notification {
         })
     }
 
+    /// Slack's is its address.
+    pub(super) fn secret(&self) -> &Text {
+        self.secret.as_ref().unwrap_or(&self.url)
+    }
+
     pub fn wants(&self, event: Event, stack: &str) -> bool {
         self.events.as_ref().is_none_or(|events| events.contains(&event))
             && self.stacks.as_ref().is_none_or(|globs| globs.iter().any(|it| it.is_match(stack)))

@@ -67,6 +67,11 @@ impl Repository {
         })
     }
 
+    pub(super) fn secrets(&self) -> impl Iterator<Item = &Text> {
+        let own = [&self.token, &self.ssh_key, &self.ssh_passphrase, &self.webhook_secret];
+        own.into_iter().flatten().chain(self.previews.as_ref().map(|previews| &previews.token))
+    }
+
     pub fn takes_webhooks(&self) -> bool {
         self.webhook_secret.is_some()
     }

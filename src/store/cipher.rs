@@ -12,10 +12,10 @@ use hmac::{Hmac, Mac};
 use sha2::{Digest, Sha256, Sha512};
 
 use super::{DataDir, DataDirError};
+use crate::settings::ENCRYPTION_KEY_FILE as KEY_FILE;
 
 const KEY_VARIABLE: &str = "APLOMB_ENCRYPTION_KEY";
 const OLD_KEYS_VARIABLE: &str = "APLOMB_OLD_ENCRYPTION_KEYS";
-const KEY_FILE: &str = "encryption-key";
 const NONCE_BYTES: usize = 24;
 
 /// Seals with XChaCha20-Poly1305, whose nonces are long enough to be chosen at random.

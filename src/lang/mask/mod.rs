@@ -1,12 +1,13 @@
 //! The secrets that a run has seen, to be recognised where no mark says so: in text that another
 //! program wrote, and in copies. `docs/security.md` states the rules.
 
+mod encodings;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use aho_corasick::AhoCorasick;
-use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use parking_lot::Mutex;
 use serde_json::Value as Json;
 
@@ -30,11 +31,42 @@ struct Known {
     finder: Option<Arc<Finder>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// How a text comes from a secret. Of two ways, the later here counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Form {
+    /// It is no sign of the secret: a line of a secret template is also in templates that are none.
+    Line,
+    Encoded,
     Whole,
-    /// A line or an encoding. A line of a secret template is also in templates that are no secret.
-    Derived,
+}
+
+/// Whether a variable or an argument of this name usually holds a credential, and not its place.
+pub fn names_credential(name: &str) -> bool {
+    const ENDINGS: [&str; 12] = [
+        "SECRET",
+        "TOKEN",
+        "PASSWORD",
+        "PASSWD",
+        "_PASS",
+        "PASSPHRASE",
+        "CREDENTIALS",
+        "_KEY",
+        "_KEYS",
+        "APIKEY",
+        "_PAT",
+        "CONNECTION_STRING",
+    ];
+    let name = name.to_ascii_uppercase();
+    (ENDINGS.iter().any(|ending| name.ends_with(ending)) && !name.contains("PUBLIC"))
+        || name.starts_with("TF_TOKEN_")
+}
+
+impl Known {
+    fn insert(&mut self, text: Arc<str>, form: Form) {
+        let known = self.texts.entry(text).or_insert(form);
+        *known = form.max(*known);
+        self.finder = None;
+    }
 }
 
 struct Finder {
@@ -49,17 +81,14 @@ impl Mask {
         if whole.len() < SHORTEST || known.texts.get(whole) == Some(&Form::Whole) {
             return;
         }
-        let quoted = Json::from(secret).to_string();
-        let escaped = quoted.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-        let in_url: String = url::form_urlencoded::byte_serialize(whole.as_bytes()).collect();
-        let in_base64 = BASE64_STANDARD_NO_PAD.encode(secret);
-        let encodings = [in_url.as_str(), &in_base64].into_iter().filter(|_| !whole.contains('\n'));
-        let forms = secret.lines().map(str::trim).chain(escaped).chain(encodings);
-        for form in forms.filter(|form| form.len() >= SHORTEST) {
-            known.texts.entry(form.into()).or_insert(Form::Derived);
+        let encoded = encodings::escaped(secret);
+        let encoded = encoded.iter().map(|text| (text.as_str(), Form::Encoded));
+        let lines = secret.lines().map(|line| (line.trim(), Form::Line));
+        for (text, form) in lines.chain(encoded).chain([(whole, Form::Whole)]) {
+            if text.len() >= SHORTEST {
+                known.insert(text.into(), form);
+            }
         }
-        known.texts.insert(whole.into(), Form::Whole);
-        known.finder = None;
     }
 
     /// Adds each string and number in it.
@@ -84,19 +113,14 @@ impl Mask {
     pub fn absorb(&self, other: &Self) {
         let texts = other.0.lock().texts.clone();
         let mut known = self.0.lock();
-        for (text, form) in texts {
-            if form == Form::Whole || !known.texts.contains_key(&text) {
-                known.texts.insert(text, form);
-            }
-        }
-        known.finder = None;
+        texts.into_iter().for_each(|(text, form)| known.insert(text, form));
     }
 
     /// Adds those secrets of `other` that are somewhere in `value`.
     pub fn add_found(&self, other: &Self, value: &Value) {
         let search = |text: &str| {
-            let whole = other.find(text).into_iter().filter(|(_, form)| *form == Form::Whole);
-            whole.for_each(|(range, _)| self.add(&text[range]));
+            let found = other.find(text).into_iter().filter(|(_, form)| *form != Form::Line);
+            found.for_each(|(range, _)| self.add(&text[range]));
         };
         match value.data() {
             Data::String(text) => search(text),
@@ -111,9 +135,10 @@ impl Mask {
         self.0.lock().texts.is_empty()
     }
 
-    /// Whether a whole secret is in `text`.
+    /// Whether a whole secret is in `text`, as it is or encoded.
     pub fn is_in(&self, text: &str) -> bool {
-        self.find(text).iter().any(|(_, form)| *form == Form::Whole)
+        let finder = self.finder();
+        finder.has_secret(text) || finder.find_in_base64(text).next().is_some()
     }
 
     /// Whether `value` has a string or a number that is exactly a secret.
@@ -183,15 +208,8 @@ impl Mask {
 
     fn find(&self, text: &str) -> Vec<(Range<usize>, Form)> {
         let finder = self.finder();
-        let Some(automaton) = &finder.automaton else { return vec![(0..text.len(), Form::Whole)] };
-        let counts = |found: &aho_corasick::Match| {
-            let neighbours =
-                [text[..found.start()].chars().next_back(), text[found.end()..].chars().next()];
-            found.len() >= SHORTEST_IN_A_WORD
-                || !neighbours.into_iter().flatten().any(char::is_alphanumeric)
-        };
-        let found = automaton.find_overlapping_iter(text).filter(counts);
-        found.map(|found| (found.range(), finder.forms[found.pattern().as_usize()])).collect()
+        let in_base64 = finder.find_in_base64(text).map(|range| (range, Form::Encoded));
+        finder.find(text).into_iter().chain(in_base64).collect()
     }
 
     fn finder(&self) -> Arc<Finder> {
@@ -206,8 +224,40 @@ impl Mask {
     }
 }
 
+impl Finder {
+    fn find(&self, text: &str) -> Vec<(Range<usize>, Form)> {
+        let Some(automaton) = &self.automaton else { return vec![(0..text.len(), Form::Whole)] };
+        let counts = |found: &aho_corasick::Match| {
+            let neighbours =
+                [text[..found.start()].chars().next_back(), text[found.end()..].chars().next()];
+            found.len() >= SHORTEST_IN_A_WORD
+                || !neighbours.into_iter().flatten().any(char::is_alphanumeric)
+        };
+        let found = automaton.find_overlapping_iter(text).filter(counts);
+        found.map(|found| (found.range(), self.forms[found.pattern().as_usize()])).collect()
+    }
+
+    fn has_secret(&self, text: &str) -> bool {
+        let has = |text: &str| self.find(text).iter().any(|(_, form)| *form != Form::Line);
+        has(text) || (text.contains('\n') && has(&encodings::unindented(text)))
+    }
+
+    fn find_in_base64(&self, text: &str) -> impl Iterator<Item = Range<usize>> {
+        let runs = encodings::base64_runs(if self.forms.is_empty() { "" } else { text });
+        runs.filter_map(|(range, mut readings)| {
+            readings.any(|it| self.has_secret(&it)).then_some(range)
+        })
+    }
+}
+
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+
+    use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE, Engine};
+    use flate2::Compression;
+    use flate2::write::GzEncoder;
+
     use super::*;
     use crate::value::Marks;
 
@@ -233,6 +283,36 @@ mod tests {
             assert_eq!(mask.hide(text), expected.replace('#', HIDDEN));
         }
         assert!(mask.is_in("a deep one") && !mask.is_in("only the \"key\""));
+    }
+
+    #[test]
+    fn a_copy_is_recognised_when_it_is_escaped_indented_or_inside_base64() {
+        let (password, key) = ("left&right<it's", "-----BEGIN-----\nfirst line\nsecond line\n");
+        let mask = Mask::default();
+        [password, key].into_iter().for_each(|secret| mask.add(secret));
+        let mut packed = GzEncoder::new(Vec::new(), Compression::default());
+        packed.write_all(format!("#cloud-config\npassword: {password}").as_bytes()).unwrap();
+        let mut copies = vec![
+            r#"{"p":"left\u0026right\u003cit's"}"#.to_owned(),
+            r#""{\"p\":\"left\\u0026right\\u003cit's\"}""#.to_owned(),
+            "<p>left&amp;right&lt;it's</p>".to_owned(),
+            "p: 'left&right<it''s'".to_owned(),
+            r#"{"k":"-----BEGIN-----\nfirst line\nsecond line"}"#.to_owned(),
+            "k: |\n  -----BEGIN-----\n  first line\n  second line\n".to_owned(),
+            BASE64_STANDARD.encode(packed.finish().unwrap()),
+        ];
+        for before in ["", "a", "ab", "a longer text, so that its base64 is folded into lines "] {
+            let encoded = BASE64_STANDARD.encode(format!("{before}{password}?"));
+            let lines = encoded.as_bytes().chunks(76).map(|line| str::from_utf8(line).unwrap());
+            copies.push(Vec::from_iter(lines).join("\n"));
+            copies.push(format!("/a/path/{}", BASE64_URL_SAFE.encode(format!("{before}{key}"))));
+        }
+        for copy in copies {
+            assert!(mask.is_in(&copy) && mask.hide(&copy).contains(HIDDEN), "{copy}");
+        }
+        for other in ["-----BEGIN-----\nanother key", &BASE64_STANDARD.encode("left and right")] {
+            assert!(!mask.is_in(other), "{other}");
+        }
     }
 
     #[test]
