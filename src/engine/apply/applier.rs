@@ -10,10 +10,12 @@ use petgraph::graph::NodeIndex;
 
 use super::{ApplyReport, Event, Observer, Outcome, Status};
 use crate::engine::order::{self, Order, Step};
-use crate::engine::plan::{Action, Change, Goal, evaluate_from_state};
+use crate::engine::plan::{Action, Change, Goal};
 use crate::engine::program::ResourceNode;
 use crate::engine::recovery::{self, Held};
-use crate::engine::run::{Done, Each, Failed, Frame, Phase, Run, Site, all, walk};
+use crate::engine::run::{
+    Done, Each, Failed, Frame, Phase, Run, Site, all, evaluate_from_state, walk,
+};
 use crate::engine::{Context, Plan};
 use crate::lang::Diagnostic;
 use crate::module::Reference;
@@ -147,10 +149,10 @@ impl<'a> Applier<'a> {
             return Ok(());
         }
         let outcome = self.run.drive(async {
-            if plan.options.goal == Goal::Destroy {
-                evaluate_from_state(&self.run, &self.prior).await?;
+            match plan.options.goal {
+                Goal::Destroy => self.destroy(order).await,
+                _ => walk(order, |index| self.step(&order[index])).await,
             }
-            walk(order, |index| self.step(&order[index])).await
         });
         let outcome = outcome.await;
         let evaluated = self.run.outputs();
@@ -160,6 +162,16 @@ impl<'a> Applier<'a> {
         )
         .await
         .and(outcome)
+    }
+
+    /// The data sources that configure providers go last, so that a retry finds them.
+    async fn destroy(&self, order: &Order<'a>) -> Done {
+        let objects = self.plan.changes.iter().map(|change| &change.object);
+        let data = evaluate_from_state(&self.run, &self.prior, objects).await?;
+        walk(order, |index| self.step(&order[index])).await?;
+        let doomed = self.plan.options.selection.doomed(&self.prior).into_iter();
+        let spent = doomed.filter(|addr| data.contains_key(addr));
+        self.commit(spent.cloned().map(Edit::Remove).collect()).await
     }
 
     pub async fn commit(&self, edits: Vec<Edit>) -> Done {

@@ -1,77 +1,80 @@
 //! Planning to delete everything.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 
 use futures_util::future::join_all;
+use petgraph::Outgoing;
 
+use super::Action;
 use super::planner::{Findings, Planner};
-use crate::engine::program::{NodeKind, ResourceNode};
-use crate::engine::run::{Done, Each, Run, all, walk};
+use crate::engine::program::Program;
+use crate::engine::run::{Run, all, evaluate_from_state};
+use crate::engine::subject::Subject;
 use crate::lang::Diagnostics;
-use crate::module::Reference;
-use crate::module::addr::Mode;
+use crate::module::addr::{Mode, ObjectAddr};
 use crate::state::State;
-use crate::value::Value;
 
 impl Planner<'_> {
-    /// `refreshed` says that the state has been through a plan's walk already.
-    pub async fn destroy(mut self, refreshed: bool) -> (Findings, Diagnostics) {
-        self.refreshed = refreshed;
+    /// `refreshed` says that the state has been through a plan's walk already, and `unread` names
+    /// the objects whose refresh was discarded.
+    pub async fn destroy(
+        mut self,
+        refreshed: bool,
+        unread: HashSet<ObjectAddr>,
+    ) -> (Findings, Diagnostics) {
+        self.run = Run::on_state(self.run.program, self.run.context, self.options.timestamp);
+        (self.refreshed, self.unread) = (refreshed, unread);
         let planner = &self;
         let outcome = self.run.drive(async {
-            evaluate_from_state(&self.run, self.state).await?;
-            let doomed = self.options.selection.doomed(self.state).into_iter();
-            let planning = doomed.map(|addr| {
-                self.visit(&addr.instance, move || planner.leftover(addr, None, false))
+            let doomed = self.options.selection.doomed(self.state);
+            let data = evaluate_from_state(&self.run, self.state, doomed.iter().copied()).await?;
+            let planning = doomed.into_iter().map(|addr| {
+                let read = self.unread.contains(addr);
+                self.visit(&addr.instance, move || planner.leftover(addr, None, read))
             });
-            all(join_all(planning).await).map(drop)
+            all(join_all(planning).await)?;
+            // The apply configures its providers from these too, and removes them last.
+            if !self.findings.lock().changes.is_empty() {
+                self.findings.lock().state.objects.extend(data);
+            }
+            for open in self.run.opened() {
+                let addr = open.addr.current();
+                let subject = Subject::new(&self.run, &addr, &open.kind, &open.instance).await?;
+                self.record(subject.change(Action::Open));
+            }
+            Ok(())
         });
         self.finish(outcome.await)
     }
 }
 
-/// Evaluates the provider configurations that the state's objects need, and nothing else. Resources
-/// have the values that they have in the state.
-pub async fn evaluate_from_state(run: &Run<'_>, state: &State) -> Done {
-    let graph = &run.program.graph;
-    let blocks =
-        state.objects.keys().filter_map(|addr| run.program.resources.get(&addr.instance.block()));
-    let direct = blocks.flat_map(|node| graph.neighbors_directed(*node, petgraph::Incoming));
-    let providers = direct.filter(|node| matches!(graph[*node].kind, NodeKind::Provider(_)));
-    let needed = &run.program.within(providers, petgraph::Incoming);
-    walk(graph, |index| async move {
-        match graph[index].as_resource() {
-            _ if !needed.contains(&index) => Ok(()),
-            Some(resource) if resource.kind.mode == Mode::Ephemeral => run.open_all(resource).await,
-            Some(resource) => {
-                set_from_state(run, resource, state);
-                Ok(())
+impl Findings {
+    /// A destroy refreshes with an ordinary plan, in which pending changes may leave a provider's
+    /// configuration unknown. That provider may have looked in another account, so this takes back
+    /// all that came of its answers. Gives the managed objects that are as in `stored` again.
+    pub fn discard_doubtful_reads(
+        &mut self,
+        program: &Program,
+        stored: &State,
+    ) -> HashSet<ObjectAddr> {
+        let unknown = self.unknown_providers.iter().filter_map(|it| program.providers.get(it));
+        let doubtful = program.within(unknown.copied(), Outgoing);
+        let is_doubtful = |node: Option<_>| node.is_some_and(|node| doubtful.contains(node));
+        self.state.objects.retain(|addr, _| {
+            addr.instance.resource.mode == Mode::Managed
+                || !is_doubtful(program.resources.get(&addr.instance.block()))
+        });
+        let mut unread = HashSet::new();
+        for (addr, object) in &stored.objects {
+            let provider = program.provider_of(&addr.instance, object).block;
+            if addr.instance.resource.mode == Mode::Managed
+                && is_doubtful(program.providers.get(&provider))
+            {
+                self.state.objects.insert(addr.clone(), object.clone());
+                unread.insert(addr.clone());
             }
-            None => run.evaluate_node(&graph[index]),
         }
-    })
-    .await
-}
-
-fn set_from_state(run: &Run<'_>, node: &ResourceNode, state: &State) {
-    let (block, ty) = (&node.block, &node.kind.block.ty);
-    let mut by_module: HashMap<_, Vec<_>> = HashMap::new();
-    for (addr, object) in state
-        .objects
-        .iter()
-        .filter(|(addr, _)| addr.deposed.is_none() && addr.instance.resource == block.addr)
-    {
-        let value = object.decode(&node.kind).unwrap_or_else(|| Value::unknown(ty.clone()));
-        by_module
-            .entry(&addr.instance.module)
-            .or_default()
-            .push((addr.instance.key.clone(), value));
-    }
-    for frame in run.frames(&node.addr.module).iter() {
-        let instances = by_module.get(&frame.addr).cloned().unwrap_or_default();
-        frame.set(
-            Reference::Resource(block.addr.clone()),
-            Each::assemble(&block.repetition, instances, ty),
-        );
+        self.drift.retain(|drift| !unread.contains(&drift.instance.current()));
+        unread
     }
 }

@@ -16,7 +16,6 @@ mod triggers;
 
 use std::sync::Arc;
 
-pub(super) use destroy::evaluate_from_state;
 pub use model::{
     Action, Change, CheckResult, CheckStatus, Drift, Goal, OutputChange, Plan, PlanOptions,
     Reading, Reason, Volatile,
@@ -96,11 +95,14 @@ async fn make(
         if walks {
             outputs::changes(&program, &options.selection, &mut findings);
         }
+        let unread = findings.discard_doubtful_reads(&program, &moved);
         let refreshed = findings.state.clone();
-        let (found, diagnostics) =
-            Planner::new(&program, context, Phase::Plan, &refreshed, &options).destroy(walks).await;
+        let planner = Planner::new(&program, context, Phase::Plan, &refreshed, &options);
+        let (mut found, diagnostics) = planner.destroy(walks, unread.clone()).await;
         go_on(diagnostics)?;
-        findings = Findings { drift: findings.drift, ..found };
+        found.drift.retain(|drift| unread.contains(&drift.instance.current()));
+        found.drift.append(&mut findings.drift);
+        findings = found;
     }
     let outputs = outputs::changes(&program, &options.selection, &mut findings);
     findings.drift.sort_by(|a, b| a.instance.cmp(&b.instance));

@@ -19,7 +19,7 @@ use crate::engine::{Context, Visit};
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::module::Reference;
 use crate::module::addr::{
-    InstanceAddr, ModuleInstance, ObjectAddr, ProviderInstance, ResourceAddr,
+    InstanceAddr, ModuleInstance, ObjectAddr, ProviderAddr, ProviderInstance, ResourceAddr,
 };
 use crate::state::State;
 use crate::value::{Fields, Name};
@@ -36,6 +36,8 @@ pub struct Planner<'a> {
     pub stored: HashMap<ResourceAddr, Vec<&'a ObjectAddr>>,
     /// Whether moves to another resource type have been made already.
     pub refreshed: bool,
+    /// The objects that are as they were stored, even if the others are `refreshed`.
+    pub unread: HashSet<ObjectAddr>,
     pub imports: Mutex<BTreeMap<InstanceAddr, Wanted>>,
     pub findings: Mutex<Findings>,
 }
@@ -50,6 +52,7 @@ pub struct Findings {
     pub outputs: Fields,
     pub checks: Vec<CheckResult>,
     pub kept: BTreeMap<ProviderInstance, Kept>,
+    pub unknown_providers: Vec<ProviderAddr>,
     pub declared: Vec<InstanceAddr>,
     /// For each managed resource, the module instances in which it has something to do.
     pub pending: HashMap<ResourceAddr, HashSet<ModuleInstance>>,
@@ -84,6 +87,7 @@ impl<'a> Planner<'a> {
             run: Run::new(program, context, phase, Some(options.timestamp)),
             selected,
             refreshed: false,
+            unread: HashSet::new(),
             imports: Mutex::default(),
             state,
             options,
@@ -135,7 +139,11 @@ impl<'a> Planner<'a> {
         let findings = std::mem::take(&mut *self.findings.lock());
         let checks = self.check_results();
         let (outputs, kept) = (self.steady_outputs(), self.run.kept.lock().clone());
-        (Findings { outputs, checks, kept, ..findings }, self.run.finish(outcome))
+        let unknown_providers = self.run.unknown_providers();
+        (
+            Findings { outputs, checks, kept, unknown_providers, ..findings },
+            self.run.finish(outcome),
+        )
     }
 
     fn check_results(&self) -> Vec<CheckResult> {

@@ -26,7 +26,7 @@ impl Planner<'_> {
         let previous = self.run.program.moves.previous.get(&addr.instance);
         let old_kind = previous
             .map(|old| &old.resource.kind)
-            .filter(|old| **old != kind.name && !self.refreshed);
+            .filter(|old| **old != kind.name && (!self.refreshed || self.unread.contains(addr)));
         let mut before = subject.recall(stored, subject.null())?;
         let (version, attributes) = (stored.schema_version, &stored.attributes);
         match old_kind {

@@ -122,7 +122,7 @@ impl Selection {
 
     /// For a destroy the direction turns: a target takes its dependents with it, and an excluded
     /// object keeps what it depends on.
-    pub(super) fn doomed<'a>(&self, state: &'a State) -> Vec<&'a ObjectAddr> {
+    pub(in crate::engine) fn doomed<'a>(&self, state: &'a State) -> Vec<&'a ObjectAddr> {
         let mut marked: HashSet<_> =
             state.objects.keys().filter(|addr| self.names(&addr.instance)).collect();
         loop {

@@ -12,7 +12,7 @@ use crate::engine::contract;
 use crate::engine::program::ResourceNode;
 use crate::lang::Diagnostic;
 use crate::module::Reference;
-use crate::module::addr::InstanceAddr;
+use crate::module::addr::{InstanceAddr, ProviderInstance};
 use crate::provider::{KeepAlive, Provider, ResourceType};
 use crate::value::{Marks, Value};
 
@@ -20,8 +20,9 @@ const RENEWAL_CHECK: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub struct Opened {
-    addr: InstanceAddr,
-    kind: Arc<ResourceType>,
+    pub addr: InstanceAddr,
+    pub kind: Arc<ResourceType>,
+    pub instance: ProviderInstance,
     provider: Arc<dyn Provider>,
     private: Vec<u8>,
     renew_at: Option<Timestamp>,
@@ -56,13 +57,15 @@ impl Run<'_> {
         let value = if wait || !plain.is_wholly_known() {
             contract::unread(&kind.block, &plain)
         } else {
-            let provider = self.provider(&site.pick_provider(&node.provider)?).await?;
+            let instance = site.pick_provider(&node.provider)?;
+            let provider = self.provider(&instance).await?;
             self.answer(provider.validate(kind, &plain).await, Some(&node.form), &addr)?;
             let (value, KeepAlive { private, renew_at }) =
                 self.answer(provider.open(kind, &plain).await, Some(&node.form), &addr)?;
             self.opened.lock().push(Opened {
                 addr: addr.clone(),
                 kind: kind.clone(),
+                instance,
                 provider,
                 private,
                 renew_at,
@@ -80,6 +83,10 @@ impl Run<'_> {
             .with_marks(Marks::EPHEMERAL);
         site.with_self(&addr.resource, &value).require(&lifecycle.postconditions, &addr)?;
         Ok(value)
+    }
+
+    pub fn opened(&self) -> Vec<Opened> {
+        self.opened.lock().clone()
     }
 
     /// A failed renewal fails the run, and is not tried again.

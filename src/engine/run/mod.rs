@@ -6,6 +6,7 @@ mod checks;
 mod conditions;
 mod ephemeral;
 mod expansion;
+mod from_state;
 mod functions;
 mod named;
 mod providers;
@@ -21,6 +22,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 pub use expansion::Each;
+pub use from_state::evaluate_from_state;
 pub use providers::place;
 pub use scope::{Frame, Site};
 pub use walk::walk;
@@ -54,6 +56,8 @@ pub struct Run<'a> {
     pub program: &'a Program,
     pub context: &'a Context<'a>,
     pub phase: Phase,
+    /// Only a plan that looks ahead may ask a provider whose configuration is not wholly known.
+    needs_known_providers: bool,
     environment: Environment,
     /// For the modules that have more functions than those.
     environments: OnceLock<HashMap<ModulePath, Environment>>,
@@ -83,6 +87,7 @@ impl<'a> Run<'a> {
             program,
             context,
             phase,
+            needs_known_providers: phase == Phase::Apply,
             environment: Environment {
                 plan_time,
                 applying: phase == Phase::Apply,
@@ -110,6 +115,14 @@ impl<'a> Run<'a> {
             SignedDuration::from_secs(((400 * 24 + 12) * 60 + 1) * 60 + 1);
         let mut run = Self::new(program, context, Phase::Plan, plan_time.checked_sub(EARLIER).ok());
         (run.environment.applying, run.environment.skips_hashing) = (true, true);
+        run
+    }
+
+    /// A run for [`evaluate_from_state`]. Every volatile function has a value in it, so what is
+    /// unknown here would be unknown in an apply too.
+    pub fn on_state(program: &'a Program, context: &'a Context<'a>, plan_time: Timestamp) -> Self {
+        let mut run = Self::new(program, context, Phase::Plan, Some(plan_time));
+        (run.environment.applying, run.needs_known_providers) = (true, true);
         run
     }
 

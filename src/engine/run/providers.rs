@@ -1,6 +1,6 @@
 //! The providers of one run. Each starts when it is first needed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::module::Module;
 use crate::module::addr::{InstanceKey, ProviderAddr, ProviderInstance};
 use crate::module::blocks::Repetition;
 use crate::provider::{Problem, Provider, Reply};
-use crate::value::{Type, Value};
+use crate::value::{Path, Step, Type, Value};
 
 pub struct Slot {
     form: Arc<Form>,
@@ -62,6 +62,20 @@ impl Run<'_> {
         own.map(|(instance, slot)| (instance.clone(), slot.config.clone())).collect()
     }
 
+    /// Whether the configuration of each of the block's instances is wholly known.
+    pub fn knows_provider(&self, block: &ProviderAddr) -> bool {
+        self.provider_configs(block).values().all(Value::is_wholly_known)
+    }
+
+    /// The blocks of the providers that were started with unknowns in their configuration.
+    pub fn unknown_providers(&self) -> Vec<ProviderAddr> {
+        let providers = self.providers.lock();
+        let unknown = providers
+            .iter()
+            .filter(|(_, slot)| slot.started.initialized() && !slot.config.is_wholly_known());
+        unknown.map(|(instance, _)| instance.block.clone()).collect()
+    }
+
     /// Has the provider check its configuration, without acting on it.
     pub async fn validate_provider(&self, node: &ProviderNode) -> Done {
         let slot = self
@@ -79,6 +93,7 @@ impl Run<'_> {
         self.answer(provider.validate_config(&slot.config).await, Some(&slot.form), &node.addr)
     }
 
+    /// The only way to a configured provider.
     pub async fn provider(&self, instance: &ProviderInstance) -> Done<Arc<dyn Provider>> {
         let slot = self.providers.lock().get(instance).cloned().ok_or_else(|| {
             let error = Diagnostic::error(format!("there is no provider configuration {instance}"));
@@ -87,6 +102,9 @@ impl Run<'_> {
         let start = || async {
             let kept = self.kept.lock().get(instance).cloned().unwrap_or_default();
             let config = kept.put_into(&slot.config).unmarked_deep();
+            if self.needs_known_providers {
+                self.check(unknown_arguments(&config, &slot.form, instance))?;
+            }
             let reply = self.context.providers.configured(&instance.block.source, &config).await;
             self.answer(reply, Some(&slot.form), instance)
         };
@@ -103,6 +121,29 @@ impl Run<'_> {
         self.check(place(reply.problems, form, subject))?;
         reply.value.ok_or(Failed)
     }
+}
+
+/// Providers take an unknown argument for an absent one, and fall back on their defaults.
+fn unknown_arguments(config: &Value, form: &Form, provider: &ProviderInstance) -> Diagnostics {
+    let mut arguments = BTreeSet::<Path>::new();
+    config.walk(&mut Path::default(), &mut |path, value| {
+        if !value.is_known() {
+            // The marks are gone, so the key of a map may be a secret.
+            let steps = path.steps().iter().take_while(|step| !matches!(step, Step::Key(_)));
+            arguments.insert(steps.cloned().collect());
+        }
+        !value.is_wholly_known()
+    });
+    let refuse = |path: Path| {
+        Diagnostic::error(format!("its argument `{path}` is not known, so it cannot be used"))
+            .at(form.locate(&path))
+            .about(provider)
+            .detail(
+                "without that value the provider could act in another account: create what the \
+                 value comes from, or set it directly",
+            )
+    };
+    arguments.into_iter().map(refuse).collect()
 }
 
 pub fn place(problems: Vec<Problem>, form: Option<&Form>, subject: &dyn Display) -> Diagnostics {

@@ -1,5 +1,6 @@
 //! A provider that breaks the rules on request, and notes what it is sent.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -18,16 +19,24 @@ use crate::state::Attributes;
 use crate::value::{Type, Value, json};
 
 /// `fake_thing` has `name`, a computed `id` and a write-only `secret`. What it does wrong is chosen
-/// by its name.
+/// by its name. The data source `fake_lookup` has its `name` as its `id`.
 #[derive(Clone, Default)]
 pub struct Fake {
     pub legacy: bool,
     pub notes: Arc<Mutex<Vec<String>>>,
+    /// The name of each thing that exists, after that of its account and a slash.
+    pub things: Arc<Mutex<BTreeSet<String>>>,
+    /// Empty for the caller's own, which an unknown means too, as it does to real providers.
+    pub account: String,
 }
 
 impl Fake {
     fn note(&self, note: String) {
         self.notes.lock().push(note);
+    }
+
+    fn place(&self, name: &str) -> String {
+        format!("{}/{name}", self.account)
     }
 }
 
@@ -58,8 +67,10 @@ impl Providers for Fake {
         let types = [
             ResourceType::new(Mode::Managed, "fake_thing", 0, thing),
             ResourceType::new(Mode::Ephemeral, "fake_lease", 0, Block::of([id()])),
+            ResourceType::new(Mode::Data, "fake_lookup", 0, Block::of([id(), ("name", text())])),
         ];
-        let mut schema = ProviderSchema::new(Block::default(), types);
+        let mut schema =
+            ProviderSchema::new(Block::of([("account", text()), ("tag", text())]), types);
         schema.meta = Some(Arc::new(Block::of([("agent", text())])));
         Ok(Arc::new(schema))
     }
@@ -68,8 +79,9 @@ impl Providers for Fake {
         Ok(Arc::new(self.clone()))
     }
 
-    async fn configured(&self, _: &ProviderSource, _: &Value) -> Reply<Arc<dyn Provider>> {
-        Reply::ok(Arc::new(self.clone()))
+    async fn configured(&self, _: &ProviderSource, config: &Value) -> Reply<Arc<dyn Provider>> {
+        let account = config.field("account").and_then(Value::as_str).unwrap_or_default().into();
+        Reply::ok(Arc::new(Self { account, ..self.clone() }))
     }
 
     async fn release(&self) {}
@@ -90,12 +102,16 @@ impl Provider for Fake {
         Reply::ok(json::decode(&serde_json::from_str(text).unwrap(), &kind.block.ty).unwrap())
     }
 
-    async fn read(&self, _: &ResourceType, current: &Remote) -> Reply<Remote> {
+    async fn read(&self, kind: &ResourceType, current: &Remote) -> Reply<Remote> {
         self.note(format!(
             "read {}",
             json!(current.identity.as_ref().map(|it| (it.version, &it.data)))
         ));
-        Reply::ok(current.clone())
+        let name = name(&current.value);
+        let is_gone = !name.is_empty() && !self.things.lock().contains(&self.place(name));
+        let value =
+            if is_gone { Value::null(kind.block.ty.clone()) } else { current.value.clone() };
+        Reply::ok(Remote { value, ..current.clone() })
     }
 
     async fn plan(&self, _: &ResourceType, request: PlanRequest<'_>) -> Reply<Planned> {
@@ -122,6 +138,8 @@ impl Provider for Fake {
             "stays unknown" => request.planned.value.clone(),
             _ => made,
         };
+        self.things.lock().remove(&self.place(name(request.prior)));
+        self.things.lock().extend((!value.is_null()).then(|| self.place(name(&value))));
         let identity = Some(Identity { version: 2, data: json!({"arn": "a"}) });
         Reply::ok(Applied {
             object: Remote { value, private: Vec::new(), identity },
@@ -129,12 +147,12 @@ impl Provider for Fake {
         })
     }
 
-    async fn read_data(&self, _: &ResourceType, _: &Value) -> Reply<Value> {
-        unused()
+    async fn read_data(&self, _: &ResourceType, config: &Value) -> Reply<Value> {
+        Reply::ok(with(config, "id", name(config).into()))
     }
 
-    async fn import(&self, _: &ResourceType, _: &str) -> Reply<Remote> {
-        unused()
+    async fn import(&self, kind: &ResourceType, id: &str) -> Reply<Remote> {
+        Reply::ok(Remote::new(with(&kind.block.empty_value(), "name", id.into()), Vec::new()))
     }
 
     async fn import_by_identity(&self, kind: &ResourceType, identity: &Value) -> Reply<Remote> {

@@ -3,6 +3,7 @@
 mod fake;
 mod interrupt;
 mod limits;
+mod provider_configuration;
 mod provider_rules;
 mod steady;
 
@@ -105,6 +106,12 @@ impl Fixture {
     }
 
     async fn plan_with(&self, source: &str, options: PlanOptions) -> Result<Plan, Diagnostics> {
+        let configuration = self.load(source)?;
+        let state = self.state.lock().clone();
+        super::plan(&configuration, &state, options, &self.context()).await
+    }
+
+    fn load(&self, source: &str) -> Result<Configuration, Diagnostics> {
         let source = source
             .replace("R \"", "resource \"terraform_data\" \"")
             .replace("R.", "terraform_data.");
@@ -115,9 +122,7 @@ impl Fixture {
             assignments: Vec::new(),
         };
         let files = Files { folder: self.folder.path().into(), only: None };
-        let configuration = Configuration::load_local(&files, &inputs)?;
-        let state = self.state.lock().clone();
-        super::plan(&configuration, &state, options, &self.context()).await
+        Configuration::load_local(&files, &inputs)
     }
 
     async fn apply(&self, plan: &Plan) -> ApplyReport {

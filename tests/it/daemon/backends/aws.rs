@@ -1,10 +1,10 @@
 //! The aws provider, against moto.
 
 use serde_json::{Value as Json, json};
-use ureq::Agent;
 
 use super::Managed;
-use crate::daemon::support::{Process, Site, eventually, free_ports};
+use super::moto::{Moto, OWN_KEY};
+use crate::daemon::support::Site;
 
 const MODULE: &str = r#"
     provider "aws" {
@@ -38,46 +38,17 @@ const MODULE: &str = r#"
     }
 "#;
 
-/// moto checks no signature, but takes the region and the service from it.
-fn signature(service: &str) -> String {
-    format!(
-        "AWS4-HMAC-SHA256 Credential=test/20240101/eu-west-1/{service}/aws4_request, SignedHeaders=host, Signature=0"
-    )
-}
-
 #[test]
 fn an_opened_port_an_edited_parameter_and_a_deleted_one_are_put_back() {
-    let (site, [port]) = (Site::new(), free_ports());
-    let url = format!("http://127.0.0.1:{port}");
-    let _moto = Process::start(site.command("moto_server").args([
-        "-H",
-        "127.0.0.1",
-        "-p",
-        &port.to_string(),
-    ]));
-    let agent: Agent = Agent::config_builder().proxy(None).build().into();
-    eventually(|| agent.get(format!("{url}/moto-api/")).call().map(drop), Result::is_ok).unwrap();
-    let ssm = |action: &str, body: Json| -> Json {
-        let request = agent
-            .post(&url)
-            .header("Authorization", signature("ssm"))
-            .header("X-Amz-Target", format!("AmazonSSM.{action}"))
-            .content_type("application/x-amz-json-1.1");
-        request.send(body.to_string()).unwrap().body_mut().read_json().unwrap()
-    };
+    let site = Site::new();
+    let moto = Moto::start(&site);
+    let ssm = |action: &str, body: Json| moto.ssm(OWN_KEY, action, &body);
     let parameter =
         |name| ssm("GetParameter", json!({ "Name": name }))["Parameter"]["Value"].take();
-    let ec2 = |form: String| {
-        let request = agent
-            .post(&url)
-            .header("Authorization", signature("ec2"))
-            .content_type("application/x-www-form-urlencoded");
-        let mut answer = request.send(format!("Version=2016-11-15&{form}")).unwrap();
-        answer.body_mut().read_to_string().unwrap()
-    };
+    let ec2 = |form: String| moto.query("ec2", &format!("Version=2016-11-15&{form}"));
     let settings = format!(
-        "env = {{ AWS_ENDPOINT_URL = '{url}', AWS_ACCESS_KEY_ID = 'test', AWS_SECRET_ACCESS_KEY = 'test', AWS_MAX_ATTEMPTS = '2' }}\n\
-         ignore_drift = ['*.*.tags.Owner', '*.*.tags.Team', '*.*.tags[\"scan:*\"]']"
+        "{}\nignore_drift = ['*.*.tags.Owner', '*.*.tags.Team', '*.*.tags[\"scan:*\"]']",
+        moto.settings()
     );
     let managed = Managed::start(&site, MODULE, &settings);
 

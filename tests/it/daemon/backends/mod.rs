@@ -1,8 +1,10 @@
 //! The daemon finds and corrects manual changes with large providers. `make test-backends` runs these.
 
 mod aws;
+mod aws_accounts;
 mod chart;
 mod kubernetes;
+mod moto;
 mod vault;
 
 use serde_json::Value as Json;
