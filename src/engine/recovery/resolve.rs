@@ -6,9 +6,8 @@ use jiff::Timestamp;
 
 use super::{Held, as_if_created, interrupted};
 use crate::engine::Context;
-use crate::engine::plan::evaluate_from_state;
 use crate::engine::program::Program;
-use crate::engine::run::{Done, Phase, Run};
+use crate::engine::run::{Done, Run, evaluate_from_state};
 use crate::engine::subject::Subject;
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::module::Configuration;
@@ -58,7 +57,7 @@ async fn adopt(
     let mut whole = as_if_created(state);
     let program = Program::compile(configuration, &mut whole, context).await?;
     program.diagnostics.clone().or(())?;
-    let run = Run::new(&program, context, Phase::Plan, Some(Timestamp::now()));
+    let run = Run::on_state(&program, context, Timestamp::now());
 
     // An apply may have moved the old object of a replacement since.
     let moved = held.instance.current();
@@ -66,7 +65,7 @@ async fn adopt(
     let old = state.objects.get(addr);
     let mut edits = Vec::new();
     let outcome = run.drive(async {
-        evaluate_from_state(&run, &whole).await?;
+        evaluate_from_state(&run, &whole, [&moved]).await?;
         let record = import(&run, &moved, whole.objects.get(&moved), id).await?;
         if let Some(twin) = manager_of(&record, addr, state) {
             let refusal = match twin == addr {
