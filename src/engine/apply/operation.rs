@@ -175,8 +175,13 @@ impl Applier<'_> {
                 .with_self(&instance.resource, &change.before);
             self.provision(provisioners, site, &subject, true).await?;
         }
-        let planned =
-            Remote { private: change.private.clone(), ..subject.recall(stored, subject.null())? };
+        let prior = subject.recall(stored, change.before.clone())?;
+        // The plan of a create-first replacement was for the new object, not for this one.
+        let private = match object.deposed {
+            Some(_) => subject.propose_deletion(&prior).await?,
+            None => change.private.clone(),
+        };
+        let planned = Remote { value: subject.null(), private, ..prior };
         let request =
             ApplyRequest { prior: &change.before, planned: &planned, config: &planned.value };
         match self.call(&subject, Operation::Delete, stored, request).await? {
