@@ -4,11 +4,13 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
-use std::{env, fmt, thread};
+use std::{env, fmt, fs, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value as Json;
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
+
+use super::recorder::{self, Entry};
 
 pub const STATE: &str = "terraform.tfstate";
 const DEADLINE: Duration = Duration::from_secs(600);
@@ -26,47 +28,81 @@ pub enum Failure {
     Crashed(String),
 }
 
+/// A root module's folder, and beside it what the last command left.
+pub struct Workspace {
+    folder: TempDir,
+    saved_plan: NamedTempFile,
+    calls: NamedTempFile,
+}
+
+impl Workspace {
+    pub fn new() -> Self {
+        let [saved_plan, calls] = [(); 2].map(|()| NamedTempFile::new().unwrap());
+        Self { folder: TempDir::new().unwrap(), saved_plan, calls }
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// What providers have received since this was last asked.
+    pub fn take_calls(&self) -> Vec<Entry> {
+        let log = anywhere(&fs::read_to_string(&self.calls).unwrap(), self.folder());
+        fs::write(&self.calls, "").unwrap();
+        log.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// The graph by which OpenTofu would apply its last plan, in the DOT language.
+    pub fn apply_graph(&self) -> Result<String, Failure> {
+        Engine::Tofu.run(self, &["graph", "-plan", self.saved_plan.path().to_str().unwrap()], &[])
+    }
+}
+
 impl Engine {
     /// Makes the modules and providers of the folder's present files available.
-    pub fn init(self, folder: &Path) -> Result<(), Failure> {
+    pub fn init(self, workspace: &Workspace) -> Result<(), Failure> {
         match self {
             Self::Aplomb => Ok(()),
-            Self::Tofu => self.run(folder, &["init", "-input=false"], &[]).map(drop),
+            Self::Tofu => self.run(workspace, &["init", "-input=false"], &[]).map(drop),
         }
     }
 
-    pub fn plan(self, folder: &Path, flags: &[String]) -> Result<Json, Failure> {
+    pub fn plan(self, workspace: &Workspace, flags: &[String]) -> Result<Json, Failure> {
         let text = match self {
-            Self::Aplomb => self.run(folder, &["plan", "--state", STATE, "--json"], flags)?,
+            Self::Aplomb => self.run(workspace, &["plan", "--state", STATE, "--json"], flags)?,
             Self::Tofu => {
-                let file = NamedTempFile::new().unwrap();
-                let saved = file.path().to_str().unwrap();
-                self.run(folder, &["plan", "-input=false", "-out", saved], flags)?;
-                self.run(folder, &["show", "-json", saved], &[])?
+                let saved = workspace.saved_plan.path().to_str().unwrap();
+                self.run(workspace, &["plan", "-input=false", "-out", saved], flags)?;
+                self.run(workspace, &["show", "-json", saved], &[])?
             }
         };
-        serde_json::from_str(&anywhere(&text, folder))
+        serde_json::from_str(&anywhere(&text, workspace.folder()))
             .map_err(|error| Failure::Crashed(format!("the plan is not JSON: {error}")))
     }
 
-    pub fn apply(self, folder: &Path, flags: &[String]) -> Result<(), Failure> {
+    pub fn apply(self, workspace: &Workspace, flags: &[String]) -> Result<(), Failure> {
         let arguments: &[&str] = match self {
             Self::Aplomb => &["apply", "--state", STATE, "--auto-approve"],
             Self::Tofu => &["apply", "-input=false", "-auto-approve"],
         };
-        self.run(folder, arguments, flags).map(drop)
+        self.run(workspace, arguments, flags).map(drop)
     }
 
-    fn run(self, folder: &Path, arguments: &[&str], flags: &[String]) -> Result<String, Failure> {
+    fn run(
+        self,
+        workspace: &Workspace,
+        arguments: &[&str],
+        flags: &[String],
+    ) -> Result<String, Failure> {
         let mut command = Command::new(match self {
             Self::Aplomb => env!("CARGO_BIN_EXE_aplomb"),
             Self::Tofu => "tofu",
         });
-        command.args(arguments).args(flags).current_dir(folder).env_clear();
+        command.args(arguments).args(flags).current_dir(workspace.folder()).env_clear();
         for name in ["PATH", "TMPDIR"] {
             command.envs(env::var_os(name).map(|value| (name, value)));
         }
-        command.env("TF_CLI_CONFIG_FILE", crate::registry::mirror_only_config());
+        recorder::intercept(&mut command, workspace.calls.path());
         command.envs([
             ("HOME", "/nonexistent"),
             ("TF_CLI_ARGS", "-no-color"),

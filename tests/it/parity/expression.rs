@@ -5,9 +5,8 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use serde_json::{Value as Json, json};
-use tempfile::TempDir;
 
-use super::engine::{Engine, Failure};
+use super::engine::{Engine, Failure, Workspace};
 use super::facts::{self, Facts};
 use super::suite::{Case, Observed};
 
@@ -138,20 +137,21 @@ fn blame(failure: &Failure, index: usize) -> Option<Failure> {
 }
 
 fn plan(engine: Engine, cases: &[&Expression], batch: &[usize]) -> Result<Json, Failure> {
-    let folder = TempDir::new().unwrap();
-    symlink(super::cases_folder().join("files"), folder.path().join("files")).unwrap();
+    let workspace = Workspace::new();
+    let folder = workspace.folder();
+    symlink(super::cases_folder().join("files"), folder.join("files")).unwrap();
     let mut inputs = String::new();
     for &index in batch {
         let (name, text) = (format!("probe{index}"), &cases[index].text);
         let output = format!("output \"{name}\" {{\nvalue = local.{name}\nsensitive = true\n}}");
         let file = format!("locals {{\n  {name} = {text}\n}}\n{output}\n");
-        fs::write(folder.path().join(format!("{name}.tf")), file).unwrap();
+        fs::write(folder.join(format!("{name}.tf")), file).unwrap();
         inputs += &format!("{name} = local.{name}\n");
     }
     // An output shows the type, and an argument shows which parts are sensitive.
     let probe = format!("resource \"terraform_data\" \"probe\" {{\ninput = {{\n{inputs}}}\n}}\n");
-    fs::write(folder.path().join("main.tf"), format!("{SCOPE}{probe}")).unwrap();
-    engine.plan(folder.path(), &[])
+    fs::write(folder.join("main.tf"), format!("{SCOPE}{probe}")).unwrap();
+    engine.plan(&workspace, &[])
 }
 
 fn read(plan: &Json, index: usize) -> Facts {

@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 pub type Facts = BTreeMap<String, Json>;
 
 /// Stands for a value that differs between two runs of OpenTofu, and matches anything.
-const VARIES: &str = "<varies>";
+pub const VARIES: &str = "<varies>";
 const BUILT_IN: &str = r#"provider["terraform.io/builtin/terraform"]"#;
 
 pub fn of_plan(plan: &Json) -> Facts {
@@ -154,6 +154,18 @@ pub fn differences(expected: &Facts, got: &Facts) -> Vec<String> {
         compare(subject, expected.get(subject), got.get(subject), &mut found);
     }
     found
+}
+
+/// The number of places in which they differ.
+pub fn distance(expected: &Json, got: &Json) -> usize {
+    let mut found = Vec::new();
+    compare("", Some(expected), Some(got), &mut found);
+    found.len()
+}
+
+/// A scenario's subjects start with the number of their step.
+pub fn without_step(subject: &str) -> &str {
+    subject.trim_start_matches(|it: char| it.is_ascii_digit()).trim_start()
 }
 
 fn compare(path: &str, expected: Option<&Json>, got: Option<&Json>, found: &mut Vec<String>) {

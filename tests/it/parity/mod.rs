@@ -1,10 +1,13 @@
 //! Compares the binary with OpenTofu, whose answers are recorded. See docs/testing.md.
 
 mod answers;
+mod calls;
 mod engine;
 mod expression;
 mod facts;
+mod order;
 mod random;
+mod recorder;
 mod scenario;
 mod suite;
 

@@ -5,12 +5,11 @@ use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value as Json;
-use tempfile::TempDir;
 
-use super::answers;
-use super::engine::{self, Engine, Failure, STATE};
+use super::engine::{self, Engine, Failure, STATE, Workspace};
 use super::facts::{self, Facts};
 use super::suite::{Case, Observed};
+use super::{answers, calls, order};
 
 pub struct Scenario {
     name: String,
@@ -36,6 +35,8 @@ pub struct Cast {
     applier: Engine,
     /// Whether to plan once more after each apply.
     replans: bool,
+    /// Whether to keep only as much of the order of operations as OpenTofu enforces.
+    records: bool,
 }
 
 impl Scenario {
@@ -59,7 +60,7 @@ impl Scenario {
 
     /// Runs OpenTofu twice, to find the values that vary, such as ids and keys.
     fn answer(&self) -> Result<Facts, String> {
-        let Observed { mut facts, said } = play(&self.steps, Cast::solo(Engine::Tofu, true));
+        let Observed { mut facts, said } = play(&self.steps, Cast::recording(true));
         for (step, number) in self.steps.iter().zip(1..) {
             for (verb, fails) in [("plan", step.fails_plan), ("apply", step.fails_apply)] {
                 let failure = facts.get(&format!("{number:02} {verb}"));
@@ -69,10 +70,13 @@ impl Scenario {
             }
         }
         if self.steps.iter().any(|step| !step.fails_plan) {
-            for (subject, second) in play(&self.steps, Cast::solo(Engine::Tofu, false)).facts {
+            let mut again = play(&self.steps, Cast::solo(Engine::Tofu, false)).facts;
+            calls::align(&facts, &mut again);
+            order::restrict(&facts, &mut again);
+            for (subject, second) in again {
                 match facts.get_mut(&subject) {
                     Some(first) if *first == second => {}
-                    Some(first) if !subject.ends_with("order.log") => {
+                    Some(first) if may_vary(&subject, &second) => {
                         *first = facts::common(first, &second);
                     }
                     _ => return Err(format!("`{subject}` differs between two runs of OpenTofu")),
@@ -80,6 +84,14 @@ impl Scenario {
             }
         }
         Ok(facts)
+    }
+}
+
+/// Values may differ between two runs. An order or a number of calls may not.
+fn may_vary(subject: &str, aligned: &Json) -> bool {
+    match calls::is_subject(subject) {
+        true => aligned.as_array().is_some_and(|calls| !calls.contains(&Json::Null)),
+        false => !subject.ends_with("order.log") && !order::is_subject(subject),
     }
 }
 
@@ -101,10 +113,11 @@ impl Case for Scenario {
     }
 
     fn observe(cases: &[&Self], live: bool) -> Vec<Vec<Observed>> {
-        let mut casts = vec![Cast::solo(Engine::Aplomb, true)];
+        let alone = Cast::solo(Engine::Aplomb, true);
+        let mut casts = vec![alone];
         if live {
-            casts.push(Cast { planner: Engine::Aplomb, applier: Engine::Tofu, replans: true });
-            casts.push(Cast { planner: Engine::Tofu, applier: Engine::Aplomb, replans: true });
+            casts.push(Cast { applier: Engine::Tofu, ..alone });
+            casts.push(Cast { planner: Engine::Tofu, ..alone });
         }
         cases
             .iter()
@@ -145,17 +158,21 @@ impl Step {
 
 impl Cast {
     pub fn solo(engine: Engine, replans: bool) -> Self {
-        Self { planner: engine, applier: engine, replans }
+        Self { planner: engine, applier: engine, replans, records: false }
+    }
+
+    pub fn recording(replans: bool) -> Self {
+        Self { records: true, ..Self::solo(Engine::Tofu, replans) }
     }
 }
 
 /// Goes on until the end, or until a failure that no step announces.
 pub fn play(steps: &[Step], cast: Cast) -> Observed {
-    let folder = TempDir::new().unwrap();
+    let workspace = Workspace::new();
     let mut observed = Observed::default();
     for (step, number) in steps.iter().zip(1..) {
         let mut facts = Facts::new();
-        let ended = play_step(step, cast, folder.path(), &mut facts);
+        let ended = play_step(step, cast, &workspace, &mut facts);
         let facts =
             facts.into_iter().map(|(subject, fact)| (format!("{number:02} {subject}"), fact));
         observed.facts.extend(facts);
@@ -170,8 +187,13 @@ pub fn play(steps: &[Step], cast: Cast) -> Observed {
     observed
 }
 
-fn play_step(step: &Step, cast: Cast, folder: &Path, facts: &mut Facts) -> Result<(), String> {
-    let Cast { planner, applier, replans } = cast;
+fn play_step(
+    step: &Step,
+    cast: Cast,
+    workspace: &Workspace,
+    facts: &mut Facts,
+) -> Result<(), String> {
+    let (Cast { planner, applier, replans, records }, folder) = (cast, workspace.folder());
     let failed = |facts: &mut Facts, verb: &str, failure: Failure, announced: bool| {
         facts.insert(verb.to_owned(), failure.fact());
         if announced { Ok(()) } else { Err(failure.to_string()) }
@@ -181,30 +203,44 @@ fn play_step(step: &Step, cast: Cast, folder: &Path, facts: &mut Facts) -> Resul
     };
 
     step.prepare(folder)?;
-    match planner.init(folder).and_then(|()| planner.plan(folder, &step.flags)) {
-        Ok(plan) => facts.extend(under("plan", facts::of_plan(&plan))),
+    workspace.take_calls();
+    let plan = match planner.init(workspace).and_then(|()| planner.plan(workspace, &step.flags)) {
+        Ok(plan) => plan,
         Err(failure) => return failed(facts, "plan", failure, step.fails_plan),
-    }
+    };
+    facts.extend(under("plan", facts::of_plan(&plan)));
+    // An apply plans again, so it has these calls too.
+    let log = workspace.take_calls();
     if step.plan_only || step.fails_plan {
+        facts.extend(calls::facts(&log));
         return Ok(());
     }
+    let mut graph = String::new();
+    if records && !log.is_empty() {
+        graph = workspace.apply_graph().map_err(|failure| failure.to_string())?;
+    }
 
-    let ready = if applier == planner { Ok(()) } else { applier.init(folder) };
-    if let Err(failure) = ready.and_then(|()| applier.apply(folder, &step.flags)) {
+    let ready = if applier == planner { Ok(()) } else { applier.init(workspace) };
+    if let Err(failure) = ready.and_then(|()| applier.apply(workspace, &step.flags)) {
         failed(facts, "apply", failure, step.fails_apply)?;
     }
-    let state = fs::read_to_string(folder.join(STATE)).unwrap_or_default();
-    if !state.is_empty() {
-        let state = serde_json::from_str(&engine::anywhere(&state, folder));
-        facts.extend(under("state", facts::of_state(&state.map_err(|error| error.to_string())?)));
+    let text = fs::read_to_string(folder.join(STATE)).unwrap_or_default();
+    let mut state = Facts::new();
+    if !text.is_empty() {
+        let json = serde_json::from_str(&engine::anywhere(&text, folder));
+        state = facts::of_state(&json.map_err(|error| error.to_string())?);
     }
+    let log = workspace.take_calls();
+    let order = order::facts(&log, &plan, &state);
+    facts.extend(if records { order::enforced(&order, &graph) } else { order });
+    facts.extend(calls::facts(&log).into_iter().chain(under("state", state)));
     if let Ok(log) = fs::read_to_string(folder.join("order.log")) {
         facts.insert("order.log".to_owned(), log.lines().collect());
     }
     if replans {
         let mut flags = step.flags.clone();
         flags.retain(|flag| flag.starts_with("--var"));
-        let next = planner.plan(folder, &flags);
+        let next = planner.plan(workspace, &flags);
         let next = next.map_or_else(|failure| failure.fact(), |plan| facts::actions(&plan));
         facts.insert("then".to_owned(), next);
     }

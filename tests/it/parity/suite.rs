@@ -7,8 +7,8 @@ use std::{env, thread};
 
 use regex::Regex;
 
-use super::answers;
 use super::facts::{self, Facts};
+use super::{answers, calls, order};
 
 const LINES_SHOWN: usize = 6;
 
@@ -118,7 +118,10 @@ fn check_group<C: Case>(group: &Group<C>, options: &Options, tally: &Mutex<Tally
     if !asked.is_empty() {
         for (case, answer) in asked.iter().zip(C::record(&asked)) {
             match answer {
-                Ok(facts) => drop(answers.insert(case.key(), facts)),
+                Ok(mut facts) => {
+                    calls::sort(&mut facts);
+                    answers.insert(case.key(), facts);
+                }
                 Err(reason) => {
                     fail(case, &[format!("the case is broken: {reason:.800}")]);
                     cases.retain(|other| other.name() != case.name());
@@ -135,7 +138,9 @@ fn check_group<C: Case>(group: &Group<C>, options: &Options, tally: &Mutex<Tally
     }
     for (case, runs) in cases.iter().zip(C::observe(&cases, options.record == Record::All)) {
         let expected = &answers[&case.key()];
-        for Observed { facts, said } in runs {
+        for Observed { mut facts, said } in runs {
+            calls::align(expected, &mut facts);
+            order::restrict(expected, &mut facts);
             let mut lines = facts::differences(expected, &facts);
             if !lines.is_empty() {
                 lines.truncate(LINES_SHOWN);

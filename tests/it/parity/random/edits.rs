@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::graph::{Kind, Link, Module, Node, Place, Repetition};
+use super::graph::{Kind, Link, Module, Node, Place, Provider, Repetition};
 
 const MAX_DEPTH: u8 = 2;
 
@@ -10,12 +10,13 @@ pub struct Editor {
     pub rng: Rng,
     /// Starts every name, so that many graphs can share a folder.
     pub prefix: String,
+    provider: Provider,
     last_id: u32,
 }
 
 impl Editor {
-    pub fn new(seed: u64) -> Self {
-        Self { rng: Rng::with_seed(seed), prefix: format!("g{seed}_"), last_id: 0 }
+    pub fn new(seed: u64, provider: Provider) -> Self {
+        Self { rng: Rng::with_seed(seed), prefix: format!("g{seed}_"), provider, last_id: 0 }
     }
 
     pub fn module(&mut self, depth: u8) -> Module {
@@ -122,6 +123,7 @@ impl Editor {
         Node {
             id,
             name: format!("{}n{id}", self.prefix),
+            provider: self.provider,
             kind,
             repetition: self.repetition(),
             links: self.links(earlier),

@@ -2,7 +2,33 @@
 
 use std::fmt::Write;
 
+use super::accounts;
+
 pub const REMOTE_STATE: &str = "remote.json";
+
+/// Whose resources and data sources a graph is made of.
+#[derive(Clone, Copy)]
+pub enum Provider {
+    BuiltIn,
+    /// Calls to this one can be compared. Its configurations are those of [`accounts`].
+    Recorder,
+}
+
+impl Provider {
+    pub fn resource_type(self) -> &'static str {
+        match self {
+            Self::BuiltIn => "terraform_data",
+            Self::Recorder => "recorder_object",
+        }
+    }
+
+    fn data_type(self) -> &'static str {
+        match self {
+            Self::BuiltIn => "terraform_remote_state",
+            Self::Recorder => "recorder_lookup",
+        }
+    }
+}
 
 #[derive(Default)]
 pub struct Module {
@@ -17,6 +43,7 @@ pub struct Module {
 pub struct Node {
     pub id: u32,
     pub name: String,
+    pub provider: Provider,
     pub kind: Kind,
     pub repetition: Repetition,
     pub links: Vec<Link>,
@@ -62,7 +89,7 @@ impl Module {
     pub fn write(&self, prefix: &str, folder: &str, files: &mut Vec<(String, String)>) {
         let mut text = format!("{}{}", self.history, self.passing);
         for (index, node) in self.nodes.iter().enumerate() {
-            text += &node.text(&self.nodes[..index], folder.is_empty());
+            text += &node.text(&self.nodes[..index], prefix, folder.is_empty());
             if let Kind::Call(module) = &node.kind {
                 module.write(prefix, &format!("{folder}{}/", node.folder()), files);
             }
@@ -81,8 +108,8 @@ impl Module {
 impl Node {
     pub fn address(&self) -> String {
         match self.kind {
-            Kind::Resource => format!("terraform_data.{}", self.name),
-            Kind::Data => format!("data.terraform_remote_state.{}", self.name),
+            Kind::Resource => format!("{}.{}", self.provider.resource_type(), self.name),
+            Kind::Data => format!("data.{}.{}", self.provider.data_type(), self.name),
             Kind::Call(_) => format!("module.{}", self.name),
         }
     }
@@ -120,7 +147,7 @@ impl Node {
         }
     }
 
-    fn text(&self, earlier: &[Self], in_root: bool) -> String {
+    fn text(&self, earlier: &[Self], prefix: &str, in_root: bool) -> String {
         let mut locals = String::new();
         let mut linked = |place| {
             let links = self.links.iter().enumerate().filter(|(_, link)| link.place == place);
@@ -168,20 +195,31 @@ impl Node {
                 if triggered_by != "[]" {
                     lifecycle.push(format!("replace_triggered_by = {triggered_by}"));
                 }
-                "resource \"terraform_data\""
+                format!("resource \"{}\"", self.provider.resource_type())
             }
             Kind::Data => {
-                body.push("backend = \"local\"".to_owned());
-                body.push(format!("config = {{ path = \"{REMOTE_STATE}\" }}"));
+                if let Provider::BuiltIn = self.provider {
+                    body.push("backend = \"local\"".to_owned());
+                    body.push(format!("config = {{ path = \"{REMOTE_STATE}\" }}"));
+                }
                 body.push(format!("defaults = {input}"));
-                "data \"terraform_remote_state\""
+                format!("data \"{}\"", self.provider.data_type())
             }
             Kind::Call(_) => {
                 body.push(format!("source = \"./{}\"", self.folder()));
                 body.push(format!("in = {input}"));
-                "module"
+                "module".to_owned()
             }
         };
+        if let Provider::Recorder = self.provider {
+            let account = in_root.then(|| accounts::provider(prefix, self.id));
+            if let Kind::Call(_) = self.kind {
+                body.extend(account.map(|it| format!("providers = {{ recorder = {it} }}")));
+            } else {
+                body.push(format!("name = \"{prefix}n{}\"", self.id));
+                body.extend(account.map(|it| format!("provider = {it}")));
+            }
+        }
         if depends_on != "[]" {
             body.push(format!("depends_on = {depends_on}"));
         }

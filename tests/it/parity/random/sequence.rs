@@ -4,13 +4,14 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use super::accounts::Accounts;
 use super::edits::Editor;
-use super::graph::{Kind, Module, REMOTE_STATE};
-use crate::parity::answers;
+use super::graph::{Kind, Module, Provider, REMOTE_STATE};
 use crate::parity::engine::Engine;
-use crate::parity::facts::Facts;
+use crate::parity::facts::{self, Facts};
 use crate::parity::scenario::{Cast, Step, play};
 use crate::parity::suite::{Case, Observed};
+use crate::parity::{answers, calls, order};
 
 /// A flag that narrows a plan affects every graph in it, so neighbours use the same one.
 pub const SEEDS_PER_ENDING: u64 = 10;
@@ -25,14 +26,16 @@ static ID: LazyLock<Regex> =
 pub struct Sequence {
     name: String,
     prefix: String,
+    provider: Provider,
     ending: Option<&'static str>,
     steps: Vec<Step>,
 }
 
 impl Sequence {
-    pub fn new(name: String, seed: u64) -> Self {
+    pub fn new(name: String, seed: u64, provider: Provider) -> Self {
         let ending = ENDINGS[(seed / SEEDS_PER_ENDING % 4) as usize];
-        let mut editor = Editor::new(seed);
+        let mut editor = Editor::new(seed, provider);
+        let mut accounts = Accounts::new(seed);
         let mut root = editor.module(0);
         let mut steps = vec![Step::default(); EDITS + 2];
         for (index, step) in steps.iter_mut().take(EDITS + 1).enumerate() {
@@ -41,7 +44,7 @@ impl Sequence {
                 editor.edit(&mut root, 0, narrowing.is_none());
             }
             if let Some(flag) = narrowing {
-                let absent = format!("terraform_data.{}absent", editor.prefix);
+                let absent = format!("{}.{}absent", provider.resource_type(), editor.prefix);
                 let address = editor.rng.choice(addresses(&root, true)).unwrap_or(absent);
                 step.flags.push(format!("{flag}={address}"));
             } else if index > 0 && editor.one_in(5) {
@@ -49,10 +52,25 @@ impl Sequence {
                 step.flags.extend(address.map(|address| format!("--replace={address}")));
             }
             root.write(&editor.prefix, "", &mut step.sections);
+            if let Provider::Recorder = provider {
+                accounts.edit();
+                accounts.write(&editor.prefix, &mut step.sections);
+            }
         }
         steps[0].sections.push((REMOTE_STATE.to_owned(), format!("{EMPTY_STATE}\n")));
         steps[EDITS + 1].flags.push("--destroy".to_owned());
-        Self { name, prefix: editor.prefix, ending, steps }
+        Self { name, prefix: editor.prefix, provider, ending, steps }
+    }
+
+    /// The same seed with the built-in provider compares the plans and the states.
+    fn compared(&self, mut observed: Observed) -> Observed {
+        if let Provider::Recorder = self.provider {
+            observed.facts.retain(|subject, _| {
+                let is_failure = matches!(facts::without_step(subject), "plan" | "apply");
+                is_failure || calls::is_subject(subject) || order::is_subject(subject)
+            });
+        }
+        observed
     }
 
     /// The same case as a scenario.
@@ -98,32 +116,37 @@ impl Case for Sequence {
 
     /// Saves the case, so that it can be run alone and kept.
     fn title(&self) -> String {
-        let path = format!("{}/{}sequence.case", env!("CARGO_TARGET_TMPDIR"), self.prefix);
+        let file = self.name.replace(['/', ':'], "-");
+        let path = format!("{}/{file}.case", env!("CARGO_TARGET_TMPDIR"));
         std::fs::write(&path, self.script()).unwrap();
         path
     }
 
     fn record(cases: &[&Self]) -> Vec<Result<Facts, String>> {
-        run(Engine::Tofu, cases).into_iter().map(|observed| Ok(observed.facts)).collect()
+        run(Cast::recording(false), cases).into_iter().map(|observed| Ok(observed.facts)).collect()
     }
 
     fn observe(cases: &[&Self], _: bool) -> Vec<Vec<Observed>> {
-        run(Engine::Aplomb, cases).into_iter().map(|observed| vec![observed]).collect()
+        run(Cast::solo(Engine::Aplomb, false), cases)
+            .into_iter()
+            .map(|observed| vec![observed])
+            .collect()
     }
 }
 
-fn run(engine: Engine, cases: &[&Sequence]) -> Vec<Observed> {
-    cases.chunk_by(|a, b| a.ending == b.ending).flat_map(|alike| together(engine, alike)).collect()
+fn run(cast: Cast, cases: &[&Sequence]) -> Vec<Observed> {
+    let all = cases.chunk_by(|a, b| a.ending == b.ending).flat_map(|alike| together(cast, alike));
+    cases.iter().zip(all).map(|(case, observed)| case.compared(observed)).collect()
 }
 
-fn together(engine: Engine, cases: &[&Sequence]) -> Vec<Observed> {
+fn together(cast: Cast, cases: &[&Sequence]) -> Vec<Observed> {
     let mut steps = vec![Step::default(); EDITS + 2];
     for (index, step) in steps.iter_mut().enumerate() {
         step.flags.extend(cases.iter().flat_map(|case| case.steps[index].flags.clone()));
         step.flags.dedup();
         step.sections.extend(cases.iter().flat_map(|case| case.steps[index].sections.clone()));
     }
-    let mut all = play(&steps, Cast::solo(engine, false));
+    let mut all = play(&steps, cast);
     for fact in all.facts.values_mut() {
         *fact = serde_json::from_str(&ID.replace_all(&fact.to_string(), "<id>")).unwrap();
     }
@@ -141,11 +164,11 @@ fn together(engine: Engine, cases: &[&Sequence]) -> Vec<Observed> {
 
     // One graph's failure stops them all. It runs again alone, and the others without it.
     let Some(blamed) = cases.iter().position(|case| all.said.contains(&case.prefix)) else {
-        return cases.chunks(cases.len().div_ceil(2)).flat_map(|c| together(engine, c)).collect();
+        return cases.chunks(cases.len().div_ceil(2)).flat_map(|c| together(cast, c)).collect();
     };
     let mut others = cases.to_vec();
-    let alone = together(engine, &[others.remove(blamed)]);
-    let mut results = together(engine, &others);
+    let alone = together(cast, &[others.remove(blamed)]);
+    let mut results = together(cast, &others);
     results.splice(blamed..blamed, alone);
     results
 }
