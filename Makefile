@@ -16,6 +16,7 @@ RECORD = all
 SEED = 1
 EXPRESSIONS = 10000
 GRAPHS = 500
+CALLS = 40
 FUZZ_SECONDS = 600
 FUZZ_TARGETS = parser state msgpack
 FAULTS = 200
@@ -63,7 +64,7 @@ parity:
 parity-random:
 	scripts/setup parity
 	PARITY_ONLY='$(ONLY)' PARITY_SEED=$(SEED) PARITY_EXPRESSIONS=$(EXPRESSIONS) PARITY_GRAPHS=$(GRAPHS) \
-		cargo test --locked --test it parity::random:: -- --show-output
+		PARITY_CALLS=$(CALLS) cargo test --locked --test it parity::random:: -- --show-output
 
 bench:
 	scripts/setup bench
