@@ -16,7 +16,7 @@ use sequence::Sequence;
 
 #[test]
 fn expressions_agree() {
-    check("expressions", "PARITY_EXPRESSIONS", 400, 200, |name, seed| Expression {
+    check("expressions", 400, 200, |name, seed| Expression {
         name,
         text: grammar::expression(seed),
         must_fail: None,
@@ -25,25 +25,24 @@ fn expressions_agree() {
 
 #[test]
 fn graphs_agree() {
-    check("graphs", "PARITY_GRAPHS", 12, sequence::SEEDS_PER_ENDING, |name, seed| {
+    check("graphs", 12, sequence::SEEDS_PER_ENDING, |name, seed| {
         Sequence::new(name, seed, Provider::BuiltIn)
     });
 }
 
 #[test]
 fn calls_agree() {
-    check("calls", "PARITY_GRAPHS", 6, sequence::SEEDS_PER_ENDING, |name, seed| {
+    check("calls", 6, sequence::SEEDS_PER_ENDING, |name, seed| {
         Sequence::new(name, seed, Provider::Recorder)
     });
 }
 
-/// Case `n` depends on `n` alone, so `SEED=n` with a count of 1 repeats it. The variable `count`
-/// asks for other cases than the `recorded` ones.
-fn check<C: Case>(kind: &str, count: &str, recorded: u64, batch: u64, case: fn(String, u64) -> C) {
+/// Case `n` depends on `n` alone, so `SEED=n` with a count of 1 repeats it.
+fn check<C: Case>(kind: &str, recorded: u64, batch: u64, case: fn(String, u64) -> C) {
     let number = |name: &str| env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
     let case = |seed| case(format!("random/{kind}:{seed}"), seed);
     let mut options = Options::from_environment();
-    let Some(count) = number(count) else {
+    let Some(count) = number(&format!("PARITY_{}", kind.to_uppercase())) else {
         let answers = super::cases_folder().join(format!("random/{kind}.answers"));
         let cases = (1..=recorded).map(case).collect();
         return suite::check(&[Group { answers, cases }], &options);
