@@ -57,6 +57,8 @@ pub struct Block {
     pub blocks: BTreeMap<Name, NestedBlock>,
     /// The type of the objects that it describes.
     pub ty: Type,
+    /// The provider's advice, which may be empty.
+    pub deprecated: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -70,6 +72,8 @@ pub struct Attribute {
     pub computed: bool,
     pub sensitive: bool,
     pub write_only: bool,
+    /// The provider's advice, which may be empty.
+    pub deprecated: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -143,7 +147,7 @@ impl Block {
     pub fn new(attributes: BTreeMap<Name, Attribute>, blocks: BTreeMap<Name, NestedBlock>) -> Self {
         let plain = attributes.iter().map(|(name, attribute)| (name.clone(), attribute.ty.clone()));
         let nested = blocks.iter().map(|(name, nested)| (name.clone(), nested.block_type()));
-        Self { ty: Type::object(plain.chain(nested)), attributes, blocks }
+        Self { ty: Type::object(plain.chain(nested)), attributes, blocks, deprecated: None }
     }
 
     /// A block of arguments alone.
@@ -218,6 +222,7 @@ impl Attribute {
             computed: false,
             sensitive: false,
             write_only: false,
+            deprecated: None,
         }
     }
 

@@ -139,7 +139,8 @@ fn block(protocol: Protocol, message: Option<wire::Block>) -> Parsed<Block> {
         };
         Ok((nested.name.into(), block))
     });
-    Ok(Block::new(attributes.collect::<Parsed<_>>()?, blocks.collect::<Parsed<_>>()?))
+    let block = Block::new(attributes.collect::<Parsed<_>>()?, blocks.collect::<Parsed<_>>()?);
+    Ok(Block { deprecated: message.deprecated.then_some(message.deprecation_message), ..block })
 }
 
 fn attribute(message: Attribute6) -> Parsed<(Name, Attribute)> {
@@ -149,7 +150,9 @@ fn attribute(message: Attribute6) -> Parsed<(Name, Attribute)> {
         None => Type::from_json_bytes(&message.type_json)?,
     };
     let Attribute6 { required, optional, computed, sensitive, write_only, .. } = message;
-    let attribute = Attribute { ty, nested, required, optional, computed, sensitive, write_only };
+    let deprecated = message.deprecated.then_some(message.deprecation_message);
+    let attribute =
+        Attribute { ty, nested, required, optional, computed, sensitive, write_only, deprecated };
     Ok((message.name.into(), attribute))
 }
 
@@ -182,6 +185,8 @@ impl From<Attribute5> for Attribute6 {
             computed: old.computed,
             sensitive: old.sensitive,
             write_only: old.write_only,
+            deprecated: old.deprecated,
+            deprecation_message: old.deprecation_message,
         }
     }
 }
