@@ -41,6 +41,8 @@ async fn check_resource(run: &Run<'_>, frame: &Frame, resource: &ResourceNode) -
         let conditions = [
             site.require(&block.lifecycle.preconditions, &resource.addr),
             after.require(&block.lifecycle.postconditions, &resource.addr),
+            all(block.lifecycle.prevent_destroy.iter().map(|it| site.prevent_destroy(it)))
+                .map(drop),
         ];
         let rest = all(resource
             .provisioners

@@ -1,7 +1,7 @@
 //! Taking a body apart by name, the same way for native and JSON syntax.
 
 use super::ast::{Attribute, Block, Body, Expr, ExprKind, Ident};
-use super::{Diagnostic, Diagnostics, Span, nearest};
+use super::{Diagnostic, Diagnostics, Release, Span, nearest};
 use crate::value::normalized;
 
 /// Hands out a body's arguments and blocks, and refuses whatever nobody asked for.
@@ -80,6 +80,18 @@ impl<'a> BodyReader<'a> {
         };
         self.diagnostics.extend(blocks.map(repeated));
         first
+    }
+
+    /// Takes the blocks of a kind that only a newer release has, and refuses them by name.
+    pub fn refuse_newer(&mut self, kind: &str, release: Release) {
+        let is_kind = |name: &Ident| *name.name == *kind;
+        let blocks = self.body.blocks.extract_if(.., |it| is_kind(&it.kind)).map(|it| it.kind);
+        let properties =
+            self.body.attributes.extract_if(.., |it| it.from_json && is_kind(&it.name));
+        for name in blocks.chain(properties.map(|it| it.name)) {
+            self.diagnostics
+                .push(release.refuse(format_args!("the `{kind}` block")).at(&name.span));
+        }
     }
 
     /// Whether `name` is there as an argument. In JSON, it could also be blocks.

@@ -1,5 +1,6 @@
 //! Errors and warnings for people, with the place that they are about.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::LazyLock;
 
@@ -77,6 +78,13 @@ impl Diagnostic {
             Some(name) => self.detail(format!("did you mean `{}`?", name.as_ref())),
             None => self,
         }
+    }
+
+    /// The same as a warning, with one more line on why it is no error.
+    pub fn tolerated(self, why: &str) -> Self {
+        let detail = self.detail.iter().map(String::as_str).chain([why]).collect::<Vec<_>>();
+        let detail = Some(detail.join("\n"));
+        Self { severity: Severity::Warning, is_limit: false, detail, ..self }
     }
 
     pub fn is_error(&self) -> bool {
@@ -158,11 +166,15 @@ impl Diagnostics {
         if self.has_errors() { Err(self) } else { Ok(value) }
     }
 
-    /// Errors first, in source order, and a message that many instances share only once.
+    /// Errors first, in source order. A message that many instances share comes only once, and so
+    /// does a warning that has become an error.
     pub fn tidied(mut self) -> Self {
         let place = |d: &Diagnostic| {
             d.span.as_ref().map(|span| (span.source().name.clone(), span.range().start))
         };
+        let errors = self.iter().filter(|d| d.is_error() && d.span.is_some());
+        let errors: HashSet<_> = errors.map(|d| (place(d), d.summary.clone())).collect();
+        self.0.retain(|d| d.is_error() || !errors.contains(&(place(d), d.summary.clone())));
         self.0.sort_by_cached_key(|d| {
             (!d.is_error(), place(d), d.summary.clone(), d.detail.clone(), d.subject.clone())
         });

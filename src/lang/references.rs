@@ -85,7 +85,9 @@ impl<'a> Uses<'a> {
             }
             ExprKind::Call(call) => {
                 self.calls.push(&call.name);
-                self.add_all(&call.arguments);
+                // The second argument of `convert` is a type, whose words name nothing.
+                let is_convert = matches!(&*call.name.name, "convert" | "core::convert");
+                self.add_all(call.arguments.iter().take(if is_convert { 1 } else { usize::MAX }));
             }
             ExprKind::Binary(left, _, right) => self.add_all([&**left, &**right]),
             ExprKind::Conditional(parts) => {

@@ -92,6 +92,10 @@ impl Span {
         Self::new(&self.source, self.range().start..last.range().end)
     }
 
+    pub fn contains(&self, inner: &Self) -> bool {
+        self.source.name == inner.source.name && self.start <= inner.start && inner.end <= self.end
+    }
+
     /// Counted from 1.
     pub fn line(&self) -> usize {
         self.source.text[..self.range().start].matches('\n').count() + 1

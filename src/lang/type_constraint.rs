@@ -1,4 +1,4 @@
-//! The `type` of a variable: a constraint, with the defaults of its optional attributes.
+//! A type as it is written: a constraint, with the defaults of its optional attributes.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,7 +6,9 @@ use std::sync::Arc;
 use super::ast::{Call, Expr, ExprKind};
 use super::budget::{MAX_VALUE, too_large};
 use super::{Diagnostic, Diagnostics, constant};
-use crate::value::{Fields, Name, ObjectType, PathError, Step, Type, VALUE_BYTES, Value, unify};
+use crate::value::{
+    Fields, Marks, Name, ObjectType, PathError, Step, Type, VALUE_BYTES, Value, unify,
+};
 
 #[derive(Clone, Debug)]
 pub struct Constraint {
@@ -35,6 +37,7 @@ impl Constraint {
         Type::Dynamic.into()
     }
 
+    /// The `type` of a variable.
     pub fn parse(expr: &Expr) -> Result<Self, Diagnostics> {
         let expr = expr.as_written()?;
         // Alone, these two still mean what they meant before collections had element types.
@@ -45,12 +48,25 @@ impl Constraint {
         }
     }
 
+    /// The `type` of an output or of `convert`, where `list` and `map` need an argument.
+    pub fn parse_strictly(expr: &Expr) -> Result<Self, Diagnostics> {
+        Self::nested(&expr.as_written()?)
+    }
+
+    /// Why a value with these marks does not fit. The path is left out if it could hold a secret's keys.
+    pub fn explain(error: PathError, marks: Marks) -> String {
+        if marks.is_empty() { error.to_string() } else { error.message }
+    }
+
+    /// Every object gains every optional attribute, so a small value can become a vast one.
+    pub(super) fn has_room_for(&self, value: &Value) -> bool {
+        let room = MAX_VALUE.bytes.saturating_sub(value.size().bytes);
+        self.ty == self.ty.required() || self.defaults.room_left(value, &self.ty, room).is_some()
+    }
+
     /// Fills in the defaults and converts.
     pub fn apply(&self, value: &Value) -> Result<Value, PathError> {
-        // Every object gains every optional attribute, so a small value can become a vast one.
-        let room = MAX_VALUE.bytes.saturating_sub(value.size().bytes);
-        if self.ty != self.ty.required() && self.defaults.room_left(value, &self.ty, room).is_none()
-        {
+        if !self.has_room_for(value) {
             return Err(PathError::new(format!("with its optional attributes, {}", too_large())));
         }
         self.defaults.fill(value).convert(&self.ty)
@@ -114,7 +130,9 @@ impl Constraint {
         let (mut object, mut own, mut inner) =
             (ObjectType::default(), Fields::new(), BTreeMap::new());
         for (key, written) in attributes {
-            let bare = key.literal_text().filter(|_| !key.span.text().starts_with('"'));
+            // In a JSON string with escapes every part has the span of the whole string.
+            let is_quoted = key.span != written.span && key.span.text().starts_with('"');
+            let bare = key.literal_text().filter(|_| !is_quoted);
             let name = Name::from(
                 bare.ok_or_else(|| key.error("an attribute's name must be a bare word"))?,
             );

@@ -19,13 +19,11 @@ pub use reference::Reference;
 pub use version::VersionConstraint;
 
 use crate::lang::Diagnostics;
+pub use crate::lang::LANGUAGE_VERSION;
 use crate::lang::functions::{Environment, FileAccess};
 use crate::value::{Fields, Name};
 use addr::{ModulePath, ProviderSource};
 use blocks::Declarations;
-
-/// The OpenTofu release whose behaviour this engine has.
-pub const LANGUAGE_VERSION: semver::Version = semver::Version::new(1, 11, 5);
 
 /// A module tree with the values of its root variables.
 pub struct Configuration {
@@ -47,6 +45,8 @@ pub struct Module {
     pub folder: String,
     /// Shared by all calls of the same folder.
     pub declared: Arc<Declarations>,
+    /// Whether it, or a module that calls it, asks for a newer release than aplomb implements.
+    pub expects_newer: bool,
     pub children: BTreeMap<Name, Arc<Module>>,
 }
 

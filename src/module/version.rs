@@ -41,15 +41,14 @@ impl VersionConstraint {
         })
     }
 
-    /// Whether it allows `version` or a later one with the same major number.
-    pub fn allows_from(&self, version: &Version) -> bool {
-        let named = self.0.iter().map(|clause| &clause.version).chain([version]);
-        let mut candidates = named.flat_map(|at| {
+    /// The lowest release with this major number that it allows.
+    pub fn lowest(&self, major: u64) -> Option<Version> {
+        // The lowest is the very first, one that a clause names, or the one after that.
+        let named = self.0.iter().flat_map(|Clause { version: at, .. }| {
             [0, 1].map(|step| Version::new(at.major, at.minor, at.patch.saturating_add(step)))
         });
-        candidates.any(|candidate| {
-            candidate.major == version.major && candidate >= *version && self.allows(&candidate)
-        })
+        let candidates = named.chain([Version::new(major, 0, 0)]);
+        candidates.filter(|it| it.major == major && self.allows(it)).min()
     }
 
     /// The version that a clause names with `=`, if the others allow it.
@@ -162,5 +161,25 @@ mod tests {
             assert_eq!(allowed, expected, "{version} against {constraint}");
         }
         assert!("newest".parse::<VersionConstraint>().is_err());
+    }
+
+    #[test]
+    fn the_lowest_release_is_found_for_every_operator() {
+        let table = [
+            ("~> 1.5.0", Some("1.5.0")),
+            ("1.5.7", Some("1.5.7")),
+            (">= 0.13", Some("1.0.0")),
+            ("< 1.11", Some("1.0.0")),
+            ("!= 1.0.0, != 1.0.1", Some("1.0.2")),
+            ("> 1.12.9, < 2", Some("1.12.10")),
+            (">= 1.6.0-beta1", Some("1.6.0")),
+            ("~> 0.15", None),
+            (">= 2.0", None),
+            (">= 1.6, < 1.5", None),
+        ];
+        for (constraint, expected) in table {
+            let lowest = constraint.parse::<VersionConstraint>().unwrap().lowest(1);
+            assert_eq!(lowest.map(|it| it.to_string()).as_deref(), expected, "{constraint}");
+        }
     }
 }

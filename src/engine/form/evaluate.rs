@@ -1,5 +1,7 @@
 //! From a form to the object that a provider gets.
 
+use std::cell::RefCell;
+
 use super::{Dynamic, Form, Item, Nested};
 use crate::lang::{Diagnostic, Diagnostics, Evaluator, Scope};
 use crate::provider::Nesting;
@@ -13,10 +15,31 @@ struct Expanded {
     unknown: Option<Marks>,
 }
 
+/// Gathers the mistakes in `dynamic` blocks that have no element yet. Without it, nobody looks for them.
+type Tolerated<'a> = Option<&'a RefCell<Diagnostics>>;
+
 impl Form {
     pub fn evaluate(&self, scope: &dyn Scope) -> Result<Value, Diagnostics> {
+        self.evaluate_with(scope, None)
+    }
+
+    /// Also gives a warning for each mistake in a `dynamic` block that is not known to have elements.
+    pub fn validate(&self, scope: &dyn Scope) -> (Result<Value, Diagnostics>, Diagnostics) {
+        let mistakes = RefCell::default();
+        let value = self.evaluate_with(scope, Some(&mistakes));
+        let warn = |mistake: Diagnostic| {
+            mistake.tolerated("this is an error as soon as its `dynamic` block has an element")
+        };
+        (value, mistakes.into_inner().into_iter().map(warn).collect())
+    }
+
+    fn evaluate_with(
+        &self,
+        scope: &dyn Scope,
+        tolerated: Tolerated<'_>,
+    ) -> Result<Value, Diagnostics> {
         let mut evaluator = Evaluator::new(scope);
-        let value = self.object(&mut evaluator, Marks::NONE);
+        let value = self.object(&mut evaluator, Marks::NONE, tolerated);
         let value = evaluator.finish(value)?;
         // It is written out for the provider, so nothing of it stays shared.
         scope.environment().budget.hold(value.size().bytes, &self.span)?;
@@ -29,11 +52,21 @@ impl Form {
     }
 
     /// `marks` are those of the collection that a dynamic block came from. Its arguments get them.
-    fn object(&self, evaluator: &mut Evaluator<'_>, marks: Marks) -> Value {
-        evaluator.metered(&self.span, |inner| self.fields(inner, marks))
+    fn object(
+        &self,
+        evaluator: &mut Evaluator<'_>,
+        marks: Marks,
+        tolerated: Tolerated<'_>,
+    ) -> Value {
+        evaluator.metered(&self.span, |inner| self.fields(inner, marks, tolerated))
     }
 
-    fn fields(&self, evaluator: &mut Evaluator<'_>, marks: Marks) -> Value {
+    fn fields(
+        &self,
+        evaluator: &mut Evaluator<'_>,
+        marks: Marks,
+        tolerated: Tolerated<'_>,
+    ) -> Value {
         let mut fields = self.block.ty.null_attributes();
         for (name, (expr, ty)) in &self.arguments {
             let attribute = self.block.attributes.get(name);
@@ -56,7 +89,7 @@ impl Form {
             evaluator.fail(expr.error(format!("the argument `{name}` {problem}")));
         }
         for (name, nested) in &self.nested {
-            let value = nested.value(evaluator).unwrap_or_else(|problem| {
+            let value = nested.value(evaluator, tolerated).unwrap_or_else(|problem| {
                 evaluator
                     .fail(Diagnostic::error(format!("`{name}` blocks: {problem}")).at(&self.span))
             });
@@ -67,9 +100,13 @@ impl Form {
 }
 
 impl Nested {
-    fn value(&self, evaluator: &mut Evaluator<'_>) -> Result<Value, String> {
+    fn value(
+        &self,
+        evaluator: &mut Evaluator<'_>,
+        tolerated: Tolerated<'_>,
+    ) -> Result<Value, String> {
         let mut expanded = Expanded::default();
-        self.items.iter().for_each(|item| item.expand(evaluator, &mut expanded));
+        self.items.iter().for_each(|item| item.expand(evaluator, &mut expanded, tolerated));
         let Expanded { mut blocks, unknown } = expanded;
         let schema = &self.schema;
         let single = schema.holds_one();
@@ -113,9 +150,14 @@ impl Nested {
 }
 
 impl Item {
-    fn expand(&self, evaluator: &mut Evaluator<'_>, expanded: &mut Expanded) {
-        let Some(Dynamic { for_each, iterator }) = &self.dynamic else {
-            return expanded.blocks.push(self.block(evaluator, Marks::NONE));
+    fn expand(
+        &self,
+        evaluator: &mut Evaluator<'_>,
+        expanded: &mut Expanded,
+        tolerated: Tolerated<'_>,
+    ) {
+        let Some(Dynamic { for_each, iterator, misfits, broken_references }) = &self.dynamic else {
+            return expanded.blocks.push(self.block(evaluator, Marks::NONE, tolerated));
         };
         let mut collection = evaluator.value(for_each);
         if collection.is_null() || collection.ty().is_primitive() {
@@ -129,29 +171,56 @@ impl Item {
             );
         }
         let marks = collection.marks();
-        // With an unknown collection the content is still evaluated once, for its errors.
-        for (key, value) in
-            collection.entries().unwrap_or_else(|| vec![(Value::DYNAMIC, Value::DYNAMIC)])
-        {
+        let content = |evaluator: &mut Evaluator<'_>, (key, value): (Value, Value)| {
             let entry = Value::object([("key", key), ("value", value)]);
-            let (key, block) =
-                evaluator.binding([(iterator.clone(), entry)], |inner| self.block(inner, marks));
-            let forget = |block: &Value| {
-                block.map_children(|_, field| Value::unknown(field.ty()).with_marks(field.marks()))
-            };
-            expanded.blocks.push((key, if collection.is_known() { block } else { forget(&block) }));
+            evaluator.binding([(iterator.clone(), entry)], |it| self.block(it, marks, tolerated))
+        };
+        let faults = || misfits.iter().chain(broken_references.iter()).cloned();
+        let is_empty = match collection.entries() {
+            Some(entries) if entries.is_empty() => true,
+            Some(_) if faults().next().is_some() => {
+                faults().for_each(|fault| drop(evaluator.fail(fault)));
+                expanded.unknown = Some(marks);
+                return;
+            }
+            Some(entries) => {
+                let blocks = entries.into_iter().map(|entry| content(evaluator, entry));
+                return expanded.blocks.extend(blocks);
+            }
+            None => false,
+        };
+        if is_empty && tolerated.is_none() {
+            return;
         }
-        if !collection.is_known() {
+        // As in OpenTofu, no mistake in the content is an error until there is an element.
+        let ((key, block), errors) =
+            evaluator.tentatively(|inner| content(inner, (Value::DYNAMIC, Value::DYNAMIC)));
+        let is_sound = !errors.has_errors();
+        if let Some(tolerated) = tolerated {
+            let is_new = |error: &Diagnostic| faults().all(|fault| fault.span != error.span);
+            tolerated.borrow_mut().extend(errors.into_iter().filter(is_new).chain(faults()));
+        }
+        if !is_empty {
+            misfits.iter().for_each(|misfit| drop(evaluator.fail(misfit.clone())));
+            let block =
+                if is_sound { block } else { Value::object(self.form.block.ty.null_attributes()) };
+            let forget = |field: &Value| Value::unknown(field.ty()).with_marks(field.marks());
+            expanded.blocks.push((key, block.map_children(|_, field| forget(field))));
             expanded.unknown = Some(marks | expanded.unknown.unwrap_or_default());
         }
     }
 
-    fn block(&self, evaluator: &mut Evaluator<'_>, marks: Marks) -> (Option<Name>, Value) {
+    fn block(
+        &self,
+        evaluator: &mut Evaluator<'_>,
+        marks: Marks,
+        tolerated: Tolerated<'_>,
+    ) -> (Option<Name>, Value) {
         let label =
             self.key.as_ref().and_then(|expr| evaluator.value(expr).convert(&Type::String).ok());
         let key = label
             .filter(|label| label.marks().is_empty())
             .and_then(|label| label.as_str().map(Name::from));
-        (key, self.form.object(evaluator, marks))
+        (key, self.form.object(evaluator, marks, tolerated))
     }
 }

@@ -36,6 +36,10 @@ struct Item {
 struct Dynamic {
     for_each: Expr,
     iterator: Name,
+    /// Where the content does not fit the schema. Errors, unless `for_each` is known to be empty.
+    misfits: Diagnostics,
+    /// References in the content that lead nowhere. Errors only once there is an element.
+    broken_references: Diagnostics,
 }
 
 impl Form {
@@ -110,6 +114,18 @@ impl Form {
         uses
     }
 
+    /// Keeps an error that lies in the content of a `dynamic` block until that block is evaluated.
+    /// Gives back any other.
+    pub fn defer(&mut self, error: Diagnostic) -> Option<Diagnostic> {
+        let Some(span) = error.span.clone() else { return Some(error) };
+        let mut items = self.nested.values_mut().flat_map(|blocks| &mut blocks.items);
+        let Some(item) = items.find(|item| item.has_content_at(&span)) else { return Some(error) };
+        let error = item.form.defer(error)?;
+        let Some(dynamic) = &mut item.dynamic else { return Some(error) };
+        dynamic.broken_references.push(error);
+        None
+    }
+
     /// The source that is nearest to the value at `path`.
     pub fn locate(&self, path: &Path) -> &Span {
         self.locate_steps(path.steps())
@@ -134,6 +150,15 @@ impl Form {
 }
 
 impl Item {
+    /// Whether `span` is in one of its expressions other than its own `for_each`.
+    fn has_content_at(&self, span: &Span) -> bool {
+        let inner = || self.form.nested.values().flat_map(|blocks| &blocks.items);
+        let arguments = self.form.arguments.values().map(|(expr, _)| expr);
+        let collections = inner().filter_map(|item| Some(&item.dynamic.as_ref()?.for_each));
+        self.key.iter().chain(arguments).chain(collections).any(|expr| expr.span.contains(span))
+            || inner().any(|item| item.has_content_at(span))
+    }
+
     fn fixed(written: ast::Block, schema: &NestedBlock, diagnostics: &mut Diagnostics) -> Self {
         let header = written.header();
         let literal = |label: &ast::Ident| Expr {
@@ -173,12 +198,12 @@ impl Item {
                 .keep(content.ok_or_else(|| {
                     Diagnostic::error("a `content` block is required").at(&header)
                 }))?;
-        let form = Form::new(content.body, &header, &schema.block, diagnostics);
-        Some(Self {
-            key,
-            dynamic: Some(Dynamic { for_each: for_each?, iterator: iterator? }),
-            form,
-        })
+        let mut misfits = Diagnostics::default();
+        let form = Form::new(content.body, &header, &schema.block, &mut misfits);
+        let (for_each, iterator) = for_each.zip(iterator)?;
+        let broken_references = Diagnostics::default();
+        let dynamic = Some(Dynamic { for_each, iterator, misfits, broken_references });
+        Some(Self { key, dynamic, form })
     }
 }
 

@@ -21,6 +21,8 @@ pub struct Moves {
     written: Vec<Statement>,
     /// The address that each moved instance had in the stored state.
     pub previous: HashMap<InstanceAddr, InstanceAddr>,
+    /// The new addresses that a `moved` block led to, and not only a change of `count`.
+    pub explicit: HashSet<InstanceAddr>,
 }
 
 impl Moves {
@@ -36,13 +38,13 @@ impl Moves {
         let written: Vec<_> = root.with_descendants().into_iter().flat_map(in_module).collect();
         diagnostics.extend(ambiguities(&written));
         let implied = implied(root, state, &written);
-        let mut previous = HashMap::new();
+        let (mut previous, mut explicit) = (HashMap::new(), HashSet::new());
         for statement in
             diagnostics.keep(in_order(written.iter().chain(&implied).collect())).unwrap_or_default()
         {
-            carry_out(statement, state, &mut previous, diagnostics);
+            carry_out(statement, state, &mut previous, &mut explicit, diagnostics);
         }
-        Self { written, previous }
+        Self { written, previous, explicit }
     }
 
     /// A move from something that is still declared would make two claims on one object. This can be
@@ -156,6 +158,7 @@ fn carry_out(
     statement: &Statement,
     state: &mut State,
     previous: &mut HashMap<InstanceAddr, InstanceAddr>,
+    explicit: &mut HashSet<InstanceAddr>,
     diagnostics: &mut Diagnostics,
 ) {
     let destination = |addr: &ObjectAddr| {
@@ -180,6 +183,9 @@ fn carry_out(
             diagnostics.push(Diagnostic { span: statement.span.clone(), ..warning }.about(&from));
         } else if let Some(object) = state.objects.remove(&from) {
             let first = previous.remove(&from.instance).unwrap_or_else(|| from.instance.clone());
+            if explicit.remove(&from.instance) || statement.span.is_some() {
+                explicit.insert(to.clone());
+            }
             previous.entry(to.clone()).or_insert(first);
             state.objects.insert(ObjectAddr { instance: to, deposed: from.deposed }, object);
         }

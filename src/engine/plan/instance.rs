@@ -95,7 +95,7 @@ impl Planner<'_> {
         echo: Option<&Value>,
     ) -> Done<Change> {
         let requested = self.options.replace.contains(&subject.addr.instance);
-        let triggered = self.is_triggered(node, site)?;
+        let triggered = self.is_triggered(node, site, live.is_some())?;
         let tainted = live.is_some_and(|live| live.record.tainted);
         let nothing = Remote::new(subject.null(), Vec::new());
         let prior = live.filter(|_| !tainted).map_or(&nothing, |live| &live.remote);
@@ -114,7 +114,7 @@ impl Planner<'_> {
             Action::DeleteThenCreate => (replace, Some(Reason::CannotUpdate)),
             other => (other, None),
         };
-        self.refuse_if_protected(subject, action)?;
+        self.refuse_if_protected(subject, Some(site), action)?;
         Ok(Change {
             reason: if triggered { Some(Reason::Triggered) } else { reason },
             before: live.map_or(nothing.value, |live| live.remote.value.clone()),
@@ -126,15 +126,34 @@ impl Planner<'_> {
         })
     }
 
-    pub fn refuse_if_protected(&self, subject: &Subject<'_>, action: Action) -> Done {
-        let protected = subject.addr.deposed.is_none()
-            && subject.node.is_some_and(|node| node.block.lifecycle.prevent_destroy);
-        if protected && action.deletes() && self.run.phase == Phase::Plan {
-            return Err(subject.fail(Diagnostic::error(
-                "the plan would delete this object, but it has `prevent_destroy`",
-            )));
+    /// `site` is `None` when the object's instance of its module is no longer declared.
+    pub fn refuse_if_protected(
+        &self,
+        subject: &Subject<'_>,
+        site: Option<Site<'_>>,
+        action: Action,
+    ) -> Done {
+        let lifecycle = subject.node.map(|node| &node.block.lifecycle);
+        let Some(expr) = lifecycle.and_then(|it| it.prevent_destroy.as_ref()) else {
+            return Ok(());
+        };
+        if subject.addr.deposed.is_some() || self.run.phase != Phase::Plan {
+            return Ok(());
         }
-        Ok(())
+        let value = site.map(|site| site.prevent_destroy(expr)).transpose()?;
+        let why = match &value {
+            _ if !action.deletes() => return Ok(()),
+            Some(value) => match value.as_bool() {
+                Some(false) => return Ok(()),
+                Some(true) => "it has `prevent_destroy`",
+                None if value.is_null() => "its `prevent_destroy` is null",
+                None => "its `prevent_destroy` is not known until apply",
+            },
+            None => "its `prevent_destroy` uses values of a module instance that is gone",
+        };
+        let error = Diagnostic::error(format!("the plan would delete this object, but {why}"));
+        let advice = "destroy that instance with `--destroy --target` before removing it";
+        Err(subject.fail(error.detail(if value.is_none() { advice } else { "" })))
     }
 }
 

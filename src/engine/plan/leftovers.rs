@@ -1,6 +1,7 @@
 //! The plan for what the state has and the configuration no longer declares.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use futures_util::future::join_all;
 
@@ -8,9 +9,10 @@ use super::planner::Planner;
 use super::refresh::Live;
 use super::{Action, Change, Goal, Reason};
 use crate::engine::program::ResourceNode;
-use crate::engine::run::{Done, all};
+use crate::engine::run::{Done, Frame, Site, all};
 use crate::engine::subject::Subject;
 use crate::lang::Diagnostic;
+use crate::module::Reference;
 use crate::module::addr::{
     InstanceAddr, InstanceKey, Mode, ModuleInstance, ObjectAddr, ResourceAddr,
 };
@@ -79,7 +81,9 @@ impl Planner<'_> {
         {
             self.record(Change { reason, before: remote.value, ..subject.change(Action::Forget) });
         } else {
-            self.refuse_if_protected(&subject, Action::Delete)?;
+            let frame = self.frame_for_prevent_destroy(&subject);
+            let site = frame.as_ref().map(|frame| Site::new(&self.run, frame));
+            self.refuse_if_protected(&subject, site, Action::Delete)?;
             let private = subject.propose_deletion(&remote).await?;
             self.record(Change {
                 reason,
@@ -89,6 +93,36 @@ impl Planner<'_> {
             });
         }
         Ok(())
+    }
+
+    /// `None` if the expression needs the values of a module instance that is gone.
+    fn frame_for_prevent_destroy(&self, subject: &Subject<'_>) -> Option<Arc<Frame>> {
+        let (node, instance) = (subject.node?, &subject.addr.instance.module);
+        let uses = node.block.lifecycle.prevent_destroy.as_ref()?.uses();
+        let needs_values = |traversal| {
+            !matches!(
+                Reference::parse(traversal),
+                Ok((
+                    Reference::Workspace
+                        | Reference::PathModule
+                        | Reference::PathRoot
+                        | Reference::PathCwd,
+                    _
+                ))
+            )
+        };
+        if uses.traversals.into_iter().any(needs_values) {
+            return self
+                .run
+                .frames(&node.addr.module)
+                .iter()
+                .find(|it| it.addr == *instance)
+                .cloned();
+        }
+        Some(Frame::detached(
+            self.run.program.root.descendant(&node.addr.module.0)?,
+            instance.clone(),
+        ))
     }
 }
 

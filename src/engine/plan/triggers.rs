@@ -10,18 +10,20 @@ use crate::module::addr::{InstanceAddr, InstanceKey};
 use crate::value::{Path, Step};
 
 impl Planner<'_> {
-    pub fn is_triggered(&self, node: &ResourceNode, site: Site<'_>) -> Done<bool> {
+    pub fn is_triggered(&self, node: &ResourceNode, site: Site<'_>, exists: bool) -> Done<bool> {
         Ok(all(node
             .block
             .lifecycle
             .replace_triggered_by
             .iter()
-            .map(|trigger| self.fires(trigger, site)))?
+            .map(|trigger| self.fires(trigger, site, exists)))?
         .contains(&true))
     }
 
-    /// A resource fires when an instance is updated or replaced, and an attribute when its value changes.
-    fn fires(&self, trigger: &Expr, site: Site<'_>) -> Done<bool> {
+    /// A resource fires when an instance is created, updated or replaced, and an attribute when its
+    /// value changes with that. A creation fires only at an object that `exists`, so that a first
+    /// plan gives no reasons.
+    fn fires(&self, trigger: &Expr, site: Site<'_>, exists: bool) -> Done<bool> {
         let nothing = || self.run.fail(trigger.error("this names no instance that the plan has"));
         let traversal = trigger.traversal().ok_or_else(nothing)?;
         let Ok((Reference::Resource(resource), used)) = Reference::parse(traversal) else {
@@ -61,10 +63,10 @@ impl Planner<'_> {
             .take_while(is_named)
             .collect();
         let changes = |change: &&Change| {
-            let altered = matches!(
-                change.action,
-                Action::Update | Action::DeleteThenCreate | Action::CreateThenDelete
-            );
+            let altered = match change.action {
+                Action::Create => exists,
+                action => action == Action::Update || action.creates(),
+            };
             altered
                 && (path.is_empty()
                     || change.before.unmarked_deep().at(&path)

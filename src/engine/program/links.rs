@@ -4,9 +4,10 @@ use petgraph::algo::kosaraju_scc;
 use petgraph::graph::NodeIndex;
 
 use super::build::Builder;
-use super::references::{check_ignored, deprecation};
+use super::references::{check_ignored, deprecated_attribute, deprecation};
 use super::{Node, NodeKind, ProvidedFunction, ProviderKey, ResourceNode};
-use crate::lang::{Diagnostic, Diagnostics, Span, Uses};
+use crate::lang::ast::Expr;
+use crate::lang::{Diagnostic, Diagnostics, Span, Traversal, Uses};
 use crate::module::addr::{InstanceKey, ModulePath};
 use crate::module::blocks::{Condition, IgnoreChanges};
 use crate::module::{Module, Reference};
@@ -25,16 +26,37 @@ struct Links {
     diagnostics: Diagnostics,
 }
 
+impl Links {
+    fn add(&mut self, traversal: Traversal<'_>, source: Result<Option<NodeIndex>, Diagnostics>) {
+        let key = Reference::parse(traversal)
+            .ok()
+            .and_then(|(_, used)| InstanceKey::from_value(&traversal.literal_index(used)?));
+        let source = self.diagnostics.keep(source).flatten();
+        self.sources.extend(source.map(|source| (source, key)));
+    }
+}
+
 impl Builder {
     pub fn link(&mut self) {
         for index in self.program.graph.node_indices() {
             let Links { mut sources, functions, may_be_volatile, diagnostics } =
                 self.links_of(index);
             self.program.may_be_volatile |= may_be_volatile;
+            let Node { module, kind } = &self.program.graph[index];
+            if let NodeKind::Resource(resource) = kind
+                && let Some(expr) = &resource.block.lifecycle.prevent_destroy
+            {
+                let needed = self.sources_of(module, expr);
+                self.program.prevent_destroy_sources.extend(needed);
+            }
             for (module, name, function) in functions {
                 self.program.functions.entry(module).or_default().insert(name, function);
             }
-            self.diagnostics.extend(diagnostics);
+            let mut form = self.program.graph[index].form_mut();
+            self.diagnostics.extend(diagnostics.into_iter().filter_map(|found| match &mut form {
+                Some(form) if found.is_error() => form.defer(found),
+                _ => Some(found),
+            }));
             sources.sort();
             for references in sources.chunk_by(|a, b| a.0 == b.0) {
                 let source = references[0].0;
@@ -71,12 +93,13 @@ impl Builder {
             }
             NodeKind::Local(local) => inner.add(&local.value),
             NodeKind::Output(output) => {
-                inner.add_all([&output.value].into_iter().chain(&output.depends_on));
+                inner.add(&output.value);
+                self.link_depends_on(module, &output.depends_on, &mut links);
                 inner.add_all(output.preconditions.iter().flat_map(Condition::exprs));
             }
             NodeKind::Expand(call) => {
-                outer.add_all(call.repetition.expr().into_iter().chain(&call.depends_on));
-
+                outer.add_all(call.repetition.expr());
+                self.link_depends_on(caller, &call.depends_on, &mut links);
                 outer.add_all(call.providers.values().filter_map(|choice| choice.key.as_ref()));
             }
             NodeKind::Provider(provider) => {
@@ -84,7 +107,13 @@ impl Builder {
                 provider.form.iter().for_each(|form| form.add_uses(&mut inner));
             }
             NodeKind::Resource(resource) => {
-                resource_uses(resource, &mut inner, &mut own, &mut links.diagnostics)
+                resource_uses(resource, &mut inner, &mut own, &mut links.diagnostics);
+                self.link_depends_on(module, &resource.block.depends_on, &mut links);
+                self.link_triggers(
+                    module,
+                    &resource.block.lifecycle.replace_triggered_by,
+                    &mut links,
+                );
             }
             NodeKind::Check(check) => {
                 inner.add_all(check.assertions.iter().flat_map(Condition::exprs));
@@ -95,8 +124,10 @@ impl Builder {
             NodeKind::Import(import) => inner.add_all(import.exprs()),
             NodeKind::Close(_) | NodeKind::Orphans(_) => {}
         }
+        let explicit = std::mem::take(&mut links.sources);
         self.resolve_all(module, &own, &mut links);
         links.sources.retain(|(source, _)| *source != index);
+        links.sources.extend(explicit);
         self.resolve_all(module, &inner, &mut links);
         self.resolve_all(caller, &outer, &mut links);
         let own_check = if let NodeKind::Check(check) = kind { Some(&check.name) } else { None };
@@ -127,11 +158,27 @@ impl Builder {
         }
         for traversal in &uses.traversals {
             links.diagnostics.extend(deprecation(module, *traversal));
-            let source = links.diagnostics.keep(self.resolve(module, *traversal)).flatten();
-            let key = Reference::parse(*traversal)
-                .ok()
-                .and_then(|(_, used)| InstanceKey::from_value(&traversal.literal_index(used)?));
-            links.sources.extend(source.map(|source| (source, key)));
+            let source = self.resolve(module, *traversal);
+            if let Ok(Some(node)) = source
+                && let Some(resource) = self.program.graph[node].as_resource()
+            {
+                links.diagnostics.extend(deprecated_attribute(resource, *traversal));
+            }
+            links.add(*traversal, source);
+        }
+    }
+
+    fn link_depends_on(&self, module: &Module, list: &[Expr], links: &mut Links) {
+        for traversal in list.iter().filter_map(Expr::traversal) {
+            links.diagnostics.extend(deprecation(module, traversal));
+            links.add(traversal, self.resolve_dependency(module, traversal));
+        }
+    }
+
+    fn link_triggers(&self, module: &Module, list: &[Expr], links: &mut Links) {
+        for traversal in list.iter().filter_map(Expr::traversal) {
+            let source = self.resolve_trigger(module, traversal, &mut links.diagnostics);
+            links.add(traversal, source);
         }
     }
 
@@ -171,14 +218,7 @@ fn resource_uses<'a>(
 ) {
     let block = &resource.block;
     resource.form.add_uses(inner);
-    inner.add_all(
-        block
-            .repetition
-            .expr()
-            .into_iter()
-            .chain(&block.depends_on)
-            .chain(&block.lifecycle.replace_triggered_by),
-    );
+    inner.add_all(block.repetition.expr().into_iter().chain(&block.lifecycle.prevent_destroy));
     inner.add_all(block.lifecycle.preconditions.iter().flat_map(Condition::exprs));
     own.add_all(block.lifecycle.postconditions.iter().flat_map(Condition::exprs));
     if let Some(ProviderKey::Own(key)) = &resource.provider.key {

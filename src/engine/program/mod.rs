@@ -53,6 +53,8 @@ pub struct Program {
     pub keyed: HashMap<(NodeIndex, NodeIndex), Vec<InstanceKey>>,
     /// Whether it calls a function that depends on the time or on chance, or a template that might.
     pub may_be_volatile: bool,
+    /// What must be evaluated before any `prevent_destroy` can be, which a destroy needs too.
+    pub prevent_destroy_sources: Vec<NodeIndex>,
     pub moves: Moves,
     removals: Vec<refactoring::Removal>,
     /// With an error among them, the program can still be validated, but not planned.
@@ -123,6 +125,15 @@ impl Node {
     pub fn as_resource(&self) -> Option<&ResourceNode> {
         match &self.kind {
             NodeKind::Resource(resource) => Some(resource),
+            _ => None,
+        }
+    }
+
+    /// Only while the program is being built, when nothing shares a provider's form yet.
+    fn form_mut(&mut self) -> Option<&mut Form> {
+        match &mut self.kind {
+            NodeKind::Resource(resource) => Some(&mut resource.form),
+            NodeKind::Provider(provider) => Arc::get_mut(provider.form.as_mut().ok()?),
             _ => None,
         }
     }

@@ -19,7 +19,8 @@ pub struct ProviderNode {
     pub addr: ProviderAddr,
     /// `None` when it is only implied.
     pub block: Option<Arc<ProviderBlock>>,
-    /// An empty configuration that lacks a required argument is valid, but cannot be planned.
+    /// An empty configuration that lacks a required argument is valid, but cannot be planned. Nor
+    /// can an alias that the root module expects from a caller.
     pub form: Result<Arc<Form>, Diagnostics>,
 }
 
@@ -85,6 +86,7 @@ impl Builder {
                     (current, alias) = (parent, outer.name.alias.clone());
                 }
                 (Some(block), ..) => break Some(block),
+                (None, None, _) if expects_alias(current, &source, &alias) => break None,
                 _ if alias.is_some() => {
                     let advice = "declare it with a `provider` block, or pass it to the module \
                                   with `providers`";
@@ -146,6 +148,11 @@ impl Builder {
             block.map_or((Default::default(), user), |block| (block.body.clone(), &block.span));
         let mut problems = Diagnostics::default();
         let form = Arc::new(Form::new(body, span, &schema.config, &mut problems));
+        if block.is_none() && addr.alias.is_some() {
+            let summary =
+                "it is in `configuration_aliases`, so this module needs a caller that passes it";
+            problems = Diagnostic::error(summary).at(user).into();
+        }
         let form = if block.is_some_and(|block| !block.is_empty()) {
             self.diagnostics.extend(problems);
             Ok(form)
@@ -207,6 +214,14 @@ impl Builder {
             self.diagnostics.push(Diagnostic::error(error).at(&call.span));
         }
     }
+}
+
+/// Whether the module's `configuration_aliases` has it.
+fn expects_alias(module: &Module, source: &ProviderSource, alias: &Option<Name>) -> bool {
+    let mut requirements = module.declared.requirements.values();
+    alias.as_ref().is_some_and(|alias| {
+        requirements.any(|it| it.source == *source && it.aliases.contains(alias))
+    })
 }
 
 fn own_block<'a>(

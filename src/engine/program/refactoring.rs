@@ -74,12 +74,15 @@ impl Builder {
         let target = *self.program.resources.get(&import.block).ok_or_else(undeclared)?;
         if let (Some(choice), Some(resource)) =
             (&import.provider, self.program.graph[target].as_resource())
-            && (!import.block.module.is_root() || choice.name != resource.block.provider.name)
+            && !(import.block.module.is_root()
+                && resource.block.names_provider()
+                && choice.name == resource.block.provider.name)
         {
-            return Err(Diagnostic::error(
-                "an import uses its resource's provider, and this is not that",
-            )
-            .at(&choice.span));
+            let summary = "an import's `provider` must repeat that argument of its resource block, \
+                           in the root module";
+            return Err(Diagnostic::error(summary)
+                .at(&choice.span)
+                .detail("leave it out: an import uses its resource's provider"));
         }
         let node = self.add(module, NodeKind::Import(import.clone()));
         self.connect(node, target);

@@ -5,10 +5,10 @@ use petgraph::graph::NodeIndex;
 
 use super::ResourceNode;
 use super::build::Builder;
-use crate::lang::ast::Expr;
+use crate::lang::ast::{Access, AccessKind, Expr};
 use crate::lang::{Diagnostic, Diagnostics, Traversal, follow};
 use crate::module::{Module, Reference};
-use crate::value::{Path, Step, Type, Value};
+use crate::value::{Name, Path, Step, Type, Value};
 
 impl Builder {
     pub fn resolve(
@@ -58,9 +58,49 @@ impl Builder {
         Err(error.into())
     }
 
+    /// In `depends_on`, `module.a.id` names that output of every instance, whatever keys they have.
+    pub fn resolve_dependency(
+        &self,
+        module: &Module,
+        traversal: Traversal<'_>,
+    ) -> Result<Option<NodeIndex>, Diagnostics> {
+        if let (Reference::ModuleOutput { call, output, .. }, _) = Reference::parse(traversal)?
+            && let Some(&node) = self.outputs.get(&(module.path.child(&call), output))
+        {
+            return Ok(Some(node));
+        }
+        self.resolve(module, traversal)
+    }
+
+    /// An item of `replace_triggered_by` is never evaluated, so modules are in use in which it names
+    /// an attribute that does not exist. That gives a warning.
+    pub fn resolve_trigger(
+        &self,
+        module: &Module,
+        traversal: Traversal<'_>,
+        warnings: &mut Diagnostics,
+    ) -> Result<Option<NodeIndex>, Diagnostics> {
+        let (_, used) = Reference::parse(traversal)?;
+        let (name, steps) = traversal.steps.split_at(used);
+        let node = self.resolve(module, Traversal { steps: name, ..traversal })?;
+        if let Some(resource) = node.and_then(|node| self.program.graph[node].as_resource()) {
+            let keyed = steps.first().is_some_and(|it| matches!(it.kind, AccessKind::Index(_)));
+            let faults = follow_constants(resource, traversal, used + usize::from(keyed)).err();
+            let warn = |fault: Diagnostic| fault.tolerated("so this never triggers a replacement");
+            warnings.extend(faults.into_iter().flatten().map(warn));
+        }
+        Ok(node)
+    }
+
     /// The nodes that the items of a `depends_on` list name.
     pub fn named_by(&self, module: &Module, list: &[Expr]) -> Vec<NodeIndex> {
-        list.iter().filter_map(|item| self.resolve(module, item.traversal()?).ok()?).collect()
+        let traversals = list.iter().filter_map(Expr::traversal);
+        traversals.filter_map(|it| self.resolve_dependency(module, it).ok()?).collect()
+    }
+
+    /// The nodes that `expr` refers to.
+    pub fn sources_of(&self, module: &Module, expr: &Expr) -> Vec<NodeIndex> {
+        expr.uses().traversals.into_iter().filter_map(|it| self.resolve(module, it).ok()?).collect()
     }
 }
 
@@ -76,6 +116,36 @@ pub fn deprecation(module: &Module, traversal: Traversal<'_>) -> Option<Diagnost
             .at(traversal.span)
             .detail(note),
     )
+}
+
+/// A warning if the reference leads to a part of `resource` that its provider has deprecated.
+pub fn deprecated_attribute(
+    resource: &ResourceNode,
+    traversal: Traversal<'_>,
+) -> Option<Diagnostic> {
+    let (_, used) = Reference::parse(traversal).ok()?;
+    let mut block = &resource.kind.block;
+    for name in attribute_names(&traversal.steps[used..]) {
+        let (note, nested) = match block.attributes.get(name) {
+            Some(attribute) => (&attribute.deprecated, attribute.nested.as_ref()),
+            None => block.blocks.get(name).map(|it| (&it.block.deprecated, Some(it)))?,
+        };
+        if let Some(note) = note {
+            let summary = format!("`{name}` of `{}` is deprecated", resource.kind.name);
+            return Some(Diagnostic::warning(summary).at(traversal.span).detail(note));
+        }
+        block = &nested?.block;
+    }
+    None
+}
+
+fn attribute_names(steps: &[Access]) -> Vec<&Name> {
+    let names = steps.iter().flat_map(|step| match &step.kind {
+        AccessKind::Attr(name) => vec![name],
+        AccessKind::Index(_) => Vec::new(),
+        AccessKind::Splat(each) => attribute_names(each),
+    });
+    names.collect()
 }
 
 /// What is wrong with a path in `ignore_changes`.
@@ -117,7 +187,15 @@ fn check_steps(
             .error(format!("`{name}` has neither `count` nor `for_each`, so it takes no key"))
             .into());
     }
-    let start = used + usize::from(keyed);
+    follow_constants(resource, traversal, used + usize::from(keyed))
+}
+
+/// Follows the steps from `start` on into an instance, as far as they are constant.
+fn follow_constants(
+    resource: &ResourceNode,
+    traversal: Traversal<'_>,
+    start: usize,
+) -> Result<Value, Diagnostics> {
     let constant = |position: &usize| {
         traversal.attr(*position).is_some() || traversal.literal_index(*position).is_some()
     };

@@ -1,9 +1,10 @@
-//! Validations, preconditions and postconditions.
+//! Validations, preconditions, postconditions and `prevent_destroy`.
 
 use super::{Done, Phase, Site, all};
+use crate::lang::ast::Expr;
 use crate::lang::{Diagnostic, Severity};
 use crate::module::blocks::Condition;
-use crate::value::Type;
+use crate::value::{Type, Value};
 
 impl Site<'_> {
     /// A condition that is unknown passes for now. The apply evaluates it again.
@@ -27,6 +28,18 @@ impl Site<'_> {
         } else {
             answers.iter().all(Option::is_some).then_some(true)
         })
+    }
+
+    /// A bool, which may be null or unknown. That matters only if something is to be deleted.
+    pub fn prevent_destroy(&self, expr: &Expr) -> Done<Value> {
+        let problem = match self.evaluate(expr)?.convert(&Type::Bool) {
+            Ok(value) if value.marks().is_sensitive() => "it is sensitive".to_owned(),
+            Ok(value) if value.marks().is_ephemeral() => "it is ephemeral".to_owned(),
+            Ok(value) => return Ok(value),
+            Err(error) => error.message,
+        };
+        let error = expr.error(format!("invalid `prevent_destroy`: {problem}"));
+        Err(self.run.fail(self.in_module(error)))
     }
 
     fn holds(

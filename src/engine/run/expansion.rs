@@ -119,9 +119,7 @@ impl Site<'_> {
         };
         let error = match instances {
             _ if value.is_null() => invalid(expr, argument, "it is null"),
-            _ if value.marks().is_ephemeral() && !matches!(repetition, Repetition::Count(_)) => {
-                invalid(expr, argument, "it is ephemeral")
-            }
+            _ if value.marks().is_ephemeral() => invalid(expr, argument, "it is ephemeral"),
             Err(problem) => invalid(expr, argument, &problem),
             Ok(known) if validating => {
                 // So that too many are refused before any is planned. The stand-in counts as one.

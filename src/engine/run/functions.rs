@@ -12,13 +12,18 @@ use crate::module::addr::ModulePath;
 use crate::provider::{Parameter, Provider};
 
 impl Run<'_> {
-    /// For each module that calls a provider's function. The providers start now, because
-    /// evaluation cannot wait for that.
+    /// For each module that calls a provider's function or expects a newer release. The providers
+    /// start now, because evaluation cannot wait for that.
     pub(super) async fn module_environments(&self) -> Done<HashMap<ModulePath, Environment>> {
         let mut environments = HashMap::new();
-        for (module, functions) in &self.program.functions {
+        for module in self.program.root.with_descendants() {
+            let (functions, expects_newer) =
+                (self.program.functions.get(&module.path), module.expects_newer);
+            if functions.is_none() && !expects_newer {
+                continue;
+            }
             let mut provided = BTreeMap::new();
-            for (name, function) in functions {
+            for (name, function) in functions.into_iter().flatten() {
                 let provider = self.context.providers.unconfigured(&function.source).await;
                 provided.insert(
                     name.to_string(),
@@ -26,8 +31,12 @@ impl Run<'_> {
                 );
             }
             environments.insert(
-                module.clone(),
-                Environment { provided: Arc::new(provided), ..self.environment.clone() },
+                module.path.clone(),
+                Environment {
+                    provided: Arc::new(provided),
+                    expects_newer,
+                    ..self.environment.clone()
+                },
             );
         }
         Ok(environments)

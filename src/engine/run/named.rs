@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Done, Each, Frame, Phase, Run, Site, all};
 use crate::engine::program::{Node, NodeKind};
 use crate::lang::ast::Attribute;
-use crate::lang::{Diagnostic, Severity};
+use crate::lang::{Constraint, Diagnostic, Severity};
 use crate::module::addr::{ModuleInstance, ModulePath};
 use crate::module::blocks::{ModuleCall, Output, Repetition, Variable};
 use crate::module::{Module, Reference};
@@ -123,7 +123,19 @@ fn set_variable(site: Site<'_>, variable: &Variable, argument: Option<&Attribute
 
 fn set_output(site: Site<'_>, output: &Output) -> Done {
     site.require(&output.preconditions, &site.frame.qualify("output", &output.name))?;
-    let value = site.evaluate(&output.value)?;
+    let mut value = site.evaluate(&output.value)?;
+    let mark = |wanted, mark| if wanted { mark } else { Marks::NONE };
+    let declared_marks =
+        mark(output.sensitive, Marks::SENSITIVE) | mark(output.ephemeral, Marks::EPHEMERAL);
+    if let Some(constraint) = &output.constraint {
+        value = constraint.apply(&value).map_err(|error| {
+            let why = Constraint::explain(error, declared_marks | value.deep_marks());
+            let summary = format!("the output `{}` does not fit its type: {why}", output.name);
+            site.run.fail(site.in_module(output.value.error(summary)))
+        })?;
+        site.hold(value.unshared_bytes(), &output.span)?;
+        site.run.context.secrets.add_marked(&value);
+    }
     // Nothing refers to a root output, so no evaluation would meet it marked.
     if output.sensitive && site.frame.caller.is_none() {
         site.run.context.secrets.add_all(&value);
@@ -133,7 +145,6 @@ fn set_output(site: Site<'_>, output: &Output) -> Done {
             Diagnostic::error(format!("the output `{}` {problem}", output.name)).at(&output.span),
         ))
     };
-    let mark = |wanted, mark| if wanted { mark } else { Marks::NONE };
     match (&site.frame.caller, site.frame.addr.0.last()) {
         (None, _) if output.ephemeral => {
             return refuse("is in the root module, so it is stored and cannot be ephemeral");
@@ -149,13 +160,7 @@ fn set_output(site: Site<'_>, output: &Output) -> Done {
                 key: key.clone(),
                 output: output.name.clone(),
             };
-            caller.set(
-                reference,
-                value.with_marks(
-                    mark(output.sensitive, Marks::SENSITIVE)
-                        | mark(output.ephemeral, Marks::EPHEMERAL),
-                ),
-            );
+            caller.set(reference, value.with_marks(declared_marks));
         }
         _ if value.deep_marks().is_sensitive() && !output.sensitive => {
             return refuse("holds a sensitive value, so it needs `sensitive = true`");

@@ -96,7 +96,12 @@ impl<'a> Site<'a> {
     }
 
     pub fn fill(&self, form: &Form) -> Done<Value> {
-        form.evaluate(self)
+        let (value, warnings) = match self.run.phase {
+            Phase::Validate => form.validate(self),
+            _ => (form.evaluate(self), Diagnostics::default()),
+        };
+        self.run.report(self.in_module(warnings));
+        value
             .inspect(|value| self.run.context.secrets.add_marked(&form.marked(value)))
             .map_err(|errors| self.run.fail(self.in_module(errors)))
     }

@@ -1,9 +1,10 @@
-//! Function calls, and the two forms that look like calls but take expressions: `try` and `can`.
+//! Function calls, and the forms that look like calls but take expressions: `try`, `can` and
+//! `convert`.
 
 use super::Evaluator;
 use crate::lang::ast::{Call, Expr, ExprKind};
 use crate::lang::functions::FunctionError;
-use crate::lang::{Diagnostic, Diagnostics};
+use crate::lang::{Constraint, Diagnostic, Diagnostics};
 use crate::value::{Type, Value};
 
 impl Evaluator<'_> {
@@ -26,6 +27,10 @@ impl Evaluator<'_> {
                 return self
                     .fail(whole.error(format!("`{name}` does not take this many arguments")));
             }
+            ("convert", [value, ty]) if !call.expand_last => return self.convert(value, ty),
+            ("convert", _) => {
+                return self.fail(whole.error(format!("`{name}` takes a value and a type")));
+            }
             _ => {}
         }
         let function = match scope.environment().function(name) {
@@ -38,12 +43,27 @@ impl Evaluator<'_> {
         let Some(arguments) = arguments.filter(|_| !failed) else { return Value::DYNAMIC };
         match function.call(arguments, scope.environment()) {
             Ok(value) => self.with_bounded_type(value, &whole.span),
-            Err(FunctionError { argument, message, is_limit }) => {
+            Err(FunctionError { argument, message, is_limit, .. }) => {
                 let culprit = argument
                     .and_then(|position| call.arguments.get(position).or(call.arguments.last()));
                 let error =
                     culprit.unwrap_or(whole).error(format!("in the call to `{name}`: {message}"));
                 self.fail(Diagnostic { is_limit, ..error })
+            }
+        }
+    }
+
+    fn convert(&mut self, expr: &Expr, ty: &Expr) -> Value {
+        let value = self.value(expr);
+        let Some(constraint) = self.diagnostics.keep(Constraint::parse_strictly(ty)) else {
+            return Value::DYNAMIC;
+        };
+        match constraint.apply(&value) {
+            Ok(converted) => self.with_bounded_type(converted, &ty.span),
+            Err(error) => {
+                let why = Constraint::explain(error, value.deep_marks());
+                let error = expr.error(format!("in the call to `convert`: {why}"));
+                self.fail(Diagnostic { is_limit: !constraint.has_room_for(&value), ..error })
             }
         }
     }

@@ -194,7 +194,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Evaluates without reporting: the caller decides whether the errors count.
-    fn tentatively<T>(&mut self, evaluate: impl FnOnce(&mut Self) -> T) -> (T, Diagnostics) {
+    pub fn tentatively<T>(&mut self, evaluate: impl FnOnce(&mut Self) -> T) -> (T, Diagnostics) {
         let earlier = std::mem::take(&mut self.diagnostics);
         let result = evaluate(self);
         (result, std::mem::replace(&mut self.diagnostics, earlier))

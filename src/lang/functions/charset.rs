@@ -124,10 +124,22 @@ const CP865: &str = "\
     ÇüéâäàåçêëèïîìÄÅÉæÆôöòûùÿÖÜø£Ø₧ƒáíóúñÑªº¿⌐¬½¼¡«¤░▒▓│┤╡╢╖╕╣║╗╝╜╛┐\
     └┴┬├─┼╞╟╚╔╩╦╠═╬╧╨╤╥╙╘╒╓╫╪┘┌█▄▌▐▀αßΓπΣσµτΦΘΩδ∞φε∩≡±≥≤⌠⌡÷≈°∙·√ⁿ²■\u{a0}";
 
+/// The names of the sets that OpenTofu has and aplomb lacks.
+const LACKING: &str = "\
+    ibm037 cp037 ebcdic-cp-us ebcdic-cp-ca ebcdic-cp-wt ebcdic-cp-nl csibm037 ibm1047 ibm-1047 \
+    csibm1047 ibm01140 ccsid01140 cp01140 ebcdic-us-37+euro csibm01140 hz-gb-2312";
+
+fn is_among(name: &str, names: &str) -> bool {
+    names.split(' ').any(|known| known.eq_ignore_ascii_case(name.trim()))
+}
+
 impl Charset {
     pub fn named(name: &str) -> Option<Self> {
-        let is_it = |known: &str| known.eq_ignore_ascii_case(name.trim());
-        NAMES.iter().find(|(names, _)| names.split(' ').any(is_it)).map(|(_, charset)| *charset)
+        NAMES.iter().find(|(names, _)| is_among(name, names)).map(|(_, charset)| *charset)
+    }
+
+    pub fn is_lacking(name: &str) -> bool {
+        is_among(name, LACKING)
     }
 
     /// `None` if the set lacks one of the characters.

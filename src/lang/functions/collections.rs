@@ -2,19 +2,21 @@
 
 use super::strings::graphemes;
 use super::{Args, Function, FunctionError, Outcome, Param};
+use crate::lang::Release;
 use crate::value::{Bound, Refinement, Type, Value, unify};
 
 pub fn functions() -> Vec<Function> {
     let truths = || [Param::new("list", Type::list(Type::Bool))];
-    let search = || [Param::any("list"), Param::any("value")];
+    let search = |value| [Param::any("list"), value];
+    let or_null = Param::any("value").nullable_since(Release::OpenTofu1_13);
     let candidate = || Param::any("vals").nullable().sees_unknown().sees_untyped();
     let measured = Param::any("value").sees_unknown().sees_untyped().sees_marks();
     vec![
         Function::new("length", [measured], Type::Number, length),
         Function::new("alltrue", truths(), Type::Bool, all_true),
         Function::new("anytrue", truths(), Type::Bool, any_true),
-        Function::new("contains", search(), Type::Bool, contains),
-        Function::new("index", search(), Type::Number, index),
+        Function::new("contains", search(or_null), Type::Bool, contains),
+        Function::new("index", search(Param::any("value")), Type::Number, index),
         Function::generic("one", [Param::any("list")], one_type, one).may_return_null(),
         Function::generic("coalesce", [], coalesce_type, coalesce).variadic(candidate()),
         Function::new("coalescelist", [], Type::Dynamic, coalesce_list).variadic(candidate()),

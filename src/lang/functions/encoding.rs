@@ -14,7 +14,10 @@ const BASE64: GeneralPurpose =
 pub fn functions() -> Vec<Function> {
     vec![
         on_text("base64encode", |text| Ok(to_base64(text.as_bytes()).into())),
-        on_text("base64decode", |text| utf8(from_base64(text)?)),
+        on_text("base64decode", |text| {
+            // OpenTofu refuses such a result too, so `try` may hide that.
+            utf8(from_base64(text)?).map_err(|error| error.limit_if(false))
+        }),
         on_text("base64gzip", |text| Ok(to_base64(&gzip::compress(text.as_bytes())).into())),
         on_text("base64gunzip", |text| utf8(gzip::expand(&from_base64(text)?)?)),
         on_text("urlencode", |text| Ok(url_encode(text).into())),
@@ -53,10 +56,11 @@ pub fn from_base64(text: &str) -> Outcome<Vec<u8>> {
         .map_err(|cause| FunctionError::at(0, format!("this is not Base64: {cause}")))
 }
 
+/// OpenTofu goes on with other bytes too, so `try` must not hide their refusal.
 pub fn utf8(bytes: Vec<u8>) -> Outcome {
     String::from_utf8(bytes)
         .map(Value::from)
-        .map_err(|_| FunctionError::new("the result is not UTF-8, so no string can hold it"))
+        .map_err(|_| FunctionError::limit("the result is not UTF-8, so no string can hold it"))
 }
 
 fn on_text(name: &str, body: fn(&str) -> Outcome) -> Function {
@@ -65,6 +69,9 @@ fn on_text(name: &str, body: fn(&str) -> Outcome) -> Function {
 
 fn charset(args: &Args<'_>) -> Outcome<Charset> {
     let name = args.text(1)?;
+    if Charset::is_lacking(name) {
+        return Err(FunctionError::limit("aplomb does not support EBCDIC and HZ-GB-2312"));
+    }
     Charset::named(name).ok_or_else(|| {
         FunctionError::at(1, format!("{name:?} is not the IANA name of a supported character set"))
     })

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Args, Function, FunctionError, Outcome, Param};
+use crate::lang::Release;
 use crate::value::{Fields, Name, Type, Value};
 
 pub fn functions() -> Vec<Function> {
@@ -133,7 +134,8 @@ fn merge(args: &Args<'_>) -> Outcome {
     }
     let merged = args.mapping(merged)?;
     if given().next().is_none() && !merged.ty().conforms_to(&args.result_type) {
-        return Err(FunctionError::new("every argument is a null object: add `{}` as another"));
+        let feature = "merging only null objects, without `{}` as another argument,";
+        return Err(FunctionError::newer(feature, Release::OpenTofu1_13, args.environment));
     }
     Ok(given().fold(merged, |merged, (_, value)| merged.with_marks(value.marks())))
 }

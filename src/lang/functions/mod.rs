@@ -45,8 +45,11 @@ pub use error::{FunctionError, Outcome};
 pub use file_access::FileAccess;
 pub use signature::{Function, Param};
 
-use super::{Budget, Diagnostic};
+use super::{Budget, Diagnostic, Release};
 use limits::{fits, parsable};
+
+const MAY_BE_NEWER: &str =
+    "the module asks for a newer release than aplomb implements, which may have this function";
 
 static BUILT_IN: LazyLock<BTreeMap<String, Function>> = LazyLock::new(|| {
     #[rustfmt::skip]
@@ -92,6 +95,9 @@ pub struct Environment {
     pub applying: bool,
     /// `bcrypt()` is slow by design, so it gives a stand-in where only its being known matters.
     pub skips_hashing: bool,
+    /// The module asks for a newer release than aplomb implements. A call that fails here may work
+    /// there, so `try` and `can` must not hide an unknown function or a newer use of a known one.
+    pub expects_newer: bool,
     /// Providers' functions by their whole name, such as `provider::aws::arn_parse`.
     pub provided: Arc<BTreeMap<String, Function>>,
 }
@@ -104,8 +110,13 @@ impl Environment {
     pub fn function(&self, name: &str) -> Result<&Function, Diagnostic> {
         let plain = name.strip_prefix("core::").unwrap_or(name);
         BUILT_IN.get(plain).or(self.provided.get(name)).ok_or_else(|| {
-            Diagnostic::error(format!("there is no function named `{name}`"))
-                .suggest(plain, BUILT_IN.keys().chain(self.provided.keys()))
+            let error = match Release::of_function(plain) {
+                Some(release) => release.refuse(format_args!("the function `{name}`")),
+                None => Diagnostic::error(format!("there is no function named `{name}`"))
+                    .detail(if self.expects_newer { MAY_BE_NEWER } else { "" })
+                    .suggest(plain, BUILT_IN.keys().chain(self.provided.keys())),
+            };
+            Diagnostic { is_limit: self.expects_newer, ..error }
         })
     }
 }

@@ -7,6 +7,7 @@ use dashu_int::IBig;
 use dashu_int::ops::UnsignedAbs;
 
 use super::{Args, Function, FunctionError, Outcome, Param};
+use crate::lang::Release;
 use crate::value::{Type, Value};
 
 /// How many bits one step of `cidrsubnets` may add.
@@ -91,13 +92,14 @@ fn subnets(args: &Args<'_>) -> Outcome {
     let mut blocks = Vec::new();
     for position in 1..args.values.len() {
         let new_bits = args.integer(position)?;
-        if !(1..=MAX_NEW_BITS.into()).contains(&new_bits) {
-            return Err(FunctionError::at(
-                position,
-                format!("it must be from 1 to {MAX_NEW_BITS}"),
-            ));
+        if new_bits < 1 {
+            return Err(FunctionError::at(position, "it must be 1 or more"));
         }
         let mut block = Network { length: network.longer_by(new_bits, position)?, ..network };
+        if new_bits > MAX_NEW_BITS.into() {
+            let feature = format!("adding more than {MAX_NEW_BITS} bits");
+            return Err(FunctionError::newer(&feature, Release::OpenTofu1_13, args.environment));
+        }
         block.first = free
             .and_then(|free| free.checked_next_multiple_of(block.host_mask() + 1))
             .filter(|first| *first <= network.last())
@@ -200,6 +202,9 @@ impl Network {
 
     fn longer_by(&self, new_bits: i64, position: usize) -> Outcome<u32> {
         let length = new_bits.saturating_add(self.length.into());
+        if length < 0 {
+            return Err(FunctionError::limit("aplomb makes no prefix of negative length"));
+        }
         u32::try_from(length).ok().filter(|length| *length <= self.width).ok_or_else(|| {
             FunctionError::at(
                 position,

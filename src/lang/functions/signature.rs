@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::{Args, Environment, FunctionError, Outcome, fits};
+use crate::lang::Release;
 use crate::value::{Marks, Type, Value};
 
 type Logic<T> = Box<dyn Fn(&Args<'_>) -> Outcome<T> + Send + Sync>;
@@ -23,6 +24,7 @@ pub struct Param {
     name: String,
     ty: Type,
     nullable: bool,
+    nullable_since: Option<Release>,
     sees_unknown: bool,
     sees_untyped: bool,
     sees_marks: bool,
@@ -34,6 +36,7 @@ impl Param {
             name: name.to_owned(),
             ty,
             nullable: false,
+            nullable_since: None,
             sees_unknown: false,
             sees_untyped: false,
             sees_marks: false,
@@ -54,6 +57,11 @@ impl Param {
 
     pub fn nullable(self) -> Self {
         Self { nullable: true, ..self }
+    }
+
+    /// A null is refused as a feature of that release.
+    pub fn nullable_since(self, release: Release) -> Self {
+        Self { nullable_since: Some(release), ..self }
     }
 
     /// Otherwise an unknown argument makes the result unknown.
@@ -129,7 +137,13 @@ impl Function {
         }
         for (position, (value, param)) in values.iter().zip(params()).enumerate() {
             if value.is_null() && !param.nullable {
-                return Err(self.invalid(position, "it must not be null"));
+                return Err(match param.nullable_since {
+                    Some(release) => {
+                        let feature = format!("a null `{}`", param.name);
+                        FunctionError::newer(&feature, release, environment)
+                    }
+                    None => self.invalid(position, "it must not be null"),
+                });
             }
             if param.ty.is_dynamic() && !param.sees_untyped && value.ty().is_dynamic() {
                 return Ok(Value::DYNAMIC.with_marks(marks));
@@ -145,7 +159,7 @@ impl Function {
             if unknown { Ok(args.unknown()) } else { (self.body)(&args) }
         });
         let result = result.map_err(|mut error| {
-            if error.is_limit {
+            if error.is_limit || error.is_newer {
                 return error;
             }
             // A function's own message may quote any of its arguments.

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use super::{Args, Environment, Function, FunctionError, Outcome, Param, file_access};
-use crate::lang::{Bindings, Diagnostics, Evaluator, Scope, Source, syntax};
+use crate::lang::{Bindings, Diagnostics, Evaluator, Release, Scope, Source, syntax};
 use crate::value::{Fields, Type, Value};
 
 /// Templates inside one another. OpenTofu allows more, but takes twice as long for each.
@@ -32,7 +32,8 @@ pub fn functions() -> Vec<Function> {
 fn render(source: &Arc<Source>, args: &Args<'_>) -> Outcome {
     let values = args.fields(1)?;
     if !args.value(1)?.marks().is_empty() {
-        return Err(FunctionError::at(1, "the map as a whole cannot be sensitive or ephemeral"));
+        let feature = "a `vars` that is sensitive or ephemeral as a whole";
+        return Err(FunctionError::newer(feature, Release::OpenTofu1_13, args.environment));
     }
     if let Some(name) = values.keys().find(|name| !syntax::is_identifier(name)) {
         return Err(FunctionError::at(1, format!("{name:?} cannot be the name of a variable")));

@@ -57,6 +57,27 @@ impl ProviderSource {
         self.is_in_default_registry().then(|| Self { host: TERRAFORM_HOST.into(), ..self.clone() })
     }
 
+    /// Why a configuration may not name it. Parsing is more lenient, so that any state opens.
+    pub fn flaw(&self) -> Option<&'static str> {
+        let (domain, port) = self.host.split_once(':').unwrap_or((&self.host, "443"));
+        let is_label = |label: &str| !label.is_empty() && label.trim_matches('-') == label;
+        if port.parse::<u16>().is_err() || !domain.split('.').all(is_label) {
+            Some("its first part must be a host name, perhaps with a port")
+        } else if !(Self::is_valid_part(&self.namespace) && Self::is_valid_part(&self.name)) {
+            Some("a namespace and a name have letters and digits, with single dashes between them")
+        } else if ["terraform-", "opentofu-"].iter().any(|it| self.name.starts_with(it)) {
+            Some("a provider's name is written without a prefix such as `terraform-provider-`")
+        } else {
+            None
+        }
+    }
+
+    /// Whether `text` can be a namespace, a name or a local name as it stands.
+    pub fn is_valid_part(text: &str) -> bool {
+        let is_plain = |c: char| c.is_alphanumeric() && !c.is_uppercase();
+        text.split('-').all(|word| !word.is_empty() && word.chars().all(is_plain))
+    }
+
     /// What a local name means when no `required_providers` entry says otherwise.
     pub fn implied(local_name: &str) -> Result<Self, AddrError> {
         if local_name == "terraform" { Ok(Self::built_in()) } else { local_name.parse() }
@@ -108,5 +129,34 @@ impl fmt::Display for ProviderInstance {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.block.fmt(f)?;
         self.key.iter().try_for_each(|key| key.fmt(f))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_source_that_opentofu_refuses_has_a_flaw_but_can_be_read_from_a_state() {
+        let flaw = |text: &str| text.parse::<ProviderSource>().unwrap().flaw();
+        for sound in [
+            "aws",
+            "HashiCorp/google-beta",
+            "a-b.example:8443/x/y",
+            "terraform.io/builtin/terraform",
+        ] {
+            assert_eq!(flaw(sound), None, "{sound}");
+        }
+        for (flawed, why) in [
+            ("my_team/aws", "single dashes"),
+            ("team/a--b", "single dashes"),
+            ("team-/aws", "single dashes"),
+            ("team/terraform-provider-aws", "without a prefix"),
+            ("team/opentofu-aws", "without a prefix"),
+            ("example.com:port/team/aws", "host name"),
+            ("example..com/team/aws", "host name"),
+        ] {
+            assert!(flaw(flawed).is_some_and(|flaw| flaw.contains(why)), "{flawed}");
+        }
     }
 }

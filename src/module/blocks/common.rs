@@ -100,6 +100,16 @@ pub fn text<'a>(
     diagnostics.keep(text_of(&reader.argument(name)?))
 }
 
+/// The `deprecated` argument, which tells callers what to use instead.
+pub fn deprecation(reader: &mut BodyReader<'_>, diagnostics: &mut Diagnostics) -> Option<String> {
+    let expr = reader.argument("deprecated")?;
+    let note = diagnostics.keep(text_of(&expr))?;
+    if note.trim().is_empty() {
+        diagnostics.push(expr.error("`deprecated` must not be empty: say what to use instead"));
+    }
+    Some(note)
+}
+
 pub fn text_of(expr: &Expr) -> Result<String, Diagnostics> {
     Ok(setting(expr, &Type::String)?
         .as_str()

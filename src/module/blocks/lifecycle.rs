@@ -2,7 +2,7 @@
 
 use super::common::{self, Condition};
 use crate::lang::ast::{AccessKind, Block, Expr};
-use crate::lang::{BodyReader, Diagnostic, Diagnostics, Span};
+use crate::lang::{BodyReader, Diagnostic, Diagnostics, Release, Span};
 use crate::module::Reference;
 use crate::module::addr::{InstanceKey, Mode};
 use crate::value::{Path, Step};
@@ -10,7 +10,8 @@ use crate::value::{Path, Step};
 #[derive(Default)]
 pub struct Lifecycle {
     pub create_before_destroy: bool,
-    pub prevent_destroy: bool,
+    /// The same for all instances, since it is also asked of those that are no longer declared.
+    pub prevent_destroy: Option<Expr>,
     pub ignore_changes: IgnoreChanges,
     /// References to managed resources, their instances or their attributes.
     pub replace_triggered_by: Vec<Expr>,
@@ -42,8 +43,9 @@ impl Lifecycle {
         if mode == Mode::Managed {
             lifecycle.create_before_destroy =
                 common::flag(&mut reader, "create_before_destroy", diagnostics).unwrap_or(false);
-            lifecycle.prevent_destroy =
-                common::flag(&mut reader, "prevent_destroy", diagnostics).unwrap_or(false);
+            lifecycle.prevent_destroy = reader
+                .argument("prevent_destroy")
+                .filter(|expr| diagnostics.keep(check_prevent_destroy(expr)).is_some());
             lifecycle.ignore_changes = reader
                 .argument("ignore_changes")
                 .and_then(|expr| diagnostics.keep(IgnoreChanges::read(&expr)))
@@ -53,6 +55,7 @@ impl Lifecycle {
                 diagnostics,
                 check_trigger,
             );
+            reader.refuse_newer("action_trigger", Release::Terraform1_14);
         }
         let enabled = reader.argument("enabled");
         reader.finish(diagnostics);
@@ -91,6 +94,15 @@ fn attribute_path(item: &Expr) -> Result<Path, Diagnostic> {
         .into_iter()
         .chain((0..traversal.steps.len()).map(step));
     steps.collect::<Option<_>>().ok_or_else(invalid)
+}
+
+fn check_prevent_destroy(expr: &Expr) -> Result<(), Diagnostic> {
+    match expr.uses().traversals.iter().find(|it| matches!(&**it.root, "count" | "each")) {
+        Some(traversal) => Err(traversal
+            .error(format!("`prevent_destroy` cannot use `{}`", traversal.root))
+            .detail("it also decides for instances that are no longer declared")),
+        None => Ok(()),
+    }
 }
 
 fn check_trigger(item: &Expr) -> Result<(), Diagnostic> {

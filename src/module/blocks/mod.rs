@@ -4,6 +4,7 @@ mod backend;
 mod call;
 mod check;
 mod common;
+mod language;
 mod lifecycle;
 mod output;
 mod provider;
@@ -36,8 +37,9 @@ use crate::lang::{BodyReader, Diagnostic, Diagnostics, Span};
 use crate::value::Name;
 
 /// The kinds of top-level block, each with the names of its labels.
-pub const KINDS: [(&str, &[&str]); 13] = [
+pub const KINDS: [(&str, &[&str]); 14] = [
     ("terraform", &[]),
+    ("language", &[]),
     ("provider", &["name"]),
     ("variable", &["name"]),
     ("locals", &[]),
@@ -57,6 +59,8 @@ pub struct Declarations {
     pub has_files: bool,
     /// Whether a file could not be read, so that anything may be missing here.
     pub incomplete: bool,
+    /// Whether a version constraint allows only releases newer than aplomb implements.
+    pub expects_newer: bool,
     pub variables: BTreeMap<Name, Arc<Variable>>,
     pub locals: BTreeMap<Name, Arc<Attribute>>,
     pub outputs: BTreeMap<Name, Arc<Output>>,
@@ -71,6 +75,8 @@ pub struct Declarations {
     pub metas: BTreeMap<Name, Block>,
     /// By local name. It has every name that the module uses, also those that are only implied.
     pub requirements: BTreeMap<Name, Requirement>,
+    /// The header of the `required_providers` block.
+    pub(super) required_providers: Option<Span>,
     pub backend: Option<Backend>,
     /// The part of an `encryption` block that has the state encrypted.
     pub state_encryption: Option<Span>,
@@ -99,6 +105,7 @@ impl Declarations {
         let kind = block.kind.name.clone();
         let outcome = match &*kind {
             "terraform" => return settings::read(block, self, diagnostics),
+            "language" => return language::read(block, self, diagnostics),
             "locals" => return self.add_locals(block, diagnostics),
             "variable" => declare(
                 &mut self.variables,

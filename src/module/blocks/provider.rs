@@ -6,6 +6,7 @@ use super::common;
 use crate::lang::ast::{AccessKind, Block, Body, Expr};
 use crate::lang::{BodyReader, Diagnostic, Diagnostics, Span};
 use crate::module::VersionConstraint;
+use crate::module::addr::ProviderSource;
 use crate::value::Name;
 
 /// `aws` or `aws.west`, which mean something only within one module.
@@ -35,7 +36,9 @@ pub struct ProviderBlock {
 impl ProviderBlock {
     pub(super) fn read(local: Name, block: Block, diagnostics: &mut Diagnostics) -> Self {
         let span = block.header();
+        diagnostics.keep(check_local_name(&local, &span));
         let mut reader = BodyReader::of(block);
+        refuse_reserved(&mut reader, diagnostics);
         let alias = common::text(&mut reader, "alias", diagnostics).map(Name::from);
         if alias.as_ref().is_some_and(|alias| !common::is_identifier(alias)) {
             diagnostics.push(Diagnostic::error("the alias is not a valid name").at(&span));
@@ -72,11 +75,32 @@ impl ProviderChoice {
             }
             _ => return Err(invalid()),
         };
+        check_local_name(traversal.root, &expr.span)?;
         Ok(Self {
             name: ProviderName { local: traversal.root.clone(), alias },
             key,
             span: expr.span.clone(),
         })
+    }
+}
+
+pub(super) fn check_local_name(name: &str, span: &Span) -> Result<(), Diagnostic> {
+    if ProviderSource::is_valid_part(name) {
+        return Ok(());
+    }
+    Err(Diagnostic::error(format!("`{name}` is not a valid name for a provider"))
+        .at(span)
+        .detail("it has lower-case letters and digits, with single dashes between them"))
+}
+
+/// The language keeps these names for itself, whatever the provider's schema has.
+fn refuse_reserved(reader: &mut BodyReader<'_>, diagnostics: &mut Diagnostics) {
+    let refusal = |name| Diagnostic::error(format!("a provider block cannot have `{name}`"));
+    for name in ["count", "depends_on", "source"] {
+        diagnostics.extend(reader.argument(name).map(|expr| refusal(name).at(&expr.span)));
+    }
+    for kind in ["lifecycle", "locals"] {
+        diagnostics.extend(reader.block(kind).map(|block| refusal(kind).at(&block.header())));
     }
 }
 

@@ -32,6 +32,11 @@ pub struct Provisioner {
 }
 
 impl ResourceBlock {
+    /// Whether it has a `provider` argument. An implied provider has the block's own span.
+    pub fn names_provider(&self) -> bool {
+        self.provider.span != self.span
+    }
+
     pub(super) fn read(mode: Mode, block: Block, diagnostics: &mut Diagnostics) -> Self {
         let [kind, name] = [0, 1].map(|position| {
             block.labels.get(position).map(|label| label.name.clone()).unwrap_or_default()

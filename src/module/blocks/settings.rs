@@ -1,10 +1,10 @@
 //! `terraform` blocks.
 
-use super::{Declarations, ProviderChoice, backend, common};
+use super::{Declarations, ProviderChoice, backend, common, language, provider};
 use crate::lang::ast::{Attribute, Block, Expr, ExprKind};
 use crate::lang::{BodyReader, Diagnostic, Diagnostics, Span};
+use crate::module::VersionConstraint;
 use crate::module::addr::ProviderSource;
-use crate::module::{LANGUAGE_VERSION, VersionConstraint};
 use crate::value::Name;
 
 pub struct Requirement {
@@ -20,9 +20,14 @@ pub struct Requirement {
 pub(super) fn read(block: Block, declared: &mut Declarations, diagnostics: &mut Diagnostics) {
     let mut reader = BodyReader::of(block);
     if let Some(expr) = reader.argument("required_version") {
-        diagnostics.keep(check_version(&expr));
+        diagnostics.keep(language::require(&expr, declared));
     }
     for block in reader.blocks("required_providers", &[]) {
+        let header = block.header();
+        if let Some(first) = declared.required_providers.replace(header.clone()) {
+            let error = Diagnostic::error("a module may have only one `required_providers` block");
+            diagnostics.push(error.at(&header).detail(format!("another is at {first}")));
+        }
         let mut entries = BodyReader::of(block);
         for entry in entries.remaining_arguments() {
             if let Some(requirement) = diagnostics.keep(requirement(&entry))
@@ -43,45 +48,29 @@ pub(super) fn read(block: Block, declared: &mut Declarations, diagnostics: &mut 
     for block in reader.blocks("provider_meta", &["provider"]) {
         let (header, local) =
             (block.header(), block.labels.first().map(|label| label.name.clone()));
-        if declared.metas.insert(local.unwrap_or_default(), block).is_some() {
+        let local = local.unwrap_or_default();
+        diagnostics.keep(provider::check_local_name(&local, &header));
+        if declared.metas.insert(local, block).is_some() {
             diagnostics.push(
                 Diagnostic::error("this provider has two `provider_meta` blocks").at(&header),
             );
         }
     }
-    if let Some(expr) =
-        reader.argument("language").filter(|expr| expr.keyword().as_deref() != Some("TF2021"))
-    {
-        diagnostics.push(expr.error("the only edition of the language is TF2021"));
-    }
+    // These two are Terraform's, and OpenTofu passes over them.
+    reader.argument("language");
+    reader.argument("experiments");
     backend::read(&mut reader, declared, diagnostics);
-    if let Some(expr) = reader
-        .argument("experiments")
-        .filter(|expr| !expr.written_list().is_ok_and(<[_]>::is_empty))
-    {
-        diagnostics.push(Diagnostic::unsupported("language experiments").at(&expr.span));
-    }
     reader.finish(diagnostics);
 }
 
-/// A constraint written for a newer 1.x passes: whatever this engine lacks is refused where it is used.
-fn check_version(expr: &Expr) -> Result<(), Diagnostics> {
-    if common::parsed::<VersionConstraint>(expr)?.allows_from(&LANGUAGE_VERSION) {
-        return Ok(());
-    }
-    let detail = format!(
-        "aplomb behaves as OpenTofu {LANGUAGE_VERSION}, and accepts a constraint that allows this or a later 1.x"
-    );
-    Err(expr.error("this module asks for another version of the language").detail(detail).into())
-}
-
 fn requirement(Attribute { name, value, .. }: &Attribute) -> Result<Requirement, Diagnostics> {
+    provider::check_local_name(&name.name, &name.span)?;
     let (mut source, mut version, mut aliases) = (None, VersionConstraint::default(), Vec::new());
     match &value.kind {
         ExprKind::Object(entries) => {
             for (key, item) in entries {
                 match key.literal_text().unwrap_or_default() {
-                    "source" => source = Some(common::parsed(item)?),
+                    "source" => source = Some(written_source(item)?),
                     "version" => version = common::parsed(item)?,
                     "configuration_aliases" => {
                         let own = item.written_list()?.iter().map(|it| own_alias(&name.name, it));
@@ -107,6 +96,14 @@ fn requirement(Attribute { name, value, .. }: &Attribute) -> Result<Requirement,
         is_written: true,
         span: name.span.clone(),
     })
+}
+
+fn written_source(expr: &Expr) -> Result<ProviderSource, Diagnostics> {
+    let source: ProviderSource = common::parsed(expr)?;
+    match source.flaw() {
+        Some(flaw) => Err(expr.error("this is not a valid provider source").detail(flaw).into()),
+        None => Ok(source),
+    }
 }
 
 fn own_alias(local: &Name, expr: &Expr) -> Result<Option<Name>, Diagnostic> {

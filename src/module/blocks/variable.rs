@@ -26,6 +26,8 @@ pub struct Variable {
     pub takes_plain_text: bool,
     default: Option<Value>,
     nullable: bool,
+    /// `const`: whether its value must be known while modules load, or may not be used then.
+    pub constant: Option<bool>,
     pub marks: Marks,
     pub description: Option<String>,
     pub deprecated: Option<String>,
@@ -53,6 +55,7 @@ impl Variable {
         let default = reader.argument("default").map(|expr| {
             diagnostics.keep(default_value(&expr, &constraint, nullable)).unwrap_or(Value::DYNAMIC)
         });
+        let constant = common::flag(&mut reader, "const", diagnostics);
         let mut marks = Marks::NONE;
         for (argument, mark) in [("sensitive", Marks::SENSITIVE), ("ephemeral", Marks::EPHEMERAL)] {
             if common::flag(&mut reader, argument, diagnostics) == Some(true) {
@@ -60,7 +63,7 @@ impl Variable {
             }
         }
         let description = common::text(&mut reader, "description", diagnostics);
-        let deprecated = common::text(&mut reader, "deprecated", diagnostics);
+        let deprecated = common::deprecation(&mut reader, diagnostics);
         let validations = Condition::read_all(&mut reader, "validation", diagnostics);
         reader.finish(diagnostics);
         Self {
@@ -70,6 +73,7 @@ impl Variable {
             takes_plain_text,
             default,
             nullable,
+            constant,
             marks,
             description,
             deprecated,
@@ -94,12 +98,8 @@ impl Variable {
             }
             (Some(given), _) if self.nullable || !given.is_null() => {
                 self.constraint.apply(given).map_err(|error| {
-                    // The path could hold a secret's keys.
-                    let is_secret = !(self.marks | given.deep_marks()).is_empty();
-                    problem(&format_args!(
-                        "has an unsuitable value: {}",
-                        if is_secret { error.message } else { error.to_string() }
-                    ))
+                    let why = Constraint::explain(error, self.marks | given.deep_marks());
+                    problem(&format_args!("has an unsuitable value: {why}"))
                 })?
             }
             (_, Some(default)) => default.clone(),

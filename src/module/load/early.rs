@@ -1,10 +1,10 @@
-//! Evaluation while the tree is still loading, for a module's `source`. Only variables, locals and
-//! paths can be known that early.
+//! Evaluation while the tree is still loading, for a module's `source` and a `const` variable. Only
+//! variables, locals and paths can be known that early.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use crate::lang::ast::Expr;
+use crate::lang::ast::{Attribute, Expr};
 use crate::lang::functions::Environment;
 use crate::lang::{Diagnostic, Diagnostics, Evaluator, Scope, Traversal};
 use crate::module::blocks::{Declarations, ModuleCall};
@@ -24,7 +24,7 @@ pub struct EarlyScope<'a> {
     declared: &'a Declarations,
     pub folder: &'a str,
     given: Given<'a>,
-    pub environment: &'a Environment,
+    pub environment: Environment,
     pub workspace: &'a str,
     /// `None` while a local is being evaluated.
     locals: RefCell<HashMap<Name, Option<Value>>>,
@@ -35,9 +35,11 @@ impl<'a> EarlyScope<'a> {
         declared: &'a Declarations,
         folder: &'a str,
         given: Given<'a>,
-        environment: &'a Environment,
+        outer: &Environment,
         workspace: &'a str,
     ) -> Self {
+        let expects_newer = outer.expects_newer || declared.expects_newer;
+        let environment = Environment { expects_newer, ..outer.clone() };
         Self { declared, folder, given, environment, workspace, locals: RefCell::default() }
     }
 
@@ -61,6 +63,19 @@ impl<'a> EarlyScope<'a> {
             return Ok(None);
         }
         Ok(Some(self.text(expr)?.parse().map_err(|error| expr.error(error))?))
+    }
+
+    /// An error for each `const` variable whose argument cannot be evaluated yet.
+    pub fn check_constants(&self) -> Diagnostics {
+        let Given::Call(call, caller) = &self.given else { return Diagnostics::default() };
+        let constants = self.declared.variables.values().filter(|it| it.constant == Some(true));
+        let check = |argument: &Attribute| {
+            let why = Evaluator::once(*caller, &argument.value).err()?;
+            let name = &argument.name.name;
+            let summary = format!("`{name}` is `const`, so it must be known before planning");
+            Some(argument.value.error(summary).detail(why))
+        };
+        constants.filter_map(|variable| check(call.arguments.get(&variable.name)?)).collect()
     }
 
     fn variable(&self, name: &Name) -> Option<Result<Value, Diagnostics>> {
@@ -104,7 +119,14 @@ impl<'a> EarlyScope<'a> {
 impl Scope for EarlyScope<'_> {
     fn lookup(&self, traversal: Traversal<'_>) -> Result<(Value, usize), Diagnostic> {
         let (reference, used) = Reference::parse(traversal)?;
+        // It has a value later, so `try` must not fall back now.
+        let too_early = |why: &str| Diagnostic::limit(why).at(traversal.span);
+        let is_barred =
+            |name| self.declared.variables.get(name).is_some_and(|it| it.constant == Some(false));
         let value = match &reference {
+            Reference::Variable(name) if is_barred(name) => {
+                return Err(too_early("this is needed before planning, but has `const = false`"));
+            }
             Reference::Variable(name) => self.variable(name),
             Reference::Local(name) => self.local(name),
             Reference::PathModule => Some(Ok(self.folder.into())),
@@ -113,11 +135,7 @@ impl Scope for EarlyScope<'_> {
                 Some(Ok(self.environment.folder.to_string_lossy().as_ref().into()))
             }
             Reference::Workspace => Some(Ok(self.workspace.into())),
-            _ => {
-                return Err(
-                    traversal.error("only variables, locals and paths are known this early")
-                );
-            }
+            _ => return Err(too_early("only variables, locals and paths are known this early")),
         };
         let value = value.ok_or_else(|| traversal.error("nothing of this name is declared"))?;
         Ok((
@@ -132,6 +150,6 @@ impl Scope for EarlyScope<'_> {
     }
 
     fn environment(&self) -> &Environment {
-        self.environment
+        &self.environment
     }
 }

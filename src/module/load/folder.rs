@@ -8,7 +8,7 @@ use std::{fs, io};
 use super::overrides;
 use crate::lang::ast::{Block, Body};
 use crate::lang::functions::FileAccess;
-use crate::lang::{BodyReader, Diagnostic, Diagnostics, Source, Span, syntax};
+use crate::lang::{BodyReader, Diagnostic, Diagnostics, Release, Source, Span, syntax};
 use crate::module::Files;
 use crate::module::blocks::{Declarations, KINDS};
 use crate::module::layout::{ENDINGS, cleaned};
@@ -107,6 +107,16 @@ impl<'a> Folder<'a> {
         Ok(Self { reader, files, relative: relative.to_owned(), names })
     }
 
+    /// Whether it has this file, and that is not a link to nothing.
+    pub fn has_file(&self, name: &str) -> bool {
+        let path = self.files.folder.join(&self.relative).join(name);
+        // What a link to the outside leads to must make no difference.
+        let is_dangling = || {
+            self.reader.access.admit(&path).is_ok() && path.try_exists().is_ok_and(|found| !found)
+        };
+        self.names.iter().any(|has| has == name) && !is_dangling()
+    }
+
     pub fn declarations(&self, diagnostics: &mut Diagnostics) -> Declarations {
         let (overriding, primary): (Vec<_>, Vec<_>) = self
             .configuration_files()
@@ -148,6 +158,7 @@ impl<'a> Folder<'a> {
         let mut reader = BodyReader::new(body, start);
         let mut blocks: Vec<_> =
             KINDS.iter().flat_map(|(kind, labels)| reader.blocks(kind, labels)).collect();
+        reader.refuse_newer("action", Release::Terraform1_14);
         reader.finish(diagnostics);
         blocks.sort_by_key(|block| block.kind.span.range().start);
         blocks

@@ -14,7 +14,7 @@ use super::addr::ModulePath;
 use super::blocks::{Declarations, ModuleCall};
 use super::{Configuration, Files, Inputs, Module};
 use crate::lang::functions::Environment;
-use crate::lang::{Diagnostic, Diagnostics};
+use crate::lang::{Diagnostic, Diagnostics, Release};
 use early::{EarlyScope, Given};
 use folder::{Folder, Reader};
 use package::Home;
@@ -44,6 +44,9 @@ pub fn configuration(
     if declared.incomplete {
         return Err(loader.diagnostics);
     }
+    if !declared.has_files {
+        refuse_terragrunt(&folder)?;
+    }
     let variables = values::gather(&folder, &declared, inputs, &mut loader.diagnostics);
     let scope =
         EarlyScope::new(&declared, ".", Given::Root(&variables), environment, &inputs.workspace);
@@ -56,6 +59,17 @@ pub fn configuration(
         variables,
         warnings: loader.diagnostics,
     })
+}
+
+/// A Terragrunt unit has no `.tf` files, and must not pass for a module that was emptied.
+fn refuse_terragrunt(folder: &Folder<'_>) -> Result<(), Diagnostic> {
+    let names = ["terragrunt.hcl", "terragrunt.hcl.json", "terragrunt.stack.hcl"];
+    let Some(name) = names.into_iter().find(|name| folder.has_file(name)) else { return Ok(()) };
+    let summary = format!(
+        "the root module's folder has {name} and no .tf files, and aplomb does not run Terragrunt"
+    );
+    Err(Diagnostic::error(summary)
+        .detail("add a .tf file that calls its `source` as a module, with its `inputs`"))
 }
 
 struct Loader<'a> {
@@ -84,7 +98,8 @@ impl Loader<'_> {
             let child = self.child(&path, call, scope, home);
             children.extend(self.diagnostics.keep(child).map(|child| (call.name.clone(), child)));
         }
-        Arc::new(Module { path, folder: scope.folder.to_owned(), declared, children })
+        let (folder, expects_newer) = (scope.folder.to_owned(), scope.environment.expects_newer);
+        Arc::new(Module { path, folder, declared, expects_newer, children })
     }
 
     fn child(
@@ -133,8 +148,14 @@ impl Loader<'_> {
             Diagnostic::warning("only the root module's backend counts").at(&backend.span)
         }));
         let given = Given::Call(call, scope);
-        let inner =
-            EarlyScope::new(&declared, &folder.relative, given, scope.environment, scope.workspace);
+        let inner = EarlyScope::new(
+            &declared,
+            &folder.relative,
+            given,
+            &scope.environment,
+            scope.workspace,
+        );
+        self.diagnostics.extend(inner.check_constants());
         Ok(self.module(path, declared.clone(), &inner, home))
     }
 
@@ -151,9 +172,12 @@ impl Loader<'_> {
         for (name, argument) in
             call.arguments.iter().filter(|(name, _)| !child.variables.contains_key(*name))
         {
-            let error = Diagnostic::error(format!("the module has no variable `{name}`"))
-                .at(&argument.name.span);
-            self.diagnostics.push(error.suggest(name, child.variables.keys()));
+            let error = match &**name {
+                "ignore_nested_deprecations" => Release::Terraform1_15.refuse(format!("`{name}`")),
+                _ => Diagnostic::error(format!("the module has no variable `{name}`"))
+                    .suggest(name, child.variables.keys()),
+            };
+            self.diagnostics.push(error.at(&argument.name.span));
         }
         for (name, _) in child
             .variables

@@ -16,13 +16,18 @@ pub fn apply(
         "locals" => return override_locals(blocks, overriding),
         "terraform" => {
             make_explicit(&mut overriding, "required_providers", &[])?;
+            let requirements: Vec<_> =
+                overriding.body.blocks.extract_if(.., |it| is_requirements(it)).collect();
             for base in blocks.iter_mut().filter(|base| base.kind.name == overriding.kind.name) {
                 make_way_for_settings(base, &overriding.body)?;
+            }
+            for block in requirements {
+                override_requirements(blocks, &mut overriding, block);
             }
             blocks.push(overriding);
             return Ok(());
         }
-        kind @ ("moved" | "removed" | "import" | "check") => {
+        kind @ ("moved" | "removed" | "import" | "check" | "language") => {
             return Err(Diagnostic::error(format!("an override file cannot have `{kind}` blocks"))
                 .at(&header)
                 .into());
@@ -70,24 +75,27 @@ fn override_locals(blocks: &mut [Block], overriding: Block) -> Result<(), Diagno
     diagnostics.or(())
 }
 
-/// Required providers are overridden one by one, `encryption` is merged as it is read, and any other
-/// setting is overridden as a whole.
+fn is_requirements(block: &Block) -> bool {
+    &*block.kind.name == "required_providers"
+}
+
+/// Puts the entries of `overriding` into the module's one `required_providers` block. If there is
+/// none yet, `settings` gets it.
+fn override_requirements(blocks: &mut [Block], settings: &mut Block, overriding: Block) {
+    let earlier = blocks.iter_mut().filter(|base| base.kind.name == settings.kind.name);
+    let mut nested = earlier.flat_map(|base| &mut base.body.blocks);
+    let base = nested.find(|it| is_requirements(it));
+    match base.or_else(|| settings.body.blocks.iter_mut().find(|it| is_requirements(it))) {
+        Some(base) => replace_in(&mut base.body, overriding.body),
+        None => settings.body.blocks.push(overriding),
+    }
+}
+
+/// `encryption` is merged as it is read, and any other setting is overridden as a whole.
 fn make_way_for_settings(base: &mut Block, overriding: &Body) -> Result<(), Diagnostics> {
-    let is_requirements = |block: &&Block| &*block.kind.name == "required_providers";
     make_explicit(base, "required_providers", &[])?;
-    let providers: HashSet<_> = overriding
-        .blocks
-        .iter()
-        .filter(is_requirements)
-        .flat_map(|block| names(&block.body))
-        .collect();
-    base.body
-        .blocks
-        .iter_mut()
-        .filter(|block| is_requirements(&&**block))
-        .for_each(|block| remove(&mut block.body, &providers));
-    let is_merged = |name: &Name| matches!(&**name, "required_providers" | "encryption");
-    let mut replaced: HashSet<_> = names(overriding).filter(|name| !is_merged(name)).collect();
+    let mut replaced: HashSet<_> =
+        names(overriding).filter(|name| &**name != "encryption").collect();
     let backends = ["backend", "cloud"];
     if backends.iter().any(|kind| replaced.contains(*kind)) {
         replaced.extend(backends.map(Name::from));
@@ -127,10 +135,14 @@ fn merge(
                 merge(own, effective, warnings)
             })?;
     }
-    remove(&mut base.body, &names(&overriding.body).collect());
-    base.body.attributes.extend(overriding.body.attributes);
-    base.body.blocks.extend(overriding.body.blocks);
+    replace_in(&mut base.body, overriding.body);
     Ok(())
+}
+
+fn replace_in(base: &mut Body, overriding: Body) {
+    remove(base, &names(&overriding).collect());
+    base.attributes.extend(overriding.attributes);
+    base.blocks.extend(overriding.blocks);
 }
 
 /// Drops the arguments of an overriding `lifecycle` block that OpenTofu does not merge.

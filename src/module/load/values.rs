@@ -34,7 +34,7 @@ pub fn gather(
 
     let fixed = ["terraform.tfvars", "terraform.tfvars.json"]
         .into_iter()
-        .filter(|name| folder.names.iter().any(|has| has == name));
+        .filter(|name| folder.has_file(name));
     let automatic = folder
         .names
         .iter()

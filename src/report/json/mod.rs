@@ -143,6 +143,8 @@ fn resource_change(change: &Change, shows_moves: bool, secrets: Secrets, places:
 
 fn resource_drift(plan: &Plan, drift: &Drift, secrets: Secrets) -> Option<Json> {
     let action = match &drift.actual {
+        // OpenTofu plans a destroy from the state that its refresh left, so it finds no drift.
+        _ if plan.options.goal == Goal::Destroy => return None,
         gone if gone.is_null() => Action::Delete,
         changed if *changed != drift.stored => Action::Update,
         _ if plan.options.goal == Goal::RefreshOnly => Action::NoOp,

@@ -69,15 +69,41 @@ fn a_file_in_utf_16_is_named_as_such() {
 }
 
 #[test]
-fn a_constraint_for_a_newer_release_passes_and_one_for_an_older_does_not() {
-    let requiring = |constraint| {
-        Workshop::new(&format!(r#"terraform {{ required_version = "{constraint}" }}"#))
+fn a_module_that_expects_an_alias_from_its_caller_is_valid_but_cannot_be_planned() {
+    let module = |aliases: &str| {
+        format!(
+            r#"
+terraform {{
+  required_providers {{
+    random = {{ configuration_aliases = [{aliases}] }}
+  }}
+}}
+resource "random_pet" "a" {{ provider = random.west }}
+module "m" {{
+  source    = "./m"
+  providers = {{ random = random.east }}
+}}
+"#
+        )
     };
-    for constraint in [">= 1.12", "~> 1.14.0", "> 1.11.5, < 2", "1.13.1"] {
-        requiring(constraint).run("validate").prints(&["valid"]);
-    }
-    for constraint in ["< 1.11", "1.5.7", ">= 2.0"] {
-        requiring(constraint).run("validate").refuses(&["another version of the language"]);
+    let shop = Workshop::new(&module("random.west, random.east"));
+    shop.write("m/main.tf", r#"resource "random_pet" "b" {}"#);
+    shop.run("validate").prints(&["The configuration is valid."]);
+    shop.run("plan").refuses(&[".west: it is in `configuration_aliases`", "needs a caller"]);
+    shop.write("m/main.tf", r#"resource "random_pet" "b" { lenght = 1 }"#);
+    shop.run("validate").refuses(&["did you mean `length`?"]);
+    shop.write("main.tf", &module("random.east"));
+    shop.run("validate").refuses(&["no provider configuration `random.west`"]);
+}
+
+#[test]
+fn a_terragrunt_unit_is_named_as_such() {
+    let shop = Workshop::new("");
+    shop.write("terragrunt.hcl", "inputs = {}\n");
+    shop.run("validate").prints(&["valid"]);
+    shop.remove("main.tf");
+    for command in ["validate", "plan", "apply --destroy --auto-approve"] {
+        shop.run(command).refuses(&["has terragrunt.hcl and no .tf files"]);
     }
 }
 

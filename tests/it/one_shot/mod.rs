@@ -1,6 +1,8 @@
 //! `aplomb plan` and `aplomb apply`, as a person or a script uses them.
 
 mod inspect;
+mod language;
+mod lifecycle;
 mod providers;
 mod provisioners;
 mod recovery;

@@ -13,6 +13,8 @@ use crate::value::{Fields, Name, Type, Value};
 /// value, and one for each 64 bytes of text.
 const MAX_ALIASED_VALUES: usize = 1_000_000;
 const BYTES_PER_VALUE: usize = 64;
+/// The tag that `<<` has without saying so.
+const MERGE: &str = "tag:yaml.org,2002:merge";
 
 pub fn document(text: &str) -> Outcome {
     let mut reader = Reader { parser: Parser::new(text), anchors: BTreeMap::new(), aliased: 0 };
@@ -123,11 +125,12 @@ impl Reader<'_> {
             let Event { kind, tag, .. } = self.next()?;
             match kind {
                 Kind::End => return Ok(Node { value: Value::object(fields), ..node }),
-                Kind::Scalar(text, _) if tag.is_none() && text == "<<" => {
+                Kind::Scalar(text, _) if tag.as_ref().map_or(text == "<<", |it| it == MERGE) => {
                     let merged = node.adopt(self.next_node(depth)?);
-                    let merged =
-                        merged.fields().ok_or_else(|| self.fault("`<<` takes one mapping"));
-                    fields.extend(merged?.clone());
+                    for mapping in merged.items().unwrap_or(std::slice::from_ref(&merged)) {
+                        let misfit = || self.fault("`<<` takes a mapping, or a list of mappings");
+                        fields.extend(mapping.fields().ok_or_else(misfit)?.clone());
+                    }
                 }
                 Kind::Scalar(text, style) => {
                     let key = self.scalar(&text, style, tag.as_deref())?.convert(&Type::String)?;
