@@ -36,7 +36,8 @@ pub async fn evaluate_from_state<'a>(
         let provider = program.provider_of(&addr.instance, state.objects.get(addr)?);
         program.providers.get(&provider.block).copied()
     });
-    let needed = &program.within(providers, Incoming);
+    let guards = program.prevent_destroy_sources.iter().copied();
+    let needed = &program.within(providers.chain(guards), Incoming);
     let evaluation = &Evaluation { run, state, data: Mutex::default() };
     walk(graph, |index| async move {
         match graph[index].as_resource() {
