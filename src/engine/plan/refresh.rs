@@ -24,9 +24,12 @@ impl Planner<'_> {
         let Some(stored) = self.state.objects.get(subject.addr) else { return Ok(None) };
         let Subject { kind, provider, addr, .. } = subject;
         let previous = self.run.program.moves.previous.get(&addr.instance);
+        let changes_provider = self.run.program.moves.explicit.contains(&addr.instance)
+            && stored.provider.block.source != subject.instance.block.source;
         let old_kind = previous
             .map(|old| &old.resource.kind)
-            .filter(|old| **old != kind.name && (!self.refreshed || self.unread.contains(addr)));
+            .filter(|old| **old != kind.name || changes_provider)
+            .filter(|_| !self.refreshed || self.unread.contains(addr));
         let mut before = subject.recall(stored, subject.null())?;
         let (version, attributes) = (stored.schema_version, &stored.attributes);
         match old_kind {
