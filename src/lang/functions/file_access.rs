@@ -71,7 +71,8 @@ pub fn read(args: &Args<'_>, position: usize) -> Outcome<Vec<u8>> {
     args.environment.file_access.note(&path);
     read.map_err(|error| {
         let reason = match error.kind() {
-            ErrorKind::FileTooLarge => return FunctionError::limit(error),
+            // OpenTofu reads these.
+            ErrorKind::FileTooLarge | ErrorKind::Unsupported => return FunctionError::limit(error),
             ErrorKind::NotFound => "there is no such file; a function reads only files that exist \
                                     when it is evaluated, such as those kept with the configuration"
                 .to_owned(),
@@ -107,7 +108,11 @@ pub fn names(environment: &Environment, folder: &str) -> Result<Vec<String>, Out
 
 fn read_regular(path: &Path, most_mib: u64) -> io::Result<Vec<u8>> {
     let regular = |metadata: Metadata| {
-        metadata.is_file().then_some(()).ok_or_else(|| io::Error::other("it is not a regular file"))
+        let kind = if metadata.is_dir() { ErrorKind::IsADirectory } else { ErrorKind::Unsupported };
+        metadata
+            .is_file()
+            .then_some(())
+            .ok_or_else(|| io::Error::new(kind, "it is not a regular file"))
     };
     // Merely opening a device can have an effect, and opening a FIFO waits for a writer. The flag
     // and the second check cover a file that is swapped in between.

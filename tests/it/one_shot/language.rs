@@ -201,8 +201,13 @@ fn try_does_not_hide_a_result_that_only_opentofu_can_give() {
         (r#"locals { a = try(urldecode("%ff"), "") }"#, "not UTF-8"),
         (r#"locals { a = try(textencodebase64("a", "IBM037"), "") }"#, "EBCDIC"),
         (r#"locals { a = try(cidrsubnet("10.0.0.0/8", -9, 0), "") }"#, "negative length"),
+        (r#"locals { a = try(yamldecode("{a:}"), {}) }"#, "unexpected ':'"),
+        (r#"locals { a = try(yamldecode("\"\\'\""), "") }"#, "unknown escape"),
+        (r#"locals { a = try(file("/dev/null"), "") }"#, "not a regular file"),
     ]);
-    check_values("", &[(r#"can(base64decode("/w=="))"#, json!(false))]);
+    let hidden =
+        [r#"can(base64decode("/w=="))"#, r#"can(yamldecode("\"\\q\""))"#, r#"can(file("."))"#];
+    check_values("", &hidden.map(|text| (text, json!(false))));
 }
 
 #[test]

@@ -17,7 +17,8 @@ const BYTES_PER_VALUE: usize = 64;
 const MERGE: &str = "tag:yaml.org,2002:merge";
 
 pub fn document(text: &str) -> Outcome {
-    let mut reader = Reader { parser: Parser::new(text), anchors: BTreeMap::new(), aliased: 0 };
+    let mut reader =
+        Reader { text, parser: Parser::new(text), anchors: BTreeMap::new(), aliased: 0 };
     if (reader.next()?.kind, reader.next()?.kind) != (Kind::Stream, Kind::Document) {
         return Err(FunctionError::at(0, "it holds no YAML document"));
     }
@@ -29,6 +30,7 @@ pub fn document(text: &str) -> Outcome {
 }
 
 struct Reader<'a> {
+    text: &'a str,
     parser: Parser<'a>,
     /// The values that are read to their end.
     anchors: BTreeMap<String, Node>,
@@ -55,7 +57,15 @@ impl Node {
 
 impl Reader<'_> {
     fn next(&mut self) -> Outcome<Event> {
-        self.parser.next().map_err(|problem| self.fault(problem))
+        self.parser.next().map_err(|problem| {
+            // OpenTofu's parser reads `{a:}` and `"\'"`, so `try` must not hide their refusal.
+            let is_ours = match &*problem {
+                "found unexpected ':'" => true,
+                "found unknown escape character" => self.text.contains("\\'"),
+                _ => false,
+            };
+            self.fault(problem).limit_if(is_ours)
+        })
     }
 
     fn next_node(&mut self, depth: usize) -> Outcome<Node> {
