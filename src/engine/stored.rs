@@ -10,6 +10,8 @@ use crate::value::{PathError, Value, json};
 // As Terraform names them in a state file.
 const IDENTITY: &str = "identity";
 const IDENTITY_VERSION: &str = "identity_schema_version";
+// As OpenTofu names it.
+const SKIP_DESTROY: &str = "skip_destroy";
 
 impl Object {
     /// The same record for a new value. Unknowns are stored as null.
@@ -37,6 +39,16 @@ impl Object {
             other,
             ..self.clone()
         })
+    }
+
+    /// Whether its block had `destroy = false` when it was last applied.
+    pub(super) fn skips_destroy(&self) -> bool {
+        self.other.get(SKIP_DESTROY).is_some_and(|flag| *flag == true)
+    }
+
+    pub(super) fn set_skip_destroy(&mut self, skip: bool) {
+        self.other.remove(SKIP_DESTROY);
+        self.other.extend(skip.then(|| (SKIP_DESTROY.into(), true.into())));
     }
 
     /// `value` with what is stored beside it for the provider.
