@@ -86,7 +86,7 @@ impl<'a> Builder<'a> {
             || state.objects.get(&change.object).is_some_and(|object| object.create_before_destroy);
         let operations: &[_] = match change.action {
             Action::NoOp | Action::Forget | Action::Open => &[],
-            Action::Create => &[(Operation::Create, Class::Write)],
+            Action::Create | Action::ForgetThenCreate => &[(Operation::Create, Class::Write)],
             Action::Read => &[(Operation::Read, Class::Write)],
             Action::Update => &[(Operation::Update, Class::Write)],
             Action::DeleteThenCreate => {

@@ -281,11 +281,13 @@ impl Applier<'_> {
 
     /// The record with what the block now says of it.
     fn configured(&self, record: &Object, change: &Change, node: &ResourceNode) -> Object {
+        let mut record = record.clone();
+        record.set_skip_destroy(node.block.lifecycle.skip_destroy);
         Object {
             dependencies: node.lasting_dependencies.clone(),
             create_before_destroy: change.action == Action::CreateThenDelete
                 || self.creating_first.contains(&node.addr),
-            ..record.clone()
+            ..record
         }
     }
 }

@@ -79,6 +79,7 @@ impl Planner<'_> {
                 BTreeSet::from_iter(all).into_iter().cloned().collect()
             };
             record.create_before_destroy = self.creating_first.contains(&node.addr);
+            record.set_skip_destroy(node.block.lifecycle.skip_destroy);
             self.keep(subject, record);
         }
         change.into_iter().for_each(|change| self.record(change));
@@ -103,7 +104,9 @@ impl Planner<'_> {
         let spared = Spared { drift: &self.options.ignored, volatile: &kept };
         let proposal = subject.propose(node, prior, config, spared, triggered || requested).await?;
 
-        let replace = if self.creating_first.contains(&node.addr) {
+        let replace = if node.block.lifecycle.skip_destroy {
+            Action::ForgetThenCreate
+        } else if self.creating_first.contains(&node.addr) {
             Action::CreateThenDelete
         } else {
             Action::DeleteThenCreate

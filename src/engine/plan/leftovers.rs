@@ -74,11 +74,18 @@ impl Planner<'_> {
             return Ok(());
         };
         self.keep(&subject, record);
+        let skip = if subject.node.is_some_and(|node| node.block.lifecycle.skip_destroy) {
+            Some(Reason::SkipDestroyInConfig)
+        } else {
+            stored.skips_destroy().then_some(Reason::SkipDestroyInState)
+        };
+        // A `removed` block is the later word, but a destroy does not heed it.
+        let removal =
+            program.removal(&addr.instance.block()).filter(|_| self.options.goal == Goal::Converge);
         if self.options.goal == Goal::RefreshOnly {
             self.record(subject.unchanged(&remote.value));
-        } else if self.options.goal == Goal::Converge
-            && program.removal(&addr.instance.block()).is_some_and(|removal| !removal.destroy)
-        {
+        } else if removal.map_or(skip.is_some(), |removal| !removal.destroy) {
+            let reason = skip.or(reason);
             self.record(Change { reason, before: remote.value, ..subject.change(Action::Forget) });
         } else {
             let frame = self.frame_for_prevent_destroy(&subject);

@@ -121,6 +121,8 @@ pub enum Action {
     Delete,
     /// The object leaves the state, and goes on existing.
     Forget,
+    /// A replacement under `destroy = false`. The old object is forgotten when the new one is stored.
+    ForgetThenCreate,
     /// Of an ephemeral resource, in every run.
     Open,
 }
@@ -139,6 +141,8 @@ pub enum Reason {
     WrongRepetition,
     CountIndex,
     EachKey,
+    SkipDestroyInConfig,
+    SkipDestroyInState,
     ConfigUnknown,
     DependencyPending,
 }
@@ -240,7 +244,10 @@ impl Change {
 
 impl Action {
     pub fn creates(self) -> bool {
-        matches!(self, Self::Create | Self::DeleteThenCreate | Self::CreateThenDelete)
+        matches!(
+            self,
+            Self::Create | Self::DeleteThenCreate | Self::CreateThenDelete | Self::ForgetThenCreate
+        )
     }
 
     pub fn deletes(self) -> bool {
@@ -249,7 +256,7 @@ impl Action {
 
     /// Whether an object leaves the state, and goes on existing.
     pub fn forgets(self) -> bool {
-        self == Self::Forget
+        matches!(self, Self::Forget | Self::ForgetThenCreate)
     }
 }
 
@@ -269,6 +276,8 @@ impl Reason {
             Self::WrongRepetition => "delete_because_wrong_repetition",
             Self::CountIndex => "delete_because_count_index",
             Self::EachKey => "delete_because_each_key",
+            Self::SkipDestroyInConfig => "forgot_because_lifecycle_destroy_in_config",
+            Self::SkipDestroyInState => "forgot_because_lifecycle_destroy_in_state",
             Self::ConfigUnknown => "read_because_config_unknown",
             Self::DependencyPending => "read_because_dependency_pending",
         }

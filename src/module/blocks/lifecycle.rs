@@ -12,6 +12,8 @@ pub struct Lifecycle {
     pub create_before_destroy: bool,
     /// The same for all instances, since it is also asked of those that are no longer declared.
     pub prevent_destroy: Option<Expr>,
+    /// `destroy = false`: an object is forgotten where it would be deleted.
+    pub skip_destroy: bool,
     pub ignore_changes: IgnoreChanges,
     /// References to managed resources, their instances or their attributes.
     pub replace_triggered_by: Vec<Expr>,
@@ -46,6 +48,8 @@ impl Lifecycle {
             lifecycle.prevent_destroy = reader
                 .argument("prevent_destroy")
                 .filter(|expr| diagnostics.keep(check_prevent_destroy(expr)).is_some());
+            lifecycle.skip_destroy =
+                common::flag(&mut reader, "destroy", diagnostics) == Some(false);
             lifecycle.ignore_changes = reader
                 .argument("ignore_changes")
                 .and_then(|expr| diagnostics.keep(IgnoreChanges::read(&expr)))

@@ -192,6 +192,7 @@ fn action_names(action: Action) -> &'static [&'static str] {
         Action::CreateThenDelete => &["create", "delete"],
         Action::Delete => &["delete"],
         Action::Forget => &["forget"],
+        Action::ForgetThenCreate => &["forget", "create"],
         Action::Open => &["open"],
     }
 }

@@ -27,13 +27,14 @@ use diff::{Diff, Place, attribute_name};
 use page::Page;
 use pair::Pair;
 
-const LEGEND: [(Action, &str, &str); 7] = [
+const LEGEND: [(Action, &str, &str); 8] = [
     (Action::Create, "+", "create"),
     (Action::Update, "~", "update in place"),
     (Action::Delete, "-", "destroy"),
     (Action::DeleteThenCreate, "-/+", "destroy, then create a replacement"),
     (Action::CreateThenDelete, "+/-", "create a replacement, then destroy"),
     (Action::Forget, ".", "remove from the state, without destroying"),
+    (Action::ForgetThenCreate, "./+", "create a replacement, and forget the old object"),
     (Action::Read, "<=", "read during the apply"),
 ];
 
@@ -126,6 +127,7 @@ fn resource_change(page: &mut Page, change: &Change, also_secret: &[Path]) {
         Action::Read => "will be read during apply",
         Action::Update => "will be updated in-place",
         Action::DeleteThenCreate | Action::CreateThenDelete => "must be replaced",
+        Action::ForgetThenCreate => "must be replaced, and the old object will not be destroyed",
         Action::Delete => "will be destroyed",
     };
     page.prose(format!("  # {object} {outcome}"));
@@ -166,6 +168,10 @@ fn reason(change: &Change) -> Option<String> {
         Reason::EnabledFalse => "it is no longer enabled".into(),
         Reason::CountIndex => format!("count no longer reaches {key}"),
         Reason::EachKey => format!("for_each no longer has {key}"),
+        Reason::SkipDestroyInConfig => "its block has destroy = false".into(),
+        Reason::SkipDestroyInState => {
+            "its block had destroy = false when it was last applied".into()
+        }
         Reason::ConfigUnknown => "some of its arguments are not known yet".into(),
         Reason::DependencyPending => "something that it depends on changes first".into(),
     })

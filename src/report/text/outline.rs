@@ -131,6 +131,13 @@ mod tests {
             (Action::Delete, &old, &none, "-", "thing.a will be destroyed"),
             (Action::DeleteThenCreate, &old, &new, "-/+", "thing.a must be replaced"),
             (Action::CreateThenDelete, &old, &new, "+/-", "thing.a must be replaced"),
+            (
+                Action::ForgetThenCreate,
+                &old,
+                &new,
+                "./+",
+                "thing.a must be replaced, and the old object will not be destroyed",
+            ),
         ];
         for (action, before, after, sign, title) in table {
             let mut plan = plan_of(action, before.clone(), after.clone());

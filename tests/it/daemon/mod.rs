@@ -39,6 +39,7 @@ mod remote_state;
 mod replicas;
 mod requests;
 mod security;
+mod skip_destroy;
 mod state;
 mod steady;
 pub mod support;

@@ -113,6 +113,124 @@ fn an_instance_of_a_module_that_is_gone_has_no_variables_for_prevent_destroy() {
     shop.run("plan --var=n=0").refuses(&["but it has `prevent_destroy`"]);
 }
 
+/// Files that are named after their content, so that each object's survival shows.
+fn files(count: usize, content: &str, lifecycle: &str) -> String {
+    format!(
+        r#"
+resource "local_file" "a" {{
+  count    = {count}
+  filename = "{content}${{count.index}}.txt"
+  content  = "{content}"
+  provisioner "local-exec" {{
+    when    = destroy
+    command = "touch provisioned.txt"
+  }}
+  lifecycle {{
+    {lifecycle}
+  }}
+}}
+"#
+    )
+}
+
+fn texts(shop: &Workshop) -> Vec<String> {
+    shop.files().into_iter().filter(|name| name.ends_with(".txt")).collect()
+}
+
+const KEEP: &str = "destroy = false\nprevent_destroy = true";
+const IN_CONFIG: &str = "forgot_because_lifecycle_destroy_in_config";
+const IN_STATE: &str = "forgot_because_lifecycle_destroy_in_state";
+
+#[test]
+fn with_destroy_false_a_removal_a_replacement_and_a_destroy_only_forget() {
+    let shop = applied(&files(2, "old", ""));
+    shop.write("main.tf", &files(1, "new", &format!("{KEEP}\ncreate_before_destroy = true")));
+    assert_eq!(
+        changes(&shop, ""),
+        json!([
+            ["local_file.a[0]", ["forget", "create"], "replace_because_cannot_update"],
+            ["local_file.a[1]", ["forget"], IN_CONFIG],
+        ])
+    );
+    shop.run("apply --auto-approve").prints(&[
+        "\n./+ resource \"local_file\" \"a\" {",
+        "Plan: 1 to add, 0 to change, 0 to destroy, 2 to forget.",
+    ]);
+    shop.run("plan").prints(&["No changes."]);
+    assert_eq!(changes(&shop, "--destroy"), json!([["local_file.a[0]", ["forget"], IN_CONFIG]]));
+    shop.run("apply --auto-approve --destroy").refuses(&["has forgotten still exist"]);
+    assert!(shop.saved().is_empty());
+    assert_eq!(texts(&shop), ["new0.txt", "old0.txt", "old1.txt"]);
+    shop.run("apply --auto-approve").prints(&["1 added"]);
+    shop.run("apply --auto-approve --destroy --suppress-forget-errors").prints(&["1 forgotten"]);
+}
+
+#[test]
+fn destroy_false_is_stored_and_holds_until_a_block_says_otherwise() {
+    let stored = |shop: &Workshop| {
+        let state: Json = serde_json::from_str(&shop.read("terraform.tfstate")).unwrap();
+        state["resources"][0]["instances"][0]["skip_destroy"].clone()
+    };
+    assert_eq!(stored(&applied(&files(1, "a", KEEP))), true);
+    let shop = applied(&files(1, "a", ""));
+    shop.write("main.tf", &files(1, "a", KEEP));
+    shop.run("apply --auto-approve --refresh=false").prints(&["No changes."]);
+    assert_eq!(stored(&shop), true);
+
+    let forgets = json!([["local_file.a[0]", ["forget"], IN_STATE]]);
+    shop.write("main.tf", "");
+    assert_eq!(changes(&shop, ""), forgets);
+    assert_eq!(changes(&shop, "--destroy"), forgets);
+    shop.write("main.tf", &files(0, "a", ""));
+    assert_eq!(changes(&shop, ""), forgets);
+    shop.write("main.tf", "removed {\n from = local_file.a\n lifecycle { destroy = true }\n}");
+    assert_eq!(changes(&shop, "")[0][1], json!(["delete"]));
+
+    shop.write("main.tf", &files(1, "b", ""));
+    assert_eq!(changes(&shop, "")[0][1], json!(["delete", "create"]));
+    shop.write("main.tf", &files(1, "a", "destroy = true"));
+    shop.run("apply --auto-approve").prints(&["No changes."]);
+    assert_eq!(stored(&shop), Json::Null);
+    shop.write("main.tf", &files(1, "a", "destroy = var.v"));
+    shop.run("validate").refuses(&["only a constant"]);
+}
+
+#[test]
+fn a_replacement_that_fails_to_create_forgets_nothing() {
+    let shop = applied(&files(1, "old", KEEP));
+    // No file can be made below a file.
+    shop.write("main.tf", &files(1, "old0.txt/", KEEP));
+    shop.run("apply --auto-approve").refuses(&["local_file.a[0]"]);
+    shop.write("main.tf", &files(1, "old", KEEP));
+    shop.run("plan").prints(&["No changes."]);
+}
+
+#[test]
+fn a_tainted_object_is_forgotten_too_and_its_replacement_triggers_others() {
+    let module = |command: &str| {
+        format!(
+            r#"
+resource "terraform_data" "a" {{
+  provisioner "local-exec" {{ command = "{command}" }}
+  lifecycle {{ destroy = false }}
+}}
+resource "terraform_data" "b" {{
+  lifecycle {{ replace_triggered_by = [terraform_data.a] }}
+}}
+"#
+        )
+    };
+    let shop = applied(&module("true"));
+    shop.write("main.tf", &module("false"));
+    shop.run("apply --auto-approve --replace=terraform_data.a").refuses(&["terraform_data.a"]);
+    let changes = changes(&shop, "");
+    assert_eq!(
+        changes[0],
+        json!(["terraform_data.a", ["forget", "create"], "replace_because_tainted"])
+    );
+    assert_eq!(changes[1][2], "replace_by_triggers");
+}
+
 #[test]
 fn a_created_resource_triggers_a_replacement() {
     let shop = applied("resource \"terraform_data\" \"b\" { count = 2 }");
