@@ -27,6 +27,9 @@ pub struct Arguments {
     /// Do not ask before making the changes
     #[arg(long)]
     auto_approve: bool,
+    /// Exit with status 0 from a destroy that forgets objects which have `destroy = false`
+    #[arg(long)]
+    suppress_forget_errors: bool,
     /// Adopt the object of an interrupted create by its id, before planning
     #[arg(long, value_name = "ADDRESS=ID", value_parser = adoption)]
     adopt: Vec<(ObjectAddr, String)>,
@@ -36,6 +39,7 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, matches: &ArgMatches) -> Result<ExitCode, Diagnostics> {
+    let destroys = arguments.options.for_plan()?.goal == Goal::Destroy;
     let (mut run, file) = OneShot::prepare(arguments.options, matches).await?;
     run.check_clear_state_is_wanted()?;
     let adopted = arguments.adopt.into_iter().map(|(object, id)| (object, Resolution::Adopt(id)));
@@ -59,6 +63,11 @@ pub async fn run(arguments: Arguments, matches: &ArgMatches) -> Result<ExitCode,
     console::print_lines(&[Line::default(), last])?;
     if !outputs.is_empty() {
         console::print(&format!("\nOutputs:\n\n{}", report::outputs_text(&outputs)))?;
+    }
+    // A script may take success to mean that nothing is left.
+    if destroys && forget > 0 && !arguments.suppress_forget_errors {
+        let refusal = Diagnostic::error("the objects that the destroy has forgotten still exist");
+        return Err(refusal.detail("Pass --suppress-forget-errors if that is expected.").into());
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -31,7 +31,7 @@ impl Kind {
     fn of(entry: &Entry<'_>) -> Self {
         match entry.sign() {
             "-" => Self::Destroy,
-            "-/+" | "+/-" => Self::Replace,
+            "-/+" | "+/-" | "./+" => Self::Replace,
             "." => Self::Forget,
             "~" => Self::Update,
             "+" => Self::Create,
