@@ -20,8 +20,8 @@ use crate::value::{Marks, Type, Value};
 
 type Objects = BTreeMap<ObjectAddr, Arc<Object>>;
 
-/// Evaluates the provider configurations that the managed ones among `objects` need, and nothing
-/// else. Gives the data sources that went into them.
+/// Evaluates the provider configurations that the managed ones among `objects` need, and what
+/// `prevent_destroy` refers to. Gives the data sources that went into them.
 ///
 /// Resources and data sources have their values from `state`. A data source that it lacks is read.
 /// Any other declared instance that it lacks is unknown, never absent, so that no `try` falls back.

@@ -55,7 +55,7 @@ fn schema() -> wire::SchemaResponse {
             }
         };
         let attributes = attributes.iter().map(|it| attribute(it).encode_to_vec()).collect();
-        wire::Schema { version: 0, block: Some(wire::Block { attributes, blocks: Vec::new() }) }
+        wire::Schema { version: 0, block: Some(wire::Block { attributes, ..Default::default() }) }
     };
     let only = |name: &str, schema: &wire::Schema| {
         [(format!("{TYPE_PREFIX}{name}"), schema.encode_to_vec())].into()
