@@ -186,6 +186,7 @@ impl Random {
             schema_version: self.0.u64(..5),
             attributes: Attributes::Json(json::encode(&value, &ty).unwrap().to_string()),
             sensitive: self.few(|random| random.few(Self::step).into_iter().collect()),
+            hidden: Vec::new(),
             also_hidden: Vec::new(),
             private: self.maybe(|_| "bnVsbA==".to_owned()).unwrap_or_default(),
             dependencies: self.few(|random| random.instance().block()).into(),

@@ -101,6 +101,7 @@ impl Loaded {
             environment: &self.environment,
             secrets: providers.secrets(),
             masked: &[],
+            hides_copies: false,
             stop: CancellationToken::new(),
             interrupt: CancellationToken::new(),
             operation_timeout: self.operation_timeout,

@@ -9,7 +9,7 @@ use crate::lang::Diagnostics;
 use crate::module::blocks::ImportBy;
 use crate::state::Edit;
 use crate::store::{Cipher, Digester};
-use crate::value::Value;
+use crate::value::{Marks, Value};
 
 pub fn of_inputs(cipher: &Cipher, inputs: &Inputs) -> Vec<u8> {
     cipher.digester("inputs").with(json!(inputs.at_origin()).to_string()).finish()
@@ -72,8 +72,8 @@ fn with_change(digest: Digester, change: &Change) -> Digester {
     }
     let block = &change.kind.block;
     for name in block.attributes.keys().chain(block.blocks.keys()) {
-        let [before, after] =
-            [before, after].map(|side| side.field(name).cloned().unwrap_or(Value::NULL));
+        let [before, after] = [before, after]
+            .map(|side| side.field(name).map_or(Value::NULL, |it| it.without_marks(Marks::HIDDEN)));
         let only_computed = block
             .attributes
             .get(name)

@@ -44,13 +44,25 @@ pub struct Inputs {
     from_environment: BTreeMap<String, String>,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Variable {
     Plain(Json),
     Secret(String),
     /// Of another stack.
     Output(Output),
+}
+
+/// A hidden mark changes no plan, so it makes no new input.
+impl PartialEq for Variable {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Plain(own), Self::Plain(other)) => own == other,
+            (Self::Secret(own), Self::Secret(other)) => own == other,
+            (Self::Output(own), Self::Output(other)) => own.unmarked() == other.unmarked(),
+            _ => false,
+        }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -114,9 +126,15 @@ impl Inputs {
         self.origin = (*origin != self.commit).then(|| origin.clone());
     }
 
-    /// The inputs as they were when they first appeared.
+    /// The inputs as they were when they first appeared, and as digests cover them.
     pub fn at_origin(&self) -> Self {
-        Self { commit: self.origin().clone(), origin: None, ..self.clone() }
+        let mut first = Self { commit: self.origin().clone(), origin: None, ..self.clone() };
+        for variable in first.variables.values_mut() {
+            if let Variable::Output(output) = variable {
+                *output = output.unmarked();
+            }
+        }
+        first
     }
 
     pub fn is_like(&self, other: &Self) -> bool {

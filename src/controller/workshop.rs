@@ -54,6 +54,7 @@ impl Tools {
             environment: self.providers.environment(),
             secrets: self.secrets(),
             masked: &stack.mask,
+            hides_copies: true,
             stop: stop.clone(),
             interrupt: CancellationToken::new(),
             operation_timeout: stack.operation_timeout,
@@ -158,9 +159,10 @@ impl Recipe<'_> {
         &self,
         state: &State,
         checkout: Checkout,
-        configuration: Configuration,
+        mut configuration: Configuration,
         environment: Environment,
         remote_states: RemoteStates,
+        secrets: &Mask,
     ) -> Result<(BTreeMap<String, String>, Workshop), Diagnostics> {
         let Self { controller, inputs, baseline, versions, .. } = self;
         let mut required = configuration.providers();
@@ -195,6 +197,9 @@ impl Recipe<'_> {
             .sharing(controller.providers.schemas())
             .confined_to(configuration.file_access.clone())
             .reading(remote_states);
+        providers.secrets().absorb(secrets);
+        // A `TF_VAR_*` has no mark, nor has an output in which only a search finds a secret.
+        configuration.variables.values_mut().for_each(|it| *it = secrets.hiding_copies(it));
         let tools = Arc::new(Tools { configuration, providers: Arc::new(providers) });
         Ok((versions, Workshop { tools, checkout }))
     }

@@ -52,6 +52,8 @@ pub struct Context<'a> {
     pub secrets: &'a Mask,
     /// Attributes that join the `secrets` as soon as a provider gives them.
     pub masked: &'a [AttributePattern],
+    /// Whether secrets keep a hidden mark where OpenTofu drops its own. No state file stores that.
+    pub hides_copies: bool,
     /// Once cancelled, nothing new starts. Operations that are running finish and are saved.
     pub stop: CancellationToken,
     /// Cancelled together with `stop`, it also asks providers to cut their operations short.

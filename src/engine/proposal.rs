@@ -72,7 +72,7 @@ impl Subject<'_> {
             planned = self.ask(&nothing, &config.unmarked_deep()).await?.object;
             marks.extend(config.path_marks());
         }
-        planned.value = block.mark_sensitive(&planned.value.with_path_marks(&marks));
+        planned.value = self.marked(&planned.value.with_path_marks(&marks));
         if action == Action::NoOp
             && planned.value.sensitive_paths() != prior.value.sensitive_paths()
         {

@@ -35,6 +35,7 @@ impl Object {
             attributes: Attributes::Json(attributes),
             also_hidden: everything.into_iter().filter(|path| !sensitive.contains(path)).collect(),
             sensitive,
+            hidden: value.hidden_paths(),
             private: BASE64_STANDARD.encode(private),
             other,
             ..self.clone()
@@ -67,6 +68,11 @@ impl Object {
     pub(super) fn decode(&self, kind: &ResourceType) -> Option<Value> {
         let Attributes::Json(text) = &self.attributes else { return None };
         let value = json::decode(&serde_json::from_str(text).ok()?, &kind.block.ty).ok()?;
-        Some(kind.block.mark_sensitive(&value.with_sensitive_paths(&self.sensitive)))
+        Some(kind.block.mark_sensitive(&self.mark(&value)))
+    }
+
+    /// `value` with the marks that are stored.
+    pub(super) fn mark(&self, value: &Value) -> Value {
+        value.with_sensitive_paths(&self.sensitive).with_hidden_paths(&self.hidden)
     }
 }

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use super::contract;
 use super::form::Form;
 use super::program::ResourceNode;
 use super::run::{Done, Failed, Run, place};
-use crate::lang::{Diagnostic, Mask};
+use super::{Context, contract};
+use crate::lang::Diagnostic;
 use crate::module::addr::{ObjectAddr, ProviderInstance};
 use crate::provider::{Problem, Provider, Remote, Reply, ResourceType};
-use crate::state::Object;
-use crate::value::{Data, Path, PathError, Value};
+use crate::state::{Object, copied_paths, masked_paths};
+use crate::value::{PathError, Value};
 
 /// One object, and the provider that answers for it.
 pub struct Subject<'a> {
@@ -86,26 +86,27 @@ impl<'a> Subject<'a> {
         })
     }
 
+    /// With the marks of its schema, and hidden ones on what `mask` names and on the `output` that
+    /// `terraform_data` makes of a secret `input`.
+    pub fn marked(&self, value: &Value) -> Value {
+        let (context, value) = (self.run.context, self.kind.block.mark_sensitive(value));
+        if !context.hides_copies {
+            return value;
+        }
+        let secret = Vec::from_iter(value.path_marks().into_iter().map(|(path, _)| path));
+        let masked = masked_paths(context.masked, &self.addr.instance, &value, context.secrets);
+        let secret = [secret, Vec::from_iter(masked.iter().cloned())].concat();
+        value.with_hidden_paths(masked.iter().chain(&copied_paths(self.instance, &secret)))
+    }
+
     pub fn store(&self, template: &Object, object: &Remote) -> Done<Object> {
         let secrets = self.run.context.secrets;
         secrets.add_marked(&self.kind.block.mark_sensitive(&object.value));
         let stored = template.holding(self.kind, object);
-        let mut stored = stored.map_err(|error| {
+        let stored = stored.map_err(|error| {
             self.fail(Diagnostic::error(format!("the object cannot be stored: {error}")))
         })?;
         stored.add_masked_to(secrets, self.run.context.masked, &self.addr.instance);
-        // Another state's secrets arrive unmarked, and their copies must be recognised later.
-        if self.kind.unmarked_secrets().contains(&Path::attr("outputs")) {
-            for (step, output) in
-                object.value.field("outputs").map(Value::steps).unwrap_or_default()
-            {
-                output.walk(&mut Path::attr("outputs").join(step), &mut |path, part| {
-                    let is_secret = is_all_secret(secrets, part);
-                    stored.also_hidden.extend(is_secret.then(|| path.clone()));
-                    !is_secret
-                });
-            }
-        }
         Ok(Object { provider: self.instance.clone(), ..stored })
     }
 
@@ -126,6 +127,14 @@ impl<'a> Subject<'a> {
         let incomplete = (value.is_null() || !value.is_wholly_known())
             .then(|| PathError::new("it is null, or has unknown values"));
         self.hold_provider_to("an invalid result", incomplete.into_iter().collect())?;
+        let Context { hides_copies, masked, secrets, .. } = self.run.context;
+        // Only remote state comes with marks.
+        let value = match hides_copies {
+            true => {
+                value.with_hidden_paths(&masked_paths(masked, &self.addr.instance, &value, secrets))
+            }
+            false => value.unmarked_deep(),
+        };
         Ok(value.with_path_marks(&config.path_marks()))
     }
 
@@ -141,17 +150,5 @@ impl<'a> Subject<'a> {
         }
         remote.value = contract::normalize(&kind.block, &remote.value.unknowns_as_null());
         Ok(Some(remote))
-    }
-}
-
-/// Whether it has parts, and each has a secret in it.
-fn is_all_secret(secrets: &Mask, value: &Value) -> bool {
-    match value.data() {
-        Data::String(text) => secrets.is_in(text),
-        Data::Number(_) => secrets.knows_part_of(value),
-        _ => {
-            value.children().next().is_some()
-                && value.children().all(|it| is_all_secret(secrets, it))
-        }
     }
 }

@@ -10,8 +10,8 @@ use crate::engine::Plan;
 use crate::lang::{HIDDEN, Mask};
 use crate::module::addr::{AttributePattern, InstanceAddr, KeyPattern};
 use crate::module::blocks::ImportBy;
-use crate::state::{Attributes, Object, Output};
-use crate::value::{Data, Path, Step, Type, Value};
+use crate::state::{Attributes, Object, Output, masked_paths};
+use crate::value::{Marks, Path, Step, Type, Value};
 
 #[derive(Clone, Copy)]
 pub struct Concealer<'a> {
@@ -23,9 +23,6 @@ impl Concealer<'_> {
     /// A copy with more marks. It is only for showing: an apply would store them.
     pub fn plan(&self, plan: &Plan) -> Plan {
         let mut plan = plan.clone();
-        if self.patterns.is_empty() && self.secrets.is_empty() {
-            return plan;
-        }
         let changes = plan.changes.iter_mut();
         let changes = changes.map(|it| (&it.object.instance, vec![&mut it.before, &mut it.after]));
         let drift = plan.drift.iter_mut();
@@ -33,20 +30,15 @@ impl Concealer<'_> {
         let readings = plan.readings.iter_mut().map(|it| (&it.instance, vec![&mut it.value]));
         let mut objects: Vec<_> = changes.chain(drift).chain(readings).collect();
         for (addr, versions) in &mut objects {
-            let ways = AttributePattern::ways(self.patterns, addr);
-            mark(versions, |value, found| {
-                for way in &ways {
-                    find_along(self.secrets, way, Path::default(), value, found);
-                }
-            });
+            mark(versions, |value| masked_paths(self.patterns, addr, value, self.secrets));
         }
-        let copies = |value: &Value, found: &mut BTreeSet<Path>| self.find_copies(value, found);
+        let copies = |value: &Value| self.secrets.copies_in(value);
         objects.iter_mut().for_each(|(_, versions)| mark(versions, copies));
         plan.variables.values_mut().for_each(|value| mark(&mut [value], copies));
         for output in &mut plan.outputs {
-            let mut found = BTreeSet::new();
-            [&output.before, &output.after].into_iter().for_each(|side| copies(side, &mut found));
-            if !found.is_empty() {
+            let has_secret =
+                |side: &Value| side.deep_marks().is_hidden() || !copies(side).is_empty();
+            if has_secret(&output.before) || has_secret(&output.after) {
                 (output.was_sensitive, output.sensitive) = (true, true);
             }
         }
@@ -81,29 +73,6 @@ impl Concealer<'_> {
         json
     }
 
-    fn find_copies(&self, value: &Value, found: &mut BTreeSet<Path>) {
-        value.walk(&mut Path::default(), &mut |path, part| {
-            let is_secret = match part.data() {
-                _ if !part.marks().is_empty() => return false,
-                Data::String(text) => self.secrets.is_in(text),
-                Data::Number(_) => self.secrets.knows_part_of(part),
-                Data::Map(fields) => fields.keys().any(|key| self.secrets.is_in(key)),
-                Data::Object(fields) if !path.is_empty() => {
-                    fields.keys().any(|key| self.secrets.is_in(key))
-                }
-                // An element has no place that is the same in each version.
-                Data::Set(items) => {
-                    let mut inside = BTreeSet::new();
-                    items.iter().for_each(|item| self.find_copies(item, &mut inside));
-                    !inside.is_empty()
-                }
-                _ => false,
-            };
-            found.extend(is_secret.then(|| path.clone()));
-            !is_secret && !matches!(part.data(), Data::Set(_))
-        });
-    }
-
     fn hide_copies(&self, json: &mut Json) {
         let is_secret = match &*json {
             Json::String(text) => self.secrets.is_in(text),
@@ -120,50 +89,13 @@ impl Concealer<'_> {
     }
 }
 
-/// What is found in one version is marked in all.
-fn mark(versions: &mut [&mut Value], find: impl Fn(&Value, &mut BTreeSet<Path>)) {
-    let mut found = BTreeSet::new();
-    versions.iter().for_each(|value| find(value, &mut found));
-    let found = Vec::from_iter(found);
-    versions.iter_mut().for_each(|value| **value = value.with_sensitive_paths(&found));
-}
-
-/// What it finds joins the `secrets`. A way into a set, or a name after a list, hides all of
-/// that, and what it names in each element becomes a secret.
-fn find_along(
-    secrets: &Mask,
-    way: &[KeyPattern],
-    here: Path,
-    value: &Value,
-    found: &mut BTreeSet<Path>,
-) {
-    match way.split_first() {
-        _ if value.is_null() => {}
-        None => {
-            secrets.add_all(value);
-            found.insert(here);
-        }
-        Some((first, rest)) if has_no_place(first, value) => {
-            let way = if first.is_name() { way } else { rest };
-            for element in value.children() {
-                find_along(secrets, way, Path::default(), element, &mut BTreeSet::new());
-            }
-            found.insert(here);
-        }
-        Some((first, rest)) => {
-            for (step, member) in value.steps().into_iter().filter(|(step, _)| first.matches(step))
-            {
-                find_along(secrets, rest, here.join(step), member, found);
-            }
-        }
-    }
-}
-
-fn has_no_place(key: &KeyPattern, value: &Value) -> bool {
-    match value.data() {
-        Data::Set(_) => true,
-        Data::List(_) | Data::Tuple(_) => matches!(key, KeyPattern::Name(_)),
-        _ => false,
+/// What is hidden or found in one version becomes sensitive in all.
+fn mark(versions: &mut [&mut Value], find: impl Fn(&Value) -> BTreeSet<Path>) {
+    let places =
+        versions.iter().flat_map(|value| find(value).into_iter().chain(value.hidden_paths()));
+    let places = Vec::from_iter(BTreeSet::from_iter(places));
+    for value in versions {
+        **value = value.without_marks(Marks::HIDDEN).with_sensitive_paths(&places);
     }
 }
 
@@ -208,8 +140,7 @@ mod tests {
         for text in ["thing.a.rule.key", "thing.a.rule[*].key", "thing.a.rule.*.key"] {
             let patterns: [AttributePattern; 1] = [text.parse().unwrap()];
             let (of_plan, of_state) = (Mask::default(), Mask::default());
-            let mut found = BTreeSet::new();
-            find_along(&of_plan, &patterns[0].steps, Path::default(), &planned, &mut found);
+            let found = masked_paths(&patterns, &addr, &planned, &of_plan);
             assert_eq!(Vec::from_iter(found), [Path::attr("rule")]);
             stored.add_masked_to(&of_state, &patterns, &addr);
             for mask in [of_plan, of_state] {

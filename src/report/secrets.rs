@@ -5,7 +5,8 @@ use serde_json::Value as Json;
 use crate::engine::plan::{Change, Drift, OutputChange, Plan};
 use crate::lang::HIDDEN;
 use crate::module::addr::ProviderInstance;
-use crate::value::{Data, Marks, Path, Step, Value};
+use crate::state::copied_paths;
+use crate::value::{Data, Marks, Path, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Secrets {
@@ -62,21 +63,8 @@ fn places<'a>(provider: &ProviderInstance, versions: impl Iterator<Item = &'a Va
     let mut paths: Vec<_> = versions.flat_map(Value::path_marks).map(|(path, _)| path).collect();
     paths.sort();
     paths.dedup();
-    paths.extend(copies(provider, &paths));
+    paths.extend(copied_paths(provider, &paths));
     paths
-}
-
-/// `terraform_data` copies its `input` to its `output`, and the marks do not follow.
-pub fn copies(provider: &ProviderInstance, secret: &[Path]) -> Vec<Path> {
-    if !provider.block.source.is_built_in() {
-        return Vec::new();
-    }
-    let in_output = |path: &Path| {
-        let below = path.steps().iter().skip(1).cloned();
-        [Step::Attr("output".into())].into_iter().chain(below).collect()
-    };
-    let input = Path::attr("input");
-    secret.iter().filter(|path| path.starts_with(&input)).map(in_output).collect()
 }
 
 /// An output's old and new value, both marked if either is sensitive.

@@ -2,15 +2,16 @@
 
 use serde_json::Value as Json;
 
-use super::secrets::{copies, hide, plain};
+use super::secrets::{hide, plain};
 use crate::lang::HIDDEN;
-use crate::state::{Attributes, Object, Output};
+use crate::state::{Attributes, Object, Output, copied_paths};
 use crate::value::{Path, Step, Type};
 
 /// `more` are further places to hide.
 pub fn object_attributes(object: &Object, more: &[Path]) -> Json {
-    let mut secret = [object.sensitive.as_slice(), &object.also_hidden, more].concat();
-    secret.extend(copies(&object.provider, &secret));
+    let mut secret =
+        [object.sensitive.as_slice(), &object.hidden, &object.also_hidden, more].concat();
+    secret.extend(copied_paths(&object.provider, &secret));
     match &object.attributes {
         Attributes::Json(text) => {
             let mut json = serde_json::from_str(text).unwrap_or_else(|_| Json::from(HIDDEN));

@@ -3,6 +3,7 @@
 mod file;
 mod journal;
 mod object;
+mod places;
 mod pushed;
 mod remote_id;
 mod secrets;
@@ -16,6 +17,7 @@ use uuid::Uuid;
 pub use file::{Extras, FormatError, StateFile, decode, encode};
 pub use journal::{Edit, Intent, Journal, JournalError, Operation};
 pub use object::{Attributes, Object, Output, storable};
+pub use places::{copied_paths, masked_paths};
 pub use pushed::Pushed;
 pub use remote_id::RemoteId;
 pub use surgery::SurgeryError;

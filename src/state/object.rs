@@ -17,6 +17,9 @@ pub struct Object {
     pub attributes: Attributes,
     /// Where the object's values are marked sensitive.
     pub sensitive: Vec<Path>,
+    /// Where they have the hidden mark. A state file leaves these out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hidden: Vec<Path>,
     /// Further places to hide when it is shown without its schema. A state file leaves these out.
     pub also_hidden: Vec<Path>,
     /// The provider's own data, in base64.
@@ -40,7 +43,7 @@ pub enum Attributes {
     Flat(BTreeMap<String, String>),
 }
 
-/// The value is wholly known and unmarked.
+/// The value is wholly known, and has no marks but hidden ones.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "StoredOutput", into = "StoredOutput")]
 pub struct Output {
@@ -55,6 +58,15 @@ pub struct StoredOutput {
     pub ty: Json,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub sensitive: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hidden: Vec<Path>,
+}
+
+impl Output {
+    /// As a state file has it.
+    pub fn unmarked(&self) -> Self {
+        Self { value: self.value.unmarked_deep(), ..*self }
+    }
 }
 
 impl Object {
@@ -65,6 +77,7 @@ impl Object {
             schema_version: 0,
             attributes: Attributes::Json(String::new()),
             sensitive: Vec::new(),
+            hidden: Vec::new(),
             also_hidden: Vec::new(),
             private: String::new(),
             dependencies: Arc::default(),
@@ -94,16 +107,22 @@ impl From<Output> for StoredOutput {
     fn from(Output { value, sensitive }: Output) -> Self {
         let ty = value.ty();
         // The engine refuses an output that JSON cannot hold before it gets here.
-        Self { value: json::encode(&value, &ty).unwrap_or_default(), ty: ty.to_json(), sensitive }
+        Self {
+            value: json::encode(&value, &ty).unwrap_or_default(),
+            ty: ty.to_json(),
+            sensitive,
+            hidden: value.hidden_paths(),
+        }
     }
 }
 
 impl TryFrom<StoredOutput> for Output {
     type Error = PathError;
 
-    fn try_from(StoredOutput { value, ty, sensitive }: StoredOutput) -> Result<Self, PathError> {
+    fn try_from(stored: StoredOutput) -> Result<Self, PathError> {
+        let StoredOutput { value, ty, sensitive, hidden } = stored;
         let ty = Type::from_json(&ty).map_err(PathError::new)?;
-        Ok(Self { value: json::decode(&value, &ty)?, sensitive })
+        Ok(Self { value: json::decode(&value, &ty)?.with_hidden_paths(&hidden), sensitive })
     }
 }
 

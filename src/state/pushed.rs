@@ -54,10 +54,16 @@ impl Pushed {
         for (addr, object) in &mut state.objects {
             let object = Arc::make_mut(object);
             let known = stored.objects.get(addr).filter(|it| it.attributes == object.attributes);
+            object.hidden =
+                stored.objects.get(addr).map(|it| it.hidden.clone()).unwrap_or_default();
             object.also_hidden = match known {
                 Some(known) if known.sensitive == object.sensitive => known.also_hidden.clone(),
                 _ => every_attribute(object),
             };
+        }
+        for (name, output) in &mut state.outputs {
+            let hidden = stored.outputs.get(name).map(|it| it.value.hidden_paths());
+            output.value = output.value.with_hidden_paths(hidden.iter().flatten());
         }
         if state.lineage.is_empty() {
             state.lineage.clone_from(&stored.lineage);

@@ -30,19 +30,22 @@ impl Output {
         if self.sensitive {
             mask.add_all(&self.value);
         }
+        mask.add_marked(&self.value);
     }
 }
 
 impl Object {
     pub fn add_secrets_to(&self, mask: &Mask) {
-        // The rest of `also_hidden` is hidden as a precaution, and is mostly no secret.
+        // Format 1 has another state's secrets in `also_hidden`. The rest of that is a precaution.
         let is_remote_output = |path: &&Path| {
             self.provider.block.source.is_built_in()
                 && path.steps().len() >= 2
                 && path.starts_with(&Path::attr("outputs"))
         };
         let remote = self.also_hidden.iter().filter(is_remote_output);
-        let paths = Vec::from_iter(self.sensitive.iter().chain(remote).map(Path::steps));
+        let paths = Vec::from_iter(
+            self.sensitive.iter().chain(&self.hidden).chain(remote).map(Path::steps),
+        );
         self.add_parts_to(mask, &paths);
     }
 

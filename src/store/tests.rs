@@ -41,6 +41,7 @@ fn put(at: &str, attributes: &str) -> Edit {
         schema_version: 0,
         attributes: Attributes::Json(attributes.into()),
         sensitive: Vec::new(),
+        hidden: Vec::new(),
         also_hidden: Vec::new(),
         private: String::new(),
         dependencies: Arc::new([]),

@@ -17,6 +17,18 @@ impl Marks {
     pub const SENSITIVE: Self = Self(1);
     /// Never stored.
     pub const EPHEMERAL: Self = Self(2);
+    /// Never shown either, but the language does not know of it: it changes no result and causes
+    /// no error. The daemon puts it where OpenTofu lets a secret pass unmarked.
+    pub const HIDDEN: Self = Self(4);
+
+    /// Those that the language knows of.
+    pub fn declared(self) -> Self {
+        self.without(Self::HIDDEN)
+    }
+
+    pub fn is_hidden(self) -> bool {
+        self.0 & Self::HIDDEN.0 != 0
+    }
 
     pub fn is_empty(self) -> bool {
         self == Self::NONE
@@ -55,6 +67,7 @@ impl fmt::Debug for Marks {
             (true, true) => "sensitive, ephemeral",
             (true, false) => "sensitive",
             (false, true) => "ephemeral",
+            (false, false) if self.is_hidden() => "hidden",
             (false, false) => "unmarked",
         })
     }
@@ -128,6 +141,20 @@ impl Value {
         marked.filter(|(_, marks)| marks.is_sensitive()).map(|(path, _)| path).collect()
     }
 
+    pub fn hidden_paths(&self) -> Vec<Path> {
+        let marked = self.path_marks().into_iter();
+        marked.filter(|(_, marks)| marks.is_hidden()).map(|(path, _)| path).collect()
+    }
+
+    /// Without `unwanted`, at any depth.
+    pub fn without_marks(&self, unwanted: Marks) -> Self {
+        if self.deep_marks().without(unwanted) == self.deep_marks() {
+            return self.clone();
+        }
+        let kept = Self { data: self.data.clone(), marks: self.marks.without(unwanted) };
+        kept.remarked(|_, child| Some(child.without_marks(unwanted)))
+    }
+
     /// Puts marks where the paths lead. A path that leads nowhere is dropped.
     pub fn with_path_marks(&self, marks: &[(Path, Marks)]) -> Self {
         let remaining: Vec<_> = marks.iter().map(|(path, marks)| (path.steps(), *marks)).collect();
@@ -137,6 +164,10 @@ impl Value {
     pub fn with_sensitive_paths(&self, paths: &[Path]) -> Self {
         let remaining: Vec<_> = paths.iter().map(|path| (path.steps(), Marks::SENSITIVE)).collect();
         self.mark_along(&remaining)
+    }
+
+    pub fn with_hidden_paths<'a>(&self, paths: impl IntoIterator<Item = &'a Path>) -> Self {
+        self.mark_along(&Vec::from_iter(paths.into_iter().map(|it| (it.steps(), Marks::HIDDEN))))
     }
 
     fn mark_along(&self, remaining: &[(&[Step], Marks)]) -> Self {

@@ -156,9 +156,7 @@ impl Attempt {
         let (checkout, configuration, _) = recipe.load(scratch.working_folder(), false)?;
         let remote_states = RemoteStates::new(controller, &environment).without_secrets();
         let (_, workshop) =
-            recipe.equip(state, checkout, configuration, environment, remote_states)?;
-
-        workshop.secrets().absorb(mask);
+            recipe.equip(state, checkout, configuration, environment, remote_states, mask)?;
 
         let context = workshop.context(&stack, &stop);
         let concealer = Concealer { secrets: workshop.secrets(), patterns: &real.mask };

@@ -158,7 +158,7 @@ impl Reconciliation<'_> {
 /// As `tofu output -json` gives them.
 fn as_json(outputs: &[(String, Output)]) -> Json {
     let entry = |(name, output): &(String, Output)| {
-        let mut entry = json!(output);
+        let mut entry = json!(output.unmarked());
         entry["sensitive"] = output.sensitive.into();
         (name.clone(), entry)
     };

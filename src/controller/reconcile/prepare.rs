@@ -98,12 +98,17 @@ impl Reconciliation<'_> {
                 Err(error) => return Ok(Err(failure(Diagnostic::error(error).into()))),
             };
         let remote_states = RemoteStates::new(controller, &environment);
-        let (providers, workshop) =
-            match recipe.equip(&state, checkout, configuration, environment, remote_states) {
-                Ok(equipped) => equipped,
-                Err(errors) => return Ok(Err(failure(errors))),
-            };
-        workshop.secrets().absorb(&mask);
+        let (providers, workshop) = match recipe.equip(
+            &state,
+            checkout,
+            configuration,
+            environment,
+            remote_states,
+            &mask,
+        ) {
+            Ok(equipped) => equipped,
+            Err(errors) => return Ok(Err(failure(errors))),
+        };
         let what = Baseline { inputs, providers, modules };
         if baseline.is_none() {
             self.wanted_modules = Some(what.modules.clone());

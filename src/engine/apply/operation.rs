@@ -272,10 +272,7 @@ impl Applier<'_> {
             outcome = subject.hold_provider_to("a result that is not what it planned", faults);
         }
         let marks = if deleting { prior } else { &planned.value }.path_marks();
-        object.value = subject
-            .kind
-            .block
-            .mark_sensitive(&object.value.unknowns_as_null().with_path_marks(&marks));
+        object.value = subject.marked(&object.value.unknowns_as_null().with_path_marks(&marks));
         Ok(Answer { intent, object, outcome })
     }
 

@@ -219,7 +219,7 @@ impl Item {
         let label =
             self.key.as_ref().and_then(|expr| evaluator.value(expr).convert(&Type::String).ok());
         let key = label
-            .filter(|label| label.marks().is_empty())
+            .filter(|label| label.marks().declared().is_empty())
             .and_then(|label| label.as_str().map(Name::from));
         (key, self.form.object(evaluator, marks, tolerated))
     }

@@ -41,7 +41,7 @@ impl Planner<'_> {
                 .map_err(|error| expr.error(error))?;
             let usable = !value.is_null()
                 && value.is_wholly_known()
-                && value.deep_marks().is_empty()
+                && value.deep_marks().declared().is_empty()
                 && value.as_str() != Some("");
             usable.then_some(value).ok_or_else(|| {
                 Diagnostics::from(
@@ -98,9 +98,7 @@ impl Planner<'_> {
         };
         let absent = || subject.fail(Diagnostic::error("the object to import does not exist"));
         let mut remote = subject.read_imported(found).await?.ok_or_else(absent)?;
-        remote.value = kind
-            .block
-            .mark_sensitive(&remote.value.with_sensitive_paths(&config.sensitive_paths()));
+        remote.value = subject.marked(&remote.value.with_path_marks(&config.path_marks()));
         Ok(Live { record: subject.store(&Object::blank(subject.instance), &remote)?, remote })
     }
 

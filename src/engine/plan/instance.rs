@@ -78,6 +78,10 @@ impl Planner<'_> {
                 let all = record.dependencies.iter().chain(node.dependencies.iter());
                 BTreeSet::from_iter(all).into_iter().cloned().collect()
             };
+            // These follow the configuration without an update, which would be a change to the plan.
+            if let Some(value) = value.as_ref().filter(|_| settled) {
+                record.hidden = value.hidden_paths();
+            }
             record.create_before_destroy = self.creating_first.contains(&node.addr);
             record.set_skip_destroy(node.block.lifecycle.skip_destroy);
             self.keep(subject, record);

@@ -6,7 +6,7 @@ use super::planner::Findings;
 use super::{Action, OutputChange, Selection};
 use crate::engine::program::Program;
 use crate::state::{Edit, Output};
-use crate::value::{Name, Value};
+use crate::value::{Marks, Name, Value};
 
 /// Outputs that are known or gone wait for nothing, so they go into the refreshed state.
 pub fn changes(
@@ -50,9 +50,7 @@ impl OutputChange {
         if value.is_null() {
             return Edit::RemoveOutput(self.name.clone());
         }
-        Edit::SetOutput(
-            self.name.clone(),
-            Output { value: value.unmarked_deep().unknowns_as_null(), sensitive: self.sensitive },
-        )
+        let value = value.without_marks(Marks::SENSITIVE).unknowns_as_null();
+        Edit::SetOutput(self.name.clone(), Output { value, sensitive: self.sensitive })
     }
 }

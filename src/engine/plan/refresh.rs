@@ -60,9 +60,7 @@ impl Planner<'_> {
             .then(|| PathError::new("it is missing, or has unknown values"));
         subject.hold_provider_to("an invalid object", unusable.into_iter().collect())?;
 
-        let mark = |remote: &Remote| {
-            kind.block.mark_sensitive(&remote.value.with_sensitive_paths(&stored.sensitive))
-        };
+        let mark = |remote: &Remote| subject.marked(&stored.mark(&remote.value));
         let differs = before.value != after.value || previous.is_some();
         if differs && addr.deposed.is_none() && old_kind.is_none() {
             let (instance, provider) = (addr.instance.clone(), subject.instance.clone());

@@ -116,8 +116,7 @@ async fn import(
     let found = subject.provider.import(&kind, id).await;
     let absent = || subject.fail(Diagnostic::error("the object to adopt does not exist"));
     let mut remote = subject.read_imported(found).await?.ok_or_else(absent)?;
-    remote.value =
-        kind.block.mark_sensitive(&remote.value.with_sensitive_paths(&planned.sensitive));
+    remote.value = subject.marked(&planned.mark(&remote.value));
     let tainted =
         subject.node.is_some_and(|node| node.provisioners.iter().any(|it| !it.on_destroy));
     subject.store(&Object { tainted, other: Default::default(), ..Object::clone(planned) }, &remote)

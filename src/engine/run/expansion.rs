@@ -7,7 +7,7 @@ use crate::lang::Diagnostic;
 use crate::lang::ast::Expr;
 use crate::module::addr::InstanceKey;
 use crate::module::blocks::Repetition;
-use crate::value::{Type, Value};
+use crate::value::{Marks, Type, Value};
 
 /// Of all resources, modules, providers and imports together. Far above real use, and low enough
 /// that a slip cannot exhaust memory.
@@ -142,12 +142,9 @@ impl Site<'_> {
         let value = self.evaluate(expr)?;
         match value
             .entries()
-            .filter(|_| matches!(value.ty(), Type::Tuple(_)) && value.marks().is_empty())
+            .filter(|_| matches!(value.ty(), Type::Tuple(_)) && value.marks().declared().is_empty())
         {
-            Some(entries) => {
-                let instances = entries.into_iter().map(|(key, value)| Each::Entry { key, value });
-                self.counted(Some(expr), || Ok(instances.collect()))
-            }
+            Some(entries) => self.counted(Some(expr), || Ok(each_entry(entries, value.marks()))),
             None => self.expand(&Repetition::ForEach(expr.clone())),
         }
     }
@@ -203,7 +200,11 @@ fn by_key(value: &Value) -> Instances {
             return Err(format!("a map or a set of strings is required, and this is a {other}"));
         }
     }
-    Ok(value.entries().map(|entries| {
-        entries.into_iter().map(|(key, value)| Each::Entry { key, value }).collect()
-    }))
+    Ok(value.entries().map(|entries| each_entry(entries, value.marks())))
+}
+
+/// A hidden collection passes its mark on to the values. The keys show in addresses anyway.
+fn each_entry(entries: Vec<(Value, Value)>, marks: Marks) -> Vec<Each> {
+    let each = |(key, value): (_, Value)| Each::Entry { key, value: value.with_marks(marks) };
+    entries.into_iter().map(each).collect()
 }

@@ -165,8 +165,11 @@ impl Site<'_> {
                 (callers.find(|site| site.frame.addr.0.len() < *depth).unwrap_or(*self), expr)
             }
         };
-        let key =
-            site.evaluate(expr)?.convert(&Type::String).ok().filter(|key| key.marks().is_empty());
+        let key = site
+            .evaluate(expr)?
+            .convert(&Type::String)
+            .ok()
+            .filter(|key| key.marks().declared().is_empty());
         let invalid = || {
             self.run.fail(expr.error(
                 "a provider's key must be a string that is known at plan and is not sensitive",

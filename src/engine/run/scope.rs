@@ -122,7 +122,7 @@ impl<'a> Site<'a> {
                     .detail("only a write-only argument can take it")
             });
         self.run.check(stored.collect())?;
-        Ok(config.unmarked_deep().with_sensitive_paths(&config.sensitive_paths()))
+        Ok(config.without_marks(Marks::EPHEMERAL))
     }
 
     /// A module's source is shared by its calls, so a message has to say which one it is about.

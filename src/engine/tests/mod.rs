@@ -93,6 +93,7 @@ impl Fixture {
             environment: &self.environment,
             secrets: &self.secrets,
             masked: &[],
+            hides_copies: false,
             stop: CancellationToken::new(),
             interrupt: CancellationToken::new(),
             operation_timeout: crate::provider::OPERATION_TIMEOUT,

@@ -7,7 +7,7 @@ pub fn functions() -> Vec<Function> {
     vec![
         remarking("sensitive", |value| value.clone().with_marks(Marks::SENSITIVE)),
         remarking("nonsensitive", |value| {
-            value.unmarked().with_marks(value.marks().without(Marks::SENSITIVE))
+            value.unmarked().with_marks(value.marks().without(Marks::SENSITIVE | Marks::HIDDEN))
         }),
         remarking("ephemeralasnull", ephemeral_as_null),
         // An unknown may gain a mark when it becomes known.

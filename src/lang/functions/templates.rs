@@ -31,7 +31,7 @@ pub fn functions() -> Vec<Function> {
 
 fn render(source: &Arc<Source>, args: &Args<'_>) -> Outcome {
     let values = args.fields(1)?;
-    if !args.value(1)?.marks().is_empty() {
+    if !args.value(1)?.marks().declared().is_empty() {
         let feature = "a `vars` that is sensitive or ephemeral as a whole";
         return Err(FunctionError::newer(feature, Release::OpenTofu1_13, args.environment));
     }
@@ -50,7 +50,7 @@ fn render(source: &Arc<Source>, args: &Args<'_>) -> Outcome {
             None => FunctionError::new(errors),
         }
     })?;
-    Ok(value.with_marks(args.value(0)?.marks()))
+    Ok(value.with_marks(args.marks()))
 }
 
 fn evaluate(

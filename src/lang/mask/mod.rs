@@ -3,7 +3,7 @@
 
 mod encodings;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use serde_json::Value as Json;
 
 use super::{Diagnostic, Diagnostics, Source, Span};
-use crate::value::{Data, Value};
+use crate::value::{Data, Path, Value};
 
 /// What stands in the place of a secret.
 pub const HIDDEN: &str = "(sensitive value)";
@@ -100,7 +100,7 @@ impl Mask {
         }
     }
 
-    /// Adds the parts of it that are sensitive or ephemeral.
+    /// Adds the parts of it that have any mark.
     pub fn add_marked(&self, value: &Value) {
         if !value.marks().is_empty() {
             self.add_all(value);
@@ -131,8 +131,31 @@ impl Mask {
         value.children().for_each(|child| self.add_found(other, child));
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.lock().texts.is_empty()
+    /// The places in `value` that have no mark, and hold a secret.
+    pub fn copies_in(&self, value: &Value) -> BTreeSet<Path> {
+        let mut found = BTreeSet::new();
+        value.walk(&mut Path::default(), &mut |path, part| {
+            let is_secret = match part.data() {
+                _ if !part.marks().is_empty() => return false,
+                Data::String(text) => self.is_in(text),
+                Data::Number(_) => self.knows_part_of(part),
+                Data::Map(fields) => fields.keys().any(|key| self.is_in(key)),
+                Data::Object(fields) if !path.is_empty() => {
+                    fields.keys().any(|key| self.is_in(key))
+                }
+                // An element has no place that is the same in each version.
+                Data::Set(items) => items.iter().any(|item| !self.copies_in(item).is_empty()),
+                _ => false,
+            };
+            found.extend(is_secret.then(|| path.clone()));
+            !is_secret && !matches!(part.data(), Data::Set(_))
+        });
+        found
+    }
+
+    /// `value` with the hidden mark on those places.
+    pub fn hiding_copies(&self, value: &Value) -> Value {
+        value.with_hidden_paths(&self.copies_in(value))
     }
 
     /// Whether a whole secret is in `text`, as it is or encoded.

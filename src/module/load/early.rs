@@ -47,7 +47,7 @@ impl<'a> EarlyScope<'a> {
         let value = Evaluator::once(self, expr)?
             .convert(&Type::String)
             .map_err(|error| expr.error(error))?;
-        let text = value.as_str().filter(|_| value.marks().is_empty());
+        let text = value.as_str().filter(|_| value.marks().declared().is_empty());
         Ok(text
             .ok_or_else(|| {
                 expr.error(

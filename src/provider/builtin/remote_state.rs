@@ -10,7 +10,7 @@ use crate::lang::{Diagnostic, Mask};
 use crate::module::local_state_path;
 use crate::provider::Problem;
 use crate::state::{self, State};
-use crate::value::{Data, Fields, Path, Type, Value};
+use crate::value::{Data, Fields, Marks, Path, Type, Value};
 
 const LOCAL_SETTINGS: [&str; 2] = ["path", "workspace_dir"];
 /// The settings of common backends that say where a state is, and hold no secret.
@@ -57,7 +57,7 @@ pub fn check(config: &Value) -> Result<(), Problem> {
     }
 }
 
-/// `config` with the state's outputs.
+/// `config` with the state's outputs, whose secrets have the hidden mark.
 pub async fn read(provider: &BuiltIn, config: &Value) -> Result<Value, Problem> {
     check(config)?;
     let location = Location::of(config);
@@ -77,7 +77,10 @@ pub async fn read(provider: &BuiltIn, config: &Value) -> Result<Value, Problem> 
         provider.secrets.add_found(&theirs, &output.value);
     }
     let mut outputs = field(config, "defaults").fields().cloned().unwrap_or_default();
-    outputs.extend(stored.outputs.into_iter().map(|(name, output)| (name, output.value)));
+    outputs.extend(stored.outputs.into_iter().map(|(name, output)| match output.sensitive {
+        true => (name, output.value.with_marks(Marks::HIDDEN)),
+        false => (name, theirs.hiding_copies(&output.value)),
+    }));
     let mut result = config.fields().cloned().unwrap_or_default();
     result.insert("outputs".into(), Value::object(outputs));
     Ok(Value::object(result))

@@ -14,13 +14,13 @@ use std::collections::BTreeMap;
 pub use outline::{Entry, FORCES_REPLACEMENT, Line, Outline, lines};
 pub use page::printable;
 
-use super::secrets::{copies, output_sides, secret_places, secret_places_in_drift};
+use super::secrets::{output_sides, secret_places, secret_places_in_drift};
 use super::{drift, listed_changes};
 use crate::engine::plan::{Action, Change, Drift, Goal, Plan, Reason};
 use crate::lang::quoted;
 use crate::module::addr::InstanceAddr;
 use crate::module::blocks::ImportBy;
-use crate::state::Output;
+use crate::state::{Output, copied_paths};
 use crate::value::{Marks, Name, Path};
 use block::BlockDiff;
 use diff::{Diff, Place, attribute_name};
@@ -110,7 +110,7 @@ fn resource_changes(page: &mut Page, plan: &Plan) {
     let places = secret_places(plan);
     for change in changes {
         page.gap();
-        resource_change(page, change, &copies(&change.provider, &places(change)));
+        resource_change(page, change, &copied_paths(&change.provider, &places(change)));
     }
     page.gap();
     page.prose(format!("Plan: {}.", plan.summary()));

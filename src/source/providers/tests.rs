@@ -154,6 +154,7 @@ fn a_provider_that_only_the_state_needs_is_found_too() {
         schema_version: 0,
         attributes: Attributes::Json("{}".into()),
         sensitive: Vec::new(),
+        hidden: Vec::new(),
         also_hidden: Vec::new(),
         private: String::new(),
         dependencies: Arc::new([]),

@@ -97,6 +97,7 @@ impl InstanceEntry {
                 }
             },
             sensitive: self.sensitive_attributes.iter().flatten().map(path).collect(),
+            hidden: Vec::new(),
             also_hidden: Vec::new(),
             private: self.private,
             dependencies: self.dependencies.into(),

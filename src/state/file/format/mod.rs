@@ -159,11 +159,12 @@ pub fn decode(bytes: &[u8]) -> Result<State, FormatError> {
     let extras = Extras { terraform_version, check_results, top: other, ..Extras::default() };
     let mut state = State { lineage, serial, extras, ..State::default() };
     for (name, OutputEntry { value, ty, sensitive, other }) in outputs {
-        let output = Output::try_from(StoredOutput { value, ty, sensitive }).map_err(|_| {
-            FormatError::Content(format!(
-                "the output {name:?} does not have the type that it states"
-            ))
-        })?;
+        let output = Output::try_from(StoredOutput { value, ty, sensitive, hidden: Vec::new() })
+            .map_err(|_| {
+                FormatError::Content(format!(
+                    "the output {name:?} does not have the type that it states"
+                ))
+            })?;
         state.extras.outputs.extend((!other.is_empty()).then(|| (name.clone(), other)));
         state.outputs.insert(name, output);
     }
@@ -222,7 +223,7 @@ pub fn encode(state: &State) -> Result<Vec<u8>, serde_json::Error> {
         })
     });
     let outputs = state.outputs.iter().map(|(name, output)| {
-        let StoredOutput { value, ty, sensitive } = output.clone().into();
+        let StoredOutput { value, ty, sensitive, .. } = output.clone().into();
         let other = extras.outputs.get(name).cloned().unwrap_or_default();
         (name.clone(), OutputEntry { value, ty, sensitive, other })
     });

@@ -21,7 +21,7 @@ const HOST: &str = "$HOST";
 /// file. Each kind of object is known by the first.
 const UNSTABLE: [(&str, &[&str]); 2] = [
     ("last_check_at", &["last_check_at", "requests", "reason"]),
-    ("lineage", &["terraform_version"]),
+    ("lineage", &["terraform_version", "serial"]),
 ];
 
 fn fixtures() -> PathBuf {
@@ -100,7 +100,13 @@ fn upgrade(fixture: &Path) {
         |today| today.iter().zip(stacks).all(|(today, old)| today["status"] == old["status"]),
     );
     for (path, answer) in recorded.iter().filter(|(path, _)| *path != "/audit") {
-        assert_contains(&body(&daemon, path), answer, path);
+        let mut today = body(&daemon, path);
+        // A check may store more beside an object than the release did, which is a new version.
+        if path.ends_with("/state/history") {
+            let newest = answer["items"][0]["serial"].as_u64();
+            today["items"].as_array_mut().unwrap().retain(|it| it["serial"].as_u64() <= newest);
+        }
+        assert_contains(&today, answer, path);
     }
     let viewer = site.read("viewer-token");
     assert_eq!(daemon.send("GET", "/api/v1/stacks/synced", Some(&viewer), "").status, 200);

@@ -241,7 +241,7 @@ fn no_outlet_of_the_daemon_has_the_marker() {
     assert_eq!(written["variables"]["open"]["default"], "visible");
     assert_mentions(daemon.call("GET", "/stacks/consumer/outputs").text, "visible");
     let log = daemon.process.stderr();
-    assert!(log.contains(&format!("echo {HIDDEN}")) && !log.contains(site.read("computed").trim()));
+    assert!(log.contains("the output is hidden") && !log.contains(site.read("computed").trim()));
 
     for role in ["marked", "masked"] {
         database.sql(&format!("ALTER ROLE {role} SET search_path = \"{MARKER}-by-hand-{role}\""));
@@ -278,7 +278,9 @@ fn no_outlet_of_the_daemon_has_the_marker() {
     assert_clean("the policy's input", &site.read("judged"));
     // These had the marker to begin with.
     for stack in ["provider", "expression", "provisioner", "policy"] {
-        assert_mentions(daemon.last_run(stack).to_string(), HIDDEN);
+        // The newest run may be a retry that has not failed yet.
+        let runs = daemon.items(&format!("/stacks/{stack}/runs"));
+        assert_mentions(runs.last().unwrap().to_string(), HIDDEN);
     }
     let environment = site.read("environment");
     let (own, inherited): (Vec<_>, Vec<_>) =

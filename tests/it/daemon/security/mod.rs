@@ -1,5 +1,6 @@
 //! The promises of `docs/security.md`.
 
+mod hidden;
 mod keys;
 mod marker;
 mod tls;
