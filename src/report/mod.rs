@@ -15,7 +15,7 @@ pub use conceal::Concealer;
 pub use differences::{Difference, differences};
 pub use drift::{DriftKind, DriftedAttribute, drift};
 pub use held::Advice;
-pub use json::{hidden_json, json};
+pub use json::{hidden_json, json, policy_json};
 pub use secrets::Secrets;
 pub use text::{Entry, FORCES_REPLACEMENT, Line, Outline, lines, outputs_text, printable, text};
 

@@ -159,7 +159,7 @@ impl Reconciliation<'_> {
         let mut environment = setup.settings.inherited_by(stack);
         environment.insert("APLOMB_STACK".into(), stack.name.clone().into());
         environment.insert("APLOMB_COMMIT".into(), planned.what.inputs.commit.id.clone().into());
-        let input = report::hidden_json(&planned.shown, planned.workshop.secrets()).to_string();
+        let input = report::policy_json(&planned.shown, planned.workshop.secrets()).to_string();
         let (folder, environment, input) = (&command.folder, &environment, input.as_bytes());
         let Finished { status, output } =
             Invocation { command, folder, environment, input, stop }.run().await;

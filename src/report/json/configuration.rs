@@ -6,28 +6,27 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::{Value as Json, json};
 
-use super::expressions::Place;
+use super::expressions::{Constants, Place};
 use super::put;
 use crate::engine::Plan;
 use crate::lang::{HIDDEN, Mask};
 use crate::module::Module;
 use crate::module::addr::{InstanceAddr, Mode, ProviderAddr, ResourceAddr};
 use crate::module::blocks::{ModuleCall, Output, Repetition, ResourceBlock, Variable};
-use crate::report::secrets::Secrets;
 use crate::value::{Name, Type};
 
 struct Writer<'a> {
     plan: &'a Plan,
-    secrets: Secrets,
+    constants: Constants<'a>,
     /// The other parts of the JSON plan.
     rest: &'a Json,
     /// The values that those have for the objects of each resource.
     objects: HashMap<ResourceAddr, Vec<&'a Json>>,
 }
 
-pub fn configuration(plan: &Plan, secrets: Secrets, rest: &Json) -> Json {
-    let mut writer = Writer { plan, secrets, rest, objects: HashMap::new() };
-    if secrets == Secrets::Hidden {
+pub fn configuration(plan: &Plan, constants: Constants<'_>, rest: &Json) -> Json {
+    let mut writer = Writer { plan, constants, rest, objects: HashMap::new() };
+    if !matches!(constants, Constants::All) {
         writer.gather(&rest["planned_values"]["root_module"]);
         writer.gather(&rest["prior_state"]["values"]["root_module"]);
     }
@@ -61,7 +60,7 @@ impl<'a> Writer<'a> {
     }
 
     fn place(&self, shown: impl IntoIterator<Item = &'a Json>) -> Place<'a> {
-        Place { secrets: self.secrets, shown: shown.into_iter().collect() }
+        Place { constants: self.constants, shown: shown.into_iter().collect() }
     }
 
     /// A plan has the variables and outputs of the root module alone.
@@ -115,19 +114,24 @@ impl<'a> Writer<'a> {
     fn call(&self, module: &Module, call: &ModuleCall) -> Json {
         let (mut json, place) = (json!({}), self.place([]));
         let source = call.source.as_ref().and_then(|expr| expr.literal_text());
-        let is_shown = |source| self.secrets == Secrets::Shown || has_no_credentials(source);
+        let is_shown =
+            |source| matches!(self.constants, Constants::All) || has_no_credentials(source);
         put(&mut json, "source", source.map(|it| if is_shown(it) { it } else { HIDDEN }));
         put(
             &mut json,
             "version_constraint",
             call.version.as_ref().and_then(|it| it.literal_text()),
         );
-        let arguments =
-            call.arguments.iter().map(|(name, it)| (&**name, place.expression(&it.value)));
+        let child = module.children.get(&call.name);
+        let arguments = call.arguments.iter().map(|(name, it)| {
+            let variable = child.and_then(|child| child.declared.variables.get(name));
+            let is_secret = variable.is_none_or(|variable| !variable.marks.is_empty());
+            (&**name, place.clone().secret_if(is_secret).expression(&it.value))
+        });
         put(&mut json, "expressions", Json::from_iter(arguments));
         put(&mut json, "depends_on", place.depends_on(&call.depends_on));
         self.put_repetition(&mut json, &call.repetition);
-        if let Some(child) = module.children.get(&call.name) {
+        if let Some(child) = child {
             json["module"] = self.module(child);
         }
         json
@@ -147,7 +151,7 @@ impl<'a> Writer<'a> {
         match variable.resolve(None) {
             Ok(default) => {
                 let place = self.place_of(module, &self.rest["variables"], &variable.name);
-                json["default"] = place.value(&default);
+                json["default"] = place.secret_if(!variable.marks.is_empty()).value(&default);
             }
             Err(_) => json["required"] = true.into(),
         }
@@ -162,6 +166,7 @@ impl<'a> Writer<'a> {
 
     fn output(&self, module: &Module, output: &Output) -> Json {
         let place = self.place_of(module, &self.rest["planned_values"]["outputs"], &output.name);
+        let place = place.secret_if(output.sensitive || output.ephemeral);
         let mut json = json!({ "expression": place.expression(&output.value) });
         put(&mut json, "description", output.description.as_deref());
         put(&mut json, "deprecated", output.deprecated.as_deref());

@@ -4,17 +4,29 @@ use serde_json::{Value as Json, json};
 
 use super::put;
 use crate::lang::ast::{AccessKind, Body, Expr};
-use crate::lang::{BodyReader, HIDDEN, Span, Traversal, Uses, constant, quoted};
+use crate::lang::{
+    BodyReader, HIDDEN, Mask, Span, Traversal, Uses, constant, names_credential, quoted,
+};
 use crate::module::Reference;
 use crate::provider::{Block, Nesting};
-use crate::report::secrets::{Secrets, plain};
+use crate::report::secrets::plain;
 use crate::value::Value;
 
-/// Decides whether a constant may be shown. Source text has no marks, and may never have been
-/// evaluated, so where secrets are hidden it may only repeat what the plan shows in its place.
+/// Which constants are shown. Source text has no marks, and may never have been evaluated.
+#[derive(Clone, Copy)]
+pub enum Constants<'a> {
+    All,
+    /// For a policy, which cannot judge what it is not shown.
+    AllButSecrets(&'a Mask),
+    /// For anyone who may read plans: only those that the plan shows in the same place anyway.
+    Repeated,
+    None,
+}
+
+/// Decides whether a constant may be shown.
 #[derive(Clone)]
 pub struct Place<'a> {
-    pub secrets: Secrets,
+    pub constants: Constants<'a>,
     /// What the rest of the plan has here, in each instance and version.
     pub shown: Vec<&'a Json>,
 }
@@ -22,10 +34,24 @@ pub struct Place<'a> {
 impl Place<'_> {
     pub fn value(&self, value: &Value) -> Json {
         let json = plain(value);
-        let is_repeated = || self.shown.contains(&&json) && !self.shown.iter().copied().any(hides);
-        match self.secrets {
-            Secrets::Hidden if !json.is_null() && !is_repeated() => HIDDEN.into(),
-            _ => json,
+        let is_hidden_here = || self.shown.iter().copied().any(hides);
+        let is_shown = match self.constants {
+            Constants::All => true,
+            Constants::AllButSecrets(known) => {
+                // As a member, so that its own keys are searched too.
+                !is_hidden_here() && known.copies_in(&Value::tuple([value.clone()])).is_empty()
+            }
+            Constants::Repeated => self.shown.contains(&&json) && !is_hidden_here(),
+            Constants::None => false,
+        };
+        if is_shown || json.is_null() { json } else { HIDDEN.into() }
+    }
+
+    /// The same place, if it `is_secret` by a schema or a declaration.
+    pub fn secret_if(self, is_secret: bool) -> Self {
+        match self.constants {
+            Constants::AllButSecrets(_) if is_secret => Self { constants: Constants::None, ..self },
+            _ => self,
         }
     }
 
@@ -46,9 +72,13 @@ impl Place<'_> {
     /// The format leaves out `dynamic` blocks.
     pub fn body(&self, body: Body, header: &Span, schema: &Block) -> Json {
         let (mut reader, mut json) = (BodyReader::new(body, header.clone()), json!({}));
-        for name in schema.attributes.keys() {
+        for (name, attribute) in &schema.attributes {
             if let Some(expr) = reader.argument(name) {
-                json[&**name] = self.field(name).expression(&expr);
+                // Many providers do not call their own credentials sensitive.
+                let is_secret = attribute.sensitive
+                    || attribute.write_only
+                    || (self.shown.is_empty() && names_credential(name));
+                json[&**name] = self.field(name).secret_if(is_secret).expression(&expr);
             } else if let blocks @ [_, ..] = &reader.blocks(name, &[])[..] {
                 // The old SDK lets a list of objects be written as blocks.
                 let mut uses = Uses::default();
@@ -96,19 +126,23 @@ impl Place<'_> {
         // A resource's own attribute has its name from the schema. Any other may be a secret's key.
         let mut expects_attribute =
             matches!(reference, Reference::Resource(_) | Reference::SelfObject);
-        let shows_keys = self.secrets == Secrets::Shown;
+        let shows = |key: &str| match self.constants {
+            Constants::All => true,
+            Constants::AllButSecrets(known) => !known.is_in(key),
+            Constants::Repeated | Constants::None => false,
+        };
         let mut names = vec![traversal.root.to_string()];
         for (position, step) in traversal.steps.iter().enumerate() {
             let key = traversal.literal_index(position);
             let step = match (&step.kind, key.as_ref().map(plain)) {
                 (AccessKind::Attr(name), _)
-                    if shows_keys || position < used || std::mem::take(&mut expects_attribute) =>
+                    if position < used || std::mem::take(&mut expects_attribute) || shows(name) =>
                 {
                     format!(".{name}")
                 }
                 (_, Some(Json::Number(index))) => format!("[{index}]"),
                 // Such a key is a constant, which the plan does not show.
-                (_, Some(Json::String(key))) if shows_keys || position < address => {
+                (_, Some(Json::String(key))) if position < address || shows(&key) => {
                     format!("[{}]", quoted(&key))
                 }
                 _ => break,

@@ -7,6 +7,7 @@ mod values;
 
 use serde_json::{Value as Json, json};
 
+use self::expressions::Constants;
 use super::listed_changes;
 use super::secrets::{Secrets, output_sides, plain, secret_places, secret_places_in_drift};
 use crate::engine::plan::{Action, Change, CheckResult, Drift, Goal, OutputChange, Plan};
@@ -17,6 +18,11 @@ use crate::module::blocks::ImportBy;
 use crate::value::{Path, Step, Value};
 
 pub fn json(plan: &Plan, secrets: Secrets) -> Json {
+    let constants = if secrets == Secrets::Shown { Constants::All } else { Constants::Repeated };
+    with_constants(plan, secrets, constants)
+}
+
+fn with_constants(plan: &Plan, secrets: Secrets, constants: Constants<'_>) -> Json {
     let variables = plan
         .variables
         .iter()
@@ -42,13 +48,20 @@ pub fn json(plan: &Plan, secrets: Secrets) -> Json {
     put(&mut json, "resource_changes", Json::from_iter(changes));
     put(&mut json, "output_changes", Json::from_iter(outputs));
     put(&mut json, "checks", Json::from_iter(plan.checks.iter().map(check)));
-    json["configuration"] = configuration::configuration(plan, secrets, &json);
+    json["configuration"] = configuration::configuration(plan, constants, &json);
     json
 }
 
 /// As the daemon gives it out. `shown` comes from [`Concealer::plan`](super::Concealer::plan).
 pub fn hidden_json(shown: &Plan, known: &Mask) -> Json {
     let mut json = json(shown, Secrets::Hidden);
+    configuration::hide_in_free_text(&mut json["configuration"], known);
+    json
+}
+
+/// As [`hidden_json`], with every constant that is no secret.
+pub fn policy_json(shown: &Plan, known: &Mask) -> Json {
+    let mut json = with_constants(shown, Secrets::Hidden, Constants::AllButSecrets(known));
     configuration::hide_in_free_text(&mut json["configuration"], known);
     json
 }

@@ -241,3 +241,49 @@ fn forgetting_counts_as_deleting_and_summaries_count_what_changes_only_the_state
     let listed = output_of(&mut daemon.client(&site, &["runs", "some"]));
     assert_mentions(listed, "+0 ~0 -0, 1 to forget, 1 to import, 1 to move");
 }
+
+#[test]
+fn the_policy_command_gets_every_constant_that_is_no_secret() {
+    let site = Site::new();
+    site.configure(&[("app", "policy_command = ['sh', '-c', 'cat > judged; false']")]);
+    let module = r#"
+        terraform {
+          required_providers { postgresql = { source = "cyrilgdn/postgresql" } }
+        }
+        provider "postgresql" {
+          host     = "127.0.0.1"
+          password = "pw"
+        }
+        module "child" {
+          source = "../child"
+          count  = 0
+          open   = "an argument"
+          shut   = "hunter2"
+        }
+        resource "terraform_data" "a" {
+          provisioner "local-exec" { command = "echo hello" }
+        }
+    "#;
+    let child =
+        "variable \"open\" {}\nvariable \"shut\" {\n sensitive = true\n default = \"hunter3\"\n}\n";
+    let commit = site.push(&[("app", module), ("child", child)]);
+    let daemon = site.serve();
+    daemon.reaches("app", &commit, "blocked");
+    let constants = |plan: &Json| {
+        [
+            "provider_config/postgresql/expressions/host",
+            "root_module/resources/0/provisioners/0/expressions/command",
+            "root_module/module_calls/child/count_expression",
+            "root_module/module_calls/child/expressions/open",
+            "provider_config/postgresql/expressions/password",
+        ]
+        .map(|at| plan.pointer(&format!("/configuration/{at}/constant_value")).unwrap().clone())
+    };
+    let (judged, hidden) = (site.read("judged"), json!("(sensitive value)"));
+    let expected =
+        [json!("127.0.0.1"), json!("echo hello"), json!(0), json!("an argument"), hidden.clone()];
+    assert_eq!(constants(&serde_json::from_str(&judged).unwrap()), expected);
+    assert!(!judged.contains("hunter"), "{judged}");
+    let for_viewers = daemon.get(&format!("/runs/{}/plan", daemon.last_run("app")["id"]));
+    assert!(constants(&for_viewers).iter().all(|constant| *constant == hidden));
+}

@@ -5,6 +5,7 @@ mod aws_accounts;
 mod chart;
 mod kubernetes;
 mod moto;
+mod policy_tools;
 mod vault;
 
 use serde_json::Value as Json;
