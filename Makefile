@@ -1,7 +1,7 @@
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/aplomb
 
 # scripts/setup writes this file, which points at the providers that it installed.
-demo test contract screenshots test-backends chaos parity parity-random bench: export TF_CLI_CONFIG_FILE := $(CACHE)/providers.tfrc
+demo test contract record-release screenshots test-backends chaos parity parity-random bench: export TF_CLI_CONFIG_FILE := $(CACHE)/providers.tfrc
 test contract test-backends: export AWS_EC2_METADATA_DISABLED := true
 parity parity-random: export PATH := $(CACHE)/opentofu-1.11.5/bin:$(PATH)
 test: export PATH := $(CACHE)/deploy/bin:$(CACHE)/prometheus/usr/bin:$(CACHE)/pgbouncer/usr/sbin:$(CACHE)/gitea-1.25.5/bin:$(CACHE)/opentofu-1.11.5/bin:$(PATH)
@@ -21,6 +21,7 @@ FUZZ_SECONDS = 600
 FUZZ_TARGETS = parser state msgpack
 FAULTS = 200
 CASES = 100
+FORMAT =
 
 # See docs/performance.md.
 BINARY =
@@ -29,7 +30,7 @@ REPEATS = 3
 FLEET_SECONDS = 75
 SOAK_SECONDS = 1800
 
-.PHONY: demo test contract screenshots test-backends chaos parity parity-random bench fuzz lint
+.PHONY: demo test contract record-release screenshots test-backends chaos parity parity-random bench fuzz lint
 
 demo:
 	scripts/setup demo
@@ -42,6 +43,11 @@ test:
 contract:
 	scripts/setup test
 	CONTRACT_ARGUMENTS='--max-examples $(CASES) --seed $(SEED)' cargo test --locked --test it daemon::contract:: -- --show-output
+
+record-release:
+	$(if $(and $(BINARY),$(FORMAT)),,$(error give the released BINARY, and the number of its FORMAT))
+	scripts/setup test
+	RECORD_BINARY='$(abspath $(BINARY))' RECORD_FORMAT=$(FORMAT) cargo test --locked --test it daemon::released::
 
 screenshots:
 	scripts/setup test

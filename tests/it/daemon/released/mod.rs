@@ -1,7 +1,7 @@
 //! What a release stored opens, whole, in today's code.
 //!
 //! Each folder of `tests/released/` is one version of the stored format, as its release wrote it.
-//! `docs/testing.md` says how to add one.
+//! `make record-release` adds one.
 
 mod record;
 

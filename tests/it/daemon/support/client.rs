@@ -157,7 +157,8 @@ impl Daemon {
                 |now| *now > before,
             );
         }
-        self.get(&format!("/stacks/{stack}"))
+        // The retry of a failed apply may have begun since.
+        eventually(|| self.get(&format!("/stacks/{stack}")), |stack| stack["status"] != "applying")
     }
 
     /// The sum of the series that have these labels. There must be one.
