@@ -120,6 +120,7 @@ fn member(stack: &Stack, pattern: Option<&Pattern>) -> Member {
         repository: stack.repository.clone(),
         path: stack.path.to_string_lossy().into(),
         pattern: pattern.map(|pattern| pattern.template.name.clone()),
+        inherits: stack.inherits.clone(),
         ..Member::default()
     }
 }

@@ -25,6 +25,10 @@ pub struct StackPolicy {
     pub policy_command: Option<String>,
     /// Also the stacks whose outputs it takes.
     pub depends_on: Vec<String>,
+    pub var_files: Vec<String>,
+    /// Only their names, as with `env`.
+    pub vars: Vec<String>,
+    pub env: Vec<String>,
 }
 
 impl Stack {
@@ -46,6 +50,9 @@ impl Stack {
             windows: texts(&self.windows),
             policy_command: self.policy_command.as_ref().map(|it| it.program.display().to_string()),
             depends_on: texts(self.producers()),
+            var_files: texts(self.var_files.iter().map(|file| file.display())),
+            vars: texts(self.vars.keys()),
+            env: texts(self.env.keys()),
         }
     }
 }

@@ -36,6 +36,10 @@ pub struct Claim {
     pub renamed_from: Option<String>,
     /// The folder that had its name before a glob gave that to another.
     pub moved_from: Option<String>,
+    /// The glob that its table inherited from when it was last registered.
+    pub inherits: Option<String>,
+    /// That glob has changed, and the stack has not been in sync since.
+    pub inherits_changed: bool,
     pub has_state: bool,
     /// A person has written the state, and no run has converged since.
     pub edited: bool,
@@ -81,6 +85,7 @@ impl Store {
                  before.check_requested OR before.requested > before.answered AS check_requested,
                  before.retry_requested, before.destroyed_by,
                  before.upgrade_requested, before.renamed_from, before.moved_from,
+                 before.inherits, before.inherits_changed,
                  before.has_state, before.edited, before.commit_id, before.applied_commit",
         )
         .bind(name)

@@ -17,6 +17,8 @@ pub struct Member {
     pub path: String,
     /// The table of the settings whose glob found it.
     pub pattern: Option<String>,
+    /// The glob that its own table inherits from.
+    pub inherits: Option<String>,
     /// Its folder is not in Git.
     pub gone: bool,
     /// Its folder holds no configuration.
@@ -54,7 +56,7 @@ impl Store {
     /// As they were last registered.
     pub async fn members(&self) -> Result<Vec<Member>, StoreError> {
         let query = sqlx::query_as(
-            "SELECT name, repository, path, pattern, gone, emptied FROM stacks
+            "SELECT name, repository, path, pattern, inherits, gone, emptied FROM stacks
              WHERE configured AND repository IS NOT NULL",
         );
         Ok(query.fetch_all(&self.pool).await?)
@@ -68,23 +70,26 @@ impl Store {
         sqlx::query(
             "WITH given AS (
                  SELECT * FROM jsonb_to_recordset($1::text::jsonb) AS given (name text COLLATE \"C\",
-                     repository text, path text, pattern text, gone bool, emptied bool)),
+                     repository text, path text, pattern text, inherits text, gone bool, emptied bool)),
              dropped AS (
                  UPDATE stacks SET configured = false
                  WHERE configured AND name NOT IN (SELECT name FROM given)),
              kept AS (
                  UPDATE stacks AS old SET configured = true, repository = given.repository,
                      path = given.path, pattern = given.pattern, emptied = given.emptied,
-                     gone = given.gone AND has_state,
+                     gone = given.gone AND has_state, inherits = given.inherits,
+                     inherits_changed = inherits_changed OR (commit_id IS NOT NULL
+                         AND given.pattern IS NULL
+                         AND coalesce(old.inherits, old.pattern) IS DISTINCT FROM given.inherits),
                      moved_from = coalesce(moved_from, CASE
                          WHEN has_state AND given.pattern IS NOT NULL AND old.path <> given.path
                          THEN old.path END)
                  FROM given WHERE old.name = given.name
-                     AND (configured, old.repository, old.path, old.pattern, old.emptied, old.gone)
+                     AND (configured, old.repository, old.path, old.pattern, old.inherits, old.emptied, old.gone)
                      IS DISTINCT FROM (true, given.repository, given.path, given.pattern,
-                         given.emptied, given.gone AND has_state))
-             INSERT INTO stacks (name, repository, path, pattern, lineage)
-             SELECT name, repository, path, pattern, gen_random_uuid() FROM given
+                         given.inherits, given.emptied, given.gone AND has_state))
+             INSERT INTO stacks (name, repository, path, pattern, inherits, lineage)
+             SELECT name, repository, path, pattern, inherits, gen_random_uuid() FROM given
              WHERE name NOT IN (SELECT name FROM stacks) ON CONFLICT DO NOTHING",
         )
         .bind(json!(members).to_string())

@@ -245,6 +245,16 @@ impl Lease {
         Ok(())
     }
 
+    /// Says that the stack is in sync under the settings that it has from the glob `inherits`.
+    pub async fn accept_inherited(&self, inherits: Option<&str>) -> Result<(), StoreError> {
+        let query = sqlx::query(
+            "UPDATE stacks SET inherits_changed = false
+             WHERE id = $1 AND fence = $2 AND inherits IS NOT DISTINCT FROM $3",
+        );
+        query.bind(self.stack).bind(self.fence).bind(inherits).execute(&self.store.pool).await?;
+        Ok(())
+    }
+
     pub async fn finish_check(&self, check: &Check<'_>) -> Result<(), StoreError> {
         let mut transaction = self.begin().await?;
         self.tell_of_check(&mut transaction, check).await?;

@@ -81,6 +81,13 @@ fn for_history(facts: &Facts) -> Option<String> {
     if let Some(run) = facts.destroyed_by {
         return Some(format!("the plan builds again what run {run} was to destroy"));
     }
+    if facts.inherits_changed {
+        return Some(
+            "the settings that the stack inherits from a glob have changed; check its policy and \
+             its variables"
+                .into(),
+        );
+    }
     if facts.edited {
         return Some(
             "the state was written from outside; check that the plan undoes nothing, and creates \

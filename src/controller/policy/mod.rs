@@ -37,6 +37,8 @@ pub struct Facts {
     pub first: bool,
     /// A person has written the state, and no run has converged since.
     pub edited: bool,
+    /// Its table has begun or ceased to inherit from a glob, and it has not been in sync since.
+    pub inherits_changed: bool,
     /// The run that began to destroy it, if no run has converged since.
     pub destroyed_by: Option<RunId>,
     /// Set if the plan is that of a person's request.

@@ -97,6 +97,9 @@ impl Reconciliation<'_> {
         let Job { lease, claim, .. } = self.job;
         let Planned { plan, what, inputs_digest, workshop, .. } = planned;
         let mut facts = self.facts_of_plan(basis, planned).await?;
+        // A reload may have come between the claim and the reading of the settings.
+        facts.inherits_changed =
+            claim.inherits_changed || claim.inherits != self.job.stack.inherits;
         facts.adopted = lease.recall::<Adopted>().await?.unwrap_or_default().changed_by(plan);
         if (basis == Basis::Baseline || !plan.held.is_empty())
             && self.stuck.inputs_digest == *inputs_digest

@@ -145,6 +145,17 @@ impl Job {
         mask_with(store, &self.setup.settings, Some(&self.stack), &state).await
     }
 
+    /// The stack is in sync, so neither an adoption nor inherited settings have changed anything.
+    async fn end_holds_until_in_sync(&self) -> Result<(), StoreError> {
+        if self.lease.recall::<Adopted>().await?.is_some() {
+            self.lease.forget::<Adopted>().await?;
+        }
+        if self.claim.inherits_changed {
+            self.lease.accept_inherited(self.stack.inherits.as_deref()).await?;
+        }
+        Ok(())
+    }
+
     /// Why nothing at all may be changed just now.
     async fn standstill(&self) -> Result<Option<Deferral>, StoreError> {
         let pause = self.lease.pause().await?.map(Deferral::from);
@@ -232,10 +243,8 @@ impl Reconciliation<'_> {
         }
         let finding = self.converge(baseline).await?;
         let finding = self.with_held(finding).await?;
-        if finding.status == StackStatus::InSync
-            && self.job.lease.recall::<Adopted>().await?.is_some()
-        {
-            self.job.lease.forget::<Adopted>().await?;
+        if finding.status == StackStatus::InSync {
+            self.job.end_holds_until_in_sync().await?;
         }
         let mut finding = self.after_apply(finding).await?;
         if let Some(open) = request.as_ref().filter(|open| !request::goes_first(open)) {

@@ -352,3 +352,36 @@ fn a_stack_has_the_mask_and_the_order_of_the_glob_that_found_it_whatever_its_nam
     let look = || daemon.get("/stacks/last")["reason"].to_string();
     eventually(look, |reason| reason.contains("waits for the stack `base`"));
 }
+
+#[test]
+fn what_waited_or_was_rejected_is_not_let_through_by_settings_that_a_table_comes_to_inherit() {
+    let site = Site::new();
+    let names = ["waits", "rejected", "same"];
+    site.configure(&names.map(|name| (name, "")));
+    let defaults =
+        site.read("aplomb.toml").replace("interval =", "new = true, apply = 'manual', interval =");
+    site.write("aplomb.toml", &defaults);
+    let sized = "variable \"size\" { default = 1 }\n".to_owned() + &data("a", "var.size");
+    let first = site.push(&[("waits", &sized), ("rejected", &sized), ("same", "locals {}")]);
+    let daemon = site.serve();
+    for name in ["waits", "rejected"] {
+        daemon.reaches(name, &first, "awaiting_approval");
+    }
+    daemon.reaches("same", &first, "in_sync");
+    assert_eq!(daemon.answer(&daemon.last_run("rejected"), "reject"), 200);
+    daemon.stop();
+
+    site.add_tables("[stacks.all]\npath = '*'\napply = 'safe'\nenv.TF_VAR_size = '2'");
+    let daemon = site.serve();
+    for name in ["waits", "rejected"] {
+        let stack = daemon.check(name);
+        assert_eq!(
+            (&stack["status"], &stack["resources"]),
+            (&"awaiting_approval".into(), &0.into())
+        );
+        assert_mentions(stack["reason"].clone(), "inherits from a glob have changed");
+    }
+    // Once it has been in sync, the inherited mode holds.
+    assert_eq!(daemon.check("same")["status"], "in_sync");
+    assert_eq!(daemon.reaches("same", &site.push(&[("same", &sized)]), "in_sync")["resources"], 1);
+}
