@@ -1,11 +1,12 @@
 //! Telling whether two records stand for the same remote object.
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::{Attributes, Object};
 
 /// What names an object among those of its resource type.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct RemoteId {
     id: String,
     /// Tells apart objects of one id in different accounts, projects or regions.

@@ -1,18 +1,18 @@
 //! Acts on what people have said about interrupted creates, and says what is held.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Finding, Halt, Job, Reconciliation};
 use crate::controller::workshop::Workshop;
-use crate::engine::plan::{Action, Plan};
+use crate::engine::plan::{Action, Change, Plan};
 use crate::engine::recovery::{self, Held};
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::module::addr::ObjectAddr;
 use crate::report::{Advice, Concealer};
-use crate::state::{Edit, Journal, State};
+use crate::state::{Edit, Journal, RemoteId, State};
 use crate::store::{Memo, StoreError};
 
 /// How many objects a stack's reason gives the commands for.
@@ -28,19 +28,22 @@ impl Memo for FailedAdoptions {
 
 /// The objects that were adopted since the stack was last in sync. The id may have been a mistake.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Adopted(BTreeSet<ObjectAddr>);
+pub struct Adopted(Vec<(ObjectAddr, Option<RemoteId>)>);
 
 impl Memo for Adopted {
     const SUBJECT: &'static str = "adopted";
 }
 
 impl Adopted {
-    /// The addresses of those that `plan` changes.
+    /// The addresses of those that `plan` changes. One may have been moved since its adoption.
     pub fn changed_by(&self, plan: &Plan) -> Vec<String> {
+        let is_adopted = |change: &&Change| {
+            let stored = change.stored_as();
+            let stored_id = || plan.base.objects.get(&stored)?.remote_id();
+            self.0.iter().any(|(addr, id)| *addr == stored || (id.is_some() && *id == stored_id()))
+        };
         let changes = plan.changes.iter().filter(|change| change.action != Action::NoOp);
-        let adopted =
-            changes.filter(|it| self.0.contains(&it.stored_as()) || self.0.contains(&it.object));
-        adopted.map(|change| change.object.to_string()).collect()
+        changes.filter(is_adopted).map(|change| change.object.to_string()).collect()
     }
 }
 
@@ -56,7 +59,7 @@ impl Job {
                 return Ok(Err(refusal.into()));
             }
             let mut adopted: Adopted = self.lease.recall().await?.unwrap_or_default();
-            adopted.0.insert(addr.clone());
+            adopted.0.push((addr.clone(), object.remote_id()));
             self.lease.remember(&adopted).await?;
         }
         Ok(Ok(()))

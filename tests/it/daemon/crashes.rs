@@ -115,7 +115,7 @@ fn the_wrong_id_is_refused_if_it_is_managed_and_else_renames_nothing_unasked() {
     }
     target.sql("CREATE DATABASE unmanaged");
     let obstacle = Obstacle::new(&target, "LOCK pg_database IN SHARE MODE");
-    let commit = site.push(&[("app", &(own + DATABASE))]);
+    let commit = site.push(&[("app", &(own.clone() + DATABASE))]);
     obstacle.wait_until_hit();
     drop(daemon);
     obstacle.remove();
@@ -132,11 +132,21 @@ fn the_wrong_id_is_refused_if_it_is_managed_and_else_renames_nothing_unasked() {
     output_of(&mut adopt("unmanaged"));
     let stack = daemon.reaches("app", &commit, "awaiting_approval");
     assert_mentions(stack["reason"].clone(), "changes what was just adopted");
-    assert_eq!(daemon.check("app")["status"], "awaiting_approval");
+
+    // The hold follows the object through a move that a refresh stores.
+    let moved = "moved {\n from = postgresql_database.shop\n to = postgresql_database.store\n}\n";
+    let commit = site.push(&[("app", &(own + &DATABASE.replacen("shop", "store", 1) + moved))]);
+    daemon.reaches("app", &commit, "awaiting_approval");
+    let refresh = daemon.call_with("POST", "/stacks/app/reconcile", r#"{"refresh_only": true}"#);
+    let refresh = || daemon.get(&format!("/runs/{}", refresh.json()["run"]));
+    daemon.answer(&eventually(refresh, |run| run["status"] == "awaiting_approval"), "approve");
+    eventually(refresh, |run| run["status"] == "applied");
+    assert_mentions(daemon.check("app")["reason"].clone(), "changes what was just adopted");
     let count =
         |name| target.sql(&format!("SELECT count(*) FROM pg_database WHERE datname = '{name}'"));
     assert_eq!(count("unmanaged"), "1");
-    assert_eq!(daemon.answer(&daemon.last_run("app"), "approve"), 202);
+    let waiting = daemon.items("/stacks/app/runs?status=awaiting_approval");
+    assert_eq!(daemon.answer(&waiting[0], "approve"), 202);
     daemon.reaches("app", &commit, "in_sync");
     assert_eq!([count("unmanaged"), count("shop")], ["0", "1"]);
 }
