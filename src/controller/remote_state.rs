@@ -10,6 +10,7 @@ use crate::provider::{Backends, Location};
 use crate::settings::Settings;
 use crate::source::{Environment, HttpBackend};
 use crate::state::State;
+use crate::store::Snapshot;
 
 pub struct RemoteStates {
     controller: Arc<Controller>,
@@ -36,22 +37,34 @@ impl RemoteStates {
         name: &str,
         theirs: &Mask,
     ) -> Result<State, Diagnostic> {
-        let store = &self.controller.store;
-        let missing = |what| {
-            Diagnostic::error(format!("`remote_states` leads to the stack `{name}`, which {what}"))
-        };
-        let stack = store.stack(name).await.map_err(Diagnostic::error)?;
-        let stack = stack.ok_or_else(|| missing("does not exist"))?;
-        let mut snapshot = store.snapshot(stack.id).await.map_err(Diagnostic::error)?;
+        let mut snapshot = self.snapshot(settings, name, theirs).await?;
         if !snapshot.exists() {
-            return Err(missing("has no state yet"));
+            return Err(missing(name, "has no state yet"));
         }
-        let known =
-            secrets::mask_with(store, settings, stack.table_in(settings), &snapshot.state).await;
-        theirs.absorb(&known.map_err(Diagnostic::error)?);
         snapshot.state.outputs.retain(|_, output| self.gives_secrets || !output.sensitive);
         Ok(snapshot.state)
     }
+
+    /// Adds the stack's secrets to `theirs`.
+    async fn snapshot(
+        &self,
+        settings: &Settings,
+        name: &str,
+        theirs: &Mask,
+    ) -> Result<Snapshot, Diagnostic> {
+        let store = &self.controller.store;
+        let stack = store.stack(name).await.map_err(Diagnostic::error)?;
+        let stack = stack.ok_or_else(|| missing(name, "does not exist"))?;
+        let snapshot = store.snapshot(stack.id).await.map_err(Diagnostic::error)?;
+        let known =
+            secrets::mask_with(store, settings, stack.table_in(settings), &snapshot.state).await;
+        theirs.absorb(&known.map_err(Diagnostic::error)?);
+        Ok(snapshot)
+    }
+}
+
+fn missing(name: &str, what: &str) -> Diagnostic {
+    Diagnostic::error(format!("`remote_states` leads to the stack `{name}`, which {what}"))
 }
 
 #[async_trait]
@@ -61,7 +74,19 @@ impl Backends for RemoteStates {
         let mappings = &setup.settings.remote_states;
         match mappings.iter().find(|mapping| mapping.matches(location)) {
             Some(mapping) => Some(self.of_stack(&setup.settings, &mapping.stack, secrets).await),
-            None => self.unmapped.read(location, secrets).await,
+            None => Some(match self.unmapped.read(location, secrets).await? {
+                Ok(mut state) => self.recognise(&mut state, secrets).await.map(|()| state),
+                Err(error) => Err(error),
+            }),
         }
+    }
+
+    /// A stack's state is known by its lineage, whether it was pulled or comes through the API.
+    async fn recognise(&self, state: &mut State, secrets: &Mask) -> Result<(), Diagnostic> {
+        let (store, setup) = (&self.controller.store, self.controller.setup());
+        for name in store.with_lineage(&state.lineage).await.map_err(Diagnostic::error)? {
+            state.hide_outputs_like(&self.snapshot(&setup.settings, &name, secrets).await?.state);
+        }
+        Ok(())
     }
 }

@@ -128,10 +128,11 @@ impl<'a> Subject<'a> {
             .then(|| PathError::new("it is null, or has unknown values"));
         self.hold_provider_to("an invalid result", incomplete.into_iter().collect())?;
         let Context { hides_copies, masked, secrets, .. } = self.run.context;
-        // Only remote state comes with marks.
+        // Remote state comes with marks. A mark on a copy outlasts the secret that it was found by.
         let value = match hides_copies {
             true => {
-                value.with_hidden_paths(&masked_paths(masked, &self.addr.instance, &value, secrets))
+                let masked = masked_paths(masked, &self.addr.instance, &value, secrets);
+                secrets.hiding_copies(&value.with_hidden_paths(&masked))
             }
             false => value.unmarked_deep(),
         };

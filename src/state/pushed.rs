@@ -61,10 +61,7 @@ impl Pushed {
                 _ => every_attribute(object),
             };
         }
-        for (name, output) in &mut state.outputs {
-            let hidden = stored.outputs.get(name).map(|it| it.value.hidden_paths());
-            output.value = output.value.with_hidden_paths(hidden.iter().flatten());
-        }
+        state.hide_outputs_like(stored);
         if state.lineage.is_empty() {
             state.lineage.clone_from(&stored.lineage);
         }

@@ -17,6 +17,14 @@ impl State {
         self.versions().for_each(|(addr, object)| object.add_masked_to(mask, patterns, addr));
     }
 
+    /// Gives its outputs the hidden marks that those of `other`, a version of it, have.
+    pub fn hide_outputs_like(&mut self, other: &Self) {
+        for (name, output) in &mut self.outputs {
+            let hidden = other.outputs.get(name).map(|it| it.value.hidden_paths());
+            output.value = output.value.with_hidden_paths(hidden.iter().flatten());
+        }
+    }
+
     /// The objects, and what open intents were to make of them.
     fn versions(&self) -> impl Iterator<Item = (&InstanceAddr, &Object)> {
         let stored = self.objects.iter().map(|(addr, object)| (&addr.instance, &**object));

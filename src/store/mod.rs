@@ -70,7 +70,7 @@ pub use private::{PrivateError, PrivatePostgres};
 pub use producers::Producer;
 pub use replicas::Presence;
 pub use requests::{OpenRequest, Request, RequestError, Requests};
-pub use revision::Revision;
+pub use revision::{Revision, Snapshot};
 pub use roster::{Member, RenameError};
 pub use runs::{Conclusion, NewRun, Note, Notes, PlanRecord, Standing};
 pub use scope::Scope;

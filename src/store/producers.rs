@@ -33,6 +33,12 @@ impl Store {
         Ok(query.bind(names).fetch_all(&self.pool).await?)
     }
 
+    /// The names of the stacks whose state has this lineage.
+    pub async fn with_lineage(&self, lineage: &str) -> Result<Vec<String>, StoreError> {
+        let query = sqlx::query_scalar("SELECT name FROM stacks WHERE lineage = $1 AND serial > 0");
+        Ok(query.bind(lineage).fetch_all(&self.pool).await?)
+    }
+
     pub async fn output(&self, stack: &str, name: &str) -> Result<Option<Output>, StoreError> {
         let query = sqlx::query_as(
             "SELECT id, key_id, sealed FROM outputs JOIN stacks ON id = stack_id

@@ -7,6 +7,7 @@ use super::record::{conclusion, notes};
 use super::{Finding, Halt, Reconciliation, Verdict};
 use crate::controller::digest;
 use crate::controller::step::{Hold, Step};
+use crate::state::Edit;
 use crate::store::{Basis, Conclusion, RunStatus, StackStatus, Trigger};
 
 impl Reconciliation<'_> {
@@ -43,6 +44,11 @@ impl Reconciliation<'_> {
                 let report = self.run_engine(basis, &planned, None).await;
                 Ok(match report.diagnostics.or(()) {
                     Ok(()) => {
+                        // In an empty plan, only an output's hidden marks can have changed.
+                        if planned.plan.refreshed.iter().any(|it| matches!(it, Edit::SetOutput(..)))
+                        {
+                            self.job.tell_consumers().await?;
+                        }
                         let mut finding = Finding::in_sync(false);
                         finding.movable = self.job.controller.leases.has_surplus()
                             && !planned.workshop.has_local_files();

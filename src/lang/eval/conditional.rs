@@ -27,7 +27,8 @@ impl Evaluator<'_> {
             )));
         };
         let condition = self.typed_once_known(&parts.condition, &Type::Bool, "condition");
-        let marks = condition.marks() | then.marks() | otherwise.marks();
+        // The hidden mark follows data, and not choices: a constant is no secret for being chosen by one.
+        let marks = (condition.marks() | then.marks() | otherwise.marks()).declared();
         let (chosen, errors) = match condition.as_bool() {
             Some(true) => (then, then_errors),
             Some(false) => (otherwise, otherwise_errors),

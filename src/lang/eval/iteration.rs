@@ -90,7 +90,7 @@ impl Evaluator<'_> {
                 Some(_) => self.typed(condition, &Type::Bool, "condition"),
                 None => self.typed_once_known(condition, &Type::Bool, "condition"),
             };
-            produced.marks |= include.marks();
+            produced.marks |= include.marks().declared();
             produced.open |= !include.is_known();
             if include.as_bool() != Some(true) {
                 return;

@@ -97,14 +97,7 @@ impl Evaluator<'_> {
             Operator::Equal | Operator::NotEqual => {
                 let (a, b) = (self.reported(left), self.reported(right));
                 let answer = a.equals(&b).map(|equal| equal == (operator == Operator::Equal));
-                let marks = a.deep_marks() | b.deep_marks();
-                // A test for null tells nothing of a secret, and would hide all that it guards.
-                let is_null_test = a.is_null() || b.is_null();
-                return truth(answer).with_marks(if is_null_test {
-                    marks.declared()
-                } else {
-                    marks
-                });
+                return truth(answer).with_marks(a.deep_marks() | b.deep_marks());
             }
             Operator::Less => return self.order(left, right, Ordering::Less, false),
             Operator::LessOrEqual => return self.order(left, right, Ordering::Less, true),

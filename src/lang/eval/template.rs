@@ -82,7 +82,7 @@ impl Evaluator<'_> {
         let [then, otherwise] =
             [then, otherwise].map(|parts| self.tentatively(|inner| inner.template(parts)));
         let condition = self.typed_once_known(condition, &Type::Bool, "condition");
-        let marks = condition.marks() | then.0.marks() | otherwise.0.marks();
+        let marks = (condition.marks() | then.0.marks() | otherwise.0.marks()).declared();
         let (text, errors) = match condition.as_bool() {
             Some(true) => then,
             Some(false) => otherwise,

@@ -42,6 +42,12 @@ pub trait Backends: Send + Sync {
     /// `None` for a location that it knows nothing of. It adds to `secrets` those of the state's
     /// owner that the state does not tell.
     async fn read(&self, location: &Location, secrets: &Mask) -> Option<Result<State, Diagnostic>>;
+
+    /// For a state from a file, which has no hidden marks. If it knows the state's owner, it adds
+    /// those marks, and the owner's `secrets`.
+    async fn recognise(&self, _state: &mut State, _secrets: &Mask) -> Result<(), Diagnostic> {
+        Ok(())
+    }
 }
 
 pub fn check(config: &Value) -> Result<(), Problem> {
@@ -68,7 +74,13 @@ pub async fn read(provider: &BuiltIn, config: &Value) -> Result<Value, Problem> 
     };
     let stored = match elsewhere {
         Some(state) => state?,
-        None if is_local(&location.backend) => read_file(provider, &location, config).await?,
+        None if is_local(&location.backend) => {
+            let mut state = read_file(provider, &location, config).await?;
+            if let Some(backends) = &provider.backends {
+                backends.recognise(&mut state, &theirs).await?;
+            }
+            state
+        }
         None => return Err(at("backend", location.refusal())),
     };
     stored.add_secrets_to(&theirs);

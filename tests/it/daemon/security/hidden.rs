@@ -146,3 +146,51 @@ fn what_a_provider_echoes_of_any_credential_is_hidden_in_base64_too() {
         assert_eq!([&file["content"], &file["content_base64"]], [HIDDEN; 2], "{file}");
     }
 }
+
+#[test]
+fn the_mark_outlasts_a_state_file_and_a_rotation_and_does_not_spread_to_constants() {
+    let site = Site::new();
+    let given = "new = true\nvars.secret = { file = 'secret' }";
+    site.configure(&[("producer", given), ("reader", "new = true"), ("rotated", given)]);
+    site.write("secret", "first&stressed");
+    let rotated = r#"
+        variable "secret" {}
+        resource "local_file" "login" {
+          filename = "$SITE/login"
+          content  = jsonencode({ password = var.secret })
+        }
+        data "local_file" "back" { filename = local_file.login.filename }
+        resource "terraform_data" "user" { input = jsondecode(data.local_file.back.content).password }
+        output "stage" { value = terraform_data.user.output != "" ? "production" : "test" }
+    "#;
+    let first = site.push(&[("producer", PRODUCER), ("reader", "locals {}"), ("rotated", rotated)]);
+    let daemon = site.serve();
+    for stack in ["producer", "rotated"] {
+        daemon.reaches(stack, &first, "in_sync");
+    }
+    assert_eq!(daemon.items("/stacks/rotated/outputs")[0]["value"], "production");
+
+    site.write("pulled.tfstate", &daemon.call("GET", "/stacks/producer/state").text);
+    let (url, token) = (&daemon.url, &daemon.token);
+    let reader = format!(
+        r#"data "terraform_remote_state" "file" {{
+             backend = "local"
+             config  = {{ path = "$SITE/pulled.tfstate" }}
+           }}
+           data "terraform_remote_state" "api" {{
+             backend = "http"
+             config  = {{ address = "{url}/api/v1/stacks/producer/state", username = "a", password = "{token}" }}
+           }}
+           output "file" {{ value = data.terraform_remote_state.file.outputs.derived }}
+           output "api" {{ value = data.terraform_remote_state.api.outputs.derived }}"#
+    );
+    daemon.reaches("reader", &site.push(&[("reader", &reader)]), "in_sync");
+    let outputs = daemon.items("/stacks/reader/outputs");
+    let expected = json!({ "open": "VISIBLE", "shut": HIDDEN });
+    assert_eq!([&outputs[0]["value"], &outputs[1]["value"]], [&expected; 2]);
+
+    site.write("secret", "another");
+    assert_eq!(daemon.check("rotated")["status"], "awaiting_approval");
+    let shown = outlets(&daemon, "rotated");
+    assert!(!shown.contains("stressed"), "{shown}");
+}

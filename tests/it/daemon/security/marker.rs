@@ -277,10 +277,13 @@ fn no_outlet_of_the_daemon_has_the_marker() {
     assert_clean("the dump", &database.dump());
     assert_clean("the policy's input", &site.read("judged"));
     // These had the marker to begin with.
-    for stack in ["provider", "expression", "provisioner", "policy"] {
+    let withheld = [("expression", "the reason is not shown")];
+    for (stack, sign) in
+        ["provider", "provisioner", "policy"].map(|it| (it, HIDDEN)).into_iter().chain(withheld)
+    {
         // The newest run may be a retry that has not failed yet.
         let runs = daemon.items(&format!("/stacks/{stack}/runs"));
-        assert_mentions(runs.last().unwrap().to_string(), HIDDEN);
+        assert_mentions(runs.last().unwrap().to_string(), sign);
     }
     let environment = site.read("environment");
     let (own, inherited): (Vec<_>, Vec<_>) =
