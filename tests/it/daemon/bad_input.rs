@@ -17,7 +17,7 @@ fn a_bad_commit_fails_its_stack_alone_and_loses_nothing() {
     let faults = [
         ("resource \"terraform_data\" {{\n", "main.tf:7"),
         ("resource \"nosuch_thing\" \"a\" {}\n", "hashicorp/nosuch"),
-        ("terraform {\n  experiments = [a]\n}\n", "experiments"),
+        ("language {\n  experiments = [a]\n}\n", "experiments"),
     ];
     for (round, (fault, cause)) in faults.into_iter().enumerate() {
         site.write("clone/app/main.tf", &(good.clone() + &data("new", "2") + fault));
