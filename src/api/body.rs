@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::openapi::{Extractor, Operation};
 use super::problem::Problem;
 
-pub const MOST_BYTES: usize = 2 << 20;
+pub const MAX_BYTES: usize = 2 << 20;
 
 /// A JSON object, whatever the content type says. No body stands for an empty object.
 pub struct Options<T>(pub T);
@@ -22,7 +22,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Options<T> {
         if request.uri().query().is_some_and(|query| !query.is_empty()) {
             return Err(Problem::bad_request("options go in a JSON body, not in the URL"));
         }
-        let body = read(request, MOST_BYTES).await?;
+        let body = read(request, MAX_BYTES).await?;
         object(if body.is_empty() { b"{}" } else { &body }).map(Self)
     }
 }

@@ -8,10 +8,10 @@ use serde::Serialize;
 use super::list::{List, Paging};
 use super::problem::Problem;
 use super::{App, stacks};
-use crate::controller::mask_with;
-use crate::lang::{HIDDEN, Mask};
+use crate::controller::secrets_of_stack;
+use crate::lang::{HIDDEN, SecretSet};
 use crate::module::addr::{AttributePattern, ObjectAddr};
-use crate::report::Concealer;
+use crate::report::Redactor;
 use crate::state::{self, Object};
 use crate::store::{StackRecord, StoreError};
 
@@ -35,23 +35,23 @@ pub struct Output {
 }
 
 /// Turns what a stack stores into what a viewer may see.
-pub struct Veil {
+pub struct RedactedState {
     /// The state whose secrets it knows. Nothing in it is hidden yet.
     pub state: state::State,
     patterns: Vec<AttributePattern>,
-    mask: Mask,
+    known_secrets: SecretSet,
     /// False once the settings no longer say what is secret.
     shows_values: bool,
 }
 
-impl Veil {
+impl RedactedState {
     /// Show its own `state`, or what was read before it, so that it knows the secret behind every copy.
     pub async fn of(app: &App, stack: &StackRecord) -> Result<Self, StoreError> {
         let settings = &app.controller.setup().settings;
         let (state, table) = (app.store.snapshot(stack.id).await?.state, stack.table_in(settings));
-        let mask = mask_with(&app.store, settings, table, &state).await?;
+        let known_secrets = secrets_of_stack(&app.store, settings, table, &state).await?;
         let patterns = table.map(|table| table.mask.clone()).unwrap_or_default();
-        Ok(Self { state, patterns, mask, shows_values: table.is_some() })
+        Ok(Self { state, patterns, known_secrets, shows_values: table.is_some() })
     }
 
     pub fn resource(&self, address: &ObjectAddr, object: &Object) -> Resource {
@@ -61,7 +61,7 @@ impl Veil {
             kind: address.instance.resource.kind.to_string(),
             provider: object.provider.to_string(),
             tainted: object.tainted,
-            attributes: match self.concealer().attributes(&address.instance, object) {
+            attributes: match self.redactor().attributes(&address.instance, object) {
                 serde_json::Value::Object(all) if !self.shows_values => {
                     all.keys().map(|name| (name.as_str(), HIDDEN)).collect()
                 }
@@ -71,12 +71,12 @@ impl Veil {
     }
 
     pub fn output(&self, name: String, output: &state::Output) -> Output {
-        let value = if self.shows_values { self.concealer().output(output) } else { HIDDEN.into() };
+        let value = if self.shows_values { self.redactor().output(output) } else { HIDDEN.into() };
         Output { name, sensitive: output.sensitive, value }
     }
 
-    fn concealer(&self) -> Concealer<'_> {
-        Concealer { secrets: &self.mask, patterns: &self.patterns }
+    fn redactor(&self) -> Redactor<'_> {
+        Redactor { secrets: &self.known_secrets, patterns: &self.patterns }
     }
 }
 
@@ -87,8 +87,8 @@ pub async fn resources(
 ) -> Result<Json<List<Resource>>, Problem> {
     let stack = stacks::find(&app, &name).await?;
     let objects = app.store.objects(stack.id, &paging.page()?).await?;
-    let veil = Veil::of(&app, &stack).await?;
-    let resources = objects.iter().map(|(address, object)| veil.resource(address, object));
+    let redacted = RedactedState::of(&app, &stack).await?;
+    let resources = objects.iter().map(|(address, object)| redacted.resource(address, object));
     Ok(paging.list(resources.collect(), |resource| resource.address.clone()))
 }
 
@@ -99,7 +99,7 @@ pub async fn outputs(
 ) -> Result<Json<List<Output>>, Problem> {
     let stack = stacks::find(&app, &name).await?;
     let outputs = app.store.outputs(stack.id, &paging.page()?).await?;
-    let veil = Veil::of(&app, &stack).await?;
-    let outputs = outputs.into_iter().map(|(name, output)| veil.output(name, &output));
+    let redacted = RedactedState::of(&app, &stack).await?;
+    let outputs = outputs.into_iter().map(|(name, output)| redacted.output(name, &output));
     Ok(paging.list(outputs.collect(), |output| output.name.clone()))
 }

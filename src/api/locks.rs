@@ -14,7 +14,7 @@ use super::problem::Problem;
 use super::{App, body, stacks};
 use crate::store::{ClientLock, Refusal, StackRecord};
 
-const LONGEST_FIELD: usize = 500;
+const MAX_FIELD_LENGTH: usize = 500;
 const ONE_LINE: &str = r"^[^\x00-\x1f\x7f-\x9f]*$";
 
 /// What a client says of its lock. Other fields are ignored.
@@ -22,13 +22,13 @@ const ONE_LINE: &str = r"^[^\x00-\x1f\x7f-\x9f]*$";
 #[serde(rename_all = "PascalCase")]
 pub struct LockInfo {
     #[serde(rename = "ID")]
-    #[schemars(length(min = 1, max = LONGEST_FIELD), pattern(ONE_LINE))]
+    #[schemars(length(min = 1, max = MAX_FIELD_LENGTH), pattern(ONE_LINE))]
     id: String,
     #[serde(default)]
-    #[schemars(length(max = LONGEST_FIELD), pattern(ONE_LINE))]
+    #[schemars(length(max = MAX_FIELD_LENGTH), pattern(ONE_LINE))]
     who: String,
     #[serde(default)]
-    #[schemars(length(max = LONGEST_FIELD), pattern(ONE_LINE))]
+    #[schemars(length(max = MAX_FIELD_LENGTH), pattern(ONE_LINE))]
     operation: String,
 }
 
@@ -88,7 +88,7 @@ impl FromRequest<App> for LockInfo {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &App) -> Result<Self, Problem> {
-        Self::read(&body::read(request, body::MOST_BYTES).await?)
+        Self::read(&body::read(request, body::MAX_BYTES).await?)
     }
 }
 
@@ -96,7 +96,7 @@ impl OptionalFromRequest<App> for LockInfo {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &App) -> Result<Option<Self>, Problem> {
-        let body = body::read(request, body::MOST_BYTES).await?;
+        let body = body::read(request, body::MAX_BYTES).await?;
         (!body.is_empty()).then(|| Self::read(&body)).transpose()
     }
 }
@@ -117,12 +117,12 @@ impl LockInfo {
     fn read(body: &[u8]) -> Result<Self, Problem> {
         let info: Self = body::object(body)?;
         let is_plain = |text: &&String| {
-            text.chars().count() <= LONGEST_FIELD && !text.contains(char::is_control)
+            text.chars().count() <= MAX_FIELD_LENGTH && !text.contains(char::is_control)
         };
         if info.id.is_empty() || ![&info.id, &info.who, &info.operation].iter().all(is_plain) {
             return Err(Problem::bad_request(format!(
                 "`ID` must not be empty; that, `Who` and `Operation` are each one line of at most \
-                 {LONGEST_FIELD} characters"
+                 {MAX_FIELD_LENGTH} characters"
             )));
         }
         Ok(info)

@@ -12,7 +12,7 @@ use super::problem::Problem;
 use super::{App, stacks};
 use crate::store::{StackRecord, Time};
 
-const LONGEST_REASON: usize = 1000;
+const MAX_REASON_LENGTH: usize = 1000;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -21,7 +21,7 @@ const LONGEST_REASON: usize = 1000;
     "properties": { "until": { "type": "string" }, "for": { "type": "string" } },
 }))]
 pub struct Pause {
-    #[schemars(length(max = LONGEST_REASON))]
+    #[schemars(length(max = MAX_REASON_LENGTH))]
     reason: Option<String>,
     /// When the pause ends, in the future. Give this or `for`, or neither.
     #[schemars(with = "Option<Time>")]
@@ -53,9 +53,9 @@ pub async fn pause(
     if until.is_some_and(|until| until <= now) {
         return Err(Problem::bad_request("the pause would end in the past"));
     }
-    if reason.as_ref().is_some_and(|reason| reason.chars().count() > LONGEST_REASON) {
+    if reason.as_ref().is_some_and(|reason| reason.chars().count() > MAX_REASON_LENGTH) {
         return Err(Problem::bad_request(format!(
-            "`reason` has more than {LONGEST_REASON} characters"
+            "`reason` has more than {MAX_REASON_LENGTH} characters"
         )));
     }
     let stack = stacks::find(&app, &name).await?;

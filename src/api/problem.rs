@@ -12,7 +12,7 @@ use serde_json::{Value as Json, json};
 use crate::store::StoreError;
 
 pub const MEDIA_TYPE: &str = "application/problem+json";
-const LONGEST_DETAIL: usize = 64 * 1024;
+const MAX_DETAIL_LENGTH: usize = 64 * 1024;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{detail}")]
@@ -128,7 +128,7 @@ pub async fn for_every_error(request: Request, next: Next) -> Response {
         StatusCode::NOT_FOUND => format!("there is no route {}", uri.path()),
         StatusCode::METHOD_NOT_ALLOWED => format!("{} does not take {method}", uri.path()),
         _ => {
-            let text = axum::body::to_bytes(body, LONGEST_DETAIL).await.unwrap_or_default();
+            let text = axum::body::to_bytes(body, MAX_DETAIL_LENGTH).await.unwrap_or_default();
             String::from_utf8_lossy(&text).into_owned()
         }
     };

@@ -14,7 +14,7 @@ use super::{App, body};
 use crate::source::hosts::{Delivery, SIGNATURE_HEADERS};
 
 /// Anyone can make the daemon hold this much. Polling finds a push whose event is larger.
-const MOST_BYTES: usize = 5 << 20;
+const MAX_BYTES: usize = 5 << 20;
 
 /// As it was sent, since the signature covers the bytes.
 pub struct HostEvent(Bytes);
@@ -29,7 +29,7 @@ impl FromRequest<App> for HostEvent {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &App) -> Result<Self, Problem> {
-        body::read(request, MOST_BYTES).await.map(Self)
+        body::read(request, MAX_BYTES).await.map(Self)
     }
 }
 

@@ -18,7 +18,7 @@ use crate::lang::{Diagnostic, Diagnostics};
 use crate::module::addr::{InstanceAddr, ObjectAddr};
 use crate::module::{Configuration, Files, Inputs};
 use crate::provider::{OPERATION_TIMEOUT, Processes};
-use crate::report::{Advice, Concealer};
+use crate::report::{Advice, Redactor};
 use crate::settings::adds_arguments;
 use crate::source::modules::{Choice, Modules, Pins};
 use crate::source::{HttpBackend, is_own_variable};
@@ -175,12 +175,12 @@ impl OneShot {
 
     /// What to do about each object that is held in `state`.
     pub fn held(&self, state: &State, say: fn(&'static str) -> Diagnostic) -> Diagnostics {
-        let concealer = Concealer { secrets: self.providers.secrets(), patterns: &[] };
+        let redactor = Redactor { secrets: self.providers.secrets(), patterns: &[] };
         if !state.intents.is_empty() {
-            state.add_secrets_to(concealer.secrets);
+            state.add_secrets_to(redactor.secrets);
         }
         let advise = |Held { intent, .. }: &Held| {
-            let Advice { address, id, origin } = Advice::on(intent, concealer);
+            let Advice { address, id, origin } = Advice::on(intent, redactor);
             let summary = "its creation was interrupted, so it and what depends on it are held";
             say(summary).about(&intent.object).detail(format!(
                 "If it exists, apply with `--adopt {address}={id}`{origin}; if not, with `--retry \

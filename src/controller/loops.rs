@@ -10,7 +10,7 @@ use crate::source::Backoff;
 use crate::store::Memo;
 
 /// Some objects take a second apply. Two that undo each other would take any number.
-const MOST_APPLIES_IN_A_ROW: usize = 3;
+const MAX_APPLIES_IN_A_ROW: usize = 3;
 
 /// How far back corrections are counted.
 pub const MEMORY: Duration = Duration::from_secs(6 * 3600);
@@ -82,7 +82,7 @@ impl Differences {
 pub fn stuck(applied: &[Differences], left: &Differences, has_drifted: bool) -> Differences {
     match applied {
         _ if left.is_empty() => Differences::default(),
-        [_, later @ ..] if applied.len() >= MOST_APPLIES_IN_A_ROW => {
+        [_, later @ ..] if applied.len() >= MAX_APPLIES_IN_A_ROW => {
             let mut all = left.clone();
             later.iter().for_each(|more| all.add(more));
             all

@@ -48,7 +48,7 @@ use self::fleet::Fleet;
 use self::leases::Leases;
 use self::metrics::Metrics;
 pub use self::metrics::MetricsError;
-pub use self::secrets::mask_with;
+pub use self::secrets::secrets_of_stack;
 pub use self::setup::Setup;
 use self::turns::Turns;
 use crate::settings::Settings;

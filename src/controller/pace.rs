@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use crate::source::Backoff;
 
 const FIRST_RETRY: Duration = Duration::from_secs(5);
-pub const LONGEST_RETRY: Duration = Duration::from_secs(600);
+pub const MAX_RETRY_DELAY: Duration = Duration::from_secs(600);
 /// However short the interval, checks that fail slow down to this.
 const CALM_RETRY: Duration = Duration::from_secs(60);
 
@@ -72,7 +72,7 @@ impl Pace {
                 let longest = if checked { interval } else { interval.max(CALM_RETRY) };
                 let retry = Backoff {
                     first: interval.min(FIRST_RETRY),
-                    longest: longest.min(LONGEST_RETRY),
+                    longest: longest.min(MAX_RETRY_DELAY),
                 };
                 (jittered(retry.after(self.failures)), sooner)
             }
@@ -94,7 +94,7 @@ impl Pace {
 
 /// The wait after the given number of failed applies in a row.
 pub fn backoff(failures: i32) -> Duration {
-    jittered(Backoff { first: FIRST_RETRY, longest: LONGEST_RETRY }.after(failures))
+    jittered(Backoff { first: FIRST_RETRY, longest: MAX_RETRY_DELAY }.after(failures))
 }
 
 /// Up to a quarter shorter, so that stacks which failed together do not try again together.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::{Controller, secrets};
-use crate::lang::{Diagnostic, Mask};
+use crate::lang::{Diagnostic, SecretSet};
 use crate::provider::{Backends, Location};
 use crate::settings::Settings;
 use crate::source::{Environment, HttpBackend};
@@ -35,7 +35,7 @@ impl RemoteStates {
         &self,
         settings: &Settings,
         name: &str,
-        theirs: &Mask,
+        theirs: &SecretSet,
     ) -> Result<State, Diagnostic> {
         let mut snapshot = self.snapshot(settings, name, theirs).await?;
         if !snapshot.exists() {
@@ -50,14 +50,15 @@ impl RemoteStates {
         &self,
         settings: &Settings,
         name: &str,
-        theirs: &Mask,
+        theirs: &SecretSet,
     ) -> Result<Snapshot, Diagnostic> {
         let store = &self.controller.store;
         let stack = store.stack(name).await.map_err(Diagnostic::error)?;
         let stack = stack.ok_or_else(|| missing(name, "does not exist"))?;
         let snapshot = store.snapshot(stack.id).await.map_err(Diagnostic::error)?;
         let known =
-            secrets::mask_with(store, settings, stack.table_in(settings), &snapshot.state).await;
+            secrets::secrets_of_stack(store, settings, stack.table_in(settings), &snapshot.state)
+                .await;
         theirs.absorb(&known.map_err(Diagnostic::error)?);
         Ok(snapshot)
     }
@@ -69,7 +70,11 @@ fn missing(name: &str, what: &str) -> Diagnostic {
 
 #[async_trait]
 impl Backends for RemoteStates {
-    async fn read(&self, location: &Location, secrets: &Mask) -> Option<Result<State, Diagnostic>> {
+    async fn read(
+        &self,
+        location: &Location,
+        secrets: &SecretSet,
+    ) -> Option<Result<State, Diagnostic>> {
         let setup = self.controller.setup();
         let mappings = &setup.settings.remote_states;
         match mappings.iter().find(|mapping| mapping.matches(location)) {
@@ -82,7 +87,7 @@ impl Backends for RemoteStates {
     }
 
     /// A stack's state is known by its lineage, whether it was pulled or comes through the API.
-    async fn recognise(&self, state: &mut State, secrets: &Mask) -> Result<(), Diagnostic> {
+    async fn recognise(&self, state: &mut State, secrets: &SecretSet) -> Result<(), Diagnostic> {
         let (store, setup) = (&self.controller.store, self.controller.setup());
         for name in store.with_lineage(&state.lineage).await.map_err(Diagnostic::error)? {
             state.hide_outputs_like(&self.snapshot(&setup.settings, &name, secrets).await?.state);

@@ -11,7 +11,7 @@ use crate::source::git::{GitError, Lack, Mirror, Modules, Survey};
 use crate::store::Member;
 
 /// Leaves room in a name for the part that makes it unique.
-const LONGEST_STEM: usize = 90;
+const MAX_STEM_LENGTH: usize = 90;
 
 /// What one commit of a repository has.
 pub struct Layout {
@@ -84,7 +84,7 @@ pub fn roster(
         let mut name = name.map_or_else(|| pattern.name_for(&folder), str::to_owned);
         while !taken.insert(name.to_lowercase()) {
             let hash = Sha256::digest(format!("{name}/{}", folder.display()));
-            name.truncate(LONGEST_STEM);
+            name.truncate(MAX_STEM_LENGTH);
             name += &format!("-{}", hex(&hash[..3]));
         }
         let stack = pattern.stack(name, &folder);

@@ -18,7 +18,7 @@ const LONG_TURNS_PER_CORE: usize = 12;
 const CLOUD_PLANS_PER_CORE: usize = 2;
 const LONG_TURN: Duration = Duration::from_secs(3);
 /// After this, a check whose provider hangs no longer counts against the others of that provider.
-const LONGEST_ADMISSION: Duration = Duration::from_secs(30);
+const MAX_ADMISSION_TIME: Duration = Duration::from_secs(30);
 
 pub struct Turns {
     all: Semaphore,
@@ -54,7 +54,7 @@ impl Turns {
     pub async fn cloud_plan<T>(&self, plan: impl Future<Output = T>) -> T {
         let permit = self.cloud_plans.acquire().await;
         let leaving = async {
-            sleep(LONGEST_ADMISSION).await;
+            sleep(MAX_ADMISSION_TIME).await;
             drop(permit);
         };
         alongside(plan, leaving).await
@@ -93,7 +93,7 @@ impl Ticket<'_> {
             long
         };
         let leaving = async {
-            hurry.run_until_cancelled(sleep(LONGEST_ADMISSION)).await;
+            hurry.run_until_cancelled(sleep(MAX_ADMISSION_TIME)).await;
             drop(self.admissions);
         };
         alongside(work, join(trading, leaving)).await

@@ -15,7 +15,7 @@ use super::setup::Setup;
 use super::versions::Versions;
 use crate::engine::Context;
 use crate::lang::functions::{self, FileAccess};
-use crate::lang::{Budget, Diagnostic, Diagnostics, Mask};
+use crate::lang::{Budget, Diagnostic, Diagnostics, SecretSet};
 use crate::module::addr::ProviderSource;
 use crate::module::{Configuration, Files};
 use crate::provider::{Binary, Processes};
@@ -62,7 +62,7 @@ impl Tools {
         }
     }
 
-    pub fn secrets(&self) -> &Mask {
+    pub fn secrets(&self) -> &SecretSet {
         self.providers.secrets()
     }
 }
@@ -162,7 +162,7 @@ impl Recipe<'_> {
         mut configuration: Configuration,
         environment: Environment,
         remote_states: RemoteStates,
-        secrets: &Mask,
+        secrets: &SecretSet,
     ) -> Result<(BTreeMap<String, String>, Workshop), Diagnostics> {
         let Self { controller, inputs, baseline, versions, .. } = self;
         let mut required = configuration.providers();

@@ -31,7 +31,7 @@ pub use apply::apply;
 pub use inspect::{graph, validate};
 pub use plan::{Plan, plan};
 
-use crate::lang::Mask;
+use crate::lang::SecretSet;
 use crate::module::addr::{AttributePattern, InstanceAddr};
 use crate::provider::Providers;
 
@@ -49,7 +49,7 @@ pub struct Context<'a> {
     /// The whole environment of a provisioner.
     pub environment: &'a BTreeMap<OsString, OsString>,
     /// Gathers the secrets that a run sees, to keep them out of all that it says.
-    pub secrets: &'a Mask,
+    pub secrets: &'a SecretSet,
     /// Attributes that join the `secrets` as soon as a provider gives them.
     pub masked: &'a [AttributePattern],
     /// Whether secrets keep a hidden mark where OpenTofu drops its own. No state file stores that.

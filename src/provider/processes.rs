@@ -15,7 +15,7 @@ use super::builtin::BuiltIn;
 use super::plugin::{CallObserver, Launch, Plugin, SchemaCache};
 use super::{Backends, OPERATION_TIMEOUT, Provider, ProviderSchema, Providers, Reply};
 use crate::lang::functions::FileAccess;
-use crate::lang::{Diagnostic, Mask};
+use crate::lang::{Diagnostic, SecretSet};
 use crate::module::addr::ProviderSource;
 use crate::value::Value;
 
@@ -104,7 +104,7 @@ impl Processes {
     }
 
     /// The secrets of the run that these providers serve.
-    pub fn secrets(&self) -> &Mask {
+    pub fn secrets(&self) -> &SecretSet {
         &self.built_in.secrets
     }
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use super::{Concealer, printable};
+use super::{Redactor, printable};
 use crate::state::{Attributes, Intent};
 
 /// The attributes that an import most often takes, the likeliest first.
@@ -18,8 +18,8 @@ pub struct Advice {
 }
 
 impl Advice {
-    pub fn on(intent: &Intent, concealer: Concealer<'_>) -> Self {
-        let (id, origin) = match revealed(intent, concealer) {
+    pub fn on(intent: &Intent, redactor: Redactor<'_>) -> Self {
+        let (id, origin) = match revealed(intent, redactor) {
             Some(("id", id)) => (quoted(&id), " (the id is from the plan)".to_owned()),
             Some((name, id)) => (quoted(&id), format!(" (the id is a guess, from its `{name}`)")),
             None => ("ID".to_owned(), String::new()),
@@ -28,14 +28,14 @@ impl Advice {
     }
 }
 
-fn revealed(intent: &Intent, concealer: Concealer<'_>) -> Option<(&'static str, String)> {
+fn revealed(intent: &Intent, redactor: Redactor<'_>) -> Option<(&'static str, String)> {
     let planned = intent.planned.as_ref()?;
     let Attributes::Json(text) = &planned.attributes else { return None };
     let real = serde_json::from_str::<Json>(text).ok()?;
-    let shown = concealer.attributes(&intent.object.instance, planned);
+    let shown = redactor.attributes(&intent.object.instance, planned);
     NAMES.into_iter().find_map(|name| {
         let id = shown.get(name).filter(|shown| real.get(name) == Some(shown))?.as_str()?;
-        (!id.is_empty() && concealer.secrets.hide(id) == id).then(|| (name, id.to_owned()))
+        (!id.is_empty() && redactor.secrets.hide(id) == id).then(|| (name, id.to_owned()))
     })
 }
 
@@ -52,7 +52,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::lang::Mask;
+    use crate::lang::SecretSet;
     use crate::report::fixture::object;
     use crate::state::{Operation, State};
 
@@ -74,10 +74,10 @@ mod tests {
         ];
         for (patterns, expected) in table {
             let patterns = Vec::from_iter(patterns.iter().map(|it| it.parse().unwrap()));
-            let secrets = Mask::default();
+            let secrets = SecretSet::default();
             state.add_masked_to(&secrets, &patterns);
-            let concealer = Concealer { secrets: &secrets, patterns: &patterns };
-            assert_eq!(Advice::on(&intent, concealer).id, expected);
+            let redactor = Redactor { secrets: &secrets, patterns: &patterns };
+            assert_eq!(Advice::on(&intent, redactor).id, expected);
         }
     }
 }

@@ -1,21 +1,21 @@
 //! A plan as text, JSON and a drift report, and stored objects as JSON, all with their secrets hidden.
 
-mod conceal;
 mod differences;
 mod drift;
 #[cfg(test)]
 mod fixture;
 mod held;
 mod json;
+mod redact;
 mod secrets;
 mod stored;
 mod text;
 
-pub use conceal::Concealer;
 pub use differences::{Difference, differences};
 pub use drift::{DriftKind, DriftedAttribute, drift};
 pub use held::Advice;
 pub use json::{hidden_json, json, policy_json};
+pub use redact::Redactor;
 pub use secrets::Secrets;
 pub use text::{Entry, FORCES_REPLACEMENT, Line, Outline, lines, outputs_text, printable, text};
 

@@ -9,8 +9,8 @@ use toml::de::DeValue;
 
 use super::error::Problem;
 
-const SHORTEST: Duration = Duration::from_millis(100);
-const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+const MIN_DURATION: Duration = Duration::from_millis(100);
+const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 const MAX_NAME_LENGTH: usize = 100;
 /// What [`is_safe_name`] takes, as a regular expression.
 pub const SAFE_NAME: &str = "^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$";
@@ -131,7 +131,7 @@ impl<'a> Entry<'a> {
             text.parse().map_err(|_| self.problem(format!("must be {FORM}, not {text:?}")))?;
         Duration::try_from(duration)
             .ok()
-            .filter(|duration| (SHORTEST..=LONGEST).contains(duration))
+            .filter(|duration| (MIN_DURATION..=MAX_DURATION).contains(duration))
             .ok_or_else(|| self.problem(format!("must be between 100ms and a year, not {text:?}")))
     }
 

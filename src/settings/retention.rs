@@ -9,7 +9,7 @@ use super::error::Problem;
 
 /// It outlasts the corrections that loop detection counts, and `"6m"` cannot pass for six months.
 const SHORTEST: Duration = Duration::from_secs(24 * 3600);
-const LONGEST: Duration = Duration::from_secs(36_525 * 24 * 3600);
+const MAX_DURATION: Duration = Duration::from_secs(36_525 * 24 * 3600);
 
 /// `None` is for ever.
 #[derive(Clone, Copy, Debug)]
@@ -41,7 +41,7 @@ fn parse(text: &str) -> Option<Duration> {
     // Months and years need a date to start from.
     let length = text.parse::<Span>().ok()?.to_duration(jiff::civil::date(2001, 1, 1)).ok()?;
     let length = Duration::from_secs(length.as_secs().try_into().ok()?);
-    (SHORTEST..=LONGEST).contains(&length).then_some(length)
+    (SHORTEST..=MAX_DURATION).contains(&length).then_some(length)
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use flate2::read::MultiGzDecoder;
 use tar::EntryType;
 
 const LIMITS: Limits = Limits { bytes: 4 << 30, entries: 100_000 };
-const MOST_LINK_BYTES: u64 = 4096;
+const MAX_LINK_BYTES: u64 = 4096;
 /// What a tar file may spend on an entry beside its content.
 const TAR_OVERHEAD_BYTES: u64 = 2048;
 
@@ -91,7 +91,7 @@ impl Target {
             if entry.is_dir() {
                 fs::create_dir_all(path)?;
             } else if entry.is_symlink() {
-                self.links.push((name, io::read_to_string(entry.take(MOST_LINK_BYTES))?.into()));
+                self.links.push((name, io::read_to_string(entry.take(MAX_LINK_BYTES))?.into()));
             } else {
                 self.write(&path, entry.unix_mode().unwrap_or(0), entry)?;
             }

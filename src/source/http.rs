@@ -23,12 +23,12 @@ const ATTEMPTS: u32 = 4;
 /// None is longer, whatever `Retry-After` says.
 const PAUSE: Backoff =
     Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(30) };
-const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+const MAX_SILENCE: Duration = Duration::from_secs(30);
 /// For one request. No attempt follows once this much has been spent.
-const LONGEST_TRANSFER: Duration = Duration::from_secs(if cfg!(test) { 6 } else { 3600 });
-const MOST_REDIRECTS: usize = 10;
-const MOST_DOCUMENT_BYTES: u64 = 16 << 20;
-const MOST_DOWNLOAD_BYTES: u64 = 2 << 30;
+const MAX_TRANSFER_TIME: Duration = Duration::from_secs(if cfg!(test) { 6 } else { 3600 });
+const MAX_REDIRECTS: usize = 10;
+const MAX_DOCUMENT_BYTES: u64 = 16 << 20;
+const MAX_DOWNLOAD_BYTES: u64 = 2 << 30;
 
 /// What all of aplomb's requests have in common. The system's roots are trusted, so
 /// `SSL_CERT_FILE` works. Redirects and statuses are left to the caller, and so is [`proxy_for`].
@@ -40,10 +40,10 @@ pub fn agent_config() -> ConfigBuilder<AgentScope> {
         .http_status_as_error(false)
         .max_redirects(0)
         .proxy(None)
-        .timeout_resolve(Some(LONGEST_SILENCE))
-        .timeout_connect(Some(LONGEST_SILENCE))
-        .timeout_per_read(Some(LONGEST_SILENCE))
-        .timeout_per_write(Some(LONGEST_SILENCE))
+        .timeout_resolve(Some(MAX_SILENCE))
+        .timeout_connect(Some(MAX_SILENCE))
+        .timeout_per_read(Some(MAX_SILENCE))
+        .timeout_per_write(Some(MAX_SILENCE))
 }
 
 /// By `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`.
@@ -131,14 +131,14 @@ pub struct Client {
 
 impl Client {
     pub fn new(environment: &Environment) -> Self {
-        let agent = agent_config().timeout_global(Some(LONGEST_TRANSFER)).build().new_agent();
+        let agent = agent_config().timeout_global(Some(MAX_TRANSFER_TIME)).build().new_agent();
         let (environment, headers) = (environment.clone(), HeaderMap::new());
-        Self { agent, environment, headers, document_limit: MOST_DOCUMENT_BYTES }
+        Self { agent, environment, headers, document_limit: MAX_DOCUMENT_BYTES }
     }
 
     /// For a server that has credentials and certificates of its own, and large documents.
     pub fn for_state(environment: &Environment, tls: TlsConfig, headers: HeaderMap) -> Self {
-        let config = agent_config().tls_config(tls).timeout_global(Some(LONGEST_TRANSFER));
+        let config = agent_config().tls_config(tls).timeout_global(Some(MAX_TRANSFER_TIME));
         let (agent, environment) = (config.build().new_agent(), environment.clone());
         Self { agent, environment, headers, document_limit: crate::state::MAX_FILE_BYTES as u64 }
     }
@@ -165,13 +165,13 @@ impl Client {
         retrying(url, || {
             let (_, response) = self.follow(url, token)?;
             let mut file = File::create(file).map_err(Cause::Store)?;
-            copy(response.into_body(), &mut file, MOST_DOWNLOAD_BYTES, progress)
+            copy(response.into_body(), &mut file, MAX_DOWNLOAD_BYTES, progress)
         })
     }
 
     fn follow(&self, first: &Url, token: Option<&str>) -> Result<(Url, Response<Body>), Cause> {
         let mut url = first.clone();
-        for _ in 0..=MOST_REDIRECTS {
+        for _ in 0..=MAX_REDIRECTS {
             let response = self.send(&url, token, url.origin() == first.origin())?;
             let status = response.status();
             let text = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
@@ -252,7 +252,7 @@ fn without_address(cause: ureq::Error) -> Cause {
 }
 
 fn retrying<T>(url: &Url, mut attempt: impl FnMut() -> Result<T, Cause>) -> Result<T, Error> {
-    let (mut attempts, deadline) = (1, Instant::now() + LONGEST_TRANSFER);
+    let (mut attempts, deadline) = (1, Instant::now() + MAX_TRANSFER_TIME);
     loop {
         match attempt() {
             Ok(result) => return Ok(result),

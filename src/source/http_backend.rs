@@ -8,7 +8,7 @@ use ureq::tls::{self, Certificate, ClientCert, PemItem, PrivateKey, RootCerts, T
 use url::Url;
 
 use super::{Environment, http, variable};
-use crate::lang::{Diagnostic, Mask};
+use crate::lang::{Diagnostic, SecretSet};
 use crate::provider::{Backends, Location};
 use crate::state::{self, State};
 
@@ -42,7 +42,7 @@ struct Reading {
 
 #[async_trait]
 impl Backends for HttpBackend {
-    async fn read(&self, location: &Location, _: &Mask) -> Option<Result<State, Diagnostic>> {
+    async fn read(&self, location: &Location, _: &SecretSet) -> Option<Result<State, Diagnostic>> {
         if location.backend != "http" {
             return None;
         }

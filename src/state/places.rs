@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::lang::Mask;
+use crate::lang::SecretSet;
 use crate::module::addr::{AttributePattern, InstanceAddr, KeyPattern, ProviderInstance};
 use crate::value::{Data, Path, Step, Value};
 
@@ -24,7 +24,7 @@ pub fn masked_paths(
     patterns: &[AttributePattern],
     addr: &InstanceAddr,
     value: &Value,
-    secrets: &Mask,
+    secrets: &SecretSet,
 ) -> BTreeSet<Path> {
     let mut found = BTreeSet::new();
     for way in AttributePattern::ways(patterns, addr) {
@@ -36,7 +36,7 @@ pub fn masked_paths(
 /// What it finds joins the `secrets`. A way into a set, or a name after a list, hides all of
 /// that, and what it names in each element becomes a secret.
 fn find_along(
-    secrets: &Mask,
+    secrets: &SecretSet,
     way: &[KeyPattern],
     here: Path,
     value: &Value,

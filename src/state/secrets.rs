@@ -3,18 +3,19 @@
 use serde_json::Value as Json;
 
 use super::{Attributes, Object, Output, State};
-use crate::lang::Mask;
+use crate::lang::SecretSet;
 use crate::module::addr::{AttributePattern, InstanceAddr, KeyPattern};
 use crate::value::{Path, Step, Type};
 
 impl State {
-    pub fn add_secrets_to(&self, mask: &Mask) {
-        self.versions().for_each(|(_, object)| object.add_secrets_to(mask));
-        self.outputs.values().for_each(|output| output.add_secrets_to(mask));
+    pub fn add_secrets_to(&self, known_secrets: &SecretSet) {
+        self.versions().for_each(|(_, object)| object.add_secrets_to(known_secrets));
+        self.outputs.values().for_each(|output| output.add_secrets_to(known_secrets));
     }
 
-    pub fn add_masked_to(&self, mask: &Mask, patterns: &[AttributePattern]) {
-        self.versions().for_each(|(addr, object)| object.add_masked_to(mask, patterns, addr));
+    pub fn add_masked_to(&self, known_secrets: &SecretSet, patterns: &[AttributePattern]) {
+        self.versions()
+            .for_each(|(addr, object)| object.add_masked_to(known_secrets, patterns, addr));
     }
 
     /// Gives its outputs the hidden marks that those of `other`, a version of it, have.
@@ -34,16 +35,16 @@ impl State {
 }
 
 impl Output {
-    pub fn add_secrets_to(&self, mask: &Mask) {
+    pub fn add_secrets_to(&self, known_secrets: &SecretSet) {
         if self.sensitive {
-            mask.add_all(&self.value);
+            known_secrets.add_all(&self.value);
         }
-        mask.add_marked(&self.value);
+        known_secrets.add_marked(&self.value);
     }
 }
 
 impl Object {
-    pub fn add_secrets_to(&self, mask: &Mask) {
+    pub fn add_secrets_to(&self, known_secrets: &SecretSet) {
         // Format 1 has another state's secrets in `also_hidden`. The rest of that is a precaution.
         let is_remote_output = |path: &&Path| {
             self.provider.block.source.is_built_in()
@@ -54,21 +55,26 @@ impl Object {
         let paths = Vec::from_iter(
             self.sensitive.iter().chain(&self.hidden).chain(remote).map(Path::steps),
         );
-        self.add_parts_to(mask, &paths);
+        self.add_parts_to(known_secrets, &paths);
     }
 
     /// Counts the attributes that `patterns` name among the secrets, so that their copies are hidden too.
-    pub fn add_masked_to(&self, mask: &Mask, patterns: &[AttributePattern], addr: &InstanceAddr) {
-        self.add_parts_to(mask, &AttributePattern::ways(patterns, addr));
+    pub fn add_masked_to(
+        &self,
+        known_secrets: &SecretSet,
+        patterns: &[AttributePattern],
+        addr: &InstanceAddr,
+    ) {
+        self.add_parts_to(known_secrets, &AttributePattern::ways(patterns, addr));
     }
 
     /// Adds what lies at the end of each of the `ways`.
-    fn add_parts_to(&self, mask: &Mask, ways: &[&[impl WayStep]]) {
+    fn add_parts_to(&self, known_secrets: &SecretSet, ways: &[&[impl WayStep]]) {
         if !ways.is_empty()
             && let Attributes::Json(text) = &self.attributes
             && let Ok(json) = serde_json::from_str(text)
         {
-            ways.iter().for_each(|way| add_along(mask, &json, way));
+            ways.iter().for_each(|way| add_along(known_secrets, &json, way));
         }
     }
 }
@@ -99,18 +105,18 @@ impl WayStep for KeyPattern {
     }
 }
 
-fn add_along(mask: &Mask, json: &Json, way: &[impl WayStep]) {
+fn add_along(known_secrets: &SecretSet, json: &Json, way: &[impl WayStep]) {
     let inside = |step: Step, member: &Json| match way.split_first() {
-        None => add_along(mask, member, way),
-        Some((first, rest)) if first.selects(&step) => add_along(mask, member, rest),
+        None => add_along(known_secrets, member, way),
+        Some((first, rest)) if first.selects(&step) => add_along(known_secrets, member, rest),
         Some(_) => {}
     };
     match json {
-        Json::String(text) if way.is_empty() => mask.add(text),
-        Json::Number(number) if way.is_empty() => mask.add(&number.to_string()),
+        Json::String(text) if way.is_empty() => known_secrets.add(text),
+        Json::Number(number) if way.is_empty() => known_secrets.add(&number.to_string()),
         // A name that follows a set or a list is meant for each element.
         Json::Array(items) if way.first().is_some_and(WayStep::is_name) => {
-            items.iter().for_each(|item| add_along(mask, item, way));
+            items.iter().for_each(|item| add_along(known_secrets, item, way));
         }
         Json::Array(items) => {
             items.iter().enumerate().for_each(|(index, item)| inside(Step::Index(index), item));
@@ -121,7 +127,7 @@ fn add_along(mask: &Mask, json: &Json, way: &[impl WayStep]) {
                 && fields.contains_key("value")
                 && fields.get("type").is_some_and(|ty| Type::from_json(ty).is_ok()) =>
         {
-            add_along(mask, &json["value"], way);
+            add_along(known_secrets, &json["value"], way);
         }
         Json::Object(fields) => {
             fields.iter().for_each(|(name, field)| inside(Step::Key(name.as_str().into()), field));

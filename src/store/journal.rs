@@ -12,7 +12,7 @@ use crate::state::{Edit, Journal, JournalError};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 /// A host that has vanished neither answers nor ends the connection.
-const LONGEST_ATTEMPT: Duration = Duration::from_secs(60);
+const MAX_ATTEMPT_TIME: Duration = Duration::from_secs(60);
 
 pub struct StackJournal<'a> {
     lease: &'a Lease,
@@ -126,7 +126,7 @@ impl StackJournal<'_> {
 }
 
 async fn in_time<T>(work: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
-    tokio::time::timeout(LONGEST_ATTEMPT, work).await.map_err(|_| StoreError::Timeout)?
+    tokio::time::timeout(MAX_ATTEMPT_TIME, work).await.map_err(|_| StoreError::Timeout)?
 }
 
 #[async_trait]

@@ -10,8 +10,8 @@ use super::time::Time;
 use super::{Check, DriftDetail, Lease, RunId, RunSummary, StackStatus, StoreError};
 use crate::settings::Event;
 
-const MOST_OBJECTS: usize = 100;
-const MOST_ATTRIBUTES: usize = 20;
+const MAX_OBJECTS: usize = 100;
+const MAX_ATTRIBUTES: usize = 20;
 
 /// Serializes as a webhook gets it, and stored data has this form.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -68,7 +68,7 @@ impl NoticedObject {
         Self {
             address: address.to_owned(),
             kind: detail.kind.clone(),
-            attributes: paths.take(MOST_ATTRIBUTES).map(str::to_owned).collect(),
+            attributes: paths.take(MAX_ATTRIBUTES).map(str::to_owned).collect(),
         }
     }
 
@@ -92,7 +92,7 @@ impl Lease {
             return Ok(());
         }
         objects.sort_by(|a, b| a.address.cmp(&b.address));
-        objects.truncate(MOST_OBJECTS);
+        objects.truncate(MAX_OBJECTS);
         let open = sqlx::query_scalar(
             "SELECT count(*) FROM drift WHERE stack_id = $1 AND resolved_at IS NULL",
         );

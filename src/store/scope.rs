@@ -6,8 +6,8 @@ use regex::Regex;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Serialize;
 
-const MOST_PATTERNS: usize = 32;
-const LONGEST_PATTERN: usize = 200;
+const MAX_PATTERNS: usize = 32;
+const MAX_PATTERN_LENGTH: usize = 200;
 
 /// Globs over the names of stacks, with `*` and `?`. The default has none, and is no limit.
 #[derive(Clone, Debug, Default, Serialize, JsonSchema, sqlx::Type)]
@@ -17,10 +17,10 @@ pub struct Scope(Option<Vec<String>>);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ScopeError {
-    #[error("`stacks` must have 1 to {MOST_PATTERNS} patterns; leave it out for all stacks")]
+    #[error("`stacks` must have 1 to {MAX_PATTERNS} patterns; leave it out for all stacks")]
     Count,
     #[error(
-        "{0:?} is not a pattern of stack names: use 1 to {LONGEST_PATTERN} letters, digits, \
+        "{0:?} is not a pattern of stack names: use 1 to {MAX_PATTERN_LENGTH} letters, digits, \
          `-`, `_`, `.`, `*` and `?`"
     )]
     Pattern(String),
@@ -31,23 +31,23 @@ impl Scope {
 
     /// What [`Scope::of`] takes, or null.
     pub fn patterns_schema(_: &mut SchemaGenerator) -> Schema {
-        let pattern = format!("^[A-Za-z0-9_.*?-]{{1,{LONGEST_PATTERN}}}$");
+        let pattern = format!("^[A-Za-z0-9_.*?-]{{1,{MAX_PATTERN_LENGTH}}}$");
         json_schema!({
             "type": ["array", "null"],
             "items": { "type": "string", "pattern": pattern },
             "minItems": 1,
-            "maxItems": MOST_PATTERNS,
+            "maxItems": MAX_PATTERNS,
         })
     }
 
     pub fn of(patterns: Vec<String>) -> Result<Self, ScopeError> {
         let is_valid = |pattern: &str| {
-            (1..=LONGEST_PATTERN).contains(&pattern.len())
+            (1..=MAX_PATTERN_LENGTH).contains(&pattern.len())
                 && pattern.chars().all(|c| c.is_ascii_alphanumeric() || "-_.*?".contains(c))
         };
         match patterns.iter().find(|pattern| !is_valid(pattern)) {
             Some(pattern) => Err(ScopeError::Pattern(pattern.clone())),
-            None if (1..=MOST_PATTERNS).contains(&patterns.len()) => Ok(Self(Some(patterns))),
+            None if (1..=MAX_PATTERNS).contains(&patterns.len()) => Ok(Self(Some(patterns))),
             None => Err(ScopeError::Count),
         }
     }

@@ -12,7 +12,7 @@ use super::session::Visitor;
 use super::stack::{Tab, tab};
 use super::values::value;
 use crate::api::App;
-use crate::api::contents::{Resource, Veil};
+use crate::api::contents::{RedactedState, Resource};
 use crate::store;
 
 const PAGE_SIZE: usize = 100;
@@ -31,8 +31,8 @@ pub async fn resources(
     Query(Filter { q, page }): Query<Filter>,
 ) -> Page {
     let stack = visitor.stack(&app, &name).await?;
-    let veil = Veil::of(&app, &stack).await?;
-    let mut objects = Vec::from_iter(&veil.state.objects);
+    let redacted = RedactedState::of(&app, &stack).await?;
+    let mut objects = Vec::from_iter(&redacted.state.objects);
     let (is_empty, wanted) = (objects.is_empty(), q.trim().to_lowercase());
     // The graph links to blocks, whose addresses lack the keys of their modules.
     objects.retain(|(address, _)| {
@@ -59,7 +59,7 @@ pub async fn resources(
                 (parts::empty("No resource matches", html! { "Change the search, or " a href=(here) { "show all" } "." }))
             }
             @for (address, object) in pager.of(&objects) {
-                @let shown = veil.resource(address, object);
+                @let shown = redacted.resource(address, object);
                 (resource(&shown, drift.iter().any(|it| it.address == shown.address), objects.len() == 1))
             }
         }
@@ -74,9 +74,13 @@ pub async fn outputs(
     Path(name): Path<String>,
 ) -> Page {
     let stack = visitor.stack(&app, &name).await?;
-    let veil = Veil::of(&app, &stack).await?;
-    let shown: Vec<_> =
-        veil.state.outputs.iter().map(|(name, it)| veil.output(name.to_string(), it)).collect();
+    let redacted = RedactedState::of(&app, &stack).await?;
+    let shown: Vec<_> = redacted
+        .state
+        .outputs
+        .iter()
+        .map(|(name, it)| redacted.output(name.to_string(), it))
+        .collect();
     let content = html! {
         section #outputs .card {
             @if shown.is_empty() {

@@ -7,7 +7,7 @@ use super::parts::{ago, badge, visible};
 use super::values::{differences, value};
 use crate::store::DriftRecord;
 
-const MOST_STRETCHES: usize = 20;
+const MAX_STRETCHES: usize = 20;
 
 pub fn open(record: &DriftRecord) -> Markup {
     html! {
@@ -44,7 +44,7 @@ fn rows(attribute: &Json) -> Markup {
     let stretches = stretches.unwrap_or_else(|| vec![sides.map(value)]);
     let path = visible(attribute["path"].as_str().unwrap_or_default());
     html! {
-        @for (at, [expected, actual]) in stretches.iter().take(MOST_STRETCHES).enumerate() {
+        @for (at, [expected, actual]) in stretches.iter().take(MAX_STRETCHES).enumerate() {
             tr.long[is_long] {
                 th scope="row" {
                     code { (path) }

@@ -15,7 +15,7 @@ use crate::store::{
     Note, OperationRecord, PlanFormat, Run, RunId, RunStatus, Time, Trigger, UnderWay,
 };
 
-const MOST_OPERATIONS: usize = 200;
+const MAX_OPERATIONS: usize = 200;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -190,7 +190,7 @@ fn progress(run: &Run, under_way: &[UnderWay], operations: &[OperationRecord]) -
                 @for it in under_way {
                     (operation(&it.address, &it.operation, badge("busy", "running"), Some(Timestamp::now().duration_since(it.since.0))))
                 }
-                @for it in listed.iter().take(MOST_OPERATIONS) {
+                @for it in listed.iter().take(MAX_OPERATIONS) {
                     @let (tone, took) = match it.status.as_str() {
                         "done" => ("good", Some(it.elapsed_ms)),
                         "failed" => ("bad", Some(it.elapsed_ms)),
@@ -199,7 +199,7 @@ fn progress(run: &Run, under_way: &[UnderWay], operations: &[OperationRecord]) -
                     (operation(&it.address, &it.operation, badge(tone, &it.status), took.map(SignedDuration::from_millis)))
                 }
             } } }
-            @if listed.len() > MOST_OPERATIONS {
+            @if listed.len() > MAX_OPERATIONS {
                 p.quiet { code { "aplomb show " (run.id) } " lists all " (listed.len()) "." }
             }
         }

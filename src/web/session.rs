@@ -141,7 +141,7 @@ impl Visitor {
 
     async fn check_form(&self, request: Request) -> Result<Request, Problem> {
         let (head, body) = request.into_parts();
-        let body = body::read(Request::new(body), body::MOST_BYTES).await?;
+        let body = body::read(Request::new(body), body::MAX_BYTES).await?;
         let offered = url::form_urlencoded::parse(&body).find(|(name, _)| name == CSRF_FIELD);
         if !offered.is_some_and(|(_, csrf)| csrf.as_bytes().ct_eq(self.csrf.as_bytes()).into()) {
             return Err(Problem::forbidden(

@@ -13,7 +13,7 @@ use super::{Page, drift, fleet, runs};
 use crate::api::App;
 use crate::store::{self, Pause, Run, RunFilter, RunStatus, StackRecord, StackStatus, StoreError};
 
-const MOST_OPEN_DRIFT: i64 = 100;
+const MAX_OPEN_DRIFT: i64 = 100;
 const PAUSES: [(&str, &str); 5] = [
     ("1h", "For an hour"),
     ("4h", "For four hours"),
@@ -51,7 +51,7 @@ pub async fn page(
     Query(After { done }): Query<After>,
 ) -> Page {
     let stack = visitor.stack(&app, &name).await?;
-    let open = store::Page { after: None, limit: MOST_OPEN_DRIFT };
+    let open = store::Page { after: None, limit: MAX_OPEN_DRIFT };
     let open = app.store.drift(stack.id, false, &open).await?;
     let unfinished = unfinished_runs(&app, &stack).await?;
     let creates = match stack.uncertain.is_empty() {
@@ -67,7 +67,7 @@ pub async fn page(
             section #drift {
                 h2 { "Open drift" }
                 @for record in &open { (drift::open(record)) }
-                @if stack.drifted > MOST_OPEN_DRIFT {
+                @if stack.drifted > MAX_OPEN_DRIFT {
                     p.quiet {
                         "These are the newest of " (stack.drifted) ". "
                         code { "aplomb drift " (stack.name) } " lists all."

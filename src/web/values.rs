@@ -10,13 +10,13 @@ use super::parts::visible;
 use crate::lang::HIDDEN;
 
 /// The longest text of one value that a page holds.
-const LONGEST: usize = 20_000;
+const MAX_DURATION: usize = 20_000;
 /// Two lines up to this long are compared at a glance.
 const SHORT: usize = 60;
 const LINES_OF_CONTEXT: usize = 2;
 const BYTES_OF_CONTEXT: usize = 80;
 /// Aligning takes time that grows with the square of this.
-const MOST_LINES_TO_ALIGN: usize = 2000;
+const MAX_LINES_TO_ALIGN: usize = 2000;
 
 pub fn value(value: &Json) -> Markup {
     match value {
@@ -51,7 +51,7 @@ pub fn differences(sides: [&Json; 2]) -> Option<Vec<[Markup; 2]>> {
 }
 
 fn align(old: &[&str], new: &[&str]) -> Vec<DiffOp> {
-    if old.len().max(new.len()) <= MOST_LINES_TO_ALIGN {
+    if old.len().max(new.len()) <= MAX_LINES_TO_ALIGN {
         return capture_diff_slices(Algorithm::Myers, old, new);
     }
     let (start, end) = alike_at_the_ends(old, new);
@@ -114,7 +114,7 @@ fn decoded(value: &Json) -> Option<String> {
 }
 
 fn bounded(text: &str) -> Markup {
-    let (shown, rest) = text.split_at(text.floor_char_boundary(LONGEST));
+    let (shown, rest) = text.split_at(text.floor_char_boundary(MAX_DURATION));
     html! {
         (visible(shown))
         @if !rest.is_empty() { span.quiet { " … " (rest.len()) " more bytes, which the API gives\n" } }
@@ -146,7 +146,7 @@ mod tests {
 
     #[test]
     fn only_the_changes_of_a_document_are_shown_with_their_neighbours() {
-        for length in [20, MOST_LINES_TO_ALIGN] {
+        for length in [20, MAX_LINES_TO_ALIGN] {
             let document = |at: usize| {
                 Json::from_iter((0..length).map(|n| if n == at { 77 } else { n })).to_string()
             };

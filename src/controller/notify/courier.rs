@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{DELIVERED, FAILED, GIVEN_UP, slack, webhook};
 use crate::controller::Controller;
-use crate::controller::secrets::mask_with;
+use crate::controller::secrets::secrets_of_stack;
 use crate::settings::{Endpoint, EndpointError, Notification, Settings};
 use crate::source::Backoff;
 use crate::source::http::{Cause, Client};
@@ -21,8 +21,8 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const LEASE: Duration = Duration::from_secs(60);
 const RETRY: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(300) };
 /// Whatever `Retry-After` says.
-const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
-const MOST_REASON_BYTES: usize = 16 * 1024;
+const MAX_PAUSE: Duration = Duration::from_secs(3600);
+const MAX_REASON_BYTES: usize = 16 * 1024;
 
 pub struct Courier {
     pub controller: Arc<Controller>,
@@ -108,10 +108,10 @@ impl Courier {
                 Some(id) => store.snapshot(id).await?.state,
                 None => State::default(),
             };
-            let mask = mask_with(store, settings, table, &state).await?;
-            *reason = mask.hide(reason);
-            if reason.len() > MOST_REASON_BYTES {
-                reason.truncate(reason.floor_char_boundary(MOST_REASON_BYTES));
+            let known_secrets = secrets_of_stack(store, settings, table, &state).await?;
+            *reason = known_secrets.hide(reason);
+            if reason.len() > MAX_REASON_BYTES {
+                reason.truncate(reason.floor_char_boundary(MAX_REASON_BYTES));
                 reason.push('…');
             }
         }
@@ -141,7 +141,7 @@ fn next_after(trouble: &Trouble, attempts: i32) -> Next {
             Next::GiveUp
         }
         Trouble::Http(Cause::Status { retry_after: Some(asked), .. }) => {
-            Next::Pause(backoff.max(LONGEST_PAUSE.min(*asked)))
+            Next::Pause(backoff.max(MAX_PAUSE.min(*asked)))
         }
         _ => Next::Retry(backoff),
     }

@@ -9,8 +9,8 @@ use crate::settings::Event;
 use crate::store::{Notice, NoticedDrift, NoticedRun};
 
 /// Slack refuses a message with a longer text in a section. Bytes are never fewer than characters.
-const MOST_SECTION_BYTES: usize = 3000;
-const MOST_OBJECTS: usize = 20;
+const MAX_SECTION_BYTES: usize = 3000;
+const MAX_OBJECTS: usize = 20;
 
 pub fn message(notice: &Notice) -> Json {
     let Notice { event, stack, about, .. } = notice;
@@ -32,12 +32,12 @@ pub fn message(notice: &Notice) -> Json {
 }
 
 fn drift(drift: &NoticedDrift) -> String {
-    let lines = drift.objects.iter().take(MOST_OBJECTS).map(|object| {
+    let lines = drift.objects.iter().take(MAX_OBJECTS).map(|object| {
         let line = format!("{} {} {}", object.address, object.kind, object.attributes.join(", "));
         printable(line.trim_end())
     });
     let more =
-        (drift.count > MOST_OBJECTS).then(|| format!("and {} more", drift.count - MOST_OBJECTS));
+        (drift.count > MAX_OBJECTS).then(|| format!("and {} more", drift.count - MAX_OBJECTS));
     let open = format!("Objects with drift now: {}", drift.open);
     [open].into_iter().chain(lines).chain(more).collect::<Vec<_>>().join("\n")
 }
@@ -63,7 +63,7 @@ fn fitted(text: &str) -> String {
             '>' => fitted.push_str("&gt;"),
             other => fitted.push(other),
         }
-        if fitted.len() + '…'.len_utf8() > MOST_SECTION_BYTES {
+        if fitted.len() + '…'.len_utf8() > MAX_SECTION_BYTES {
             fitted.truncate(before);
             fitted.push('…');
             break;

@@ -6,12 +6,12 @@ use super::Deferral;
 use crate::settings::{Window, WindowKind};
 
 /// How many openings and ends to look through for a time that is free.
-const MOST_STEPS: usize = 500;
+const MAX_STEPS: usize = 500;
 
 /// Deny wins. With no allow window, all other times are allowed.
 pub fn closed(windows: &[Window], now: Timestamp) -> Option<Deferral> {
     let (cause, mut next) = obstacle(windows, now)?;
-    for _ in 0..MOST_STEPS {
+    for _ in 0..MAX_STEPS {
         let Some(time) = next else { break };
         match obstacle(windows, time) {
             Some((_, later)) => next = later,

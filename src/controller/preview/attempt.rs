@@ -19,9 +19,9 @@ use crate::source::hosts::{Api, ApiError, Verdict};
 use crate::store::{LEASE_TIME, StoreError, Ticket};
 
 /// They span more than an hour, which is how long a rate limit can last.
-const MOST_ATTEMPTS: i32 = 16;
+const MAX_ATTEMPTS: i32 = 16;
 /// After these, a failure to fetch is the preview's result.
-const MOST_FETCHES: i32 = 4;
+const MAX_FETCHES: i32 = 4;
 const RETRY: Backoff = Backoff { first: Duration::from_secs(2), longest: Duration::from_secs(600) };
 
 pub struct Attempt {
@@ -55,7 +55,7 @@ impl Setback {
             Self::Host(error) => error.passes_after()?,
             Self::Store(_) | Self::Secret(_) | Self::Git(_) => Duration::ZERO,
         };
-        (attempts < MOST_ATTEMPTS).then(|| RETRY.after(attempts).max(asked).min(RETRY.longest))
+        (attempts < MAX_ATTEMPTS).then(|| RETRY.after(attempts).max(asked).min(RETRY.longest))
     }
 }
 
@@ -118,7 +118,7 @@ impl Attempt {
             return self.tell(&api, &report);
         }
         let report = match self.report(repository, previews, &source.mirror, &api).await {
-            Err(Setback::Git(error)) if ticket.attempts >= MOST_FETCHES => {
+            Err(Setback::Git(error)) if ticket.attempts >= MAX_FETCHES => {
                 Report::of_failure(ticket, &ticket.commit_id, &error.to_string())
             }
             other => other?,
@@ -138,7 +138,7 @@ impl Attempt {
     ) -> Result<Report, Setback> {
         let (ticket, deadline) = (&self.ticket, Instant::now() + previews.timeout);
         // Only a process that died in the middle leaves a request after its last attempt.
-        if ticket.attempts > MOST_ATTEMPTS {
+        if ticket.attempts > MAX_ATTEMPTS {
             let cause = "the preview was begun too many times without coming to an end";
             return Ok(Report::of_failure(ticket, &ticket.commit_id, cause));
         }

@@ -9,9 +9,9 @@ use crate::source::hosts::Verdict;
 use crate::store::{RunId, Ticket};
 
 /// For all plans and errors together. With the rest, that stays under GitHub's 65,536 characters.
-const MOST_TEXT_BYTES: usize = 45_000;
-const MOST_SUBJECT_BYTES: usize = 300;
-const MOST_SECTIONS: usize = 50;
+const MAX_TEXT_BYTES: usize = 45_000;
+const MAX_SUBJECT_BYTES: usize = 300;
+const MAX_SECTIONS: usize = 50;
 
 #[derive(Serialize, Deserialize)]
 pub struct Report {
@@ -46,7 +46,7 @@ pub fn marker(repository: &str) -> String {
 
 impl Report {
     pub fn of_failure(ticket: &Ticket, commit: &str, cause: &str) -> Self {
-        let body = fenced(cause, MOST_TEXT_BYTES);
+        let body = fenced(cause, MAX_TEXT_BYTES);
         Self::new(ticket, commit, Verdict::Failure, "Nothing could be planned".into(), &body)
     }
 
@@ -63,7 +63,7 @@ impl Report {
         };
         let verdict = if failed > 0 { Verdict::Failure } else { Verdict::Success };
         let is_quiet = sections.is_empty();
-        let body = fenced(&commit.subject, MOST_SUBJECT_BYTES) + &listing(sections);
+        let body = fenced(&commit.subject, MAX_SUBJECT_BYTES) + &listing(sections);
         Self { is_quiet, ..Self::new(ticket, &commit.id, verdict, description, &body) }
     }
 
@@ -86,9 +86,9 @@ fn listing(mut sections: Vec<Section>) -> String {
         Outcome::Changes(_) | Outcome::Vanishes => 1,
         Outcome::Same => 2,
     });
-    let left_out = sections.len().saturating_sub(MOST_SECTIONS);
-    sections.truncate(MOST_SECTIONS);
-    let share = MOST_TEXT_BYTES / sections.iter().filter(|it| !it.text.is_empty()).count().max(1);
+    let left_out = sections.len().saturating_sub(MAX_SECTIONS);
+    sections.truncate(MAX_SECTIONS);
+    let share = MAX_TEXT_BYTES / sections.iter().filter(|it| !it.text.is_empty()).count().max(1);
     let mut listing = String::new();
     for Section { stack, outcome, text, run } in sections {
         let outcome = match outcome {

@@ -14,13 +14,13 @@ use crate::controller::inputs::{Inputs, InputsError};
 use crate::controller::producers::{self, Outputs};
 use crate::controller::reconcile::{notes, plan_record};
 use crate::controller::remote_state::RemoteStates;
-use crate::controller::secrets::{add_given, hide_in_notes, mask_with};
+use crate::controller::secrets::{add_given, hide_in_notes, secrets_of_stack};
 use crate::controller::versions::Versions;
 use crate::controller::workshop::Recipe;
 use crate::engine::plan::{PlanOptions, Volatile};
 use crate::engine::{self, Plan};
-use crate::lang::{Diagnostic, Diagnostics, Mask};
-use crate::report::{self, Concealer, Secrets};
+use crate::lang::{Diagnostic, Diagnostics, SecretSet};
+use crate::report::{self, Redactor, Secrets};
 use crate::settings::Stack;
 use crate::source::git::Commit;
 use crate::state::State;
@@ -59,13 +59,14 @@ impl Attempt {
         let versions = versions.unwrap_or_default();
         let mut outputs = producers::outputs(store, stack).await?;
         outputs.retain(|_, output| !output.sensitive);
-        let mask = mask_with(store, &self.setup.settings, Some(stack), &state).await?;
+        let known_secrets =
+            secrets_of_stack(store, &self.setup.settings, Some(stack), &state).await?;
         let planned = match self.setup.settings.preview_secrets_of(stack) {
             Ok(secrets) => {
-                secrets.iter().for_each(|secret| mask.add(secret.expose()));
+                secrets.iter().for_each(|secret| known_secrets.add(secret.expose()));
                 let given = Given { state: &state, versions: &versions, outputs: &outputs };
-                let planned = self.plan(stack, &commit, given, &mask, deadline).await;
-                planned.map_err(|errors| mask.hide_in(errors))
+                let planned = self.plan(stack, &commit, given, &known_secrets, deadline).await;
+                planned.map_err(|errors| known_secrets.hide_in(errors))
             }
             Err(error) => Err(Diagnostic::error(error).into()),
         };
@@ -86,8 +87,8 @@ impl Attempt {
                 (RunStatus::Failed, Outcome::Failed, notes(Some(errors.to_string()), errors.iter()))
             }
         };
-        hide_in_notes(&mask, &mut notes);
-        let plan = planned.ok().map(|plan| record(&plan, &mask));
+        hide_in_notes(&known_secrets, &mut notes);
+        let plan = planned.ok().map(|plan| record(&plan, &known_secrets));
         let mut run = None;
         if let Some(stack) = *id {
             let (pull_request, commit) = (self.ticket.number, &proposal.head);
@@ -105,7 +106,7 @@ impl Attempt {
         real: &Stack,
         commit: &Commit,
         Given { state, versions, outputs }: Given<'_>,
-        mask: &Mask,
+        known_secrets: &SecretSet,
         deadline: Instant,
     ) -> Result<Plan, Diagnostics> {
         let Self { controller, setup, .. } = self;
@@ -131,7 +132,7 @@ impl Attempt {
             )),
             other => Diagnostic::error(other),
         })?;
-        add_given(mask, &stack, &inputs);
+        add_given(known_secrets, &stack, &inputs);
         // Evaluation does not yield, so the deadline is watched from another task.
         let stop = self.stop.child_token();
         let _ends_the_watch = stop.clone().drop_guard();
@@ -155,11 +156,17 @@ impl Attempt {
         };
         let (checkout, configuration, _) = recipe.load(scratch.working_folder(), false)?;
         let remote_states = RemoteStates::new(controller, &environment).without_secrets();
-        let (_, workshop) =
-            recipe.equip(state, checkout, configuration, environment, remote_states, mask)?;
+        let (_, workshop) = recipe.equip(
+            state,
+            checkout,
+            configuration,
+            environment,
+            remote_states,
+            known_secrets,
+        )?;
 
         let context = workshop.context(&stack, &stop);
-        let concealer = Concealer { secrets: workshop.secrets(), patterns: &real.mask };
+        let redactor = Redactor { secrets: workshop.secrets(), patterns: &real.mask };
         let options = PlanOptions {
             retry_creates: stack.retry_creates,
             timestamp: Timestamp::now(),
@@ -173,7 +180,7 @@ impl Attempt {
         };
         let planned = tokio::select! {
             plan = engine::plan(&workshop.configuration, state, options, &context) => {
-                Some(plan.map(|plan| concealer.plan(&plan)))
+                Some(plan.map(|plan| redactor.plan(&plan)))
             }
             () = overdue => None,
         };
@@ -189,8 +196,9 @@ impl Attempt {
     }
 }
 
-fn record(plan: &Plan, mask: &Mask) -> PlanRecord {
-    let (mut json, text) = (report::json(plan, Secrets::Hidden), mask.hide(&report::text(plan)));
-    mask.hide_in_json(&mut json);
+fn record(plan: &Plan, known_secrets: &SecretSet) -> PlanRecord {
+    let (mut json, text) =
+        (report::json(plan, Secrets::Hidden), known_secrets.hide(&report::text(plan)));
+    known_secrets.hide_in_json(&mut json);
     plan_record(plan, &json, text)
 }

@@ -76,7 +76,7 @@ impl Job {
         ];
         environment.extend(own.map(|(name, value)| (name.into(), value.into())));
         let outputs = self.controller.store.outputs(self.lease.stack, &Page::ALL).await?;
-        let mask = self.mask().await?;
+        let known_secrets = self.known_secrets().await?;
 
         let input = format!("{}\n", as_json(&outputs));
         let invocation = Invocation {
@@ -87,7 +87,7 @@ impl Job {
             stop: &self.stop,
         };
         let Finished { status, output } = invocation.run().await;
-        let lines: Vec<_> = mask.hide(&output).lines().map(report::printable).collect();
+        let lines: Vec<_> = known_secrets.hide(&output).lines().map(report::printable).collect();
         for line in &lines {
             tracing::info!(run, command = "after_apply", "{line}");
         }

@@ -19,7 +19,7 @@ use crate::store::{Basis, RunStatus, Standing, StoreError};
 
 /// Not 1 or 2, with which Conftest, Checkov and OPA report a failure or a crash.
 const HOLD_STATUS: i32 = 3;
-const LONGEST_OPINION: usize = 2000;
+const MAX_OUTPUT_BYTES: usize = 2000;
 
 impl Reconciliation<'_> {
     pub(super) async fn judge(&mut self, basis: Basis, look: Look) -> Result<Verdict, Halt> {
@@ -170,7 +170,7 @@ impl Reconciliation<'_> {
             return Err(Halt::Stopped);
         }
         let output = planned.workshop.secrets().hide(&output);
-        let start = output.floor_char_boundary(output.len().saturating_sub(LONGEST_OPINION));
+        let start = output.floor_char_boundary(output.len().saturating_sub(MAX_OUTPUT_BYTES));
         let saying = |verdict: String| match output[start..].trim() {
             "" => format!("`policy_command` {verdict}"),
             words => format!("`policy_command` {verdict}: {words}"),

@@ -14,7 +14,7 @@ use crate::engine::plan::{Action, Goal, PlanOptions, Selection, Volatile};
 use crate::engine::{self, Context, Plan};
 use crate::lang::Diagnostics;
 use crate::provider::{Checking, Depth};
-use crate::report::Concealer;
+use crate::report::Redactor;
 use crate::source::git::Commit;
 use crate::store::{Basis, RunStatus};
 
@@ -184,7 +184,7 @@ impl Reconciliation<'_> {
                     answers,
                 });
                 let shown =
-                    Concealer { secrets: workshop.secrets(), patterns: &self.job.stack.mask }
+                    Redactor { secrets: workshop.secrets(), patterns: &self.job.stack.mask }
                         .plan(&plan);
                 Ok(Box::new(Planned { what, inputs_digest, digest, plan, shown, workshop }))
             }

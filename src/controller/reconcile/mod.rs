@@ -41,12 +41,12 @@ use super::pace::Turn;
 use super::policy::{self, Deferral, Opinion};
 use super::quick::{Precedent, Sample};
 use super::repository::Tip;
-use super::secrets::mask_with;
+use super::secrets::secrets_of_stack;
 use super::setup::Setup;
 use super::step::Step;
 use super::versions::Versions;
 use crate::engine::recovery::Held;
-use crate::lang::Mask;
+use crate::lang::SecretSet;
 use crate::provider::pool::ReadLimit;
 use crate::settings::Stack;
 use crate::source::modules::Pins;
@@ -140,9 +140,9 @@ impl Job {
     }
 
     /// The secrets of the stack as it is stored now.
-    async fn mask(&self) -> Result<Mask, StoreError> {
+    async fn known_secrets(&self) -> Result<SecretSet, StoreError> {
         let (store, state) = (&self.controller.store, self.lease.state().await?);
-        mask_with(store, &self.setup.settings, Some(&self.stack), &state).await
+        secrets_of_stack(store, &self.setup.settings, Some(&self.stack), &state).await
     }
 
     /// The stack is in sync, so neither an adoption nor inherited settings have changed anything.

@@ -56,15 +56,15 @@ impl Reconciliation<'_> {
         let state = self.job.lease.state().await?;
         let inputs_digest = digest::of_inputs(self.job.controller.store.cipher(), &inputs);
         let Job { controller, setup, stack, claim, .. } = self.job;
-        let mask =
-            secrets::mask_for_plan(&controller.store, &setup.settings, stack, &inputs, &state)
+        let known_secrets =
+            secrets::secrets_for_plan(&controller.store, &setup.settings, stack, &inputs, &state)
                 .await?;
         let failure = |errors| {
-            state.add_secrets_to(&mask);
+            state.add_secrets_to(&known_secrets);
             Failure::new(
                 Some(inputs.commit.clone()),
                 Some(inputs_digest.clone()),
-                mask.hide_in(errors),
+                known_secrets.hide_in(errors),
             )
         };
         let recipe = Recipe {
@@ -104,7 +104,7 @@ impl Reconciliation<'_> {
             configuration,
             environment,
             remote_states,
-            &mask,
+            &known_secrets,
         ) {
             Ok(equipped) => equipped,
             Err(errors) => return Ok(Err(failure(errors))),

@@ -6,7 +6,7 @@ use tokio::task::JoinError;
 use super::look::Planned;
 use super::{Finding, Reconciliation};
 use crate::controller::causes;
-use crate::controller::pace::LONGEST_RETRY;
+use crate::controller::pace::MAX_RETRY_DELAY;
 use crate::engine::Plan;
 use crate::lang::Diagnostic;
 use crate::report;
@@ -23,7 +23,7 @@ pub async fn after_panic(lease: &Lease, panic: &JoinError) -> Result<Finding, St
     let notes = Notes { reason: Some(reason.into()), diagnostics: Vec::new() };
     for run in lease.active_runs().await? {
         let end = conclusion(RunStatus::Failed, &[], &notes);
-        lease.conclude(run, &Conclusion { retry: Some((1, LONGEST_RETRY)), ..end }).await?;
+        lease.conclude(run, &Conclusion { retry: Some((1, MAX_RETRY_DELAY)), ..end }).await?;
     }
     Ok(Finding::failed_plan(reason.into()))
 }

@@ -11,12 +11,12 @@ use crate::engine::plan::{Action, Change, Plan};
 use crate::engine::recovery::{self, Held};
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::module::addr::ObjectAddr;
-use crate::report::{Advice, Concealer};
+use crate::report::{Advice, Redactor};
 use crate::state::{Edit, Journal, RemoteId, State};
 use crate::store::{Memo, StoreError};
 
 /// How many objects a stack's reason gives the commands for.
-const MOST_ADVISED: usize = 10;
+const MAX_ADVISED: usize = 10;
 
 /// Why the last adoption failed, by intent.
 #[derive(Default, Serialize, Deserialize)]
@@ -123,11 +123,11 @@ impl Reconciliation<'_> {
             return Ok(finding);
         }
         let failed: FailedAdoptions = self.job.lease.recall().await?.unwrap_or_default();
-        let mask = self.job.mask().await?;
-        let concealer = Concealer { secrets: &mask, patterns: &self.job.stack.mask };
+        let known_secrets = self.job.known_secrets().await?;
+        let redactor = Redactor { secrets: &known_secrets, patterns: &self.job.stack.mask };
         let advise = |Held { intent, .. }: &Held| {
             let (stack, Advice { address, id, origin }) =
-                (&self.job.stack.name, Advice::on(intent, concealer));
+                (&self.job.stack.name, Advice::on(intent, redactor));
             let failure = failed.0.get(&intent.id).map(|why| format!(" Adopting it failed: {why}"));
             format!(
                 "the creation of {} was interrupted, so it and what depends on it are held. If it \
@@ -137,12 +137,10 @@ impl Reconciliation<'_> {
                 failure.unwrap_or_default()
             )
         };
-        let mut lines: Vec<_> = self.held.iter().take(MOST_ADVISED).map(advise).collect();
-        if self.held.len() > MOST_ADVISED {
-            lines.push(format!(
-                "{} more are listed as `uncertain`.",
-                self.held.len() - MOST_ADVISED
-            ));
+        let mut lines: Vec<_> = self.held.iter().take(MAX_ADVISED).map(advise).collect();
+        if self.held.len() > MAX_ADVISED {
+            lines
+                .push(format!("{} more are listed as `uncertain`.", self.held.len() - MAX_ADVISED));
         }
         Ok(finding.holding(lines.join("\n")))
     }

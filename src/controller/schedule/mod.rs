@@ -25,8 +25,8 @@ use crate::store::{Lease, StackStatus, StoreError};
 /// The longest wait before another try when the database or the lease was not to be had.
 pub const TROUBLE_WAIT: Duration = Duration::from_secs(5);
 
-const LONGEST_ABSENCE: Duration = Duration::from_secs(5);
-const SHORTEST_POLL: Duration = Duration::from_millis(100);
+const MAX_ABSENCE: Duration = Duration::from_secs(5);
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Worker {
     controller: Arc<Controller>,
@@ -118,7 +118,7 @@ impl Worker {
     async fn follow_producers(&self) {
         if let (Some(awaited), Some(Orders { setup, stack, .. })) = (&self.awaited, &self.followed)
         {
-            let (store, mut patience) = (&self.controller.store, SHORTEST_POLL);
+            let (store, mut patience) = (&self.controller.store, MIN_POLL_INTERVAL);
             // The reason names only one of them, and another may have come to need a person.
             let has_moved_on = || async move {
                 Ok::<_, StoreError>(
@@ -213,6 +213,6 @@ impl Worker {
 
 /// A turn that comes up for `place` meanwhile is lost to others, so that is not kept for long.
 async fn giving_up(place: &mut Option<impl Sized>) {
-    tokio::time::sleep(LONGEST_ABSENCE).await;
+    tokio::time::sleep(MAX_ABSENCE).await;
     *place = None;
 }

@@ -19,7 +19,7 @@ use crate::state::{Edit, Intent, Object, Operation};
 use crate::value::{PathError, Value};
 
 /// After a longer wait for its intent, the process may have been frozen past its right to the state.
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
 
 /// What came back from a provider, which is to be saved whether or not the call went well.
 struct Answer {
@@ -234,7 +234,7 @@ impl Applier<'_> {
             planned: intended,
         })])
         .await?;
-        if opened.elapsed() > LONGEST_PAUSE && self.serial().await.is_err() {
+        if opened.elapsed() > MAX_PAUSE && self.serial().await.is_err() {
             return self.commit(vec![Edit::Close(intent)]).await.and(Err(Failed));
         }
 

@@ -31,7 +31,7 @@ struct Fixture {
     state: Mutex<State>,
     /// One line for each commit.
     log: Mutex<Vec<String>>,
-    secrets: crate::lang::Mask,
+    secrets: crate::lang::SecretSet,
     /// From this serial on, the journal is out of reach.
     capacity: u64,
 }

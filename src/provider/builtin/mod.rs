@@ -16,7 +16,7 @@ use super::{
 };
 use crate::lang::functions::FileAccess;
 use crate::lang::functions::FunctionError;
-use crate::lang::{Diagnostic, Mask};
+use crate::lang::{Diagnostic, SecretSet};
 use crate::module::addr::Mode;
 use crate::state::Attributes;
 use crate::value::{Path, PathError, Type, Value, json};
@@ -27,7 +27,7 @@ pub struct BuiltIn {
     pub folder: PathBuf,
     pub backends: Option<Arc<dyn Backends>>,
     /// Learns the sensitive outputs of the states that are read.
-    pub secrets: Arc<Mask>,
+    pub secrets: Arc<SecretSet>,
     pub file_access: Arc<FileAccess>,
 }
 

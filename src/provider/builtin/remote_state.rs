@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use async_trait::async_trait;
 
 use super::{BuiltIn, field};
-use crate::lang::{Diagnostic, Mask};
+use crate::lang::{Diagnostic, SecretSet};
 use crate::module::local_state_path;
 use crate::provider::Problem;
 use crate::state::{self, State};
@@ -41,11 +41,15 @@ pub struct Location {
 pub trait Backends: Send + Sync {
     /// `None` for a location that it knows nothing of. It adds to `secrets` those of the state's
     /// owner that the state does not tell.
-    async fn read(&self, location: &Location, secrets: &Mask) -> Option<Result<State, Diagnostic>>;
+    async fn read(
+        &self,
+        location: &Location,
+        secrets: &SecretSet,
+    ) -> Option<Result<State, Diagnostic>>;
 
     /// For a state from a file, which has no hidden marks. If it knows the state's owner, it adds
     /// those marks, and the owner's `secrets`.
-    async fn recognise(&self, _state: &mut State, _secrets: &Mask) -> Result<(), Diagnostic> {
+    async fn recognise(&self, _state: &mut State, _secrets: &SecretSet) -> Result<(), Diagnostic> {
         Ok(())
     }
 }
@@ -67,7 +71,7 @@ pub fn check(config: &Value) -> Result<(), Problem> {
 pub async fn read(provider: &BuiltIn, config: &Value) -> Result<Value, Problem> {
     check(config)?;
     let location = Location::of(config);
-    let theirs = Mask::default();
+    let theirs = SecretSet::default();
     let elsewhere = match &provider.backends {
         Some(backends) => backends.read(&location, &theirs).await,
         None => None,

@@ -20,7 +20,7 @@ use crate::lang::functions::hex;
 /// Changes with the meaning of a file's content.
 const FORMAT: &str = concat!("1 ", env!("CARGO_PKG_VERSION"));
 /// The oldest files go when there are more. The largest providers take about 10 MB each.
-const MOST_FILES: usize = 200;
+const MAX_FILES: usize = 200;
 const IDLE_LIFETIME: Duration = Duration::from_secs(3600);
 
 /// Any number of them, in any number of processes, may share a folder.
@@ -140,7 +140,7 @@ fn write(folder: &Path, key: &str, content: &[u8]) -> io::Result<()> {
         .filter_map(|file| Some((file.metadata().ok()?.modified().ok()?, file.path())))
         .collect();
     files.sort();
-    for (_, old) in files.iter().rev().skip(MOST_FILES - 1) {
+    for (_, old) in files.iter().rev().skip(MAX_FILES - 1) {
         // Another process may have been faster.
         let _ = fs::remove_file(old);
     }
@@ -168,9 +168,9 @@ mod tests {
     #[test]
     fn the_folder_does_not_grow_without_end() {
         let folder = tempfile::tempdir().unwrap();
-        for key in 0..MOST_FILES + 5 {
+        for key in 0..MAX_FILES + 5 {
             write(folder.path(), &key.to_string(), b"").unwrap();
         }
-        assert_eq!(fs::read_dir(&folder).unwrap().count(), MOST_FILES);
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), MAX_FILES);
     }
 }

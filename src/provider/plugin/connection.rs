@@ -159,7 +159,7 @@ impl Connection {
 
     async fn no_answer(&self, method: &str, status: &Status) -> Diagnostic {
         let name = &self.name;
-        match self.process.obituary().await {
+        match self.process.exit_report().await {
             Some((exit, output)) => {
                 Diagnostic::error(format!("{name} ended before it answered {method} ({exit})"))
                     .detail(output)

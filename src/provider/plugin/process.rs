@@ -80,7 +80,7 @@ impl Process {
         tokio::spawn(drain(stdout, tail_sender));
         match line {
             Ok(Some(line)) => Ok((process, handshake::parse(&line)?)),
-            Ok(None) => Err(match process.obituary().await {
+            Ok(None) => Err(match process.exit_report().await {
                 Some((status, output)) => {
                     format!("it ended without a plugin handshake ({status})\n{output}")
                 }
@@ -115,7 +115,7 @@ impl Process {
     }
 
     /// How the process ended and what it last printed, or `None` if it lives on.
-    pub async fn obituary(&self) -> Option<(ExitStatus, String)> {
+    pub async fn exit_report(&self) -> Option<(ExitStatus, String)> {
         let status = self.wait().await?;
         let mut tail = self.tail.clone();
         let drained = async { while tail.changed().await.is_ok() {} };

@@ -30,7 +30,7 @@ const USUAL_FILES: [&str; 12] = [
 ];
 /// A larger file, such as a bundle of authorities, counts by its size and its time.
 const LARGEST_READ: u64 = 64 << 10;
-const LONGEST_PATH: usize = 4096;
+const MAX_PATH_LENGTH: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Key([u8; 32]);
@@ -111,7 +111,7 @@ pub fn of_read_limit(processes: &Processes, scope: Key) -> Key {
 }
 
 fn add_texts(value: &Value, texts: &mut Vec<PathBuf>) {
-    texts.extend(value.as_str().filter(|text| text.len() <= LONGEST_PATH).map(PathBuf::from));
+    texts.extend(value.as_str().filter(|text| text.len() <= MAX_PATH_LENGTH).map(PathBuf::from));
     value.children().for_each(|child| add_texts(child, texts));
 }
 

@@ -23,7 +23,7 @@ use crate::module::addr::ProviderSource;
 use crate::value::Value;
 
 /// Each takes a thread and four file descriptors.
-const MOST_PROCESSES: usize = 128;
+const MAX_PROCESSES: usize = 128;
 
 pub struct Pool {
     pub(super) rules: Rules,
@@ -143,7 +143,7 @@ impl Pool {
         members.extract_if(.., |member| self.is_spent(member)).for_each(|it| self.retire(&it));
         // Stacks come round in a cycle, so ending the longest unused would end each just before its turn.
         members.sort_by_key(|member| (!member.is_shared, member.born));
-        let kept = fitting(&members, self.rules.limits.memory).min(MOST_PROCESSES);
+        let kept = fitting(&members, self.rules.limits.memory).min(MAX_PROCESSES);
         members.drain(kept..).for_each(|member| self.retire(&member));
     }
 

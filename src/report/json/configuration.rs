@@ -9,7 +9,7 @@ use serde_json::{Value as Json, json};
 use super::expressions::{Constants, Place};
 use super::put;
 use crate::engine::Plan;
-use crate::lang::{HIDDEN, Mask};
+use crate::lang::{HIDDEN, SecretSet};
 use crate::module::Module;
 use crate::module::addr::{InstanceAddr, Mode, ProviderAddr, ResourceAddr};
 use crate::module::blocks::{ModuleCall, Output, Repetition, ResourceBlock, Variable};
@@ -37,7 +37,7 @@ pub fn configuration(plan: &Plan, constants: Constants<'_>, rest: &Json) -> Json
 }
 
 /// Names stay whole, or a password such as `postgres` would garble the types that policies read.
-pub fn hide_in_free_text(json: &mut Json, known: &Mask) {
+pub fn hide_in_free_text(json: &mut Json, known: &SecretSet) {
     for (key, field) in json.as_object_mut().into_iter().flatten() {
         match (key.as_str(), field) {
             ("description" | "deprecated" | "source", Json::String(text)) => {

@@ -5,7 +5,7 @@ use serde_json::{Value as Json, json};
 use super::put;
 use crate::lang::ast::{AccessKind, Body, Expr};
 use crate::lang::{
-    BodyReader, HIDDEN, Mask, Span, Traversal, Uses, constant, names_credential, quoted,
+    BodyReader, HIDDEN, SecretSet, Span, Traversal, Uses, constant, names_credential, quoted,
 };
 use crate::module::Reference;
 use crate::provider::{Block, Nesting};
@@ -17,7 +17,7 @@ use crate::value::Value;
 pub enum Constants<'a> {
     All,
     /// For a policy, which cannot judge what it is not shown.
-    AllButSecrets(&'a Mask),
+    AllButSecrets(&'a SecretSet),
     /// For anyone who may read plans: only those that the plan shows in the same place anyway.
     Repeated,
     None,

@@ -11,7 +11,7 @@ use self::expressions::Constants;
 use super::listed_changes;
 use super::secrets::{Secrets, output_sides, plain, secret_places, secret_places_in_drift};
 use crate::engine::plan::{Action, Change, CheckResult, Drift, Goal, OutputChange, Plan};
-use crate::lang::Mask;
+use crate::lang::SecretSet;
 use crate::module::LANGUAGE_VERSION;
 use crate::module::addr::{InstanceAddr, ProviderInstance};
 use crate::module::blocks::ImportBy;
@@ -52,15 +52,15 @@ fn with_constants(plan: &Plan, secrets: Secrets, constants: Constants<'_>) -> Js
     json
 }
 
-/// As the daemon gives it out. `shown` comes from [`Concealer::plan`](super::Concealer::plan).
-pub fn hidden_json(shown: &Plan, known: &Mask) -> Json {
+/// As the daemon gives it out. `shown` comes from [`Redactor::plan`](super::Concealer::plan).
+pub fn hidden_json(shown: &Plan, known: &SecretSet) -> Json {
     let mut json = json(shown, Secrets::Hidden);
     configuration::hide_in_free_text(&mut json["configuration"], known);
     json
 }
 
 /// As [`hidden_json`], with every constant that is no secret.
-pub fn policy_json(shown: &Plan, known: &Mask) -> Json {
+pub fn policy_json(shown: &Plan, known: &SecretSet) -> Json {
     let mut json = with_constants(shown, Secrets::Hidden, Constants::AllButSecrets(known));
     configuration::hide_in_free_text(&mut json["configuration"], known);
     json

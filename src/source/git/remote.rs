@@ -18,7 +18,7 @@ use super::{Access, GitError, RemoteUrl, Target};
 const CONNECT_TIMEOUT_MS: i32 = 15_000;
 /// How long a server may stay silent.
 const SILENCE_TIMEOUT_MS: i32 = if cfg!(test) { 5_000 } else { 60_000 };
-const LONGEST_DOWNLOAD: Duration = Duration::from_secs(if cfg!(test) { 8 } else { 3600 });
+const MAX_DOWNLOAD_TIME: Duration = Duration::from_secs(if cfg!(test) { 8 } else { 3600 });
 
 struct Failure {
     cause: String,
@@ -76,7 +76,7 @@ impl Remote<'_> {
         refspecs: Vec<String>,
     ) -> Result<Option<String>, Failure> {
         let (url, access, home) = (self.url.clone(), self.access.clone(), self.home.clone());
-        let (folder, deadline) = (folder.to_owned(), Instant::now() + LONGEST_DOWNLOAD);
+        let (folder, deadline) = (folder.to_owned(), Instant::now() + MAX_DOWNLOAD_TIME);
         let (report, outcome) = mpsc::channel();
         let work = move || {
             let (remote, login) = (
@@ -93,12 +93,12 @@ impl Remote<'_> {
         let failure = |cause| Failure { cause, is_refusal: false };
         let thread = thread::Builder::new().name("git-fetch".into()).spawn(work);
         thread.map_err(|error| failure(error.to_string()))?;
-        match outcome.recv_timeout(LONGEST_DOWNLOAD) {
+        match outcome.recv_timeout(MAX_DOWNLOAD_TIME) {
             Ok(head) if head.is_ok() || Instant::now() < deadline => head,
             Err(RecvTimeoutError::Disconnected) => Err(failure("the download panicked".into())),
             _ => Err(failure(format!(
                 "it took longer than the limit of {} minutes",
-                LONGEST_DOWNLOAD.as_secs() / 60
+                MAX_DOWNLOAD_TIME.as_secs() / 60
             ))),
         }
     }

@@ -15,10 +15,10 @@ use super::Host;
 use crate::source::Environment;
 use crate::source::http::{self, Cause};
 
-const LONGEST_CALL: Duration = Duration::from_secs(30);
-const MOST_ANSWER_BYTES: u64 = 32 << 20;
+const MAX_CALL_TIME: Duration = Duration::from_secs(30);
+const MAX_ANSWER_BYTES: u64 = 32 << 20;
 const PAGE_SIZE: usize = 100;
-const MOST_PAGES: usize = 100;
+const MAX_PAGES: usize = 100;
 
 /// A repository as its host's API knows it. It comes from the settings, never from an event.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -75,7 +75,7 @@ impl Api {
         ca_file: Option<&Path>,
         environment: Environment,
     ) -> Result<Self, ApiError> {
-        let mut config = http::agent_config().timeout_global(Some(LONGEST_CALL));
+        let mut config = http::agent_config().timeout_global(Some(MAX_CALL_TIME));
         if let Some(file) = ca_file {
             let unusable = |cause| ApiError::Authority { file: file.to_owned(), cause };
             let tls = TlsConfig::builder().provider(TlsProvider::NativeTls);
@@ -124,7 +124,7 @@ impl Api {
                 && comment["body"].as_str().is_some_and(|body| body.starts_with(marker))
         };
         // The others give all comments at once.
-        let pages = if matches!(host, Host::GitHub | Host::GitLab) { MOST_PAGES } else { 1 };
+        let pages = if matches!(host, Host::GitHub | Host::GitLab) { MAX_PAGES } else { 1 };
         for page in 1..=pages {
             let query = if pages > 1 {
                 format!("?per_page={PAGE_SIZE}&page={page}")
@@ -196,7 +196,7 @@ impl Api {
             return Err(Cause::Status { status, retry_after });
         }
         let mut body = Vec::new();
-        http::copy(answer.into_body(), &mut body, MOST_ANSWER_BYTES, &mut |_, _| ())?;
+        http::copy(answer.into_body(), &mut body, MAX_ANSWER_BYTES, &mut |_, _| ())?;
         Ok(body)
     }
 }

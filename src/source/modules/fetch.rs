@@ -23,7 +23,7 @@ use crate::source::http;
 pub const SHORT_LIFETIME: Duration = Duration::from_secs(60);
 /// The same for archives, pages and lists of versions.
 const LONG_LIFETIME: Duration = Duration::from_secs(600);
-const MOST_PAGES: usize = 10;
+const MAX_PAGES: usize = 10;
 
 /// The fetching of one load.
 pub struct Fetcher<'a> {
@@ -121,7 +121,7 @@ impl<'a> Fetcher<'a> {
         wanted: Option<&ContentId>,
         pages: usize,
     ) -> Result<Content, ModuleError> {
-        if pages >= MOST_PAGES {
+        if pages >= MAX_PAGES {
             return Err(ModuleError::Redirects);
         }
         let lifetime = self.lifetime(LONG_LIFETIME);

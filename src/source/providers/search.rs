@@ -234,9 +234,9 @@ impl Search<'_> {
         versions: Option<BTreeSet<Version>>,
     ) -> Result<Diagnostic, Diagnostic> {
         /// A registry can have hundreds.
-        const MOST_LISTED: usize = 10;
+        const MAX_LISTED: usize = 10;
         let versions = versions.map_or_else(|| self.versions(origin), Ok)?;
-        let newest = versions.iter().skip(versions.len().saturating_sub(MOST_LISTED));
+        let newest = versions.iter().skip(versions.len().saturating_sub(MAX_LISTED));
         let locations = self.locations(origin)?;
         let searched = format!(
             "newest versions found: {}; searched: {}",

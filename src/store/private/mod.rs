@@ -21,7 +21,7 @@ use self::server::Server;
 use super::DataDir;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(200);
-const LONGEST_RETRY: Duration = Duration::from_secs(10);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(10);
 
 /// A running server, restarted whenever it dies. Dropping it stops it, and blocks until it has.
 pub struct PrivatePostgres {
@@ -86,7 +86,7 @@ fn supervise(cluster: &Cluster, mut server: Server, stopped: &mpsc::Receiver<()>
             Ok(restarted) => (server, pause) = (restarted, CHECK_INTERVAL),
             Err(error) => {
                 tracing::error!("{error}");
-                pause = LONGEST_RETRY.min(pause * 2);
+                pause = MAX_RETRY_DELAY.min(pause * 2);
             }
         }
     }

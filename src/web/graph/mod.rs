@@ -19,8 +19,8 @@ use crate::api::App;
 use crate::store;
 
 /// More could not be read, and would take long to place.
-const MOST_NODES: usize = 300;
-const LONGEST_LABEL: usize = 27;
+const MAX_NODES: usize = 300;
+const MAX_LABEL_LENGTH: usize = 27;
 
 /// Where the page is, and which modules it has unfolded.
 struct View {
@@ -42,7 +42,7 @@ pub async fn page(
     let view = View { stack: name, open: open.collect() };
     let content = tokio::task::block_in_place(|| {
         let blocks = objects.iter().map(|(address, object)| (address, &*object.dependencies));
-        view.render(&Folded::of(blocks, &view.open, &drifted, MOST_NODES))
+        view.render(&Folded::of(blocks, &view.open, &drifted, MAX_NODES))
     });
     Ok(tab(&visitor, &stack, Tab::Graph, content))
 }
@@ -129,8 +129,8 @@ impl View {
 
 fn label(text: &str) -> String {
     let text = visible(text);
-    match text.chars().count() > LONGEST_LABEL {
-        true => text.chars().take(LONGEST_LABEL - 1).chain(['…']).collect(),
+    match text.chars().count() > MAX_LABEL_LENGTH {
+        true => text.chars().take(MAX_LABEL_LENGTH - 1).chain(['…']).collect(),
         false => text,
     }
 }

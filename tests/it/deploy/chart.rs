@@ -11,7 +11,7 @@ use crate::daemon::support::{KEY, Postgres, Process, Site, assert_mentions, outp
 /// Only the values that are required.
 pub const LEAST: &str = "--set=image.repository=registry.example.com/aplomb,existingSecret=aplomb";
 /// A value for every option.
-pub const MOST: &str =
+pub const MAX: &str =
     concat!("--values=", env!("CARGO_MANIFEST_DIR"), "/tests/it/deploy/values.yaml");
 
 pub fn helm(site: &Site, verb: &str, arguments: &[&str]) -> Command {
@@ -40,13 +40,13 @@ fn container(site: &Site, values: &[&str]) -> Json {
 fn the_chart_passes_lint_and_makes_settings_that_load() {
     let site = Site::new();
     site.write("from-windows.toml", "\u{feff}[defaults]\r\ninterval = '2m'\r\n");
-    for values in [&[LEAST][..], &[MOST], &[MOST, "--set-file=settings=from-windows.toml"]] {
+    for values in [&[LEAST][..], &[MAX], &[MAX, "--set-file=settings=from-windows.toml"]] {
         output_of(helm(&site, "lint", values).arg("--strict"));
         site.write("aplomb.toml", &settings(&site, values));
         output_of(&mut site.aplomb(&["check-config", "aplomb.toml"]));
     }
 
-    let (settings, container) = (settings(&site, &[MOST]), container(&site, &[MOST]));
+    let (settings, container) = (settings(&site, &[MAX]), container(&site, &[MAX]));
     assert_mentions(container["image"].clone(), concat!("/aplomb:", env!("CARGO_PKG_VERSION")));
     assert!(settings.starts_with("tls = ") && settings.contains("parallelism = 4\n"), "{settings}");
     let mounts = list(&container["volumeMounts"]);

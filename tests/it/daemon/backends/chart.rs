@@ -4,7 +4,7 @@ use serde_json::{Value as Json, json};
 
 use super::kubernetes::start_cluster;
 use crate::daemon::support::{Process, Site, assert_mentions, eventually, output_of};
-use crate::deploy::chart::{LEAST, MOST, helm};
+use crate::deploy::chart::{LEAST, MAX, helm};
 use crate::deploy::shipped;
 
 #[test]
@@ -33,7 +33,7 @@ fn the_api_server_accepts_the_chart_and_its_pods_as_restricted() {
     };
 
     let bare = "--set=replicas=1,persistence.enabled=false,serviceAccount.name=aplomb";
-    for (values, count) in [(&[LEAST][..], 6), (&[LEAST, bare], 4), (&[MOST], 8)] {
+    for (values, count) in [(&[LEAST][..], 6), (&[LEAST, bare], 4), (&[MAX], 8)] {
         let manifests = output_of(helm(&site, "template", values).arg("--name-template=aplomb"));
         let accepted: Json = serde_json::from_str(&output_of(&mut dry_run(&manifests))).unwrap();
         let accepted = accepted["items"].as_array().unwrap();

@@ -17,19 +17,23 @@ pub fn escaped(secret: &str) -> Vec<String> {
     let trimmed = secret.trim();
     let (json, go_json) = (in_json(trimmed), in_go_json(trimmed));
     let xml = trimmed.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    let mut forms = vec![in_json(secret), in_json(&json), in_go_json(&go_json), json, go_json];
-    forms.extend([
+    let mut variants = vec![in_json(secret), in_json(&json), in_go_json(&go_json), json, go_json];
+    variants.extend([
         xml.replace('"', "&quot;"),
         xml.replace('"', "&#34;").replace('\'', "&#39;"),
         xml,
     ]);
-    forms.extend([trimmed.replace('\'', "''"), unindented(trimmed)]);
+    variants.extend([trimmed.replace('\'', "''"), unindented(trimmed)]);
     if !trimmed.contains('\n') {
         let in_url: String = url::form_urlencoded::byte_serialize(trimmed.as_bytes()).collect();
         // Too short a secret gives no run that `base64_runs` would find.
-        forms.extend([in_url.replace('+', "%20"), in_url, BASE64_STANDARD_NO_PAD.encode(secret)]);
+        variants.extend([
+            in_url.replace('+', "%20"),
+            in_url,
+            BASE64_STANDARD_NO_PAD.encode(secret),
+        ]);
     }
-    forms
+    variants
 }
 
 /// The same however the text was indented or folded.

@@ -17,23 +17,23 @@ use crate::value::{Data, Path, Value};
 /// What stands in the place of a secret.
 pub const HIDDEN: &str = "(sensitive value)";
 /// Anything shorter, such as a brace, is found everywhere, and hiding it would show what it is.
-const SHORTEST: usize = 4;
+const MIN_BYTES: usize = 4;
 /// Anything shorter counts only as a word of its own.
-const SHORTEST_IN_A_WORD: usize = 8;
+const MIN_BYTES_IN_A_WORD: usize = 8;
 
 #[derive(Default)]
-pub struct Mask(Mutex<Known>);
+pub struct SecretSet(Mutex<Known>);
 
 #[derive(Default)]
 struct Known {
-    texts: BTreeMap<Arc<str>, Form>,
+    texts: BTreeMap<Arc<str>, Variant>,
     /// Made when it is first needed after a change.
     finder: Option<Arc<Finder>>,
 }
 
 /// How a text comes from a secret. Of two ways, the later here counts.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Form {
+enum Variant {
     /// It is no sign of the secret: a line of a secret template is also in templates that are none.
     Line,
     Encoded,
@@ -62,9 +62,9 @@ pub fn names_credential(name: &str) -> bool {
 }
 
 impl Known {
-    fn insert(&mut self, text: Arc<str>, form: Form) {
-        let known = self.texts.entry(text).or_insert(form);
-        *known = form.max(*known);
+    fn insert(&mut self, text: Arc<str>, variant: Variant) {
+        let known = self.texts.entry(text).or_insert(variant);
+        *known = variant.max(*known);
         self.finder = None;
     }
 }
@@ -72,21 +72,21 @@ impl Known {
 struct Finder {
     /// `None` if the secrets are too many for it. Then everything counts as one.
     automaton: Option<AhoCorasick>,
-    forms: Vec<Form>,
+    variants: Vec<Variant>,
 }
 
-impl Mask {
+impl SecretSet {
     pub fn add(&self, secret: &str) {
         let (whole, mut known) = (secret.trim(), self.0.lock());
-        if whole.len() < SHORTEST || known.texts.get(whole) == Some(&Form::Whole) {
+        if whole.len() < MIN_BYTES || known.texts.get(whole) == Some(&Variant::Whole) {
             return;
         }
         let encoded = encodings::escaped(secret);
-        let encoded = encoded.iter().map(|text| (text.as_str(), Form::Encoded));
-        let lines = secret.lines().map(|line| (line.trim(), Form::Line));
-        for (text, form) in lines.chain(encoded).chain([(whole, Form::Whole)]) {
-            if text.len() >= SHORTEST {
-                known.insert(text.into(), form);
+        let encoded = encoded.iter().map(|text| (text.as_str(), Variant::Encoded));
+        let lines = secret.lines().map(|line| (line.trim(), Variant::Line));
+        for (text, variant) in lines.chain(encoded).chain([(whole, Variant::Whole)]) {
+            if text.len() >= MIN_BYTES {
+                known.insert(text.into(), variant);
             }
         }
     }
@@ -113,13 +113,14 @@ impl Mask {
     pub fn absorb(&self, other: &Self) {
         let texts = other.0.lock().texts.clone();
         let mut known = self.0.lock();
-        texts.into_iter().for_each(|(text, form)| known.insert(text, form));
+        texts.into_iter().for_each(|(text, variant)| known.insert(text, variant));
     }
 
     /// Adds those secrets of `other` that are somewhere in `value`.
     pub fn add_found(&self, other: &Self, value: &Value) {
         let search = |text: &str| {
-            let found = other.find(text).into_iter().filter(|(_, form)| *form != Form::Line);
+            let found =
+                other.find(text).into_iter().filter(|(_, variant)| *variant != Variant::Line);
             found.for_each(|(range, _)| self.add(&text[range]));
         };
         match value.data() {
@@ -174,7 +175,7 @@ impl Mask {
     }
 
     fn knows(&self, text: &str) -> bool {
-        self.0.lock().texts.get(text.trim()) == Some(&Form::Whole)
+        self.0.lock().texts.get(text.trim()) == Some(&Variant::Whole)
     }
 
     /// Secrets that overlap are hidden as one.
@@ -229,9 +230,9 @@ impl Mask {
         diagnostics.into_iter().map(withhold).map(hide).collect()
     }
 
-    fn find(&self, text: &str) -> Vec<(Range<usize>, Form)> {
+    fn find(&self, text: &str) -> Vec<(Range<usize>, Variant)> {
         let finder = self.finder();
-        let in_base64 = finder.find_in_base64(text).map(|range| (range, Form::Encoded));
+        let in_base64 = finder.find_in_base64(text).map(|range| (range, Variant::Encoded));
         finder.find(text).into_iter().chain(in_base64).collect()
     }
 
@@ -242,31 +243,31 @@ impl Mask {
             let kind = Some(aho_corasick::AhoCorasickKind::NoncontiguousNFA);
             let patterns = texts.keys().map(|text| text.as_bytes());
             let automaton = AhoCorasick::builder().kind(kind).build(patterns).ok();
-            Arc::new(Finder { automaton, forms: texts.values().copied().collect() })
+            Arc::new(Finder { automaton, variants: texts.values().copied().collect() })
         }))
     }
 }
 
 impl Finder {
-    fn find(&self, text: &str) -> Vec<(Range<usize>, Form)> {
-        let Some(automaton) = &self.automaton else { return vec![(0..text.len(), Form::Whole)] };
+    fn find(&self, text: &str) -> Vec<(Range<usize>, Variant)> {
+        let Some(automaton) = &self.automaton else { return vec![(0..text.len(), Variant::Whole)] };
         let counts = |found: &aho_corasick::Match| {
             let neighbours =
                 [text[..found.start()].chars().next_back(), text[found.end()..].chars().next()];
-            found.len() >= SHORTEST_IN_A_WORD
+            found.len() >= MIN_BYTES_IN_A_WORD
                 || !neighbours.into_iter().flatten().any(char::is_alphanumeric)
         };
         let found = automaton.find_overlapping_iter(text).filter(counts);
-        found.map(|found| (found.range(), self.forms[found.pattern().as_usize()])).collect()
+        found.map(|found| (found.range(), self.variants[found.pattern().as_usize()])).collect()
     }
 
     fn has_secret(&self, text: &str) -> bool {
-        let has = |text: &str| self.find(text).iter().any(|(_, form)| *form != Form::Line);
+        let has = |text: &str| self.find(text).iter().any(|(_, variant)| *variant != Variant::Line);
         has(text) || (text.contains('\n') && has(&encodings::unindented(text)))
     }
 
     fn find_in_base64(&self, text: &str) -> impl Iterator<Item = Range<usize>> {
-        let runs = encodings::base64_runs(if self.forms.is_empty() { "" } else { text });
+        let runs = encodings::base64_runs(if self.variants.is_empty() { "" } else { text });
         runs.filter_map(|(range, mut readings)| {
             readings.any(|it| self.has_secret(&it)).then_some(range)
         })
@@ -286,14 +287,14 @@ mod tests {
 
     #[test]
     fn a_secret_is_hidden_in_each_form_that_a_program_is_likely_to_print() {
-        let mask = Mask::default();
-        assert_eq!(mask.hide("so far none"), "so far none");
+        let secrets = SecretSet::default();
+        assert_eq!(secrets.hide("so far none"), "so far none");
         for secret in ["abcdefgh", "efghéjkl", "", "{\n  \"key\"\n}\n", "p@ss/word", "on", "word"]
         {
-            mask.add(secret);
+            secrets.add(secret);
         }
         let deep = Value::tuple([Value::from("deep")]).with_marks(Marks::SENSITIVE);
-        mask.add_marked(&Value::object([("shut", deep), ("open", "open".into())]));
+        secrets.add_marked(&Value::object([("shut", deep), ("open", "open".into())]));
         let table = [
             ("1 abcdefghéjkl 2 xabcdefghx", "1 # 2 x#x"),
             (r#"> "{\n  \"key\"\n}\n""#, "> \"#\""),
@@ -303,16 +304,16 @@ mod tests {
             ("on a word, a sword or words", "on a #, a sword or words"),
         ];
         for (text, expected) in table {
-            assert_eq!(mask.hide(text), expected.replace('#', HIDDEN));
+            assert_eq!(secrets.hide(text), expected.replace('#', HIDDEN));
         }
-        assert!(mask.is_in("a deep one") && !mask.is_in("only the \"key\""));
+        assert!(secrets.is_in("a deep one") && !secrets.is_in("only the \"key\""));
     }
 
     #[test]
     fn a_copy_is_recognised_when_it_is_escaped_indented_or_inside_base64() {
         let (password, key) = ("left&right<it's", "-----BEGIN-----\nfirst line\nsecond line\n");
-        let mask = Mask::default();
-        [password, key].into_iter().for_each(|secret| mask.add(secret));
+        let secrets = SecretSet::default();
+        [password, key].into_iter().for_each(|secret| secrets.add(secret));
         let mut packed = GzEncoder::new(Vec::new(), Compression::default());
         packed.write_all(format!("#cloud-config\npassword: {password}").as_bytes()).unwrap();
         let mut copies = vec![
@@ -331,19 +332,20 @@ mod tests {
             copies.push(format!("/a/path/{}", BASE64_URL_SAFE.encode(format!("{before}{key}"))));
         }
         for copy in copies {
-            assert!(mask.is_in(&copy) && mask.hide(&copy).contains(HIDDEN), "{copy}");
+            assert!(secrets.is_in(&copy) && secrets.hide(&copy).contains(HIDDEN), "{copy}");
         }
         for other in ["-----BEGIN-----\nanother key", &BASE64_STANDARD.encode("left and right")] {
-            assert!(!mask.is_in(other), "{other}");
+            assert!(!secrets.is_in(other), "{other}");
         }
     }
 
     #[test]
     fn only_source_lines_without_a_secret_are_quoted() {
-        let (mask, source) = (Mask::default(), Source::new("main.tf", "a = 1\nb = \"hunter2\"\n"));
-        mask.add("hunter2");
+        let (secrets, source) =
+            (SecretSet::default(), Source::new("main.tf", "a = 1\nb = \"hunter2\"\n"));
+        secrets.add("hunter2");
         let error = |range| Diagnostic::error("hunter2 is wrong").at(&Span::new(&source, range));
-        let errors = mask.hide_in([0..1, 6..7].map(error).into_iter().collect());
+        let errors = secrets.hide_in([0..1, 6..7].map(error).into_iter().collect());
         let texts = Vec::from_iter(errors.iter().map(|error| error.render()));
         assert!(texts[0].contains("a = 1") && texts[1].contains("main.tf:2"), "{texts:?}");
         assert!(!texts.concat().contains("hunter2"), "{texts:?}");

@@ -7,19 +7,19 @@ use serde_json::Value as Json;
 use super::secrets::hide;
 use super::stored::{object_attributes, output_value};
 use crate::engine::Plan;
-use crate::lang::{HIDDEN, Mask};
+use crate::lang::{HIDDEN, SecretSet};
 use crate::module::addr::{AttributePattern, InstanceAddr, KeyPattern};
 use crate::module::blocks::ImportBy;
 use crate::state::{Attributes, Object, Output, masked_paths};
 use crate::value::{Marks, Path, Step, Type, Value};
 
 #[derive(Clone, Copy)]
-pub struct Concealer<'a> {
-    pub secrets: &'a Mask,
+pub struct Redactor<'a> {
+    pub secrets: &'a SecretSet,
     pub patterns: &'a [AttributePattern],
 }
 
-impl Concealer<'_> {
+impl Redactor<'_> {
     /// A copy with more marks. It is only for showing: an apply would store them.
     pub fn plan(&self, plan: &Plan) -> Plan {
         let mut plan = plan.clone();
@@ -139,13 +139,13 @@ mod tests {
         let (addr, stored) = ("thing.a".parse().unwrap(), object(&json!({ "rule": rule })));
         for text in ["thing.a.rule.key", "thing.a.rule[*].key", "thing.a.rule.*.key"] {
             let patterns: [AttributePattern; 1] = [text.parse().unwrap()];
-            let (of_plan, of_state) = (Mask::default(), Mask::default());
+            let (of_plan, of_state) = (SecretSet::default(), SecretSet::default());
             let found = masked_paths(&patterns, &addr, &planned, &of_plan);
             assert_eq!(Vec::from_iter(found), [Path::attr("rule")]);
             stored.add_masked_to(&of_state, &patterns, &addr);
-            for mask in [of_plan, of_state] {
+            for known_secrets in [of_plan, of_state] {
                 assert_eq!(
-                    mask.hide("first second plain"),
+                    known_secrets.hide("first second plain"),
                     format!("{HIDDEN} {HIDDEN} plain"),
                     "{text}"
                 );
@@ -162,12 +162,12 @@ mod tests {
         };
         let mut plan = drifted(version(1), plan_of(Action::Update, version(2), version(3)));
         plan.outputs = vec![output("copy", Value::NULL, "a masked-3".into())];
-        let secrets = Mask::default();
+        let secrets = SecretSet::default();
         secrets.add("hunter2");
         let patterns = ["thing.a.tags.key", "thing.*.tags.sh*"].map(|it| it.parse().unwrap());
-        let concealer = Concealer { secrets: &secrets, patterns: &patterns };
-        let shown = concealer.plan(&plan);
-        let stored = concealer.attributes(&"thing.a".parse().unwrap(), &object(&version(4)));
+        let redactor = Redactor { secrets: &secrets, patterns: &patterns };
+        let shown = redactor.plan(&plan);
+        let stored = redactor.attributes(&"thing.a".parse().unwrap(), &object(&version(4)));
         let whole = json(&shown, Secrets::Hidden).to_string();
         assert!(whole.contains("plain") && stored["tags"]["open"] == "plain");
         let drift = json!(drift(&shown)).to_string();
