@@ -11,7 +11,7 @@ use super::one_shot::OneShot;
 use super::options::Options;
 use super::paint::{self, BAD, BOLD, GOOD, Line};
 use super::progress::{News, Progress};
-use crate::engine::apply::{Event, Outcome, Status};
+use crate::engine::apply::{Event, OperationResult, Status};
 use crate::engine::plan::{Goal, Summary};
 use crate::engine::recovery::Resolution;
 use crate::engine::{self, Plan};
@@ -159,7 +159,7 @@ fn follow(event: &Event<'_>, progress: &Progress) -> Option<Line> {
             format!("{object}: {doing}...").into()
         }
         Event::Provisioner { object, line } => format!("{object} | {line}").into(),
-        Event::Finished(Outcome { object, operation, status, elapsed }) => {
+        Event::Finished(OperationResult { object, operation, status, elapsed }) => {
             let (doing, done) = words(*operation);
             let (style, verdict) = match status {
                 Status::Done => (GOOD, done),

@@ -12,7 +12,7 @@ use super::options::{ModuleOptions, Options};
 use super::progress::{News, Progress};
 use super::{console, providers, signals};
 use crate::engine::plan::PlanOptions;
-use crate::engine::recovery::{self, Held, Resolution};
+use crate::engine::recovery::{self, HeldCreate, Resolution};
 use crate::engine::{self, Context, Plan, Visit};
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::module::addr::{InstanceAddr, ObjectAddr};
@@ -179,7 +179,7 @@ impl OneShot {
         if !state.intents.is_empty() {
             state.add_secrets_to(redactor.secrets);
         }
-        let advise = |Held { intent, .. }: &Held| {
+        let advise = |HeldCreate { intent, .. }: &HeldCreate| {
             let Advice { address, id, origin } = Advice::on(intent, redactor);
             let summary = "its creation was interrupted, so it and what depends on it are held";
             say(summary).about(&intent.object).detail(format!(

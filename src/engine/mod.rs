@@ -6,6 +6,7 @@ mod form;
 mod ignore;
 mod ignored_drift;
 mod inspect;
+mod instance_context;
 mod moves;
 mod order;
 pub mod plan;
@@ -14,7 +15,6 @@ mod proposal;
 pub mod recovery;
 mod run;
 mod stored;
-mod subject;
 #[cfg(test)]
 mod tests;
 mod validate;

@@ -1,10 +1,10 @@
 //! Asking a provider to plan one object, which a plan does and its apply does again.
 
 use super::ignored_drift::IgnoredDrift;
+use super::instance_context::InstanceContext;
 use super::plan::Action;
 use super::program::ResourceNode;
 use super::run::Done;
-use super::subject::Subject;
 use super::volatile::Kept;
 use super::{contract, ignore};
 use crate::module::addr::AttributePattern;
@@ -26,7 +26,7 @@ pub struct Spared<'a> {
     pub volatile: &'a Kept,
 }
 
-impl Subject<'_> {
+impl InstanceContext<'_> {
     /// What it would take to get from `prior`, which may be null, to `config`.
     pub async fn propose(
         &self,

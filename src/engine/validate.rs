@@ -2,7 +2,7 @@
 
 use super::Context;
 use super::program::{NodeKind, Program, ResourceNode};
-use super::run::{Done, Frame, Phase, Run, Site, all, walk};
+use super::run::{Done, EvalScope, Frame, Phase, Run, all, walk};
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::module::Reference;
 use crate::module::addr::Mode;
@@ -35,13 +35,13 @@ async fn check_resource(run: &Run<'_>, frame: &Frame, resource: &ResourceNode) -
     let marks = if kind.mode == Mode::Ephemeral { Marks::EPHEMERAL } else { Marks::NONE };
     frame.set(Reference::Resource(block.addr.clone()), Value::DYNAMIC.with_marks(marks));
     let this = Value::unknown(kind.block.ty.clone());
-    for each in Site::new(run, frame).expand(&block.repetition)? {
-        let site = Site::new(run, frame).with_each(&each);
-        let after = site.with_self(&block.addr, &this);
+    for each in EvalScope::new(run, frame).expand(&block.repetition)? {
+        let scope = EvalScope::new(run, frame).with_each(&each);
+        let after = scope.with_self(&block.addr, &this);
         let conditions = [
-            site.require(&block.lifecycle.preconditions, &resource.addr),
+            scope.require(&block.lifecycle.preconditions, &resource.addr),
             after.require(&block.lifecycle.postconditions, &resource.addr),
-            all(block.lifecycle.prevent_destroy.iter().map(|it| site.prevent_destroy(it)))
+            all(block.lifecycle.prevent_destroy.iter().map(|it| scope.prevent_destroy(it)))
                 .map(drop),
         ];
         let rest = all(resource
@@ -49,7 +49,7 @@ async fn check_resource(run: &Run<'_>, frame: &Frame, resource: &ResourceNode) -
             .iter()
             .map(|it| after.fill(&it.form).map(drop))
             .chain(conditions));
-        let config = site.configure(resource)?.unmarked_deep();
+        let config = scope.configure(resource)?.unmarked_deep();
         // The provider would only repeat what is wrong with the body.
         if resource.well_formed {
             let provider = run.context.providers.unconfigured(&resource.provider.addr.source).await;

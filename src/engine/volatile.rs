@@ -1,7 +1,7 @@
 //! The places in a value that differ from one run to the next by themselves, and what stays there.
 //!
-//! They are found by comparing a value with its *echo*: the same expression at another time, with
-//! `timestamp()`, `uuid()` and `bcrypt()` known. What is unknown in the echo too waits for a real input.
+//! They are found by comparing a value with its *shadow evaluation*: the same expression at another time, with
+//! `timestamp()`, `uuid()` and `bcrypt()` known. What is unknown in the shadow evaluation too waits for a real input.
 
 use crate::value::{Data, Path, Step, Value};
 
@@ -11,13 +11,15 @@ pub struct Kept(pub Vec<(Path, Value)>);
 
 /// Each volatile place, with its value, in which exactly the volatile parts are unknown. Only a set
 /// has other parts, since its elements have no paths that last.
-pub fn places(value: &Value, echo: &Value) -> Vec<(Path, Value)> {
+pub fn places(value: &Value, shadow: &Value) -> Vec<(Path, Value)> {
     let mut found = Vec::new();
     value.walk(&mut Path::default(), &mut |path, here| {
-        let Some(echo) = echo.at(path).filter(|echo| !echo.same_as(here)) else { return false };
-        let goes_on = same_shape(here, echo);
-        if !goes_on && echo.is_wholly_known() {
-            found.push((path.clone(), blurred(here, echo)));
+        let Some(shadow) = shadow.at(path).filter(|shadow| !shadow.same_as(here)) else {
+            return false;
+        };
+        let goes_on = same_shape(here, shadow);
+        if !goes_on && shadow.is_wholly_known() {
+            found.push((path.clone(), blurred(here, shadow)));
         }
         goes_on
     });

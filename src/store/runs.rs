@@ -12,7 +12,7 @@ use super::time::Time;
 use super::{
     Basis, Lease, PlanFormat, RunId, RunStatus, StackId, Store, StoreError, Trigger, drift,
 };
-use crate::engine::apply::{Outcome, Status};
+use crate::engine::apply::{OperationResult, Status};
 use crate::engine::plan::Summary;
 use crate::source::git::Commit;
 
@@ -195,7 +195,7 @@ impl Lease {
     pub async fn record_outcomes(
         &self,
         run: RunId,
-        outcomes: &[Outcome],
+        outcomes: &[OperationResult],
     ) -> Result<(), StoreError> {
         let columns = outcomes.iter().map(|outcome| {
             let status = match outcome.status {

@@ -40,10 +40,10 @@ pub struct Wait {
 /// Each is its exit status.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Outcome {
+enum WaitResult {
     Converged = 0,
     Failed = 2,
-    Held = 3,
+    HeldCreate = 3,
     TimedOut = 4,
 }
 
@@ -102,7 +102,7 @@ impl Watch {
             }
             let left = self.timeout.saturating_sub(self.began.elapsed());
             if left.is_zero() {
-                break (Outcome::TimedOut, Json::Null);
+                break (WaitResult::TimedOut, Json::Null);
             }
             std::thread::sleep(pause.min(left));
             pause = SLOWEST_POLL.min(pause + pause / 8);
@@ -173,7 +173,7 @@ impl Watch {
         Ok(lines)
     }
 
-    fn last_words(&self, outcome: Outcome, run: &Json) -> Vec<Line> {
+    fn last_words(&self, outcome: WaitResult, run: &Json) -> Vec<Line> {
         let (name, found) = (&self.name, &self.stack["requests"]);
         let at = |commit| match short_commit(commit) {
             commit if commit.is_empty() => ".".to_owned(),
@@ -183,7 +183,7 @@ impl Watch {
             let reason = Vec::from_iter(text(reason).lines().map(|it| format!("  {it}").into()));
             [vec![line], reason].concat()
         };
-        if outcome == Outcome::TimedOut {
+        if outcome == WaitResult::TimedOut {
             let waited = format!("Gave up waiting after {}.", seconds(self.timeout));
             let line =
                 Line::styled(BOLD, waited).plain(format!(" The request to `{name}` stands."));
@@ -202,7 +202,7 @@ impl Watch {
             let line = Line::from(format!("`{name}` is ")).status(&text(&found["status"]));
             lines.extend(explained(line.plain(at(&found["commit"])), &self.stack["reason"]));
         }
-        if outcome == Outcome::Held {
+        if outcome == WaitResult::HeldCreate {
             let waiting = self.runs.iter().filter(|(_, (status, _))| status == "awaiting_approval");
             let mut waiting: Vec<_> = waiting.map(|(id, _)| id).collect();
             waiting.sort();
@@ -213,24 +213,26 @@ impl Watch {
 }
 
 /// `found` is the status that the reconciliation found. `run` is null unless one was waited for.
-fn outcome(found: &Json, run: &Json) -> Outcome {
+fn outcome(found: &Json, run: &Json) -> WaitResult {
     match (found.as_str(), run["status"].as_str()) {
         // Another run may have done its work. None does that of a request.
-        (Some("in_sync"), _) if run["request"].is_null() => Outcome::Converged,
-        (_, Some("failed" | "interrupted" | "cancelled")) => Outcome::Failed,
+        (Some("in_sync"), _) if run["request"].is_null() => WaitResult::Converged,
+        (_, Some("failed" | "interrupted" | "cancelled")) => WaitResult::Failed,
         // A module may well be impossible to plan once its objects are gone.
-        (_, Some("applied")) if run["request"]["kind"] == "destroy" => Outcome::Converged,
-        (Some("failed"), None | Some("applied" | "no_changes" | "superseded")) => Outcome::Failed,
+        (_, Some("applied")) if run["request"]["kind"] == "destroy" => WaitResult::Converged,
+        (Some("failed"), None | Some("applied" | "no_changes" | "superseded")) => {
+            WaitResult::Failed
+        }
         // It has left out objects that are held.
-        (_, Some("applied")) if run["reason"].is_string() => Outcome::Held,
-        (_, Some("applied" | "no_changes")) => Outcome::Converged,
-        _ => Outcome::Held,
+        (_, Some("applied")) if run["reason"].is_string() => WaitResult::HeldCreate,
+        (_, Some("applied" | "no_changes")) => WaitResult::Converged,
+        _ => WaitResult::HeldCreate,
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use Outcome::{Converged, Failed, Held};
+    use WaitResult::{Converged, Failed, HeldCreate};
 
     use super::*;
 
@@ -241,21 +243,21 @@ mod tests {
         let cases = [
             ("in_sync", Json::Null, Converged),
             ("failed", Json::Null, Failed),
-            ("drifted", Json::Null, Held),
-            ("blocked", Json::Null, Held),
+            ("drifted", Json::Null, HeldCreate),
+            ("blocked", Json::Null, HeldCreate),
             ("in_sync", usual("interrupted"), Converged),
-            ("awaiting_approval", usual("superseded"), Held),
-            ("out_of_sync", usual("planning"), Held),
+            ("awaiting_approval", usual("superseded"), HeldCreate),
+            ("out_of_sync", usual("planning"), HeldCreate),
             ("failed", usual("applied"), Failed),
-            ("blocked", json!({ "status": "applied", "reason": "some was left out" }), Held),
+            ("blocked", json!({ "status": "applied", "reason": "some was left out" }), HeldCreate),
             ("blocked", usual("applied"), Converged),
             ("out_of_sync", requested("applied"), Converged),
             ("failed", requested("applied"), Failed),
             ("failed", json!({ "status": "applied", "request": { "kind": "destroy" } }), Converged),
             ("in_sync", requested("failed"), Failed),
             ("in_sync", requested("interrupted"), Failed),
-            ("in_sync", requested("planned"), Held),
-            ("failed", requested("awaiting_approval"), Held),
+            ("in_sync", requested("planned"), HeldCreate),
+            ("failed", requested("awaiting_approval"), HeldCreate),
         ];
         for (found, run, expected) in cases {
             assert_eq!(outcome(&json!(found), &run), expected, "{found} with {run}");

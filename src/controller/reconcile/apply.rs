@@ -11,7 +11,7 @@ use super::{Finding, Halt, Job, Reconciliation};
 use crate::controller::pace::backoff;
 use crate::controller::tasks::alongside;
 use crate::controller::versions::Versions;
-use crate::engine::apply::{ApplyReport, Event, Outcome, Status};
+use crate::engine::apply::{ApplyReport, Event, OperationResult, Status};
 use crate::engine::{self, Context};
 use crate::lang::Diagnostics;
 use crate::report;
@@ -172,7 +172,7 @@ impl Reconciliation<'_> {
     }
 }
 
-fn observe(event: &Event<'_>, finished: &mpsc::UnboundedSender<Outcome>) {
+fn observe(event: &Event<'_>, finished: &mpsc::UnboundedSender<OperationResult>) {
     match *event {
         Event::Started { object, operation } => {
             tracing::debug!(address = %object, %operation, "started")
@@ -180,8 +180,8 @@ fn observe(event: &Event<'_>, finished: &mpsc::UnboundedSender<Outcome>) {
         Event::Provisioner { object, line } => {
             tracing::info!(address = %object, "{}", report::printable(line));
         }
-        Event::Finished(Outcome { status: Status::Skipped, .. }) => {}
-        Event::Finished(outcome @ Outcome { object, operation, status, elapsed }) => {
+        Event::Finished(OperationResult { status: Status::Skipped, .. }) => {}
+        Event::Finished(outcome @ OperationResult { object, operation, status, elapsed }) => {
             let word = if *status == Status::Done { "done" } else { "failed" };
             tracing::info!(address = %object, %operation, ?elapsed, "{word}");
             let _ = finished.send(outcome.clone());
@@ -190,7 +190,7 @@ fn observe(event: &Event<'_>, finished: &mpsc::UnboundedSender<Outcome>) {
 }
 
 /// The objects that were created or updated, with nothing of theirs left undone.
-fn put_right(outcomes: &[Outcome]) -> Vec<String> {
+fn put_right(outcomes: &[OperationResult]) -> Vec<String> {
     let undone: BTreeSet<_> =
         outcomes.iter().filter(|it| it.status != Status::Done).map(|it| &it.object).collect();
     let written =

@@ -45,7 +45,7 @@ use super::secrets::secrets_of_stack;
 use super::setup::Setup;
 use super::step::Step;
 use super::versions::Versions;
-use crate::engine::recovery::Held;
+use crate::engine::recovery::HeldCreate;
 use crate::lang::SecretSet;
 use crate::provider::pool::ReadLimit;
 use crate::settings::Stack;
@@ -114,7 +114,7 @@ struct Reconciliation<'a> {
     opinions: HashMap<Vec<u8>, Opinion>,
     recheck: Recheck,
     /// The interrupted creates that wait for a person.
-    held: Vec<Held>,
+    held: Vec<HeldCreate>,
     /// The last plan, while the working folder is as that saw it.
     sample: Option<Sample>,
     /// What the wanted inputs' remote modules resolved to.

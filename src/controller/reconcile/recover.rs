@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::{Finding, Halt, Job, Reconciliation};
 use crate::controller::workshop::Workshop;
 use crate::engine::plan::{Action, Change, Plan};
-use crate::engine::recovery::{self, Held};
+use crate::engine::recovery::{self, HeldCreate};
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::module::addr::ObjectAddr;
 use crate::report::{Advice, Redactor};
@@ -125,7 +125,7 @@ impl Reconciliation<'_> {
         let failed: FailedAdoptions = self.job.lease.recall().await?.unwrap_or_default();
         let known_secrets = self.job.known_secrets().await?;
         let redactor = Redactor { secrets: &known_secrets, patterns: &self.job.stack.mask };
-        let advise = |Held { intent, .. }: &Held| {
+        let advise = |HeldCreate { intent, .. }: &HeldCreate| {
             let (stack, Advice { address, id, origin }) =
                 (&self.job.stack.name, Advice::on(intent, redactor));
             let failure = failed.0.get(&intent.id).map(|why| format!(" Adopting it failed: {why}"));

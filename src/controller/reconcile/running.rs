@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::sync::watch;
 
-use crate::engine::apply::{Event, Outcome};
+use crate::engine::apply::{Event, OperationResult};
 use crate::module::addr::ObjectAddr;
 use crate::state::Operation;
 use crate::store::{Lease, RunId, Time, UnderWay};
@@ -23,9 +23,11 @@ impl Running {
             Event::Started { object, operation } => self.0.send_modify(|all| {
                 all.insert((object.clone(), operation), Timestamp::now());
             }),
-            Event::Finished(Outcome { object, operation, .. }) => self.0.send_modify(|all| {
-                all.remove(&(object.clone(), *operation));
-            }),
+            Event::Finished(OperationResult { object, operation, .. }) => {
+                self.0.send_modify(|all| {
+                    all.remove(&(object.clone(), *operation));
+                })
+            }
             Event::Provisioner { .. } => {}
         }
     }

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use petgraph::graph::NodeIndex;
 
-use super::{ApplyReport, Event, Observer, Outcome, Status};
+use super::{ApplyReport, Event, Observer, OperationResult, Status};
 use crate::engine::order::{self, Order, Step};
 use crate::engine::plan::{Action, Change, Goal};
 use crate::engine::program::ResourceNode;
-use crate::engine::recovery::{self, Held};
+use crate::engine::recovery::{self, HeldCreate};
 use crate::engine::run::{
-    Done, Each, Failed, Frame, Phase, Run, Site, all, evaluate_from_state, walk,
+    Done, Each, EvalScope, Failed, Frame, Phase, Run, all, evaluate_from_state, walk,
 };
 use crate::engine::{Context, Plan};
 use crate::lang::Diagnostic;
@@ -45,8 +45,8 @@ pub struct Applier<'a> {
     /// Where the old object of a create-first replacement went.
     pub deposed: Mutex<HashMap<InstanceAddr, ObjectAddr>>,
     /// The interrupted creates that this apply may repeat.
-    pub retried: Vec<Held>,
-    outcomes: Mutex<HashMap<(&'a ObjectAddr, Operation), Outcome>>,
+    pub retried: Vec<HeldCreate>,
+    outcomes: Mutex<HashMap<(&'a ObjectAddr, Operation), OperationResult>>,
     /// Once a write has failed, the result of a further operation would be lost too.
     journal_broken: AtomicBool,
 }
@@ -107,11 +107,13 @@ impl<'a> Applier<'a> {
         let planned =
             order.iter().flat_map(|order| order.node_weights()).filter_map(|step| match *step {
                 Step::Operate(change, operation) => {
-                    Some(finished.remove(&(&change.object, operation)).unwrap_or_else(|| Outcome {
-                        object: change.object.clone(),
-                        operation,
-                        status: Status::Skipped,
-                        elapsed: Duration::ZERO,
+                    Some(finished.remove(&(&change.object, operation)).unwrap_or_else(|| {
+                        OperationResult {
+                            object: change.object.clone(),
+                            operation,
+                            status: Status::Skipped,
+                            elapsed: Duration::ZERO,
+                        }
                     }))
                 }
                 _ => None,
@@ -233,7 +235,7 @@ impl<'a> Applier<'a> {
                 let place = self.places.lock().get(instance).cloned();
                 match place.zip(self.run.program.resource(&instance.block())) {
                     Some(((frame, each), node)) => {
-                        self.write(change, node, Site::new(&self.run, &frame).with_each(&each))
+                        self.write(change, node, EvalScope::new(&self.run, &frame).with_each(&each))
                             .await
                     }
                     None => Err(self.reshaped(instance)),
@@ -241,7 +243,7 @@ impl<'a> Applier<'a> {
             }
         };
         let status = if result.is_ok() { Status::Done } else { Status::Failed };
-        let outcome = Outcome { object, operation, status, elapsed: started.elapsed() };
+        let outcome = OperationResult { object, operation, status, elapsed: started.elapsed() };
         (self.observer)(Event::Finished(&outcome));
         self.outcomes.lock().insert((&change.object, operation), outcome);
         result
@@ -250,7 +252,7 @@ impl<'a> Applier<'a> {
     fn expand(&self, node: &ResourceNode) -> Done {
         let frames = self.run.frames(&node.addr.module);
         let expanded = all(frames.iter().map(|frame| {
-            Ok((frame.clone(), Site::new(&self.run, frame).expand(&node.block.repetition)?))
+            Ok((frame.clone(), EvalScope::new(&self.run, frame).expand(&node.block.repetition)?))
         }))?;
         let mut places = self.places.lock();
         for (frame, instances) in &expanded {
@@ -276,14 +278,15 @@ impl<'a> Applier<'a> {
                 }
                 let value = self.values.lock().remove(&addr).ok_or_else(|| self.reshaped(&addr))?;
                 // An unchanged object's conditions may have been unknown at plan.
-                let site = Site::new(&self.run, &frame).with_each(each);
+                let scope = EvalScope::new(&self.run, &frame).with_each(each);
                 if self
                     .plan
                     .change(&addr.current())
                     .is_none_or(|change| change.action == Action::NoOp)
                 {
-                    site.require(&block.lifecycle.preconditions, &addr)?;
-                    site.with_self(&block.addr, &value)
+                    scope.require(&block.lifecycle.preconditions, &addr)?;
+                    scope
+                        .with_self(&block.addr, &value)
                         .require(&block.lifecycle.postconditions, &addr)?;
                 }
                 Ok(Some((addr.key, value)))

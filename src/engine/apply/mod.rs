@@ -9,7 +9,7 @@ mod provisioner;
 use std::time::Duration;
 
 pub use command::group_guard;
-pub use progress::{ApplyReport, Event, Observer, Outcome, Status};
+pub use progress::{ApplyReport, Event, Observer, OperationResult, Status};
 
 use super::{Context, Plan};
 use crate::state::Journal;

@@ -7,11 +7,11 @@ use uuid::Uuid;
 
 use super::applier::Applier;
 use crate::engine::contract;
+use crate::engine::instance_context::InstanceContext;
 use crate::engine::plan::{Action, Change, Plan};
 use crate::engine::program::ResourceNode;
 use crate::engine::proposal::Spared;
-use crate::engine::run::{Done, Each, Failed, Frame, Site, place};
-use crate::engine::subject::Subject;
+use crate::engine::run::{Done, Each, EvalScope, Failed, Frame, place};
 use crate::lang::Diagnostic;
 use crate::module::addr::ObjectAddr;
 use crate::provider::{Applied, ApplyRequest, Remote};
@@ -31,12 +31,12 @@ struct Answer {
 
 impl Applier<'_> {
     /// Creates, updates or reads an instance.
-    pub async fn write(&self, change: &Change, node: &ResourceNode, site: Site<'_>) -> Done {
+    pub async fn write(&self, change: &Change, node: &ResourceNode, scope: EvalScope<'_>) -> Done {
         let instance = &change.object.instance;
-        site.require(&node.block.lifecycle.preconditions, instance)?;
-        let config = site.configure(node)?;
+        scope.require(&node.block.lifecycle.preconditions, instance)?;
+        let config = scope.configure(node)?;
         let subject =
-            Subject::new(&self.run, &change.object, &change.kind, &change.provider).await?;
+            InstanceContext::new(&self.run, &change.object, &change.kind, &change.provider).await?;
         if !config.is_wholly_known() {
             return Err(
                 subject.fail(Diagnostic::error("its configuration still has unknown values"))
@@ -56,10 +56,11 @@ impl Applier<'_> {
                 None => change.after.clone(),
             },
             Action::Update => self.update(change, node, &subject, &config).await?,
-            _ => self.create(change, node, site, &subject, &config).await?,
+            _ => self.create(change, node, scope, &subject, &config).await?,
         };
         // Part of the operation, so that a failure keeps the old object of a replacement.
-        site.with_self(&instance.resource, &value)
+        scope
+            .with_self(&instance.resource, &value)
             .require(&node.block.lifecycle.postconditions, instance)?;
         self.values.lock().insert(instance.clone(), value);
         Ok(())
@@ -69,8 +70,8 @@ impl Applier<'_> {
         &self,
         change: &Change,
         node: &ResourceNode,
-        site: Site<'_>,
-        subject: &Subject<'_>,
+        scope: EvalScope<'_>,
+        subject: &InstanceContext<'_>,
         config: &Value,
     ) -> Done<Value> {
         let nothing = Remote::new(subject.null(), Vec::new());
@@ -107,7 +108,7 @@ impl Applier<'_> {
         if has_provisioners {
             self.provision(
                 &node.provisioners,
-                site.with_self(&node.block.addr, &object.value),
+                scope.with_self(&node.block.addr, &object.value),
                 subject,
                 false,
             )
@@ -121,7 +122,7 @@ impl Applier<'_> {
         &self,
         change: &Change,
         node: &ResourceNode,
-        subject: &Subject<'_>,
+        subject: &InstanceContext<'_>,
         config: &Value,
     ) -> Done<Value> {
         let stored = self.prior.objects.get(&change.object).ok_or(Failed)?;
@@ -151,7 +152,8 @@ impl Applier<'_> {
 
     /// `object` is the change's own address, or where its old object was deposed to.
     pub async fn delete(&self, change: &Change, object: &ObjectAddr) -> Done {
-        let subject = Subject::new(&self.run, object, &change.kind, &change.provider).await?;
+        let subject =
+            InstanceContext::new(&self.run, object, &change.kind, &change.provider).await?;
         let stored = self.prior.objects.get(&change.object).ok_or(Failed)?;
         let instance = &object.instance;
         // A tainted object may never have been provisioned, and a deposed one is past it.
@@ -170,10 +172,10 @@ impl Applier<'_> {
                 Frame::detached(module, instance.module.clone()),
                 Each::of_key(instance.key.as_ref()),
             );
-            let site = Site::new(&self.run, &frame)
+            let scope = EvalScope::new(&self.run, &frame)
                 .with_each(&each)
                 .with_self(&instance.resource, &change.before);
-            self.provision(provisioners, site, &subject, true).await?;
+            self.provision(provisioners, scope, &subject, true).await?;
         }
         let prior = subject.recall(stored, change.before.clone())?;
         // The plan of a create-first replacement was for the new object, not for this one.
@@ -197,7 +199,7 @@ impl Applier<'_> {
     /// Saves what is left of an object. After an error, no object means that nothing changed.
     async fn settle(
         &self,
-        subject: &Subject<'_>,
+        subject: &InstanceContext<'_>,
         intent: Uuid,
         record: &Object,
         object: &Remote,
@@ -212,7 +214,7 @@ impl Applier<'_> {
     /// Fails, and leaves the intent open, when no answer comes.
     async fn call(
         &self,
-        subject: &Subject<'_>,
+        subject: &InstanceContext<'_>,
         operation: Operation,
         record: &Object,
         request: ApplyRequest<'_>,
@@ -294,7 +296,7 @@ async fn replan(
     plan: &Plan,
     change: &Change,
     node: &ResourceNode,
-    subject: &Subject<'_>,
+    subject: &InstanceContext<'_>,
     prior: &Remote,
     config: &Value,
 ) -> Done<(Action, Remote)> {
@@ -319,6 +321,6 @@ async fn replan(
     ))))
 }
 
-fn put(subject: &Subject<'_>, record: Object) -> Edit {
+fn put(subject: &InstanceContext<'_>, record: Object) -> Edit {
     Edit::Put(subject.addr.clone(), Arc::new(record))
 }

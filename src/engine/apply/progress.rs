@@ -19,11 +19,11 @@ pub enum Event<'a> {
         object: &'a ObjectAddr,
         line: &'a str,
     },
-    Finished(&'a Outcome),
+    Finished(&'a OperationResult),
 }
 
 #[derive(Clone, Debug)]
-pub struct Outcome {
+pub struct OperationResult {
     pub object: ObjectAddr,
     pub operation: Operation,
     pub status: Status,
@@ -41,7 +41,7 @@ pub enum Status {
 
 pub struct ApplyReport {
     /// One for each planned operation.
-    pub outcomes: Vec<Outcome>,
+    pub outcomes: Vec<OperationResult>,
     /// There is an error exactly when the plan was not applied whole.
     pub diagnostics: Diagnostics,
 }

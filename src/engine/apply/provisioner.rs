@@ -9,9 +9,9 @@ use tokio::process::Command;
 use super::Event;
 use super::applier::Applier;
 use super::command::run_to_end;
+use crate::engine::instance_context::InstanceContext;
 use crate::engine::program::Provisioning;
-use crate::engine::run::{Done, Site};
-use crate::engine::subject::Subject;
+use crate::engine::run::{Done, EvalScope};
 use crate::lang::{Diagnostic, Severity};
 use crate::module::addr::ObjectAddr;
 use crate::value::Value;
@@ -25,18 +25,18 @@ impl Applier<'_> {
     pub async fn provision(
         &self,
         provisioners: &[Provisioning],
-        site: Site<'_>,
-        subject: &Subject<'_>,
+        scope: EvalScope<'_>,
+        subject: &InstanceContext<'_>,
         on_destroy: bool,
     ) -> Done {
         let object = subject.addr;
         for provisioner @ Provisioning { form, .. } in
             provisioners.iter().filter(|it| it.on_destroy == on_destroy)
         {
-            let mut settings = site.fill(form)?;
+            let mut settings = scope.fill(form)?;
             // `terraform_data` copies a secret `input` to its `output` without the mark.
             if let Some((_, this)) =
-                site.this.filter(|_| subject.instance.block.source.is_built_in())
+                scope.this.filter(|_| subject.instance.block.source.is_built_in())
                 && form.uses().traversals.iter().any(|used| &**used.root == "self")
             {
                 settings = settings.with_marks(this.deep_marks());

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use super::{Dynamic, Form, Item, Nested};
+use super::{DecodedBody, Dynamic, Item, Nested};
 use crate::lang::{Diagnostic, Diagnostics, Evaluator, Scope};
 use crate::provider::Nesting;
 use crate::value::{Fields, Marks, Name, Type, Value};
@@ -18,7 +18,7 @@ struct Expanded {
 /// Gathers the mistakes in `dynamic` blocks that have no element yet. Without it, nobody looks for them.
 type Tolerated<'a> = Option<&'a RefCell<Diagnostics>>;
 
-impl Form {
+impl DecodedBody {
     pub fn evaluate(&self, scope: &dyn Scope) -> Result<Value, Diagnostics> {
         self.evaluate_with(scope, None)
     }

@@ -10,7 +10,7 @@ use crate::lang::{BodyReader, Diagnostic, Diagnostics, Span, Uses};
 use crate::provider::{Attribute, Block, NestedBlock, Nesting};
 use crate::value::{Name, ObjectType, Path, Step, Type};
 
-pub struct Form {
+pub struct DecodedBody {
     block: Arc<Block>,
     span: Span,
     /// Each with the type that its value converts to.
@@ -30,7 +30,7 @@ struct Item {
     /// The label, in a map of blocks.
     key: Option<Expr>,
     dynamic: Option<Dynamic>,
-    form: Form,
+    form: DecodedBody,
 }
 
 struct Dynamic {
@@ -42,7 +42,7 @@ struct Dynamic {
     broken_references: Diagnostics,
 }
 
-impl Form {
+impl DecodedBody {
     pub fn new(body: Body, span: &Span, block: &Arc<Block>, diagnostics: &mut Diagnostics) -> Self {
         let mut reader = BodyReader::new(body, span.clone());
         let mut arguments = BTreeMap::new();
@@ -169,7 +169,7 @@ impl Item {
         Self {
             key,
             dynamic: None,
-            form: Form::new(written.body, &header, &schema.block, diagnostics),
+            form: DecodedBody::new(written.body, &header, &schema.block, diagnostics),
         }
     }
 
@@ -199,7 +199,7 @@ impl Item {
                     Diagnostic::error("a `content` block is required").at(&header)
                 }))?;
         let mut misfits = Diagnostics::default();
-        let form = Form::new(content.body, &header, &schema.block, &mut misfits);
+        let form = DecodedBody::new(content.body, &header, &schema.block, &mut misfits);
         let (for_each, iterator) = for_each.zip(iterator)?;
         let broken_references = Diagnostics::default();
         let dynamic = Some(Dynamic { for_each, iterator, misfits, broken_references });

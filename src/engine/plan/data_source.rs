@@ -1,11 +1,11 @@
 //! The plan for one data source, which is read now unless it has to wait for the apply.
 
 use super::planner::Planner;
-use super::{Action, Change, Goal, Reading, Reason};
+use super::{Action, Change, DataRead, Goal, Reason};
 use crate::engine::contract;
+use crate::engine::instance_context::InstanceContext;
 use crate::engine::program::ResourceNode;
-use crate::engine::run::{Done, Site};
-use crate::engine::subject::Subject;
+use crate::engine::run::{Done, EvalScope};
 use crate::module::addr::ModuleInstance;
 use crate::provider::Remote;
 use crate::state::Object;
@@ -15,17 +15,17 @@ impl Planner<'_> {
     pub async fn data_source(
         &self,
         node: &ResourceNode,
-        site: Site<'_>,
-        subject: &Subject<'_>,
-        echo: Option<&Value>,
+        scope: EvalScope<'_>,
+        subject: &InstanceContext<'_>,
+        shadow: Option<&Value>,
     ) -> Done<Option<Value>> {
-        let (config, block) = (site.configure(node)?, &node.kind.block);
+        let (config, block) = (scope.configure(node)?, &node.kind.block);
         let unread = || {
             contract::unread(block, &config.unmarked_deep()).with_path_marks(&config.path_marks())
         };
         let earlier = self.stored_value(node, &subject.addr.instance);
         let note = |value: &Value, changed| {
-            self.findings.lock().readings.push(Reading {
+            self.findings.lock().readings.push(DataRead {
                 instance: subject.addr.instance.clone(),
                 provider: subject.instance.clone(),
                 kind: node.kind.clone(),
@@ -34,10 +34,10 @@ impl Planner<'_> {
             });
         };
         // A question that differs only in volatile places keeps its answer.
-        if !self.volatile_places(node, &config, echo).is_empty()
-            && echo.is_some_and(Value::is_wholly_known)
+        if !self.volatile_places(node, &config, shadow).is_empty()
+            && shadow.is_some_and(Value::is_wholly_known)
             && node.block.check.is_none()
-            && !self.must_wait(node, &site.frame.addr)
+            && !self.must_wait(node, &scope.frame.addr)
             && let Some(earlier) = &earlier
         {
             note(earlier, false);
@@ -45,7 +45,7 @@ impl Planner<'_> {
         }
         let reason = match config.is_wholly_known() {
             false => Some(Reason::ConfigUnknown),
-            true => self.must_wait(node, &site.frame.addr).then_some(Reason::DependencyPending),
+            true => self.must_wait(node, &scope.frame.addr).then_some(Reason::DependencyPending),
         };
         if reason.is_some() {
             self.findings.lock().state.objects.remove(subject.addr);

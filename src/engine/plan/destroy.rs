@@ -7,9 +7,9 @@ use petgraph::Outgoing;
 
 use super::Action;
 use super::planner::{Findings, Planner};
+use crate::engine::instance_context::InstanceContext;
 use crate::engine::program::Program;
 use crate::engine::run::{Run, all, evaluate_from_state};
-use crate::engine::subject::Subject;
 use crate::lang::Diagnostics;
 use crate::module::addr::{Mode, ObjectAddr};
 use crate::state::State;
@@ -39,7 +39,8 @@ impl Planner<'_> {
             }
             for open in self.run.opened() {
                 let addr = open.addr.current();
-                let subject = Subject::new(&self.run, &addr, &open.kind, &open.instance).await?;
+                let subject =
+                    InstanceContext::new(&self.run, &addr, &open.kind, &open.instance).await?;
                 self.record(subject.change(Action::Open));
             }
             Ok(())

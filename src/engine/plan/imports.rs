@@ -2,8 +2,8 @@
 
 use super::planner::Planner;
 use super::refresh::Live;
-use crate::engine::run::{Done, Each, Site, all};
-use crate::engine::subject::Subject;
+use crate::engine::instance_context::InstanceContext;
+use crate::engine::run::{Done, Each, EvalScope, all};
 use crate::lang::ast::Expr;
 use crate::lang::{Diagnostic, Diagnostics, Span};
 use crate::module::addr::{InstanceAddr, InstanceKey, Selector};
@@ -13,7 +13,7 @@ use crate::value::{Type, Value};
 
 /// What an `import` block asks of one instance.
 #[derive(Clone)]
-pub struct Wanted {
+pub struct PendingImport {
     pub by: ImportBy<Value>,
     span: Span,
 }
@@ -21,20 +21,20 @@ pub struct Wanted {
 impl Planner<'_> {
     pub fn note_imports(&self, import: &Import) -> Done {
         let frames = self.run.frames(&Default::default());
-        let Some(site) = frames.first().map(|root| Site::new(&self.run, root)) else {
+        let Some(scope) = frames.first().map(|root| EvalScope::new(&self.run, root)) else {
             return Ok(());
         };
-        let entries = import.for_each.as_ref().map(|expr| site.expand_import(expr)).transpose()?;
+        let entries = import.for_each.as_ref().map(|expr| scope.expand_import(expr)).transpose()?;
         all(entries
             .unwrap_or(vec![Each::Single])
             .iter()
-            .map(|each| self.note_import(import, site.with_each(each))))
+            .map(|each| self.note_import(import, scope.with_each(each))))
         .map(drop)
     }
 
-    fn note_import(&self, import: &Import, site: Site<'_>) -> Done {
+    fn note_import(&self, import: &Import, scope: EvalScope<'_>) -> Done {
         let plain = |expr: &Expr, ty: &Type| {
-            let value = site
+            let value = scope
                 .evaluate(expr)
                 .map_err(|_| Diagnostics::default())?
                 .convert(ty)
@@ -60,8 +60,10 @@ impl Planner<'_> {
             ImportBy::Id(expr) => plain(expr, &Type::String).map(ImportBy::Id),
             ImportBy::Identity(expr) => plain(expr, &Type::Dynamic).map(ImportBy::Identity),
         };
-        let wanted =
-            Wanted { by: by.map_err(|errors| self.run.fail(errors))?, span: import.span.clone() };
+        let wanted = PendingImport {
+            by: by.map_err(|errors| self.run.fail(errors))?,
+            span: import.span.clone(),
+        };
         let addr = InstanceAddr {
             key: target.last_key().cloned(),
             module: target.module,
@@ -79,7 +81,7 @@ impl Planner<'_> {
     }
 
     /// An instance that the state already has is not imported again.
-    pub fn take_import(&self, subject: &Subject<'_>) -> Option<ImportBy<Value>> {
+    pub fn take_import(&self, subject: &InstanceContext<'_>) -> Option<ImportBy<Value>> {
         let wanted = self.imports.lock().remove(&subject.addr.instance)?;
         (!self.state.objects.contains_key(subject.addr)).then_some(wanted.by)
     }
@@ -87,11 +89,11 @@ impl Planner<'_> {
     /// The object gets the marks of its configuration, so that those alone are no change.
     pub async fn import(
         &self,
-        subject: &Subject<'_>,
+        subject: &InstanceContext<'_>,
         by: &ImportBy<Value>,
         config: &Value,
     ) -> Done<Live> {
-        let Subject { provider, kind, .. } = subject;
+        let InstanceContext { provider, kind, .. } = subject;
         let found = match by {
             ImportBy::Id(id) => provider.import(kind, id.as_str().unwrap_or_default()).await,
             ImportBy::Identity(identity) => provider.import_by_identity(kind, identity).await,
@@ -104,7 +106,7 @@ impl Planner<'_> {
 
     /// The imports that no instance has claimed.
     pub fn stray_imports(&self) -> Diagnostics {
-        let stray = |(addr, wanted): (&InstanceAddr, &Wanted)| {
+        let stray = |(addr, wanted): (&InstanceAddr, &PendingImport)| {
             Diagnostic::error("this imports to an instance that is not declared")
                 .about(addr)
                 .at(&wanted.span)

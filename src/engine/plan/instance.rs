@@ -6,10 +6,10 @@ use std::sync::Arc;
 use super::planner::Planner;
 use super::refresh::Live;
 use super::{Action, Change, Goal, Reason};
+use crate::engine::instance_context::InstanceContext;
 use crate::engine::program::ResourceNode;
 use crate::engine::proposal::Spared;
-use crate::engine::run::{Done, Phase, Site};
-use crate::engine::subject::Subject;
+use crate::engine::run::{Done, EvalScope, Phase};
 use crate::engine::volatile::Kept;
 use crate::lang::Diagnostic;
 use crate::module::addr::{InstanceAddr, Mode};
@@ -21,50 +21,50 @@ impl Planner<'_> {
     pub async fn instance(
         &self,
         node: &ResourceNode,
-        site: Site<'_>,
+        scope: EvalScope<'_>,
         addr: &InstanceAddr,
-        echo: Option<Value>,
+        shadow: Option<Value>,
     ) -> Done<Option<Value>> {
         let object = addr.current();
         if !self.options.selection.admits(addr) {
             return Ok(self.stored_value(node, addr));
         }
-        let provider = site.pick_provider(&node.provider)?;
-        let subject = Subject::new(&self.run, &object, &node.kind, &provider).await?;
+        let provider = scope.pick_provider(&node.provider)?;
+        let subject = InstanceContext::new(&self.run, &object, &node.kind, &provider).await?;
         if node.kind.mode == Mode::Ephemeral {
-            let value = self.run.open(node, site, self.must_wait(node, &addr.module)).await?;
+            let value = self.run.open(node, scope, self.must_wait(node, &addr.module)).await?;
             self.record(subject.change(Action::Open));
             return Ok(Some(value));
         }
         let lifecycle = &node.block.lifecycle;
-        site.require(&lifecycle.preconditions, addr)?;
+        scope.require(&lifecycle.preconditions, addr)?;
         let value = match node.kind.mode {
-            Mode::Managed => self.managed(node, site, &subject, echo.as_ref()).await?,
-            _ => self.data_source(node, site, &subject, echo.as_ref()).await?,
+            Mode::Managed => self.managed(node, scope, &subject, shadow.as_ref()).await?,
+            _ => self.data_source(node, scope, &subject, shadow.as_ref()).await?,
         };
         let this = value.clone().unwrap_or_else(|| Value::unknown(node.kind.block.ty.clone()));
-        site.with_self(&addr.resource, &this).require(&lifecycle.postconditions, addr)?;
+        scope.with_self(&addr.resource, &this).require(&lifecycle.postconditions, addr)?;
         Ok(value)
     }
 
     async fn managed(
         &self,
         node: &ResourceNode,
-        site: Site<'_>,
-        subject: &Subject<'_>,
-        echo: Option<&Value>,
+        scope: EvalScope<'_>,
+        subject: &InstanceContext<'_>,
+        shadow: Option<&Value>,
     ) -> Done<Option<Value>> {
         let mut live = self.refresh(subject, self.options.refresh).await?;
         let change = if self.options.goal == Goal::RefreshOnly {
             live.as_ref().map(|live| subject.unchanged(&live.remote.value))
         } else {
-            let (config, imported) = (site.configure(node)?, self.take_import(subject));
+            let (config, imported) = (scope.configure(node)?, self.take_import(subject));
             if let Some(by) = &imported {
                 live = Some(self.import(subject, by, &config).await?);
             }
             Some(Change {
                 imported,
-                ..self.converge(node, site, subject, live.as_ref(), &config, echo).await?
+                ..self.converge(node, scope, subject, live.as_ref(), &config, shadow).await?
             })
         };
         let value = change.as_ref().map(|change| change.after.clone());
@@ -93,18 +93,18 @@ impl Planner<'_> {
     async fn converge(
         &self,
         node: &ResourceNode,
-        site: Site<'_>,
-        subject: &Subject<'_>,
+        scope: EvalScope<'_>,
+        subject: &InstanceContext<'_>,
         live: Option<&Live>,
         config: &Value,
-        echo: Option<&Value>,
+        shadow: Option<&Value>,
     ) -> Done<Change> {
         let requested = self.options.replace.contains(&subject.addr.instance);
-        let triggered = self.is_triggered(node, site, live.is_some())?;
+        let triggered = self.is_triggered(node, scope, live.is_some())?;
         let tainted = live.is_some_and(|live| live.record.tainted);
         let nothing = Remote::new(subject.null(), Vec::new());
         let prior = live.filter(|_| !tainted).map_or(&nothing, |live| &live.remote);
-        let kept = Kept::from_prior(&self.volatile_places(node, config, echo), &prior.value);
+        let kept = Kept::from_prior(&self.volatile_places(node, config, shadow), &prior.value);
         let spared = Spared { drift: &self.options.ignored, volatile: &kept };
         let proposal = subject.propose(node, prior, config, spared, triggered || requested).await?;
 
@@ -121,7 +121,7 @@ impl Planner<'_> {
             Action::DeleteThenCreate => (replace, Some(Reason::CannotUpdate)),
             other => (other, None),
         };
-        self.refuse_if_protected(subject, Some(site), action)?;
+        self.refuse_if_protected(subject, Some(scope), action)?;
         Ok(Change {
             reason: if triggered { Some(Reason::Triggered) } else { reason },
             before: live.map_or(nothing.value, |live| live.remote.value.clone()),
@@ -133,11 +133,11 @@ impl Planner<'_> {
         })
     }
 
-    /// `site` is `None` when the object's instance of its module is no longer declared.
+    /// `scope` is `None` when the object's instance of its module is no longer declared.
     pub fn refuse_if_protected(
         &self,
-        subject: &Subject<'_>,
-        site: Option<Site<'_>>,
+        subject: &InstanceContext<'_>,
+        scope: Option<EvalScope<'_>>,
         action: Action,
     ) -> Done {
         let lifecycle = subject.node.map(|node| &node.block.lifecycle);
@@ -147,7 +147,7 @@ impl Planner<'_> {
         if subject.addr.deposed.is_some() || self.run.phase != Phase::Plan {
             return Ok(());
         }
-        let value = site.map(|site| site.prevent_destroy(expr)).transpose()?;
+        let value = scope.map(|scope| scope.prevent_destroy(expr)).transpose()?;
         let why = match &value {
             _ if !action.deletes() => return Ok(()),
             Some(value) => match value.as_bool() {
@@ -164,7 +164,7 @@ impl Planner<'_> {
     }
 }
 
-impl Subject<'_> {
+impl InstanceContext<'_> {
     pub(super) fn unchanged(&self, value: &Value) -> Change {
         Change { before: value.clone(), after: value.clone(), ..self.change(Action::NoOp) }
     }

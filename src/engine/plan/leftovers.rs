@@ -8,9 +8,9 @@ use futures_util::future::join_all;
 use super::planner::Planner;
 use super::refresh::Live;
 use super::{Action, Change, Goal, Reason};
+use crate::engine::instance_context::InstanceContext;
 use crate::engine::program::ResourceNode;
-use crate::engine::run::{Done, Frame, Site, all};
-use crate::engine::subject::Subject;
+use crate::engine::run::{Done, EvalScope, Frame, all};
 use crate::lang::Diagnostic;
 use crate::module::Reference;
 use crate::module::addr::{
@@ -68,7 +68,7 @@ impl Planner<'_> {
             )
         };
         let kind = kind.ok_or_else(unknown)?;
-        let subject = Subject::new(&self.run, addr, &kind, &provider).await?;
+        let subject = InstanceContext::new(&self.run, addr, &kind, &provider).await?;
 
         let Some(Live { remote, record }) = self.refresh(&subject, read).await? else {
             return Ok(());
@@ -89,8 +89,8 @@ impl Planner<'_> {
             self.record(Change { reason, before: remote.value, ..subject.change(Action::Forget) });
         } else {
             let frame = self.frame_for_prevent_destroy(&subject);
-            let site = frame.as_ref().map(|frame| Site::new(&self.run, frame));
-            self.refuse_if_protected(&subject, site, Action::Delete)?;
+            let scope = frame.as_ref().map(|frame| EvalScope::new(&self.run, frame));
+            self.refuse_if_protected(&subject, scope, Action::Delete)?;
             let private = subject.propose_deletion(&remote).await?;
             self.record(Change {
                 reason,
@@ -103,7 +103,7 @@ impl Planner<'_> {
     }
 
     /// `None` if the expression needs the values of a module instance that is gone.
-    fn frame_for_prevent_destroy(&self, subject: &Subject<'_>) -> Option<Arc<Frame>> {
+    fn frame_for_prevent_destroy(&self, subject: &InstanceContext<'_>) -> Option<Arc<Frame>> {
         let (node, instance) = (subject.node?, &subject.addr.instance.module);
         let uses = node.block.lifecycle.prevent_destroy.as_ref()?.uses();
         let needs_values = |traversal| {

@@ -2,7 +2,6 @@
 
 mod data_source;
 mod destroy;
-mod echo;
 mod imports;
 mod instance;
 mod leftovers;
@@ -11,14 +10,15 @@ mod outputs;
 mod planner;
 mod refresh;
 mod selection;
+mod shadow_eval;
 mod summary;
 mod triggers;
 
 use std::sync::Arc;
 
 pub use model::{
-    Action, Change, CheckResult, CheckStatus, Drift, Goal, OutputChange, Plan, PlanOptions,
-    Reading, Reason, Volatile,
+    Action, Change, CheckResult, CheckStatus, DataRead, Drift, Goal, OutputChange, Plan,
+    PlanOptions, Reason, Volatile,
 };
 pub use selection::Selection;
 pub use summary::Summary;
@@ -109,10 +109,10 @@ async fn make(
     findings.readings.sort_by(|a, b| a.instance.cmp(&b.instance));
 
     // Targets, which cannot be narrowed, may lead to one.
-    let is_created = |it: &&recovery::Held| {
+    let is_created = |it: &&recovery::HeldCreate| {
         findings.changes.get(&it.instance.current()).is_some_and(|change| change.action.creates())
     };
-    let refuse = |it: &recovery::Held| {
+    let refuse = |it: &recovery::HeldCreate| {
         Diagnostic::error("its creation was interrupted, and must be resolved first")
             .about(&it.instance)
     };

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::Selection;
 use crate::engine::program::Program;
-use crate::engine::recovery::Held;
+use crate::engine::recovery::HeldCreate;
 use crate::engine::volatile::Kept;
 use crate::lang::Diagnostics;
 use crate::module::addr::{
@@ -68,14 +68,14 @@ pub struct Plan {
     /// Objects that the refresh found changed or gone, whether or not the plan minds.
     pub drift: Vec<Drift>,
     /// Data sources that were read while planning.
-    pub readings: Vec<Reading>,
+    pub readings: Vec<DataRead>,
     pub outputs: Vec<OutputChange>,
     pub checks: Vec<CheckResult>,
     pub warnings: Diagnostics,
     /// The state that the plan started from. An apply is refused once its serial has moved.
     pub base: State,
     /// Interrupted creates. The plan leaves them out, with what depends on them.
-    pub held: Vec<Held>,
+    pub held: Vec<HeldCreate>,
     /// What the refresh learnt. An apply commits these first.
     pub refreshed: Vec<Edit>,
     /// What stands in for the volatile values in providers' configurations.
@@ -159,7 +159,7 @@ pub struct Drift {
 }
 
 #[derive(Clone)]
-pub struct Reading {
+pub struct DataRead {
     pub instance: InstanceAddr,
     pub provider: ProviderInstance,
     pub kind: Arc<ResourceType>,

@@ -8,12 +8,12 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use petgraph::graph::NodeIndex;
 
-use super::imports::Wanted;
+use super::imports::PendingImport;
 use super::{
-    Action, Change, CheckResult, CheckStatus, Drift, Goal, PlanOptions, Reading, Volatile,
+    Action, Change, CheckResult, CheckStatus, DataRead, Drift, Goal, PlanOptions, Volatile,
 };
 use crate::engine::program::{NodeKind, Program, ResourceNode};
-use crate::engine::run::{Done, Each, Frame, Phase, Run, Site, all, walk};
+use crate::engine::run::{Done, Each, EvalScope, Frame, Phase, Run, all, walk};
 use crate::engine::volatile::Kept;
 use crate::engine::{Context, Visit};
 use crate::lang::{Diagnostic, Diagnostics};
@@ -27,7 +27,7 @@ use crate::value::{Fields, Name};
 pub struct Planner<'a> {
     pub run: Run<'a>,
     /// Only where volatile values are looked for, and may occur.
-    pub echo: Option<Run<'a>>,
+    pub shadow: Option<Run<'a>>,
     selected: HashSet<NodeIndex>,
     /// The resources whose replacements create before they delete.
     pub creating_first: HashSet<ResourceAddr>,
@@ -38,7 +38,7 @@ pub struct Planner<'a> {
     pub refreshed: bool,
     /// The objects that are as they were stored, even if the others are `refreshed`.
     pub unread: HashSet<ObjectAddr>,
-    pub imports: Mutex<BTreeMap<InstanceAddr, Wanted>>,
+    pub imports: Mutex<BTreeMap<InstanceAddr, PendingImport>>,
     pub findings: Mutex<Findings>,
 }
 
@@ -48,7 +48,7 @@ pub struct Findings {
     pub state: State,
     pub changes: BTreeMap<ObjectAddr, Change>,
     pub drift: Vec<Drift>,
-    pub readings: Vec<Reading>,
+    pub readings: Vec<DataRead>,
     pub outputs: Fields,
     pub checks: Vec<CheckResult>,
     pub kept: BTreeMap<ProviderInstance, Kept>,
@@ -78,11 +78,11 @@ impl<'a> Planner<'a> {
             .keys()
             .for_each(|addr| stored.entry(addr.instance.block()).or_default().push(addr));
         let selected = options.selection.nodes(program);
-        let has_echo = options.volatile != Volatile::Fresh
+        let has_shadow_eval = options.volatile != Volatile::Fresh
             && options.goal == Goal::Converge
             && program.may_be_volatile;
         Self {
-            echo: has_echo.then(|| Run::echo(program, context, options.timestamp)),
+            shadow: has_shadow_eval.then(|| Run::shadow(program, context, options.timestamp)),
             creating_first: program.creating_first([], |node, _| selected.contains(&node)),
             run: Run::new(program, context, phase, Some(options.timestamp)),
             selected,
@@ -108,12 +108,12 @@ impl<'a> Planner<'a> {
                 _ => planner
                     .run
                     .evaluate_node(&graph[index])
-                    .map(|()| planner.echo_node(&graph[index])),
+                    .map(|()| planner.shadow_node(&graph[index])),
             }
         });
         let outcome = self.run.drive(async {
-            if let Some(echo) = &self.echo {
-                echo.find_functions().await?;
+            if let Some(shadow) = &self.shadow {
+                shadow.find_functions().await?;
             }
             work.await
         });
@@ -197,25 +197,26 @@ impl<'a> Planner<'a> {
     }
 
     async fn instances(&self, node: &ResourceNode, frame: &Frame) -> Done<Vec<InstanceAddr>> {
-        let (block, site) = (&node.block, Site::new(&self.run, frame));
-        let instances = site.expand(&block.repetition)?;
+        let (block, scope) = (&node.block, EvalScope::new(&self.run, frame));
+        let instances = scope.expand(&block.repetition)?;
         if let Some(span) = node.self_reference().filter(|_| instances.len() > 1) {
             let error = Diagnostic::error("the instances of a block cannot refer to each other");
             return Err(self.run.fail(error.at(span).detail("use `self`")));
         }
         let addresses: Vec<_> =
             instances.iter().map(|each| frame.instance(&block.addr, each)).collect();
-        let echoes = &self.echoes(node, frame);
+        let shadows = &self.shadows(node, frame);
         let planning = instances.iter().zip(&addresses).map(|(each, addr)| {
             self.visit(addr, move || {
-                let echo = echoes.as_ref().and_then(|echoes| self.echo_config(node, echoes, each));
-                self.instance(node, site.with_each(each), addr, echo)
+                let shadow =
+                    shadows.as_ref().and_then(|shadows| self.shadow_config(node, shadows, each));
+                self.instance(node, scope.with_each(each), addr, shadow)
             })
         });
         let values = all(join_all(planning).await)?;
         let present: Vec<_> =
             addresses.iter().zip(values).filter_map(|(addr, value)| Some((addr, value?))).collect();
-        echoes.iter().for_each(|echoes| self.echo_values(node, echoes, &present));
+        shadows.iter().for_each(|shadows| self.shadow_values(node, shadows, &present));
         let present = present.into_iter().map(|(addr, value)| (addr.key.clone(), value));
         let value = Each::assemble(&block.repetition, present.collect(), &node.kind.block.ty);
         frame.set(Reference::Resource(block.addr.clone()), value);

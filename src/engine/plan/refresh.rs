@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::Drift;
 use super::planner::Planner;
 use crate::engine::contract;
+use crate::engine::instance_context::InstanceContext;
 use crate::engine::run::Done;
-use crate::engine::subject::Subject;
 use crate::provider::{MoveSource, Remote};
 use crate::state::Object;
 use crate::value::PathError;
@@ -20,9 +20,9 @@ pub struct Live {
 
 impl Planner<'_> {
     /// Upgrades the stored object, reads it if `read` is set, and notes what that shows.
-    pub async fn refresh(&self, subject: &Subject<'_>, read: bool) -> Done<Option<Live>> {
+    pub async fn refresh(&self, subject: &InstanceContext<'_>, read: bool) -> Done<Option<Live>> {
         let Some(stored) = self.state.objects.get(subject.addr) else { return Ok(None) };
-        let Subject { kind, provider, addr, .. } = subject;
+        let InstanceContext { kind, provider, addr, .. } = subject;
         let previous = self.run.program.moves.previous.get(&addr.instance);
         let changes_provider = self.run.program.moves.explicit.contains(&addr.instance)
             && stored.provider.block.source != subject.instance.block.source;
@@ -88,7 +88,7 @@ impl Planner<'_> {
         Ok(Some(Live { record: subject.store(template, &after)?, remote: after }))
     }
 
-    pub fn keep(&self, subject: &Subject<'_>, record: Object) {
+    pub fn keep(&self, subject: &InstanceContext<'_>, record: Object) {
         self.findings.lock().state.objects.insert(subject.addr.clone(), Arc::new(record));
     }
 }

@@ -3,27 +3,32 @@
 use super::planner::Planner;
 use super::{Action, Change};
 use crate::engine::program::ResourceNode;
-use crate::engine::run::{Done, Site, all};
+use crate::engine::run::{Done, EvalScope, all};
 use crate::lang::ast::{AccessKind, Expr};
 use crate::module::Reference;
 use crate::module::addr::{InstanceAddr, InstanceKey};
 use crate::value::{Path, Step};
 
 impl Planner<'_> {
-    pub fn is_triggered(&self, node: &ResourceNode, site: Site<'_>, exists: bool) -> Done<bool> {
+    pub fn is_triggered(
+        &self,
+        node: &ResourceNode,
+        scope: EvalScope<'_>,
+        exists: bool,
+    ) -> Done<bool> {
         Ok(all(node
             .block
             .lifecycle
             .replace_triggered_by
             .iter()
-            .map(|trigger| self.fires(trigger, site, exists)))?
+            .map(|trigger| self.fires(trigger, scope, exists)))?
         .contains(&true))
     }
 
     /// A resource fires when an instance is created, updated or replaced, and an attribute when its
     /// value changes with that. A creation fires only at an object that `exists`, so that a first
     /// plan gives no reasons.
-    fn fires(&self, trigger: &Expr, site: Site<'_>, exists: bool) -> Done<bool> {
+    fn fires(&self, trigger: &Expr, scope: EvalScope<'_>, exists: bool) -> Done<bool> {
         let nothing = || self.run.fail(trigger.error("this names no instance that the plan has"));
         let traversal = trigger.traversal().ok_or_else(nothing)?;
         let Ok((Reference::Resource(resource), used)) = Reference::parse(traversal) else {
@@ -34,7 +39,7 @@ impl Planner<'_> {
             steps.push(match &access.kind {
                 AccessKind::Attr(name) => Step::Attr(name.clone()),
                 AccessKind::Index(key) => {
-                    match InstanceKey::from_value(&site.evaluate(key)?).ok_or_else(nothing)? {
+                    match InstanceKey::from_value(&scope.evaluate(key)?).ok_or_else(nothing)? {
                         InstanceKey::Index(index) => Step::Index(index),
                         InstanceKey::Name(name) => Step::Key(name),
                     }
@@ -48,7 +53,7 @@ impl Planner<'_> {
             _ => None,
         };
         let path: Path = steps.into_iter().skip(key.is_some().into()).collect();
-        let first = InstanceAddr { module: site.frame.addr.clone(), resource, key };
+        let first = InstanceAddr { module: scope.frame.addr.clone(), resource, key };
 
         let findings = self.findings.lock();
         let is_named = |change: &&Change| {

@@ -8,7 +8,7 @@ use petgraph::graph::NodeIndex;
 
 use super::{Node, NodeKind, Program, Provisioning, ResourceNode};
 use crate::engine::Context;
-use crate::engine::form::Form;
+use crate::engine::form::DecodedBody;
 use crate::engine::moves::Moves;
 use crate::lang::functions::Environment;
 use crate::lang::{Bindings, Diagnostic, Diagnostics};
@@ -189,7 +189,7 @@ impl Builder {
         let provider_node = provider.node;
         let kind = self.diagnostics.keep(with_meta(kind, module, source, schema))?;
         let mut faults = Diagnostics::default();
-        let form = Form::new(block.body.clone(), &block.span, &kind.block, &mut faults);
+        let form = DecodedBody::new(block.body.clone(), &block.span, &kind.block, &mut faults);
         let well_formed = !faults.has_errors();
         self.diagnostics.extend(faults);
         let resource = ResourceNode {
@@ -263,7 +263,7 @@ fn with_meta(
             .at(&block.header())
     };
     let mut faults = Diagnostics::default();
-    let form = Form::new(
+    let form = DecodedBody::new(
         block.body.clone(),
         &block.header(),
         schema.meta.as_ref().ok_or_else(unwanted)?,

@@ -21,7 +21,7 @@ pub use functions::ProvidedFunction;
 pub use providers::{ProviderKey, ProviderNode, ProviderUse};
 pub use provisioning::Provisioning;
 
-use super::form::Form;
+use super::form::DecodedBody;
 use super::moves::Moves;
 use crate::lang::ast::Attribute;
 use crate::lang::functions::FileAccess;
@@ -88,7 +88,7 @@ pub struct ResourceNode {
     pub addr: ResourceAddr,
     pub block: Arc<ResourceBlock>,
     pub kind: Arc<ResourceType>,
-    pub form: Form,
+    pub form: DecodedBody,
     pub provider: ProviderUse,
     /// Whether its body fits the schema.
     pub well_formed: bool,
@@ -130,7 +130,7 @@ impl Node {
     }
 
     /// Only while the program is being built, when nothing shares a provider's form yet.
-    fn form_mut(&mut self) -> Option<&mut Form> {
+    fn form_mut(&mut self) -> Option<&mut DecodedBody> {
         match &mut self.kind {
             NodeKind::Resource(resource) => Some(&mut resource.form),
             NodeKind::Provider(provider) => Arc::get_mut(provider.form.as_mut().ok()?),

@@ -6,7 +6,7 @@ use petgraph::graph::NodeIndex;
 
 use super::build::Builder;
 use super::{NodeKind, Program};
-use crate::engine::form::Form;
+use crate::engine::form::DecodedBody;
 use crate::lang::ast::Expr;
 use crate::lang::{Diagnostic, Diagnostics, Source, Span};
 use crate::module::Module;
@@ -21,7 +21,7 @@ pub struct ProviderNode {
     pub block: Option<Arc<ProviderBlock>>,
     /// An empty configuration that lacks a required argument is valid, but cannot be planned. Nor
     /// can an alias that the root module expects from a caller.
-    pub form: Result<Arc<Form>, Diagnostics>,
+    pub form: Result<Arc<DecodedBody>, Diagnostics>,
 }
 
 pub struct ProviderUse {
@@ -147,7 +147,7 @@ impl Builder {
         let (body, span) =
             block.map_or((Default::default(), user), |block| (block.body.clone(), &block.span));
         let mut problems = Diagnostics::default();
-        let form = Arc::new(Form::new(body, span, &schema.config, &mut problems));
+        let form = Arc::new(DecodedBody::new(body, span, &schema.config, &mut problems));
         if block.is_none() && addr.alias.is_some() {
             let summary =
                 "it is in `configuration_aliases`, so this module needs a caller that passes it";

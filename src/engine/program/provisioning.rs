@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use crate::engine::form::Form;
+use crate::engine::form::DecodedBody;
 use crate::lang::{Diagnostic, Diagnostics, Span, Traversal};
 use crate::module::Reference;
 use crate::module::blocks::Provisioner;
@@ -23,13 +23,13 @@ pub struct Provisioning {
     pub span: Span,
     pub on_destroy: bool,
     pub may_fail: bool,
-    pub form: Form,
+    pub form: DecodedBody,
 }
 
 impl Provisioning {
     pub fn of(provisioners: &[Provisioner], diagnostics: &mut Diagnostics) -> Vec<Self> {
         let compile = |&Provisioner { ref span, on_destroy, may_fail, ref body, .. }| {
-            let form = Form::new(body.clone(), span, &LOCAL_EXEC, diagnostics);
+            let form = DecodedBody::new(body.clone(), span, &LOCAL_EXEC, diagnostics);
             diagnostics.extend(
                 form.uses()
                     .traversals

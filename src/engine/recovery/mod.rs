@@ -22,14 +22,14 @@ const HARMLESS: [&str; 5] = ["local", "null", "random", "time", "tls"];
 
 /// An interrupted create that must not be repeated unasked.
 #[derive(Clone)]
-pub struct Held {
+pub struct HeldCreate {
     pub intent: Intent,
     /// Its address once the configuration's moves are made.
     pub instance: InstanceAddr,
 }
 
 /// In address order. With `retry_creates`, only those are held whose block has left the configuration.
-pub fn held(root: &Arc<Module>, state: &State, retry_creates: bool) -> Vec<Held> {
+pub fn held(root: &Arc<Module>, state: &State, retry_creates: bool) -> Vec<HeldCreate> {
     let mut held = interrupted(root, state);
     held.retain(|it| !(it.is_harmless(root) || retry_creates && it.block(root).is_some()));
     held
@@ -37,13 +37,17 @@ pub fn held(root: &Arc<Module>, state: &State, retry_creates: bool) -> Vec<Held>
 
 /// Those that only `retry_creates` lets go. Each intent stays open until its object is stored, since
 /// a retry may fail for the very reason that the object exists.
-pub(super) fn retried(root: &Arc<Module>, state: &State, still_held: &[Held]) -> Vec<Held> {
+pub(super) fn retried(
+    root: &Arc<Module>,
+    state: &State,
+    still_held: &[HeldCreate],
+) -> Vec<HeldCreate> {
     let mut retried = held(root, state, false);
     retried.retain(|it| still_held.iter().all(|held| held.intent.id != it.intent.id));
     retried
 }
 
-fn interrupted(root: &Arc<Module>, state: &State) -> Vec<Held> {
+fn interrupted(root: &Arc<Module>, state: &State) -> Vec<HeldCreate> {
     if state.uncertain().next().is_none() {
         return Vec::new();
     }
@@ -51,7 +55,10 @@ fn interrupted(root: &Arc<Module>, state: &State) -> Vec<Held> {
     let moved: HashMap<_, _> = moves.previous.iter().map(|(to, from)| (from, to)).collect();
     let follow = |intent: &Intent| {
         let from = &intent.object.instance;
-        Held { intent: intent.clone(), instance: moved.get(from).copied().unwrap_or(from).clone() }
+        HeldCreate {
+            intent: intent.clone(),
+            instance: moved.get(from).copied().unwrap_or(from).clone(),
+        }
     };
     let mut all: Vec<_> = state.uncertain().map(follow).collect();
     all.sort_by(|a, b| a.intent.object.cmp(&b.intent.object));
@@ -66,7 +73,7 @@ fn as_if_created(state: &State) -> State {
     whole
 }
 
-impl Held {
+impl HeldCreate {
     fn is_harmless(&self, root: &Arc<Module>) -> bool {
         let is_local = |source: &ProviderSource| {
             source.is_built_in()
@@ -86,7 +93,7 @@ impl Held {
 /// The selection without the held objects, and without the end of anything that they may rely on.
 /// Targets stay as they are.
 pub(super) fn spare(
-    held: &[Held],
+    held: &[HeldCreate],
     options: &PlanOptions,
     program: &Program,
     state: &State,

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Held, as_if_created, interrupted};
+use super::{HeldCreate, as_if_created, interrupted};
 use crate::engine::Context;
+use crate::engine::instance_context::InstanceContext;
 use crate::engine::program::Program;
 use crate::engine::run::{Done, Run, evaluate_from_state};
-use crate::engine::subject::Subject;
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::module::Configuration;
 use crate::module::addr::{Mode, ObjectAddr};
@@ -49,7 +49,7 @@ pub async fn resolve(
 async fn adopt(
     configuration: &Configuration,
     state: &State,
-    held: &Held,
+    held: &HeldCreate,
     id: &str,
     context: &Context<'_>,
 ) -> Result<Vec<Edit>, Diagnostics> {
@@ -112,7 +112,7 @@ async fn import(
         run.fail(Diagnostic::error("no provider has this resource type").about(addr))
     })?;
     let provider = run.program.provider_of(&addr.instance, planned);
-    let subject = Subject::new(run, addr, &kind, &provider).await?;
+    let subject = InstanceContext::new(run, addr, &kind, &provider).await?;
     let found = subject.provider.import(&kind, id).await;
     let absent = || subject.fail(Diagnostic::error("the object to adopt does not exist"));
     let mut remote = subject.read_imported(found).await?.ok_or_else(absent)?;

@@ -1,6 +1,6 @@
 //! `check` blocks, which warn and never stop a run.
 
-use super::{Done, Run, Site};
+use super::{Done, EvalScope, Run};
 use crate::engine::plan::CheckStatus;
 use crate::lang::{Diagnostic, Diagnostics, Severity};
 use crate::module::addr::ModuleInstance;
@@ -20,7 +20,7 @@ impl Run<'_> {
     }
 }
 
-impl Site<'_> {
+impl EvalScope<'_> {
     pub(super) fn run_check(&self, check: &Check) -> Done {
         let key = (self.frame.addr.clone(), check.name.clone());
         if self.run.checks.lock().contains_key(&key) {

@@ -1,12 +1,12 @@
 //! Validations, preconditions, postconditions and `prevent_destroy`.
 
-use super::{Done, Phase, Site, all};
+use super::{Done, EvalScope, Phase, all};
 use crate::lang::ast::Expr;
 use crate::lang::{Diagnostic, Severity};
 use crate::module::blocks::Condition;
 use crate::value::{Type, Value};
 
-impl Site<'_> {
+impl EvalScope<'_> {
     /// A condition that is unknown passes for now. The apply evaluates it again.
     pub fn require(&self, conditions: &[Condition], subject: &dyn std::fmt::Display) -> Done {
         let severity =

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use jiff::Timestamp;
 
-use super::{Done, Each, Run, Site, all};
+use super::{Done, Each, EvalScope, Run, all};
 use crate::engine::contract;
 use crate::engine::program::ResourceNode;
 use crate::lang::Diagnostic;
@@ -32,11 +32,11 @@ impl Run<'_> {
     /// Opens every instance of the block, and gives the block its value.
     pub async fn open_all(&self, node: &ResourceNode) -> Done {
         for frame in self.frames(&node.addr.module).iter() {
-            let site = Site::new(self, frame);
-            let instances = site.expand(&node.block.repetition)?;
+            let scope = EvalScope::new(self, frame);
+            let instances = scope.expand(&node.block.repetition)?;
             let opening = instances
                 .iter()
-                .map(|each| self.in_turn(move || self.open(node, site.with_each(each), false)));
+                .map(|each| self.in_turn(move || self.open(node, scope.with_each(each), false)));
             let values =
                 instances.iter().map(Each::key).zip(all(join_all(opening).await)?).collect();
             frame.set(
@@ -48,16 +48,16 @@ impl Run<'_> {
     }
 
     /// Its value is unknown if it has to `wait` for the apply, or if its configuration is unknown.
-    pub async fn open(&self, node: &ResourceNode, site: Site<'_>, wait: bool) -> Done<Value> {
+    pub async fn open(&self, node: &ResourceNode, scope: EvalScope<'_>, wait: bool) -> Done<Value> {
         let (kind, lifecycle) = (&node.kind, &node.block.lifecycle);
-        let addr = site.frame.instance(&node.block.addr, site.each);
-        site.require(&lifecycle.preconditions, &addr)?;
-        let config = site.fill(&node.form)?;
+        let addr = scope.frame.instance(&node.block.addr, scope.each);
+        scope.require(&lifecycle.preconditions, &addr)?;
+        let config = scope.fill(&node.form)?;
         let plain = config.unmarked_deep();
         let value = if wait || !plain.is_wholly_known() {
             contract::unread(&kind.block, &plain)
         } else {
-            let instance = site.pick_provider(&node.provider)?;
+            let instance = scope.pick_provider(&node.provider)?;
             let provider = self.provider(&instance).await?;
             self.answer(provider.validate(kind, &plain).await, Some(&node.form), &addr)?;
             let (value, KeepAlive { private, renew_at }) =
@@ -81,7 +81,7 @@ impl Run<'_> {
             .block
             .mark_sensitive(&value.with_path_marks(&config.path_marks()))
             .with_marks(Marks::EPHEMERAL);
-        site.with_self(&addr.resource, &value).require(&lifecycle.postconditions, &addr)?;
+        scope.with_self(&addr.resource, &value).require(&lifecycle.postconditions, &addr)?;
         Ok(value)
     }
 

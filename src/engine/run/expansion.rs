@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use super::{Done, Failed, Phase, Site};
+use super::{Done, EvalScope, Failed, Phase};
 use crate::lang::Diagnostic;
 use crate::lang::ast::Expr;
 use crate::module::addr::InstanceKey;
@@ -71,7 +71,7 @@ impl Each {
     }
 }
 
-impl Site<'_> {
+impl EvalScope<'_> {
     /// An unknown or failed expansion is an error. It never means "no instances".
     pub fn expand(&self, repetition: &Repetition) -> Done<Vec<Each>> {
         self.counted(repetition.expr(), || self.instances(repetition))

@@ -7,9 +7,9 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use petgraph::Incoming;
 
-use super::{Done, Each, Run, Site, all, walk};
+use super::{Done, Each, EvalScope, Run, all, walk};
+use crate::engine::instance_context::InstanceContext;
 use crate::engine::program::ResourceNode;
-use crate::engine::subject::Subject;
 use crate::lang::Evaluator;
 use crate::module::Reference;
 use crate::module::addr::{Mode, ObjectAddr};
@@ -85,13 +85,13 @@ impl Evaluation<'_> {
         }
         for frame in self.run.frames(&node.addr.module).iter() {
             let mut instances = by_module.remove(&frame.addr).unwrap_or_default();
-            let site = Site::new(self.run, frame);
-            let declared = expand_if_known(site, &block.repetition)?;
+            let scope = EvalScope::new(self.run, frame);
+            let declared = expand_if_known(scope, &block.repetition)?;
             let mut missing: Vec<_> = declared.iter().flatten().collect();
             missing.retain(|each| !instances.contains_key(&each.key()));
             let reading = missing
                 .iter()
-                .map(|each| self.run.in_turn(move || self.missing(node, site.with_each(each))));
+                .map(|each| self.run.in_turn(move || self.missing(node, scope.with_each(each))));
             let values = all(join_all(reading).await)?;
             instances.extend(missing.iter().map(|each| each.key()).zip(values));
             let value = if declared.is_none() && instances.is_empty() {
@@ -119,7 +119,7 @@ impl Evaluation<'_> {
     }
 
     /// The value of a declared instance that the state lacks.
-    async fn missing(&self, node: &ResourceNode, site: Site<'_>) -> Done<Value> {
+    async fn missing(&self, node: &ResourceNode, scope: EvalScope<'_>) -> Done<Value> {
         let unknown = Value::unknown(node.kind.block.ty.clone());
         if node.kind.mode == Mode::Managed
             || node.block.check.is_some()
@@ -127,20 +127,20 @@ impl Evaluation<'_> {
         {
             return Ok(unknown);
         }
-        let addr = site.frame.instance(&node.block.addr, site.each).current();
+        let addr = scope.frame.instance(&node.block.addr, scope.each).current();
         let lifecycle = &node.block.lifecycle;
-        site.require(&lifecycle.preconditions, &addr)?;
-        let config = site.configure(node)?;
+        scope.require(&lifecycle.preconditions, &addr)?;
+        let config = scope.configure(node)?;
         if !config.is_wholly_known() {
             return Ok(unknown);
         }
-        let provider = site.pick_provider(&node.provider)?;
-        let subject = Subject::new(self.run, &addr, &node.kind, &provider).await?;
+        let provider = scope.pick_provider(&node.provider)?;
+        let subject = InstanceContext::new(self.run, &addr, &node.kind, &provider).await?;
         let Some(value) = subject.read_data(&config).await? else { return Ok(unknown) };
         let read = Remote::new(value, Vec::new());
         let object = subject.store(&Object::blank(&provider), &read)?;
         let value = node.kind.block.mark_sensitive(&read.value);
-        site.with_self(&node.block.addr, &value).require(&lifecycle.postconditions, &addr)?;
+        scope.with_self(&node.block.addr, &value).require(&lifecycle.postconditions, &addr)?;
         self.data.lock().insert(addr.clone(), Arc::new(object));
         Ok(value)
     }
@@ -148,12 +148,12 @@ impl Evaluation<'_> {
 
 /// `None` if what exists does not decide the instances. That is an error only once it reaches a
 /// provider's configuration.
-fn expand_if_known(site: Site<'_>, repetition: &Repetition) -> Done<Option<Vec<Each>>> {
+fn expand_if_known(scope: EvalScope<'_>, repetition: &Repetition) -> Done<Option<Vec<Each>>> {
     let decides = |value: Value| match value.ty() {
         Type::Set(_) => value.is_wholly_known(),
         _ => value.is_known(),
     };
     let is_known =
-        repetition.expr().is_none_or(|expr| Evaluator::once(&site, expr).is_ok_and(decides));
-    is_known.then(|| site.expand(repetition)).transpose()
+        repetition.expr().is_none_or(|expr| Evaluator::once(&scope, expr).is_ok_and(decides));
+    is_known.then(|| scope.expand(repetition)).transpose()
 }

@@ -24,7 +24,7 @@ use tokio::sync::Semaphore;
 pub use expansion::Each;
 pub use from_state::evaluate_from_state;
 pub use providers::place;
-pub use scope::{Frame, Site};
+pub use scope::{EvalScope, Frame};
 pub use walk::walk;
 
 use super::Context;
@@ -109,7 +109,7 @@ impl<'a> Run<'a> {
     }
 
     /// A plan's evaluation at another time, in which every volatile function has a value.
-    pub fn echo(program: &'a Program, context: &'a Context<'a>, plan_time: Timestamp) -> Self {
+    pub fn shadow(program: &'a Program, context: &'a Context<'a>, plan_time: Timestamp) -> Self {
         // Far enough for every field of a date and a time to differ.
         const EARLIER: SignedDuration =
             SignedDuration::from_secs(((400 * 24 + 12) * 60 + 1) * 60 + 1);

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Done, Each, Frame, Phase, Run, Site, all};
+use super::{Done, Each, EvalScope, Frame, Phase, Run, all};
 use crate::engine::program::{Node, NodeKind};
 use crate::lang::ast::Attribute;
 use crate::lang::{Constraint, Diagnostic, Severity};
@@ -16,27 +16,31 @@ use crate::value::{Marks, Type, Value};
 impl Run<'_> {
     /// Does the work of any node but a resource's.
     pub fn evaluate_node(&self, node: &Node) -> Done {
-        let in_each_instance = |work: &dyn Fn(Site<'_>) -> Done| {
-            all(self.frames(&node.module.path).iter().map(|frame| work(Site::new(self, frame))))
-                .map(drop)
+        let in_each_instance = |work: &dyn Fn(EvalScope<'_>) -> Done| {
+            all(self
+                .frames(&node.module.path)
+                .iter()
+                .map(|frame| work(EvalScope::new(self, frame))))
+            .map(drop)
         };
         match &node.kind {
             NodeKind::Variable(variable, argument) => {
-                in_each_instance(&|site| set_variable(site, variable, argument.as_ref()))
+                in_each_instance(&|scope| set_variable(scope, variable, argument.as_ref()))
             }
-            NodeKind::Local(local) => in_each_instance(&|site| {
-                site.frame
-                    .set(Reference::Local(local.name.name.clone()), site.evaluate(&local.value)?);
+            NodeKind::Local(local) => in_each_instance(&|scope| {
+                scope
+                    .frame
+                    .set(Reference::Local(local.name.name.clone()), scope.evaluate(&local.value)?);
                 Ok(())
             }),
-            NodeKind::Output(output) => in_each_instance(&|site| set_output(site, output)),
+            NodeKind::Output(output) => in_each_instance(&|scope| set_output(scope, output)),
             NodeKind::Expand(call) => self.expand_module(&node.module, call),
             NodeKind::Close(call) => {
                 self.close_module(&node.module, call);
                 Ok(())
             }
             NodeKind::Provider(provider) => self.prepare_provider(&node.module, provider),
-            NodeKind::Check(check) => in_each_instance(&|site| site.run_check(check)),
+            NodeKind::Check(check) => in_each_instance(&|scope| scope.run_check(check)),
             NodeKind::Resource(_) | NodeKind::Orphans(_) | NodeKind::Import(_) => Ok(()),
         }
     }
@@ -56,7 +60,7 @@ impl Run<'_> {
                     Some((caller.clone(), each)),
                 )
             };
-            Ok(Site::new(self, caller)
+            Ok(EvalScope::new(self, caller)
                 .expand(&call.repetition)?
                 .into_iter()
                 .map(frame)
@@ -99,9 +103,9 @@ impl Run<'_> {
     }
 }
 
-fn set_variable(site: Site<'_>, variable: &Variable, argument: Option<&Attribute>) -> Done {
-    let run = site.run;
-    let given = match site.caller() {
+fn set_variable(scope: EvalScope<'_>, variable: &Variable, argument: Option<&Attribute>) -> Done {
+    let run = scope.run;
+    let given = match scope.caller() {
         Some(caller) => argument.map(|argument| caller.evaluate(&argument.value)).transpose()?,
         None if run.phase == Phase::Validate => Some(Value::DYNAMIC),
         None => run.program.variables.get(&variable.name).cloned(),
@@ -114,16 +118,17 @@ fn set_variable(site: Site<'_>, variable: &Variable, argument: Option<&Attribute
     if run.phase == Phase::Validate {
         value = Value::unknown(variable.constraint.ty.required()).with_marks(variable.marks);
     }
-    site.hold(size_of::<(Reference, Value)>() + value.unshared_bytes(), &variable.span)?;
+    scope.hold(size_of::<(Reference, Value)>() + value.unshared_bytes(), &variable.span)?;
     run.context.secrets.add_marked(&value);
-    site.frame.set(Reference::Variable(variable.name.clone()), value);
-    site.assert(&variable.validations, &site.frame.qualify("var", &variable.name), Severity::Error)
+    scope.frame.set(Reference::Variable(variable.name.clone()), value);
+    scope
+        .assert(&variable.validations, &scope.frame.qualify("var", &variable.name), Severity::Error)
         .map(drop)
 }
 
-fn set_output(site: Site<'_>, output: &Output) -> Done {
-    site.require(&output.preconditions, &site.frame.qualify("output", &output.name))?;
-    let mut value = site.evaluate(&output.value)?;
+fn set_output(scope: EvalScope<'_>, output: &Output) -> Done {
+    scope.require(&output.preconditions, &scope.frame.qualify("output", &output.name))?;
+    let mut value = scope.evaluate(&output.value)?;
     let mark = |wanted, mark| if wanted { mark } else { Marks::NONE };
     let declared_marks =
         mark(output.sensitive, Marks::SENSITIVE) | mark(output.ephemeral, Marks::EPHEMERAL);
@@ -131,21 +136,21 @@ fn set_output(site: Site<'_>, output: &Output) -> Done {
         value = constraint.apply(&value).map_err(|error| {
             let why = Constraint::explain(error, declared_marks | value.deep_marks());
             let summary = format!("the output `{}` does not fit its type: {why}", output.name);
-            site.run.fail(site.in_module(output.value.error(summary)))
+            scope.run.fail(scope.in_module(output.value.error(summary)))
         })?;
-        site.hold(value.unshared_bytes(), &output.span)?;
-        site.run.context.secrets.add_marked(&value);
+        scope.hold(value.unshared_bytes(), &output.span)?;
+        scope.run.context.secrets.add_marked(&value);
     }
     // Nothing refers to a root output, so no evaluation would meet it marked.
-    if output.sensitive && site.frame.caller.is_none() {
-        site.run.context.secrets.add_all(&value);
+    if output.sensitive && scope.frame.caller.is_none() {
+        scope.run.context.secrets.add_all(&value);
     }
     let refuse = |problem: &str| {
-        Err(site.run.fail(
+        Err(scope.run.fail(
             Diagnostic::error(format!("the output `{}` {problem}", output.name)).at(&output.span),
         ))
     };
-    match (&site.frame.caller, site.frame.addr.0.last()) {
+    match (&scope.frame.caller, scope.frame.addr.0.last()) {
         (None, _) if output.ephemeral => {
             return refuse("is in the root module, so it is stored and cannot be ephemeral");
         }
@@ -169,8 +174,8 @@ fn set_output(site: Site<'_>, output: &Output) -> Done {
             return refuse(&format!("cannot be stored: {}", error.message));
         }
         _ => {
-            site.hold(value.size().bytes, &output.span)?;
-            site.run.outputs.lock().insert(output.name.clone(), value);
+            scope.hold(value.size().bytes, &output.span)?;
+            scope.run.outputs.lock().insert(output.name.clone(), value);
         }
     }
     Ok(())

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use tokio::sync::OnceCell;
 
-use super::{Done, Each, Failed, Frame, Phase, Run, Site, all};
-use crate::engine::form::Form;
+use super::{Done, Each, EvalScope, Failed, Frame, Phase, Run, all};
+use crate::engine::form::DecodedBody;
 use crate::engine::program::{ProviderKey, ProviderNode, ProviderUse};
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::module::Module;
@@ -17,7 +17,7 @@ use crate::provider::{Problem, Provider, Reply};
 use crate::value::{Path, Step, Type, Value};
 
 pub struct Slot {
-    form: Arc<Form>,
+    form: Arc<DecodedBody>,
     config: Value,
     started: OnceCell<Done<Arc<dyn Provider>>>,
 }
@@ -40,11 +40,11 @@ impl Run<'_> {
             .first()
             .cloned()
             .unwrap_or_else(|| Frame::detached(module, Default::default()));
-        let site = Site::new(self, &frame);
+        let scope = EvalScope::new(self, &frame);
         let prepare = |each: Each| {
             let slot = Slot {
                 form: form.clone(),
-                config: site.with_each(&each).fill(form)?.unmarked_deep(),
+                config: scope.with_each(&each).fill(form)?.unmarked_deep(),
                 started: OnceCell::new(),
             };
             self.providers.lock().insert(
@@ -53,7 +53,7 @@ impl Run<'_> {
             );
             Ok(())
         };
-        all(site.expand(&repetition)?.into_iter().map(prepare)).map(drop)
+        all(scope.expand(&repetition)?.into_iter().map(prepare)).map(drop)
     }
 
     pub fn provider_configs(&self, block: &ProviderAddr) -> BTreeMap<ProviderInstance, Value> {
@@ -115,7 +115,7 @@ impl Run<'_> {
     pub fn answer<T>(
         &self,
         reply: Reply<T>,
-        form: Option<&Form>,
+        form: Option<&DecodedBody>,
         subject: &dyn Display,
     ) -> Done<T> {
         self.check(place(reply.problems, form, subject))?;
@@ -124,7 +124,11 @@ impl Run<'_> {
 }
 
 /// Providers take an unknown argument for an absent one, and fall back on their defaults.
-fn unknown_arguments(config: &Value, form: &Form, provider: &ProviderInstance) -> Diagnostics {
+fn unknown_arguments(
+    config: &Value,
+    form: &DecodedBody,
+    provider: &ProviderInstance,
+) -> Diagnostics {
     let mut arguments = BTreeSet::<Path>::new();
     config.walk(&mut Path::default(), &mut |path, value| {
         if !value.is_known() {
@@ -146,7 +150,11 @@ fn unknown_arguments(config: &Value, form: &Form, provider: &ProviderInstance) -
     arguments.into_iter().map(refuse).collect()
 }
 
-pub fn place(problems: Vec<Problem>, form: Option<&Form>, subject: &dyn Display) -> Diagnostics {
+pub fn place(
+    problems: Vec<Problem>,
+    form: Option<&DecodedBody>,
+    subject: &dyn Display,
+) -> Diagnostics {
     let place = |Problem { diagnostic, attribute }| {
         Diagnostic { span: form.map(|form| form.locate(&attribute).clone()), ..diagnostic }
             .about(subject)
@@ -154,18 +162,18 @@ pub fn place(problems: Vec<Problem>, form: Option<&Form>, subject: &dyn Display)
     problems.into_iter().map(place).collect()
 }
 
-impl Site<'_> {
-    /// The provider instance that a resource instance at this site uses.
+impl EvalScope<'_> {
+    /// The provider instance that a resource instance at this scope uses.
     pub fn pick_provider(&self, used: &ProviderUse) -> Done<ProviderInstance> {
-        let (site, expr) = match &used.key {
+        let (scope, expr) = match &used.key {
             None => return Ok(used.without_key()),
             Some(ProviderKey::Own(expr)) => (*self, expr),
             Some(ProviderKey::Passed { expr, depth }) => {
-                let mut callers = std::iter::successors(Some(*self), |site| site.caller());
-                (callers.find(|site| site.frame.addr.0.len() < *depth).unwrap_or(*self), expr)
+                let mut callers = std::iter::successors(Some(*self), |scope| scope.caller());
+                (callers.find(|scope| scope.frame.addr.0.len() < *depth).unwrap_or(*self), expr)
             }
         };
-        let key = site
+        let key = scope
             .evaluate(expr)?
             .convert(&Type::String)
             .ok()

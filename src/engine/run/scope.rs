@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{Done, Each, Phase, Run};
-use crate::engine::form::Form;
+use crate::engine::form::DecodedBody;
 use crate::engine::program::ResourceNode;
 use crate::lang::ast::Expr;
 use crate::lang::functions::Environment;
@@ -26,7 +26,7 @@ pub struct Frame {
 }
 
 #[derive(Clone, Copy)]
-pub struct Site<'a> {
+pub struct EvalScope<'a> {
     pub run: &'a Run<'a>,
     pub frame: &'a Frame,
     pub each: &'a Each,
@@ -66,7 +66,7 @@ impl Frame {
     }
 }
 
-impl<'a> Site<'a> {
+impl<'a> EvalScope<'a> {
     pub fn new(run: &'a Run<'a>, frame: &'a Frame) -> Self {
         Self { run, frame, each: &Each::Single, this: None }
     }
@@ -95,7 +95,7 @@ impl<'a> Site<'a> {
         self.environment().budget.hold(bytes, span).map_err(|error| self.run.fail(error))
     }
 
-    pub fn fill(&self, form: &Form) -> Done<Value> {
+    pub fn fill(&self, form: &DecodedBody) -> Done<Value> {
         let (value, warnings) = match self.run.phase {
             Phase::Validate => form.validate(self),
             _ => (form.evaluate(self), Diagnostics::default()),
@@ -176,7 +176,7 @@ impl<'a> Site<'a> {
     }
 }
 
-impl Scope for Site<'_> {
+impl Scope for EvalScope<'_> {
     fn lookup(&self, traversal: Traversal<'_>) -> Result<(Value, usize), Diagnostic> {
         let (reference, used) = self.frame.module.declared.reference(traversal)?;
         let misplaced = |place: &str| {

@@ -1,6 +1,6 @@
 //! The arguments of a call, as a function's body sees them.
 
-use super::{Environment, FunctionError, Outcome};
+use super::{Environment, FunctionError, FunctionResult};
 use crate::value::{Fields, Marks, Number, Type, Value};
 
 /// Each value has been converted to its parameter's type.
@@ -17,40 +17,40 @@ impl Args<'_> {
         Value::unknown(self.result_type.clone())
     }
 
-    pub fn value(&self, position: usize) -> Outcome<&Value> {
+    pub fn value(&self, position: usize) -> FunctionResult<&Value> {
         self.values.get(position).ok_or_else(|| FunctionError::new("an argument is missing"))
     }
 
-    pub fn text(&self, position: usize) -> Outcome<&str> {
+    pub fn text(&self, position: usize) -> FunctionResult<&str> {
         self.value(position)?
             .as_str()
             .ok_or_else(|| FunctionError::at(position, "a string is required"))
     }
 
-    pub fn number(&self, position: usize) -> Outcome<&Number> {
+    pub fn number(&self, position: usize) -> FunctionResult<&Number> {
         self.value(position)?
             .as_number()
             .ok_or_else(|| FunctionError::at(position, "a number is required"))
     }
 
-    pub fn integer(&self, position: usize) -> Outcome<i64> {
+    pub fn integer(&self, position: usize) -> FunctionResult<i64> {
         self.number(position)?
             .to_i64()
             .ok_or_else(|| FunctionError::at(position, "a whole number of 64 bits is required"))
     }
 
-    pub fn count(&self, position: usize) -> Outcome<usize> {
+    pub fn count(&self, position: usize) -> FunctionResult<usize> {
         usize::try_from(self.integer(position)?)
             .map_err(|_| FunctionError::at(position, "it must not be negative"))
     }
 
-    pub fn items(&self, position: usize) -> Outcome<&[Value]> {
+    pub fn items(&self, position: usize) -> FunctionResult<&[Value]> {
         self.value(position)?
             .items()
             .ok_or_else(|| FunctionError::at(position, "a list, set or tuple is required"))
     }
 
-    pub fn fields(&self, position: usize) -> Outcome<&Fields> {
+    pub fn fields(&self, position: usize) -> FunctionResult<&Fields> {
         self.value(position)?
             .fields()
             .ok_or_else(|| FunctionError::at(position, "a map or an object is required"))
@@ -65,7 +65,7 @@ impl Args<'_> {
         self.values.iter().fold(Marks::NONE, |marks, value| marks | value.marks())
     }
 
-    pub fn at_least(&self, count: usize) -> Outcome<()> {
+    pub fn at_least(&self, count: usize) -> FunctionResult<()> {
         match self.values.len() {
             given if given < count => {
                 Err(FunctionError::new(format!("too few arguments: it takes {count} or more")))
@@ -75,12 +75,12 @@ impl Args<'_> {
     }
 
     /// A list or a set if the result's type is one, and otherwise a tuple.
-    pub fn sequence(&self, items: impl IntoIterator<Item = Value>) -> Outcome {
+    pub fn sequence(&self, items: impl IntoIterator<Item = Value>) -> FunctionResult {
         Value::collect(&self.result_type, items.into_iter().collect()).ok_or_else(mixed_elements)
     }
 
     /// A map if the result's type is one, and otherwise an object.
-    pub fn mapping(&self, fields: Fields) -> Outcome {
+    pub fn mapping(&self, fields: Fields) -> FunctionResult {
         Value::collect_fields(&self.result_type, fields).ok_or_else(mixed_elements)
     }
 }

@@ -1,7 +1,7 @@
 //! Functions that ask a question of a collection, or pick one value out of several.
 
 use super::strings::graphemes;
-use super::{Args, Function, FunctionError, Outcome, Param};
+use super::{Args, Function, FunctionError, FunctionResult, Param};
 use crate::lang::Release;
 use crate::value::{Bound, Refinement, Type, Value, unify};
 
@@ -25,7 +25,7 @@ pub fn functions() -> Vec<Function> {
     ]
 }
 
-fn length(args: &Args<'_>) -> Outcome {
+fn length(args: &Args<'_>) -> FunctionResult {
     let value = args.value(0)?;
     let length = match (value.ty(), value.as_str()) {
         (_, Some(text)) => graphemes(text).len().into(),
@@ -43,7 +43,7 @@ fn length(args: &Args<'_>) -> Outcome {
 }
 
 /// An unknown hides a `false` that comes after it, as in OpenTofu.
-fn all_true(args: &Args<'_>) -> Outcome {
+fn all_true(args: &Args<'_>) -> FunctionResult {
     Ok(match args.items(0)?.iter().find(|item| item.as_bool() != Some(true)) {
         None => true.into(),
         Some(item) if item.is_known() => false.into(),
@@ -51,12 +51,12 @@ fn all_true(args: &Args<'_>) -> Outcome {
     })
 }
 
-fn any_true(args: &Args<'_>) -> Outcome {
+fn any_true(args: &Args<'_>) -> FunctionResult {
     let truth = |item: &Value| item.is_known().then(|| item.as_bool() == Some(true));
     Ok(any(args.items(0)?.iter().map(truth)))
 }
 
-fn contains(args: &Args<'_>) -> Outcome {
+fn contains(args: &Args<'_>) -> FunctionResult {
     let wanted = args.value(1)?;
     Ok(any(args.items(0)?.iter().map(|item| item.equals(wanted))))
 }
@@ -74,7 +74,7 @@ fn any(answers: impl Iterator<Item = Option<bool>>) -> Value {
     otherwise
 }
 
-fn index(args: &Args<'_>) -> Outcome {
+fn index(args: &Args<'_>) -> FunctionResult {
     if !args.value(0)?.ty().is_ordered() {
         return Err(FunctionError::at(0, "a list or a tuple is required"));
     }
@@ -87,7 +87,7 @@ fn index(args: &Args<'_>) -> Outcome {
     }
 }
 
-fn one_type(args: &Args<'_>) -> Outcome<Type> {
+fn one_type(args: &Args<'_>) -> FunctionResult<Type> {
     let ty = args.value(0)?.ty();
     match ty.members()[..] {
         [] if ty.is_sequence() => Ok(Type::Dynamic),
@@ -96,7 +96,7 @@ fn one_type(args: &Args<'_>) -> Outcome<Type> {
     }
 }
 
-fn one(args: &Args<'_>) -> Outcome {
+fn one(args: &Args<'_>) -> FunctionResult {
     match args.items(0)? {
         [] => Ok(Value::null(args.result_type.clone())),
         [only] => Ok(only.clone()),
@@ -109,13 +109,13 @@ fn not_one() -> FunctionError {
     FunctionError::at(0, "a list, set or tuple of no more than one element is required")
 }
 
-fn coalesce_type(args: &Args<'_>) -> Outcome<Type> {
+fn coalesce_type(args: &Args<'_>) -> FunctionResult<Type> {
     args.at_least(1)?;
     unify(&args.types()).ok_or_else(|| FunctionError::new("the arguments have no type in common"))
 }
 
 /// An argument that does not convert to the common type is passed over too.
-fn coalesce(args: &Args<'_>) -> Outcome {
+fn coalesce(args: &Args<'_>) -> FunctionResult {
     let blank = |value: &Value| {
         value.is_null() || (args.result_type == Type::String && value.as_str() == Some(""))
     };
@@ -128,7 +128,7 @@ fn coalesce(args: &Args<'_>) -> Outcome {
     }
 }
 
-fn coalesce_list(args: &Args<'_>) -> Outcome {
+fn coalesce_list(args: &Args<'_>) -> FunctionResult {
     let mut known = args.values.iter().take_while(|value| value.is_known());
     if let Some(position) = known.position(|value| !value.ty().is_ordered()) {
         return Err(FunctionError::at(position, "a list or a tuple is required"));

@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256, Sha512};
 use uuid::Uuid;
 
 use super::encoding::{from_base64, to_base64, utf8};
-use super::{Args, Function, FunctionError, Outcome, Param, file_access, rsa};
+use super::{Args, Function, FunctionError, FunctionResult, Param, file_access, rsa};
 use crate::value::Type;
 
 const DEFAULT_COST: u32 = 10;
@@ -60,7 +60,7 @@ pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-fn uuid_v5(args: &Args<'_>) -> Outcome {
+fn uuid_v5(args: &Args<'_>) -> FunctionResult {
     let namespace = match args.text(0)? {
         "dns" => Uuid::NAMESPACE_DNS,
         "url" => Uuid::NAMESPACE_URL,
@@ -72,7 +72,7 @@ fn uuid_v5(args: &Args<'_>) -> Outcome {
     Ok(Uuid::new_v5(&namespace, args.text(1)?.as_bytes()).to_string().into())
 }
 
-fn hash_password(args: &Args<'_>) -> Outcome {
+fn hash_password(args: &Args<'_>) -> FunctionResult {
     if !args.environment.applying {
         return Ok(args.unknown());
     }
@@ -105,7 +105,7 @@ mod tests {
     use crate::lang::functions::Environment;
     use crate::value::Value;
 
-    fn applied(name: &str, arguments: Vec<Value>) -> Outcome<String> {
+    fn applied(name: &str, arguments: Vec<Value>) -> FunctionResult<String> {
         let environment = Environment { applying: true, ..Environment::default() };
         let result = environment.function(name).unwrap().call(arguments, &environment)?;
         Ok(result.as_str().unwrap().to_owned())

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::cursor::take;
-use super::{Function, FunctionError, Outcome, Param};
+use super::{Function, FunctionError, FunctionResult, Param};
 use crate::value::{Name, Type, Value, normalized};
 
 pub fn functions() -> Vec<Function> {
@@ -12,7 +12,7 @@ pub fn functions() -> Vec<Function> {
     })]
 }
 
-fn decode(text: &str) -> Outcome {
+fn decode(text: &str) -> FunctionResult {
     let text = text.strip_suffix('\r').unwrap_or(text).replace("\r\n", "\n");
     let mut reader = Reader { text: &text, rest: &text };
     let header = reader.record()?.ok_or_else(|| FunctionError::at(0, "it has no header line"))?;
@@ -38,7 +38,7 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn record(&mut self) -> Outcome<Option<Vec<String>>> {
+    fn record(&mut self) -> FunctionResult<Option<Vec<String>>> {
         self.rest = self.rest.trim_start_matches('\n');
         if self.rest.is_empty() {
             return Ok(None);
@@ -53,7 +53,7 @@ impl Reader<'_> {
         Ok(Some(fields))
     }
 
-    fn field(&mut self) -> Outcome<String> {
+    fn field(&mut self) -> FunctionResult<String> {
         if !take(&mut self.rest, "\"") {
             let end = self.rest.find([',', '\n', '"']).unwrap_or(self.rest.len());
             let (field, rest) = self.rest.split_at(end);

@@ -4,7 +4,7 @@ use base64::engine::general_purpose::{GeneralPurpose, PAD};
 use base64::{Engine, alphabet};
 
 use super::charset::Charset;
-use super::{Args, Function, FunctionError, Outcome, Param, gzip};
+use super::{Args, Function, FunctionError, FunctionResult, Param, gzip};
 use crate::value::{Type, Value};
 
 /// As in Go, the unused bits of the last symbol may hold anything.
@@ -50,24 +50,24 @@ pub fn to_base64(bytes: &[u8]) -> String {
 }
 
 /// Reads a first argument. Line breaks in it are skipped.
-pub fn from_base64(text: &str) -> Outcome<Vec<u8>> {
+pub fn from_base64(text: &str) -> FunctionResult<Vec<u8>> {
     BASE64
         .decode(text.replace(['\r', '\n'], ""))
         .map_err(|cause| FunctionError::at(0, format!("this is not Base64: {cause}")))
 }
 
 /// OpenTofu goes on with other bytes too, so `try` must not hide their refusal.
-pub fn utf8(bytes: Vec<u8>) -> Outcome {
+pub fn utf8(bytes: Vec<u8>) -> FunctionResult {
     String::from_utf8(bytes)
         .map(Value::from)
         .map_err(|_| FunctionError::limit("the result is not UTF-8, so no string can hold it"))
 }
 
-fn on_text(name: &str, body: fn(&str) -> Outcome) -> Function {
+fn on_text(name: &str, body: fn(&str) -> FunctionResult) -> Function {
     Function::new(name, [Param::string("str")], Type::String, move |args| body(args.text(0)?))
 }
 
-fn charset(args: &Args<'_>) -> Outcome<Charset> {
+fn charset(args: &Args<'_>) -> FunctionResult<Charset> {
     let name = args.text(1)?;
     if Charset::is_lacking(name) {
         return Err(FunctionError::limit("aplomb does not support EBCDIC and HZ-GB-2312"));
@@ -87,7 +87,7 @@ fn url_encode(text: &str) -> String {
     form.replace('*', "%2A").replace("%7E", "~")
 }
 
-fn url_decode(text: &str) -> Outcome<Vec<u8>> {
+fn url_decode(text: &str) -> FunctionResult<Vec<u8>> {
     let mut bytes = text.bytes();
     let mut decoded = Vec::with_capacity(text.len());
     while let Some(byte) = bytes.next() {

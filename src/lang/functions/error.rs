@@ -4,7 +4,7 @@ use super::Environment;
 use crate::lang::Release;
 use crate::value::{NumberError, PathError, Value};
 
-pub type Outcome<T = Value> = Result<T, FunctionError>;
+pub type FunctionResult<T = Value> = Result<T, FunctionError>;
 
 #[derive(Debug)]
 pub struct FunctionError {

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::confinement::{Confinement, Outside};
 use super::paths::{clean, expand_home};
-use super::{Args, Environment, FunctionError, Outcome};
+use super::{Args, Environment, FunctionError, FunctionResult};
 
 const MAX_FILE_MIB: u64 = 256;
 
@@ -64,7 +64,7 @@ impl From<Outside> for FunctionError {
 }
 
 /// The contents of the regular file that the argument at `position` names.
-pub fn read(args: &Args<'_>, position: usize) -> Outcome<Vec<u8>> {
+pub fn read(args: &Args<'_>, position: usize) -> FunctionResult<Vec<u8>> {
     let written = args.text(position)?;
     let path = locate(args.environment, &expand_home(args.environment, written)?);
     let read = args.environment.file_access.read(&path, MAX_FILE_MIB)?;

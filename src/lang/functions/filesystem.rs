@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 
 use super::encoding::to_base64;
 use super::paths::{clean, expand_home};
-use super::{Args, Function, FunctionError, Outcome, Param, file_access, glob};
+use super::{Args, Function, FunctionError, FunctionResult, Param, file_access, glob};
 use crate::value::{Type, Value};
 
 pub fn functions() -> Vec<Function> {
@@ -24,12 +24,17 @@ pub fn functions() -> Vec<Function> {
 }
 
 /// As in OpenTofu, the arguments' marks reach the result only once it is known.
-fn define(name: &str, params: &[&str], returns: Type, body: fn(&Args<'_>) -> Outcome) -> Function {
+fn define(
+    name: &str,
+    params: &[&str],
+    returns: Type,
+    body: fn(&Args<'_>) -> FunctionResult,
+) -> Function {
     let params = params.iter().map(|name| Param::string(name).sees_marks());
     Function::new(name, params, returns, move |args| Ok(body(args)?.with_marks(args.marks())))
 }
 
-fn exists(args: &Args<'_>) -> Outcome {
+fn exists(args: &Args<'_>) -> FunctionResult {
     let path = args.text(0)?;
     let problem =
         match file_access::metadata(args.environment, &expand_home(args.environment, path)?)? {
@@ -42,7 +47,7 @@ fn exists(args: &Args<'_>) -> Outcome {
     Err(FunctionError::at(0, problem))
 }
 
-fn matching(args: &Args<'_>) -> Outcome {
+fn matching(args: &Args<'_>) -> FunctionResult {
     let folder = clean(args.text(0)?);
     let pattern = clean(&format!("{folder}/{}", args.text(1)?));
     let mut found = Vec::new();

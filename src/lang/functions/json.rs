@@ -7,7 +7,7 @@ use serde_json::Deserializer;
 use serde_json::value::RawValue;
 
 use super::limits::MAX_NESTING;
-use super::{Args, Function, FunctionError, Outcome, Param};
+use super::{Args, Function, FunctionError, FunctionResult, Param};
 use crate::lang::syntax::JsonEntries;
 use crate::value::{self, Fields, Number, Refinement, Type, Value, normalized};
 
@@ -25,7 +25,7 @@ pub fn functions() -> Vec<Function> {
 }
 
 /// A wholly known value as Go writes JSON, which is safe inside HTML and JavaScript.
-pub fn text(value: &Value) -> Outcome<String> {
+pub fn text(value: &Value) -> FunctionResult<String> {
     let plain = value::json::encode(value, &value.ty())?.to_string();
     let mut escaped = String::with_capacity(plain.len());
     for letter in plain.chars() {
@@ -39,7 +39,7 @@ pub fn text(value: &Value) -> Outcome<String> {
     Ok(escaped)
 }
 
-fn encode(value: &Value) -> Outcome {
+fn encode(value: &Value) -> FunctionResult {
     if value.is_wholly_known() {
         return Ok(text(value)?.into());
     }
@@ -54,7 +54,7 @@ fn encode(value: &Value) -> Outcome {
 }
 
 /// The first character of a document that is not known yet can still tell its type.
-fn type_by_prefix(args: &Args<'_>) -> Outcome<Type> {
+fn type_by_prefix(args: &Args<'_>) -> FunctionResult<Type> {
     let document = args.value(0)?;
     if document.is_known() {
         return Ok(Type::Dynamic);
@@ -68,7 +68,7 @@ fn type_by_prefix(args: &Args<'_>) -> Outcome<Type> {
     }
 }
 
-fn decode(document: &str) -> Outcome {
+fn decode(document: &str) -> FunctionResult {
     let first = <&RawValue>::deserialize(&mut Deserializer::from_str(document)).map_err(invalid)?;
     let rest = document.trim_start_matches(BLANKS).get(first.get().len()..).unwrap_or_default();
     // OpenTofu stops reading at a stray closing bracket, and templates have come to rely on it.
@@ -78,7 +78,7 @@ fn decode(document: &str) -> Outcome {
     }
 }
 
-fn read(raw: &RawValue, depth: usize) -> Outcome {
+fn read(raw: &RawValue, depth: usize) -> FunctionResult {
     if depth > MAX_NESTING {
         return Err(invalid(format!("it nests deeper than the limit of {MAX_NESTING} levels"))
             .limit_if(true));
@@ -92,7 +92,7 @@ fn read(raw: &RawValue, depth: usize) -> Outcome {
         Some(b'[') => {
             let items: Vec<&RawValue> = serde_json::from_str(text).map_err(invalid)?;
             let items = items.into_iter().map(|item| read(item, depth + 1));
-            Value::tuple(items.collect::<Outcome<Vec<_>>>()?)
+            Value::tuple(items.collect::<FunctionResult<Vec<_>>>()?)
         }
         Some(b'{') => {
             let mut fields = Fields::new();
@@ -110,7 +110,7 @@ fn read(raw: &RawValue, depth: usize) -> Outcome {
     })
 }
 
-fn string(raw: &RawValue) -> Outcome<String> {
+fn string(raw: &RawValue) -> FunctionResult<String> {
     Deserializer::from_str(raw.get()).deserialize_bytes(Text).map_err(invalid)
 }
 

@@ -1,6 +1,6 @@
 //! The limits that several families of functions share.
 
-use super::{FunctionError, Outcome};
+use super::{FunctionError, FunctionResult};
 use crate::lang::budget::{MAX_VALUE, too_large};
 
 /// How deep a decoded document may nest.
@@ -11,12 +11,12 @@ const MAX_PARTS: usize = 2_000_000;
 pub const MAX_WIDTH: usize = 1_000_000;
 
 /// For a function whose result can be many times its arguments, before it makes that result.
-pub fn fits(bytes: usize) -> Outcome<()> {
+pub fn fits(bytes: usize) -> FunctionResult<()> {
     if bytes > MAX_VALUE.bytes { Err(FunctionError::limit(too_large())) } else { Ok(()) }
 }
 
 /// A JSON, YAML or CSV document, unless it may have too many parts.
-pub fn parsable(text: &str) -> Outcome<&str> {
+pub fn parsable(text: &str) -> FunctionResult<&str> {
     if text.len() <= MAX_PARTS {
         return Ok(text);
     }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use super::{Args, Function, FunctionError, Outcome, Param};
+use super::{Args, Function, FunctionError, FunctionResult, Param};
 use crate::value::{Known, Marks, Refinement, Type, Value, unify};
 
 pub fn functions() -> Vec<Function> {
@@ -45,7 +45,7 @@ pub fn functions() -> Vec<Function> {
     ]
 }
 
-fn chunk_list(args: &Args<'_>) -> Outcome {
+fn chunk_list(args: &Args<'_>) -> FunctionResult {
     let size = match args.count(1)? {
         0 => usize::MAX,
         size => size,
@@ -57,7 +57,7 @@ fn chunk_list(args: &Args<'_>) -> Outcome {
     Ok(args.sequence(chunks)?.with_marks(args.marks()))
 }
 
-fn compact(args: &Args<'_>) -> Outcome {
+fn compact(args: &Args<'_>) -> FunctionResult {
     if !args.value(0)?.is_wholly_known() {
         return Ok(args.unknown());
     }
@@ -66,7 +66,7 @@ fn compact(args: &Args<'_>) -> Outcome {
 }
 
 /// Lists with a type in common give a list, and anything else a tuple.
-fn concat_type(args: &Args<'_>) -> Outcome<Type> {
+fn concat_type(args: &Args<'_>) -> FunctionResult<Type> {
     args.at_least(1)?;
     let types = args.types();
     if types.iter().all(|ty| matches!(ty, Type::List(_)))
@@ -86,7 +86,7 @@ fn concat_type(args: &Args<'_>) -> Outcome<Type> {
     Ok(Type::tuple(members))
 }
 
-fn concat(args: &Args<'_>) -> Outcome {
+fn concat(args: &Args<'_>) -> FunctionResult {
     let part_type = match &args.result_type {
         list @ Type::List(_) => list,
         _ => &Type::Dynamic,
@@ -99,7 +99,7 @@ fn concat(args: &Args<'_>) -> Outcome {
     Ok(args.sequence(items)?.with_marks(args.marks()))
 }
 
-fn distinct(args: &Args<'_>) -> Outcome {
+fn distinct(args: &Args<'_>) -> FunctionResult {
     if !args.value(0)?.is_wholly_known() {
         return Ok(args.unknown());
     }
@@ -107,7 +107,7 @@ fn distinct(args: &Args<'_>) -> Outcome {
     args.sequence(args.items(0)?.iter().filter(|item| seen.insert(Known(item))).cloned())
 }
 
-fn element_type(args: &Args<'_>) -> Outcome<Type> {
+fn element_type(args: &Args<'_>) -> FunctionResult<Type> {
     match args.value(0)?.ty() {
         Type::List(element) => Ok(Type::clone(&element)),
         Type::Tuple(members) if args.value(1)?.is_known() => wrapping(&members, args).cloned(),
@@ -116,12 +116,12 @@ fn element_type(args: &Args<'_>) -> Outcome<Type> {
     }
 }
 
-fn element(args: &Args<'_>) -> Outcome {
+fn element(args: &Args<'_>) -> FunctionResult {
     Ok(wrapping(args.items(0)?, args)?.clone().with_marks(args.marks()))
 }
 
 /// The item at the index that the second argument gives, which wraps around at both ends.
-fn wrapping<'a, T>(items: &'a [T], args: &Args<'_>) -> Outcome<&'a T> {
+fn wrapping<'a, T>(items: &'a [T], args: &Args<'_>) -> FunctionResult<&'a T> {
     let position = args.integer(1)?.checked_rem_euclid(items.len() as i64);
     position
         .and_then(|position| items.get(position as usize))
@@ -154,7 +154,7 @@ impl Flattened {
     }
 }
 
-fn flatten(args: &Args<'_>) -> Outcome {
+fn flatten(args: &Args<'_>) -> FunctionResult {
     // OpenTofu checks the type only once everything is known.
     if args.value(0)?.is_wholly_known() {
         args.items(0)?;
@@ -164,12 +164,12 @@ fn flatten(args: &Args<'_>) -> Outcome {
     Ok(if flat.open { Value::DYNAMIC } else { Value::tuple(flat.items) }.with_marks(flat.marks))
 }
 
-fn key_list_type(args: &Args<'_>) -> Outcome<Type> {
+fn key_list_type(args: &Args<'_>) -> FunctionResult<Type> {
     unify(&[args.value(1)?.ty(), args.value(2)?.ty()])
         .ok_or_else(|| FunctionError::at(2, "its elements and the keys have no type in common"))
 }
 
-fn match_keys(args: &Args<'_>) -> Outcome {
+fn match_keys(args: &Args<'_>) -> FunctionResult {
     let values = args.items(0)?;
     if values.len() != args.items(1)?.len() {
         return Err(FunctionError::at(1, "there must be as many keys as values"));
@@ -201,7 +201,7 @@ fn match_keys(args: &Args<'_>) -> Outcome {
     args.sequence(matched)
 }
 
-fn reverse_type(args: &Args<'_>) -> Outcome<Type> {
+fn reverse_type(args: &Args<'_>) -> FunctionResult<Type> {
     match args.value(0)?.ty() {
         Type::Tuple(members) => Ok(Type::tuple(members.iter().rev().cloned())),
         Type::List(element) | Type::Set(element) => Ok(Type::List(element)),
@@ -209,7 +209,7 @@ fn reverse_type(args: &Args<'_>) -> Outcome<Type> {
     }
 }
 
-fn slice_type(args: &Args<'_>) -> Outcome<Type> {
+fn slice_type(args: &Args<'_>) -> FunctionResult<Type> {
     match args.value(0)?.ty() {
         list @ Type::List(_) => slice_bounds(args).map(|_| list),
         Type::Tuple(members) => Ok(slice_bounds(args)?
@@ -220,7 +220,7 @@ fn slice_type(args: &Args<'_>) -> Outcome<Type> {
 }
 
 /// `None` while an index is unknown. What is known is checked all the same.
-fn slice_bounds(args: &Args<'_>) -> Outcome<Option<Range<usize>>> {
+fn slice_bounds(args: &Args<'_>) -> FunctionResult<Option<Range<usize>>> {
     let length = args.value(0)?.length().as_number().and_then(|length| length.to_usize());
     let bound = |position| {
         if !args.value(position)?.is_known() {
@@ -239,13 +239,13 @@ fn slice_bounds(args: &Args<'_>) -> Outcome<Option<Range<usize>>> {
     }
 }
 
-fn slice(args: &Args<'_>) -> Outcome {
+fn slice(args: &Args<'_>) -> FunctionResult {
     let items = args.items(0)?;
     let part = slice_bounds(args)?.and_then(|bounds| items.get(bounds)).unwrap_or_default();
     Ok(args.sequence(part.iter().cloned())?.with_marks(args.marks()))
 }
 
-fn sort(args: &Args<'_>) -> Outcome {
+fn sort(args: &Args<'_>) -> FunctionResult {
     let list = args.value(0)?;
     if !list.is_wholly_known() {
         let refinement = Refinement { not_null: true, ..list.range() };

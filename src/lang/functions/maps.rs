@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Args, Function, FunctionError, Outcome, Param};
+use super::{Args, Function, FunctionError, FunctionResult, Param};
 use crate::lang::Release;
 use crate::value::{Fields, Name, Type, Value};
 
@@ -30,7 +30,7 @@ pub fn functions() -> Vec<Function> {
     ]
 }
 
-fn values_type(args: &Args<'_>) -> Outcome<Type> {
+fn values_type(args: &Args<'_>) -> FunctionResult<Type> {
     match args.value(0)?.ty() {
         Type::Map(element) => Ok(Type::List(element)),
         Type::Object(object) => Ok(Type::tuple(object.attributes.values().cloned())),
@@ -38,7 +38,7 @@ fn values_type(args: &Args<'_>) -> Outcome<Type> {
     }
 }
 
-fn keys_type(args: &Args<'_>) -> Outcome<Type> {
+fn keys_type(args: &Args<'_>) -> FunctionResult<Type> {
     match args.value(0)?.ty() {
         Type::Map(_) => Ok(Type::list(Type::String)),
         Type::Object(object) => Ok(Type::tuple(object.attributes.keys().map(|_| Type::String))),
@@ -47,7 +47,7 @@ fn keys_type(args: &Args<'_>) -> Outcome<Type> {
 }
 
 /// An object's type tells its keys, even when the object is unknown.
-fn keys(args: &Args<'_>) -> Outcome {
+fn keys(args: &Args<'_>) -> FunctionResult {
     let (mapping, text) = (args.value(0)?, |key: &Name| Value::from(&**key));
     let keys = match (mapping.ty(), mapping.fields()) {
         (_, Some(fields)) => args.sequence(fields.keys().map(text))?,
@@ -57,7 +57,7 @@ fn keys(args: &Args<'_>) -> Outcome {
     Ok(keys.with_marks(args.marks()))
 }
 
-fn lookup_type(args: &Args<'_>) -> Outcome<Type> {
+fn lookup_type(args: &Args<'_>) -> FunctionResult<Type> {
     if args.values.len() > 3 {
         return Err(FunctionError::at(3, "too many arguments: it takes 2 or 3"));
     }
@@ -76,7 +76,7 @@ fn lookup_type(args: &Args<'_>) -> Outcome<Type> {
     }
 }
 
-fn lookup(args: &Args<'_>) -> Outcome {
+fn lookup(args: &Args<'_>) -> FunctionResult {
     let (mapping, key) = (args.value(0)?, args.text(1)?);
     let found = match (mapping.field(key), args.values.get(2)) {
         (Some(found), _) => found.clone(),
@@ -91,7 +91,7 @@ fn absent(key: &str) -> FunctionError {
 }
 
 /// Arguments of one type give that type, and any others an object.
-fn merge_type(args: &Args<'_>) -> Outcome<Type> {
+fn merge_type(args: &Args<'_>) -> FunctionResult<Type> {
     let types = args.types();
     match types.iter().enumerate().find(|(_, ty)| !ty.is_mapping()) {
         Some((_, Type::Dynamic)) => return Ok(Type::Dynamic),
@@ -118,7 +118,7 @@ fn merge_type(args: &Args<'_>) -> Outcome<Type> {
     Ok(Type::object(attributes))
 }
 
-fn merge(args: &Args<'_>) -> Outcome {
+fn merge(args: &Args<'_>) -> FunctionResult {
     let given = || args.values.iter().enumerate().filter(|(_, value)| !value.is_null());
     let mut merged = Fields::new();
     for (position, value) in given() {
@@ -140,7 +140,7 @@ fn merge(args: &Args<'_>) -> Outcome {
     Ok(given().fold(merged, |merged, (_, value)| merged.with_marks(value.marks())))
 }
 
-fn transpose(args: &Args<'_>) -> Outcome {
+fn transpose(args: &Args<'_>) -> FunctionResult {
     if !args.value(0)?.is_wholly_known() {
         return Ok(args.unknown());
     }
@@ -157,7 +157,7 @@ fn transpose(args: &Args<'_>) -> Outcome {
     Ok(Value::map(Type::list(Type::String), lists))
 }
 
-fn zip_type(args: &Args<'_>) -> Outcome<Type> {
+fn zip_type(args: &Args<'_>) -> FunctionResult<Type> {
     match args.value(1)?.ty() {
         Type::List(element) => Ok(Type::Map(element)),
         Type::Tuple(_) if !args.value(0)?.is_wholly_known() => Ok(Type::Dynamic),
@@ -166,7 +166,7 @@ fn zip_type(args: &Args<'_>) -> Outcome<Type> {
     }
 }
 
-fn zip(args: &Args<'_>) -> Outcome {
+fn zip(args: &Args<'_>) -> FunctionResult {
     let keys = args.value(0)?;
     if !keys.is_wholly_known() {
         return Ok(args.unknown().with_marks(args.marks()));
@@ -175,7 +175,7 @@ fn zip(args: &Args<'_>) -> Outcome {
 }
 
 /// Each item under the key at its position in the first argument. The last of equal keys wins.
-fn keyed<T: Clone>(args: &Args<'_>, items: &[T]) -> Outcome<BTreeMap<Name, T>> {
+fn keyed<T: Clone>(args: &Args<'_>, items: &[T]) -> FunctionResult<BTreeMap<Name, T>> {
     let keys = args.items(0)?;
     if keys.len() != items.len() {
         let (keys, items) = (keys.len(), items.len());

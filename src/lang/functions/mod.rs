@@ -41,7 +41,7 @@ use jiff::Timestamp;
 
 pub use args::Args;
 pub use crypto::hex;
-pub use error::{FunctionError, Outcome};
+pub use error::{FunctionError, FunctionResult};
 pub use file_access::FileAccess;
 pub use signature::{Function, Param};
 

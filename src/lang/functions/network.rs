@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use dashu_int::IBig;
 use dashu_int::ops::UnsignedAbs;
 
-use super::{Args, Function, FunctionError, Outcome, Param};
+use super::{Args, Function, FunctionError, FunctionResult, Param};
 use crate::lang::Release;
 use crate::value::{Type, Value};
 
@@ -33,7 +33,7 @@ pub fn functions() -> Vec<Function> {
     ]
 }
 
-fn contains(args: &Args<'_>) -> Outcome {
+fn contains(args: &Args<'_>) -> FunctionResult {
     let (outer, text) = (Network::given(args)?, args.text(1)?);
     let inner = Network::parse(text).or_else(|| address(text).map(Network::of_one));
     let inner = inner.ok_or_else(|| {
@@ -52,7 +52,7 @@ fn contains(args: &Args<'_>) -> Outcome {
     Ok((within(inner.first) && within(inner.last())).into())
 }
 
-fn host(args: &Args<'_>) -> Outcome {
+fn host(args: &Args<'_>) -> FunctionResult {
     let (network, number) = (Network::given(args)?, whole(args, 1)?);
     let size = IBig::from(network.host_mask()) + IBig::ONE;
     let (index, fits) = if number < IBig::ZERO {
@@ -67,7 +67,7 @@ fn host(args: &Args<'_>) -> Outcome {
     Ok(network.address(bits).to_string().into())
 }
 
-fn netmask(args: &Args<'_>) -> Outcome {
+fn netmask(args: &Args<'_>) -> FunctionResult {
     let network = Network::given(args)?;
     if network.address(network.first).is_ipv6() {
         return Err(FunctionError::at(0, "only an IPv4 network has a netmask"));
@@ -75,7 +75,7 @@ fn netmask(args: &Args<'_>) -> Outcome {
     Ok(network.address(!network.host_mask()).to_string().into())
 }
 
-fn subnet(args: &Args<'_>) -> Outcome {
+fn subnet(args: &Args<'_>) -> FunctionResult {
     let (network, new_bits, number) = (Network::given(args)?, args.integer(1)?, whole(args, 2)?);
     let length = network.longer_by(new_bits, 1)?;
     let fits = !(0..64).contains(&new_bits) || low_bits(&number) >> new_bits == 0;
@@ -85,7 +85,7 @@ fn subnet(args: &Args<'_>) -> Outcome {
     Ok(Network { first, length, ..network }.to_string().into())
 }
 
-fn subnets(args: &Args<'_>) -> Outcome {
+fn subnets(args: &Args<'_>) -> FunctionResult {
     let network = Network::given(args)?;
     // OpenTofu cannot count from the address zero, nor in a mapped network.
     let mut free = Some(network.first).filter(|first| *first != 0 && !network.is_mapped());
@@ -115,7 +115,7 @@ fn subnets(args: &Args<'_>) -> Outcome {
     Ok(Value::list(Type::String, blocks))
 }
 
-fn whole(args: &Args<'_>, position: usize) -> Outcome<IBig> {
+fn whole(args: &Args<'_>, position: usize) -> FunctionResult<IBig> {
     args.number(position)?
         .to_integer()
         .ok_or_else(|| FunctionError::at(position, "a whole number is required"))
@@ -147,7 +147,7 @@ struct Network {
 }
 
 impl Network {
-    fn given(args: &Args<'_>) -> Outcome<Self> {
+    fn given(args: &Args<'_>) -> FunctionResult<Self> {
         let text = args.text(0)?;
         Self::parse(text).ok_or_else(|| {
             FunctionError::at(
@@ -200,7 +200,7 @@ impl Network {
         u128::try_from(bits.unsigned_abs()).ok().filter(|bits| bits.unbounded_shr(self.width) == 0)
     }
 
-    fn longer_by(&self, new_bits: i64, position: usize) -> Outcome<u32> {
+    fn longer_by(&self, new_bits: i64, position: usize) -> FunctionResult<u32> {
         let length = new_bits.saturating_add(self.length.into());
         if length < 0 {
             return Err(FunctionError::limit("aplomb makes no prefix of negative length"));

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use dashu_int::{IBig, UBig};
 
-use super::{Args, Function, FunctionError, Outcome, Param, powers};
+use super::{Args, Function, FunctionError, FunctionResult, Param, powers};
 use crate::value::{Number, NumberError, Type, Value};
 
 /// The same limit as OpenTofu's.
@@ -69,7 +69,7 @@ fn on_doubles(name: &str, second: &str, compute: fn(f64, f64) -> f64) -> Functio
     })
 }
 
-fn parse_integer(args: &Args<'_>) -> Outcome {
+fn parse_integer(args: &Args<'_>) -> FunctionResult {
     let (text, base @ 2..=62) = (args.text(0)?, args.count(1)?) else {
         return Err(FunctionError::at(1, "a base from 2 to 62 is required"));
     };
@@ -90,7 +90,7 @@ fn parse_integer(args: &Args<'_>) -> Outcome {
     Ok(Number::from_integer(if text.starts_with('-') { -size } else { size })?.into())
 }
 
-fn range(args: &Args<'_>) -> Outcome {
+fn range(args: &Args<'_>) -> FunctionResult {
     let (start, end, step) = match args.values.len() {
         1 => (&Number::ZERO, args.number(0)?, None),
         2 => (args.number(0)?, args.number(1)?, None),
@@ -114,7 +114,7 @@ fn range(args: &Args<'_>) -> Outcome {
     args.sequence(items)
 }
 
-fn sum(args: &Args<'_>) -> Outcome {
+fn sum(args: &Args<'_>) -> FunctionResult {
     let Some((first, rest)) = args.items(0)?.split_first() else {
         return Err(FunctionError::at(0, "it is empty"));
     };

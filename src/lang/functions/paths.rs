@@ -1,6 +1,6 @@
 //! Paths as text. Nothing here touches the file system.
 
-use super::{Environment, Function, FunctionError, Outcome, Param};
+use super::{Environment, Function, FunctionError, FunctionResult, Param};
 use crate::value::Type;
 
 pub fn functions() -> Vec<Function> {
@@ -44,7 +44,7 @@ pub fn clean(path: &str) -> String {
 }
 
 /// Replaces a leading `~` with the home folder.
-pub fn expand_home(environment: &Environment, path: &str) -> Outcome<String> {
+pub fn expand_home(environment: &Environment, path: &str) -> FunctionResult<String> {
     let Some(rest) = path.strip_prefix('~') else { return Ok(path.to_owned()) };
     if !rest.is_empty() && !rest.starts_with(['/', '\\']) {
         return Err(FunctionError::new("`~` can only stand for the current user's home folder"));

@@ -5,11 +5,11 @@ use openssl::pkey::{PKey, Private};
 use openssl::rsa::{Padding, Rsa, RsaPrivateKeyBuilder};
 
 use super::encoding::from_base64;
-use super::{FunctionError, Outcome};
+use super::{FunctionError, FunctionResult};
 
 const MIN_PADDING_BYTES: usize = 8;
 
-pub fn decrypt(ciphertext: &[u8], key: &str) -> Outcome<Vec<u8>> {
+pub fn decrypt(ciphertext: &[u8], key: &str) -> FunctionResult<Vec<u8>> {
     let key = private_key(key).ok_or_else(|| {
         FunctionError::at(1, "it must be an RSA private key in PEM form, without a passphrase")
     })?;

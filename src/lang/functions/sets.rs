@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Args, Function, FunctionError, Outcome, Param};
+use super::{Args, Function, FunctionError, FunctionResult, Param};
 use crate::value::{Known, Refinement, Type, Value, unify};
 
 /// Bounds the memory of one product: its combinations times the size of each.
@@ -28,7 +28,7 @@ pub fn functions() -> Vec<Function> {
 }
 
 /// `[]` has no say in the type.
-fn common_type(args: &Args<'_>) -> Outcome<Type> {
+fn common_type(args: &Args<'_>) -> FunctionResult<Type> {
     let untyped = Value::set(Type::Dynamic, []);
     let types: Vec<_> = args.values.iter().filter(|set| **set != untyped).map(Value::ty).collect();
     if types.is_empty() { Ok(untyped.ty()) } else { unify(&types).ok_or_else(mixed_sets) }
@@ -39,11 +39,12 @@ fn mixed_sets() -> FunctionError {
 }
 
 /// The arguments as sets of one type.
-fn operands(args: &Args<'_>) -> Outcome<Vec<Value>> {
+fn operands(args: &Args<'_>) -> FunctionResult<Vec<Value>> {
     let convert = |(position, set): (usize, &Value)| {
         set.convert(&args.result_type).map_err(|error| FunctionError::at(position, error))
     };
-    let sets: Vec<_> = args.values.iter().enumerate().map(convert).collect::<Outcome<_>>()?;
+    let sets: Vec<_> =
+        args.values.iter().enumerate().map(convert).collect::<FunctionResult<_>>()?;
     // Untyped nulls beside collections leave the common type undecided, and each set as it was.
     if sets.windows(2).any(|pair| pair[0].ty() != pair[1].ty()) {
         return Err(mixed_sets());
@@ -52,7 +53,7 @@ fn operands(args: &Args<'_>) -> Outcome<Vec<Value>> {
 }
 
 /// The elements of the first set that every other one has, or that every other one lacks.
-fn filter_first(args: &Args<'_>, shared: bool) -> Outcome {
+fn filter_first(args: &Args<'_>, shared: bool) -> FunctionResult {
     if !args.values.iter().all(Value::is_wholly_known) {
         return Ok(args.unknown());
     }
@@ -66,7 +67,7 @@ fn filter_first(args: &Args<'_>, shared: bool) -> Outcome {
 }
 
 /// One set among the arguments makes the result a set.
-fn product_type(args: &Args<'_>) -> Outcome<Type> {
+fn product_type(args: &Args<'_>) -> FunctionResult<Type> {
     args.at_least(2)?;
     let types = args.types();
     let column = |(position, ty): (usize, &Type)| match ty {
@@ -76,11 +77,11 @@ fn product_type(args: &Args<'_>) -> Outcome<Type> {
             .ok_or_else(|| FunctionError::at(position, "its elements have no type in common")),
         _ => Err(FunctionError::at(position, "a list, set or tuple is required")),
     };
-    let row = Type::Tuple(types.iter().enumerate().map(column).collect::<Outcome<_>>()?);
+    let row = Type::Tuple(types.iter().enumerate().map(column).collect::<FunctionResult<_>>()?);
     Ok(if types.iter().all(Type::is_ordered) { Type::list(row) } else { Type::set(row) })
 }
 
-fn product(args: &Args<'_>) -> Outcome {
+fn product(args: &Args<'_>) -> FunctionResult {
     if args.values.iter().any(|value| !value.is_known() || !value.length().is_known()) {
         let unknown = Value::refined(args.result_type.clone(), product_bounds(args.values));
         return Ok(unknown.with_marks(args.marks()));

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use super::{Args, Environment, FunctionError, Outcome, fits};
+use super::{Args, Environment, FunctionError, FunctionResult, fits};
 use crate::lang::Release;
 use crate::value::{Marks, Type, Value};
 
-type Logic<T> = Box<dyn Fn(&Args<'_>) -> Outcome<T> + Send + Sync>;
+type Logic<T> = Box<dyn Fn(&Args<'_>) -> FunctionResult<T> + Send + Sync>;
 
 pub struct Function {
     pub name: String,
@@ -90,7 +90,7 @@ impl Function {
         name: &str,
         params: impl IntoIterator<Item = Param>,
         returns: Type,
-        body: impl Fn(&Args<'_>) -> Outcome + Send + Sync + 'static,
+        body: impl Fn(&Args<'_>) -> FunctionResult + Send + Sync + 'static,
     ) -> Self {
         Self::generic(name, params, move |_| Ok(returns.clone()), body)
     }
@@ -99,8 +99,8 @@ impl Function {
     pub fn generic(
         name: &str,
         params: impl IntoIterator<Item = Param>,
-        returns: impl Fn(&Args<'_>) -> Outcome<Type> + Send + Sync + 'static,
-        body: impl Fn(&Args<'_>) -> Outcome + Send + Sync + 'static,
+        returns: impl Fn(&Args<'_>) -> FunctionResult<Type> + Send + Sync + 'static,
+        body: impl Fn(&Args<'_>) -> FunctionResult + Send + Sync + 'static,
     ) -> Self {
         let (name, params) = (name.to_owned(), params.into_iter().collect());
         Self {
@@ -122,7 +122,7 @@ impl Function {
         Self { never_null: false, ..self }
     }
 
-    pub fn call(&self, mut values: Vec<Value>, environment: &Environment) -> Outcome {
+    pub fn call(&self, mut values: Vec<Value>, environment: &Environment) -> FunctionResult {
         self.check_arity(values.len())?;
         fits(values.iter().map(|value| value.size().bytes).fold(0, usize::saturating_add))?;
         let params = || self.params.iter().chain(self.variadic.iter().cycle());
@@ -175,7 +175,7 @@ impl Function {
         Ok(if self.never_null { result.not_null() } else { result }.with_marks(marks))
     }
 
-    fn check_arity(&self, given: usize) -> Outcome<()> {
+    fn check_arity(&self, given: usize) -> FunctionResult<()> {
         match self.params.get(given) {
             Some(missing) => {
                 Err(FunctionError::new(format!("the argument `{}` is missing", missing.name)))

@@ -3,7 +3,7 @@
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::limits::MAX_WIDTH;
-use super::{Args, Function, FunctionError, Outcome, Param, fits, regex};
+use super::{Args, Function, FunctionError, FunctionResult, Param, fits, regex};
 use crate::value::{Type, VALUE_BYTES, Value};
 
 pub fn functions() -> Vec<Function> {
@@ -79,14 +79,14 @@ fn cut(name: &str, what: &str, rest: for<'a> fn(&'a str, &str) -> &'a str) -> Fu
 }
 
 /// The known start of an unknown string can be enough to tell.
-fn starts_with(args: &Args<'_>) -> Outcome {
+fn starts_with(args: &Args<'_>) -> FunctionResult {
     let (text, prefix) = (args.value(0)?, args.text(1)?);
     let start = text.range().prefix;
     let certain = text.is_known() || start.len() >= prefix.len();
     Ok(if certain { start.starts_with(prefix).into() } else { args.unknown() })
 }
 
-fn indent(args: &Args<'_>) -> Outcome {
+fn indent(args: &Args<'_>) -> FunctionResult {
     let spaces = args.number(0)?.to_usize();
     let spaces =
         spaces.ok_or_else(|| FunctionError::at(0, "a whole number from 0 up is required"))?;
@@ -96,12 +96,12 @@ fn indent(args: &Args<'_>) -> Outcome {
     replaced(args.text(1)?, "\n", &format!("\n{}", " ".repeat(spaces)))
 }
 
-fn replaced(text: &str, sought: &str, replacement: &str) -> Outcome {
+fn replaced(text: &str, sought: &str, replacement: &str) -> FunctionResult {
     fits(text.matches(sought).count().saturating_mul(replacement.len()))?;
     Ok(text.replace(sought, replacement).into())
 }
 
-fn join(args: &Args<'_>) -> Outcome {
+fn join(args: &Args<'_>) -> FunctionResult {
     if args.values.len() < 2 {
         return Err(FunctionError::new("there is no list to join"));
     }
@@ -120,7 +120,7 @@ fn join(args: &Args<'_>) -> Outcome {
     Ok(pieces.join(args.text(0)?).into())
 }
 
-fn replace(args: &Args<'_>) -> Outcome {
+fn replace(args: &Args<'_>) -> FunctionResult {
     let (text, sought, replacement) = (args.text(0)?, args.text(1)?, args.text(2)?);
     match sought.strip_prefix('/').and_then(|rest| rest.strip_suffix('/')) {
         Some(pattern) => Ok(regex::argument(pattern, 1)?.replace_all(text, replacement)?.into()),
@@ -128,7 +128,7 @@ fn replace(args: &Args<'_>) -> Outcome {
     }
 }
 
-fn split(args: &Args<'_>) -> Outcome {
+fn split(args: &Args<'_>) -> FunctionResult {
     let (separator, text) = (args.text(0)?, args.text(1)?);
     let pieces = text.split(separator).filter(|piece| !(separator.is_empty() && piece.is_empty()));
     if fits(text.len() * VALUE_BYTES).is_err() {
@@ -137,7 +137,7 @@ fn split(args: &Args<'_>) -> Outcome {
     Ok(Value::list(Type::String, pieces.map(Value::from)))
 }
 
-fn substring(args: &Args<'_>) -> Outcome {
+fn substring(args: &Args<'_>) -> FunctionResult {
     let (all, offset, length) = (graphemes(args.text(0)?), args.integer(1)?, args.integer(2)?);
     let distance = usize::try_from(offset.unsigned_abs()).unwrap_or(usize::MAX);
     let start = if offset < 0 { all.len().saturating_sub(distance) } else { distance };

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use super::{Args, Environment, Function, FunctionError, Outcome, Param, file_access};
+use super::{Args, Environment, Function, FunctionError, FunctionResult, Param, file_access};
 use crate::lang::{Bindings, Diagnostics, Evaluator, Release, Scope, Source, syntax};
 use crate::value::{Fields, Type, Value};
 
@@ -29,7 +29,7 @@ pub fn functions() -> Vec<Function> {
     ]
 }
 
-fn render(source: &Arc<Source>, args: &Args<'_>) -> Outcome {
+fn render(source: &Arc<Source>, args: &Args<'_>) -> FunctionResult {
     let values = args.fields(1)?;
     if !args.value(1)?.marks().declared().is_empty() {
         let feature = "a `vars` that is sensitive or ephemeral as a whole";
@@ -90,14 +90,14 @@ struct Nesting {
 }
 
 impl Nesting {
-    fn enter() -> Outcome<Self> {
+    fn enter() -> FunctionResult<Self> {
         let nesting = Self { outer_depth: DEPTH.replace(DEPTH.get() + 1) };
         let overrun = usize::from(nesting.outer_depth == MAX_DEPTH);
         OVERRUNS.set(if nesting.outer_depth == 0 { 0 } else { OVERRUNS.get() + overrun });
         nesting.check().map(|()| nesting)
     }
 
-    fn check(&self) -> Outcome<()> {
+    fn check(&self) -> FunctionResult<()> {
         let within = self.outer_depth < MAX_DEPTH && OVERRUNS.get() <= MAX_OVERRUNS;
         within.then_some(()).ok_or_else(|| FunctionError::limit(too_deep()))
     }

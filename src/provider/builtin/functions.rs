@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use regex::{Captures, Regex};
 use unicode_segmentation::UnicodeSegmentation;
 
-use crate::lang::functions::{FunctionError, Outcome};
+use crate::lang::functions::{FunctionError, FunctionResult};
 use crate::lang::syntax::{self, is_identifier};
 use crate::lang::{Diagnostic, Source, constant, quoted};
 use crate::provider::{Parameter, Signature};
@@ -28,7 +28,7 @@ pub fn signatures() -> BTreeMap<Name, Arc<Signature>> {
     }))
 }
 
-pub fn call(name: &str, arguments: &[Value]) -> Outcome {
+pub fn call(name: &str, arguments: &[Value]) -> FunctionResult {
     let [argument] = arguments else { return Err(FunctionError::new("it takes one argument")) };
     if !argument.is_wholly_known() {
         return Err(FunctionError::at(0, "all of it must be known"));
@@ -52,7 +52,7 @@ pub fn call(name: &str, arguments: &[Value]) -> Outcome {
     Ok(lines.finish().into())
 }
 
-fn decode(text: &str) -> Outcome {
+fn decode(text: &str) -> FunctionResult {
     let fault = |cause: &Diagnostic| FunctionError::at(0, &cause.summary);
     let body = syntax::native_body(&Source::new("tfvars", text)).map_err(|cause| fault(&cause))?;
     if !body.blocks.is_empty() {
@@ -64,7 +64,7 @@ fn decode(text: &str) -> Outcome {
         })?;
         Ok((attribute.name.name.clone(), value))
     });
-    Ok(Value::object(fields.collect::<Outcome<Fields>>()?))
+    Ok(Value::object(fields.collect::<FunctionResult<Fields>>()?))
 }
 
 /// Source text, laid out as `tofu fmt` would.

@@ -6,7 +6,7 @@ mod moment;
 
 use jiff::Timestamp;
 
-use super::{Args, Function, FunctionError, Outcome, Param};
+use super::{Args, Function, FunctionError, FunctionResult, Param};
 use crate::value::{Type, Value};
 use moment::{Moment, Reading};
 
@@ -39,7 +39,7 @@ pub fn functions() -> Vec<Function> {
     ]
 }
 
-fn moment(args: &Args<'_>, position: usize, reading: Reading) -> Outcome<Moment> {
+fn moment(args: &Args<'_>, position: usize, reading: Reading) -> FunctionResult<Moment> {
     let text = args.text(position)?;
     Moment::parse(text, reading)
         .map_err(|error| FunctionError::at(position, format!("{text:?} {error}")))

@@ -3,12 +3,12 @@
 mod numbers;
 mod verb;
 
-use super::{Args, Function, FunctionError, Outcome, Param, fits};
+use super::{Args, Function, FunctionError, FunctionResult, Param, fits};
 use crate::value::{Refinement, Type, Value};
 use verb::{Verb, VerbError};
 
 pub fn functions() -> Vec<Function> {
-    let define = |name, returns, body: fn(&Args<'_>) -> Outcome| {
+    let define = |name, returns, body: fn(&Args<'_>) -> FunctionResult| {
         Function::new(name, [Param::string("format")], returns, body)
             .variadic(Param::any("args").nullable().sees_unknown().sees_untyped())
     };
@@ -18,7 +18,7 @@ pub fn functions() -> Vec<Function> {
     ]
 }
 
-fn format(args: &Args<'_>) -> Outcome {
+fn format(args: &Args<'_>) -> FunctionResult {
     let (pattern, values) = (args.text(0)?, args.values.get(1..).unwrap_or_default());
     if values.iter().all(Value::is_wholly_known) {
         return fill(pattern, values);
@@ -27,7 +27,7 @@ fn format(args: &Args<'_>) -> Outcome {
     Ok(Value::refined(Type::String, Refinement::starting_with(start)))
 }
 
-fn format_list(args: &Args<'_>) -> Outcome {
+fn format_list(args: &Args<'_>) -> FunctionResult {
     let (pattern, values) = (args.text(0)?, args.values.get(1..).unwrap_or_default());
     let (mut rows, mut known) = (None, true);
     for (index, value) in values.iter().enumerate().filter(|(_, value)| !value.is_null()) {
@@ -63,10 +63,13 @@ fn format_list(args: &Args<'_>) -> Outcome {
             Ok(Value::unknown(Type::String).not_null())
         }
     };
-    Ok(Value::list(Type::String, (0..rows.unwrap_or(1)).map(row).collect::<Outcome<Vec<_>>>()?))
+    Ok(Value::list(
+        Type::String,
+        (0..rows.unwrap_or(1)).map(row).collect::<FunctionResult<Vec<_>>>()?,
+    ))
 }
 
-fn fill(pattern: &str, values: &[Value]) -> Outcome {
+fn fill(pattern: &str, values: &[Value]) -> FunctionResult {
     let (mut text, mut rest) = (String::new(), pattern);
     // Both count from 1, as `%[1]s` does.
     let (mut last, mut highest) = (0, 0);

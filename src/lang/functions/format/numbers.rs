@@ -3,13 +3,13 @@
 use dashu_int::ops::UnsignedAbs;
 
 use super::verb::Verb;
-use crate::lang::functions::{FunctionError, Outcome};
+use crate::lang::functions::{FunctionError, FunctionResult};
 use crate::value::Number;
 
 const DEFAULT_PRECISION: usize = 6;
 
 /// `%b`, `%d`, `%o`, `%x` and `%X`.
-pub fn whole(verb: &Verb<'_>, number: &Number) -> Outcome<String> {
+pub fn whole(verb: &Verb<'_>, number: &Number) -> FunctionResult<String> {
     let magnitude = number.to_integer();
     let magnitude =
         magnitude.ok_or_else(|| FunctionError::new("it is not a whole number"))?.unsigned_abs();

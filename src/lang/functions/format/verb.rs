@@ -4,7 +4,7 @@ use super::numbers;
 use crate::lang::functions::cursor::{take, take_char, take_digits, take_while};
 use crate::lang::functions::limits::MAX_WIDTH;
 use crate::lang::functions::strings::graphemes;
-use crate::lang::functions::{FunctionError, Outcome, json};
+use crate::lang::functions::{FunctionError, FunctionResult, json};
 use crate::value::{Data, Type, Value};
 
 pub struct Verb<'a> {
@@ -47,7 +47,7 @@ impl<'a> Verb<'a> {
         self.flags.contains(flag)
     }
 
-    pub fn render(&self, value: &Value) -> Outcome<String> {
+    pub fn render(&self, value: &Value) -> FunctionResult<String> {
         let wanted = match self.letter {
             'v' => return Ok(self.padded(self.any(value)?)),
             't' => Type::Bool,
@@ -65,7 +65,7 @@ impl<'a> Verb<'a> {
         }
     }
 
-    fn any(&self, value: &Value) -> Outcome<String> {
+    fn any(&self, value: &Value) -> FunctionResult<String> {
         Ok(match value.data() {
             Data::String(text) if !self.has('#') => text.to_string(),
             Data::Number(number) if !self.has('#') => numbers::shortest(number),
@@ -73,7 +73,7 @@ impl<'a> Verb<'a> {
         })
     }
 
-    fn text(&self, text: &str) -> Outcome<String> {
+    fn text(&self, text: &str) -> FunctionResult<String> {
         let text = match self.precision {
             Some(length @ 1..) => graphemes(text).into_iter().take(length).collect(),
             _ => text.to_owned(),

@@ -13,7 +13,7 @@ use std::io::Read;
 use flate2::Crc;
 use flate2::read::MultiGzDecoder;
 
-use super::{FunctionError, Outcome};
+use super::{FunctionError, FunctionResult};
 
 /// Deflate, no name, no time, and an unknown operating system.
 const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
@@ -32,11 +32,11 @@ pub fn compress(data: &[u8]) -> Vec<u8> {
     [&HEADER[..], &writer.bytes, &crc.sum().to_le_bytes(), &crc.amount().to_le_bytes()].concat()
 }
 
-pub fn expand(compressed: &[u8]) -> Outcome<Vec<u8>> {
+pub fn expand(compressed: &[u8]) -> FunctionResult<Vec<u8>> {
     expand_within(compressed, MAX_EXPANDED_MIB)
 }
 
-fn expand_within(compressed: &[u8], most_mib: u64) -> Outcome<Vec<u8>> {
+fn expand_within(compressed: &[u8], most_mib: u64) -> FunctionResult<Vec<u8>> {
     let limit = most_mib << 20;
     let mut data = Vec::new();
     let size = MultiGzDecoder::new(compressed).take(limit + 1).read_to_end(&mut data);

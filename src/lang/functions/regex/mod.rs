@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use regex::{Captures, Regex, RegexBuilder};
 
 use super::cursor::take;
-use super::{Args, Function, FunctionError, Outcome, Param, fits};
+use super::{Args, Function, FunctionError, FunctionResult, Param, fits};
 use crate::value::{Name, Type, VALUE_BYTES, Value};
 use translate::{PatternError, translate};
 
@@ -42,25 +42,25 @@ pub fn functions() -> Vec<Function> {
                 let found = pattern.regex.captures_iter(args.text(1)?);
                 let mut bytes = 0;
                 let values = found.map(|found| pattern.value(&found, &mut bytes));
-                Ok(Value::list(match_type(args)?, values.collect::<Outcome<Vec<_>>>()?))
+                Ok(Value::list(match_type(args)?, values.collect::<FunctionResult<Vec<_>>>()?))
             },
         ),
     ]
 }
 
-fn given_pattern(args: &Args<'_>) -> Outcome<Arc<Pattern>> {
+fn given_pattern(args: &Args<'_>) -> FunctionResult<Arc<Pattern>> {
     argument(args.text(0)?, 0)
 }
 
 /// The pattern that the argument at `position` holds.
-pub fn argument(text: &str, position: usize) -> Outcome<Arc<Pattern>> {
+pub fn argument(text: &str, position: usize) -> FunctionResult<Arc<Pattern>> {
     compile(text).map_err(|error| {
         let is_limit = matches!(error, PatternError::TooDeep | PatternError::TooLarge(_));
         FunctionError::at(position, error).limit_if(is_limit)
     })
 }
 
-fn match_type(args: &Args<'_>) -> Outcome<Type> {
+fn match_type(args: &Args<'_>) -> FunctionResult<Type> {
     if !args.value(0)?.is_known() {
         return Ok(Type::Dynamic);
     }
@@ -106,7 +106,7 @@ fn build(translated: &str, most_bytes: usize) -> Result<Regex, PatternError> {
 }
 
 impl Pattern {
-    pub fn replace_all(&self, text: &str, replacement: &str) -> Outcome<String> {
+    pub fn replace_all(&self, text: &str, replacement: &str) -> FunctionResult<String> {
         let (mut result, mut copied) = (String::new(), 0);
         for found in self.regex.captures_iter(text) {
             let whole = found.get_match();
@@ -123,7 +123,7 @@ impl Pattern {
         mut replacement: &str,
         found: &Captures<'_>,
         text: &mut String,
-    ) -> Outcome<()> {
+    ) -> FunctionResult<()> {
         while let Some((literal, after)) = replacement.split_once('$') {
             let (piece, rest) = match reference(after) {
                 Some((name, rest)) => (self.group(name, found).unwrap_or_default(), rest),
@@ -149,7 +149,7 @@ impl Pattern {
     }
 
     /// `bytes` counts what the matches so far come to.
-    fn value(&self, found: &Captures<'_>, bytes: &mut usize) -> Outcome {
+    fn value(&self, found: &Captures<'_>, bytes: &mut usize) -> FunctionResult {
         *bytes +=
             found.iter().map(|part| VALUE_BYTES + part.map_or(0, |it| it.len())).sum::<usize>();
         fits(*bytes)?;

@@ -6,7 +6,7 @@ use std::fmt::Display;
 use super::events::{Event, Kind, Parser, Style};
 use super::scalar;
 use crate::lang::functions::limits::MAX_NESTING;
-use crate::lang::functions::{FunctionError, Outcome};
+use crate::lang::functions::{FunctionError, FunctionResult};
 use crate::value::{Fields, Name, Type, Value};
 
 /// Aliases of aliases double a document with each line, so what they add is limited: one for each
@@ -16,7 +16,7 @@ const BYTES_PER_VALUE: usize = 64;
 /// The tag that `<<` has without saying so.
 const MERGE: &str = "tag:yaml.org,2002:merge";
 
-pub fn document(text: &str) -> Outcome {
+pub fn document(text: &str) -> FunctionResult {
     let mut reader =
         Reader { text, parser: Parser::new(text), anchors: BTreeMap::new(), aliased: 0 };
     if (reader.next()?.kind, reader.next()?.kind) != (Kind::Stream, Kind::Document) {
@@ -56,7 +56,7 @@ impl Node {
 }
 
 impl Reader<'_> {
-    fn next(&mut self) -> Outcome<Event> {
+    fn next(&mut self) -> FunctionResult<Event> {
         self.parser.next().map_err(|problem| {
             // OpenTofu's parser reads `{a:}` and `"\'"`, so `try` must not hide their refusal.
             let is_ours = match &*problem {
@@ -68,12 +68,12 @@ impl Reader<'_> {
         })
     }
 
-    fn next_node(&mut self, depth: usize) -> Outcome<Node> {
+    fn next_node(&mut self, depth: usize) -> FunctionResult<Node> {
         let event = self.next()?;
         self.node(event, depth)
     }
 
-    fn node(&mut self, Event { kind, anchor, tag }: Event, depth: usize) -> Outcome<Node> {
+    fn node(&mut self, Event { kind, anchor, tag }: Event, depth: usize) -> FunctionResult<Node> {
         self.check_depth(depth)?;
         if let Some(anchor) = &anchor {
             self.anchors.remove(anchor);
@@ -102,7 +102,7 @@ impl Reader<'_> {
         Ok(node)
     }
 
-    fn alias(&mut self, anchor: &str, depth: usize) -> Outcome<Node> {
+    fn alias(&mut self, anchor: &str, depth: usize) -> FunctionResult<Node> {
         let node = self.anchors.get(anchor).cloned();
         let missing = || self.fault(format!("no finished value has the anchor &{anchor}"));
         let node = node.ok_or_else(missing)?;
@@ -116,7 +116,7 @@ impl Reader<'_> {
         Ok(node)
     }
 
-    fn sequence(&mut self, depth: usize) -> Outcome<Node> {
+    fn sequence(&mut self, depth: usize) -> FunctionResult<Node> {
         let (mut node, mut items) = (Node::EMPTY, Vec::new());
         loop {
             match self.next()? {
@@ -129,7 +129,7 @@ impl Reader<'_> {
     }
 
     /// The last value of a key wins, whether it is written or merged in.
-    fn mapping(&mut self, depth: usize) -> Outcome<Node> {
+    fn mapping(&mut self, depth: usize) -> FunctionResult<Node> {
         let (mut node, mut fields) = (Node::EMPTY, Fields::new());
         loop {
             let Event { kind, tag, .. } = self.next()?;
@@ -153,26 +153,26 @@ impl Reader<'_> {
         }
     }
 
-    fn scalar(&self, text: &str, style: Style, tag: Option<&str>) -> Outcome {
+    fn scalar(&self, text: &str, style: Style, tag: Option<&str>) -> FunctionResult {
         scalar::resolve(text, self.standard(tag)?, style == Style::Quoted)
             .map_err(|why| self.fault(why))
     }
 
     /// The short name of a tag that YAML itself defines.
-    fn standard<'t>(&self, tag: Option<&'t str>) -> Outcome<Option<&'t str>> {
+    fn standard<'t>(&self, tag: Option<&'t str>) -> FunctionResult<Option<&'t str>> {
         let Some(tag) = tag else { return Ok(None) };
         let name = tag.strip_prefix("tag:yaml.org,2002:");
         name.map(Some).ok_or_else(|| self.fault(format!("the tag {tag} is not supported")))
     }
 
-    fn check_tag(&self, tag: Option<&str>, fitting: &str) -> Outcome<()> {
+    fn check_tag(&self, tag: Option<&str>, fitting: &str) -> FunctionResult<()> {
         match self.standard(tag)?.filter(|name| *name != fitting) {
             Some(name) => Err(self.fault(format!("the tag !!{name} does not fit a !!{fitting}"))),
             None => Ok(()),
         }
     }
 
-    fn check_depth(&self, depth: usize) -> Outcome<()> {
+    fn check_depth(&self, depth: usize) -> FunctionResult<()> {
         if depth > MAX_NESTING {
             return Err(self
                 .fault(format!("it nests deeper than the limit of {MAX_NESTING} levels"))

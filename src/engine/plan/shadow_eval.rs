@@ -1,6 +1,6 @@
 //! A second evaluation beside the plan's own, which shows what is [volatile](crate::engine::volatile).
 //!
-//! It calls no provider for an object, and its errors do not count: without an echo, nothing is kept.
+//! It calls no provider for an object, and its errors do not count: without a shadow evaluation, nothing is kept.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -8,70 +8,76 @@ use std::sync::Arc;
 
 use super::Volatile;
 use super::planner::Planner;
-use crate::engine::form::Form;
+use crate::engine::form::DecodedBody;
 use crate::engine::ignore;
 use crate::engine::program::{Node, NodeKind, ProviderNode, ResourceNode};
-use crate::engine::run::{Each, Frame, Site};
+use crate::engine::run::{Each, EvalScope, Frame};
 use crate::engine::volatile::{self, Kept};
 use crate::lang::{Diagnostic, Span};
 use crate::module::Reference;
 use crate::module::addr::{InstanceAddr, InstanceKey, Mode, ProviderInstance};
 use crate::value::{Fields, Name, Path, Step, Type, Value};
 
-/// The echoes of a block's instances in one instance of its module.
-pub struct Echoes {
+/// The shadow evaluations of a block's instances in one instance of its module.
+pub struct ShadowInstances {
     frame: Arc<Frame>,
     instances: BTreeMap<Option<InstanceKey>, Each>,
 }
 
 impl Planner<'_> {
     /// Follows the plan's own evaluation of any node but a resource's.
-    pub fn echo_node(&self, node: &Node) {
-        let Some(echo) = &self.echo else { return };
-        if matches!(node.kind, NodeKind::Check(_)) || echo.evaluate_node(node).is_err() {
+    pub fn shadow_node(&self, node: &Node) {
+        let Some(shadow) = &self.shadow else { return };
+        if matches!(node.kind, NodeKind::Check(_)) || shadow.evaluate_node(node).is_err() {
             return;
         }
         if let NodeKind::Provider(provider) = &node.kind {
-            self.steady_provider(provider, echo.provider_configs(&provider.addr));
+            self.steady_provider(provider, shadow.provider_configs(&provider.addr));
         }
     }
 
-    pub fn echoes(&self, node: &ResourceNode, frame: &Frame) -> Option<Echoes> {
+    pub fn shadows(&self, node: &ResourceNode, frame: &Frame) -> Option<ShadowInstances> {
         let frame = self
-            .echo
+            .shadow
             .as_ref()?
             .frames(&node.addr.module)
             .iter()
             .find(|it| it.addr == frame.addr)?
             .clone();
-        let instances = Site::new(self.echo.as_ref()?, &frame).expand(&node.block.repetition);
+        let instances =
+            EvalScope::new(self.shadow.as_ref()?, &frame).expand(&node.block.repetition);
         let instances = instances.into_iter().flatten().map(|each| (each.key(), each)).collect();
-        Some(Echoes { frame, instances })
+        Some(ShadowInstances { frame, instances })
     }
 
-    pub fn echo_config(&self, node: &ResourceNode, echoes: &Echoes, each: &Each) -> Option<Value> {
-        let each = echoes.instances.get(&each.key()).unwrap_or(each);
-        Site::new(self.echo.as_ref()?, &echoes.frame).with_each(each).fill(&node.form).ok()
+    pub fn shadow_config(
+        &self,
+        node: &ResourceNode,
+        shadows: &ShadowInstances,
+        each: &Each,
+    ) -> Option<Value> {
+        let each = shadows.instances.get(&each.key()).unwrap_or(each);
+        EvalScope::new(self.shadow.as_ref()?, &shadows.frame).with_each(each).fill(&node.form).ok()
     }
 
     /// What differs from the state is a real input, and must not hide behind a volatile value that
-    /// is made from it. So the echo takes it for unknown.
-    pub fn echo_values(
+    /// is made from it. So the shadow evaluation takes it for unknown.
+    pub fn shadow_values(
         &self,
         node: &ResourceNode,
-        echoes: &Echoes,
+        shadows: &ShadowInstances,
         values: &[(&InstanceAddr, Value)],
     ) {
-        let echo = |(addr, value): &(&InstanceAddr, Value)| {
+        let shadow = |(addr, value): &(&InstanceAddr, Value)| {
             let stored = self.stored_value(node, addr);
             (
                 addr.key.clone(),
                 stored.map_or_else(|| value.clone(), |it| volatile::blurred(value, &it)),
             )
         };
-        let (block, values) = (&node.block, values.iter().map(echo).collect());
+        let (block, values) = (&node.block, values.iter().map(shadow).collect());
         let value = Each::assemble(&block.repetition, values, &node.kind.block.ty);
-        echoes.frame.set(Reference::Resource(block.addr.clone()), value);
+        shadows.frame.set(Reference::Resource(block.addr.clone()), value);
     }
 
     pub fn stored_value(&self, node: &ResourceNode, addr: &InstanceAddr) -> Option<Value> {
@@ -83,9 +89,9 @@ impl Planner<'_> {
         &self,
         node: &ResourceNode,
         config: &Value,
-        echo: Option<&Value>,
+        shadow: Option<&Value>,
     ) -> Vec<(Path, Value)> {
-        let mut places = echo.map(|echo| volatile::places(config, echo)).unwrap_or_default();
+        let mut places = shadow.map(|shadow| volatile::places(config, shadow)).unwrap_or_default();
         // These are never stored, so there is nothing to differ from.
         let write_only = node.kind.block.paths_where(config, &|attribute| attribute.write_only);
         places.retain(|(path, _)| !write_only.iter().any(|outer| path.starts_with(outer)));
@@ -100,11 +106,11 @@ impl Planner<'_> {
     /// Gives the root outputs their stored values in volatile places.
     pub fn steady_outputs(&self) -> Fields {
         let mut outputs = self.run.outputs();
-        let echoes = self.echo.as_ref().map(|echo| echo.outputs()).unwrap_or_default();
+        let shadows = self.shadow.as_ref().map(|shadow| shadow.outputs()).unwrap_or_default();
         for (name, value) in &mut outputs {
             let declared = self.run.program.root.declared.outputs.get(name);
-            let Some((echo, declared)) = echoes.get(name).zip(declared) else { continue };
-            let places = volatile::places(value, echo);
+            let Some((shadow, declared)) = shadows.get(name).zip(declared) else { continue };
+            let places = volatile::places(value, shadow);
             if !places.is_empty() {
                 self.warn(&format!("output.{name}"), value, &Path::default(), &declared.span);
             }
@@ -119,12 +125,12 @@ impl Planner<'_> {
 
     /// No provider's configuration is stored. But the part of one that can make objects differ is a
     /// map of default tags or labels, and each object has a copy of that.
-    fn steady_provider(&self, node: &ProviderNode, echoes: BTreeMap<ProviderInstance, Value>) {
+    fn steady_provider(&self, node: &ProviderNode, shadows: BTreeMap<ProviderInstance, Value>) {
         let Ok(form) = &node.form else { return };
         for (instance, config) in self.run.provider_configs(&node.addr) {
-            let Some(echo) = echoes.get(&instance) else { continue };
+            let Some(shadow) = shadows.get(&instance) else { continue };
             let mut kept = Kept::default();
-            for (path, _) in volatile::places(&config, echo) {
+            for (path, _) in volatile::places(&config, shadow) {
                 self.warn_of_provider(&instance, &config, &path, form);
                 if let (Volatile::Keep, Some(Step::Key(key))) =
                     (self.options.volatile, path.steps().last())
@@ -167,7 +173,7 @@ impl Planner<'_> {
         instance: &ProviderInstance,
         config: &Value,
         path: &Path,
-        form: &Form,
+        form: &DecodedBody,
     ) {
         let steps = path.steps().iter().take_while(|step| !matches!(step, Step::Key(_)));
         self.warn(instance, config, &steps.cloned().collect(), form.locate(path));

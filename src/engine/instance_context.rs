@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::form::Form;
+use super::form::DecodedBody;
 use super::program::ResourceNode;
 use super::run::{Done, Failed, Run, place};
 use super::{Context, contract};
@@ -13,7 +13,7 @@ use crate::state::{Object, copied_paths, masked_paths};
 use crate::value::{PathError, Value};
 
 /// One object, and the provider that answers for it.
-pub struct Subject<'a> {
+pub struct InstanceContext<'a> {
     pub run: &'a Run<'a>,
     pub addr: &'a ObjectAddr,
     pub kind: &'a Arc<ResourceType>,
@@ -23,7 +23,7 @@ pub struct Subject<'a> {
     pub node: Option<&'a ResourceNode>,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> InstanceContext<'a> {
     pub async fn new(
         run: &'a Run<'a>,
         addr: &'a ObjectAddr,
@@ -34,7 +34,7 @@ impl<'a> Subject<'a> {
         Ok(Self { run, addr, kind, instance, provider: run.provider(instance).await?, node })
     }
 
-    pub fn form(&self) -> Option<&'a Form> {
+    pub fn form(&self) -> Option<&'a DecodedBody> {
         self.node.map(|node| &node.form)
     }
 
