@@ -12,11 +12,11 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::Controller;
-use super::orders::Orders;
 use super::repository::{Source, Tip};
 use super::roster::{Layout, roster};
-use super::schedule::{TROUBLE_WAIT, Worker};
+use super::schedule::{MAX_LEASE_RETRY_DELAY, Worker};
 use super::setup::Setup;
+use super::spec::StackSpec;
 use crate::source::git::Survey;
 use crate::store::StoreError;
 
@@ -28,7 +28,7 @@ pub struct Fleet {
     layouts: BTreeMap<String, Layout>,
     surveys: HashMap<String, Survey>,
     /// A worker outlasts its stack, so that two never run under one name.
-    orders: HashMap<String, watch::Sender<Option<Orders>>>,
+    specs: HashMap<String, watch::Sender<Option<StackSpec>>>,
     workers: JoinSet<()>,
     shutdown: CancellationToken,
 }
@@ -61,7 +61,7 @@ impl Fleet {
             controller,
             layouts: BTreeMap::new(),
             surveys: HashMap::new(),
-            orders: HashMap::new(),
+            specs: HashMap::new(),
             workers: JoinSet::new(),
             shutdown,
         }
@@ -71,9 +71,9 @@ impl Fleet {
     pub async fn run(mut self) {
         let (controller, shutdown) = (Arc::clone(&self.controller), self.shutdown.clone());
         while !shutdown.is_cancelled() {
-            if let Some(Err(error)) = shutdown.run_until_cancelled(self.muster()).await {
+            if let Some(Err(error)) = shutdown.run_until_cancelled(self.sync_stacks()).await {
                 tracing::error!("cannot register the stacks: {error}");
-                shutdown.run_until_cancelled(tokio::time::sleep(TROUBLE_WAIT)).await;
+                shutdown.run_until_cancelled(tokio::time::sleep(MAX_LEASE_RETRY_DELAY)).await;
             } else {
                 shutdown.run_until_cancelled(controller.reshuffle.notified()).await;
             }
@@ -81,10 +81,10 @@ impl Fleet {
         while self.workers.join_next().await.is_some() {}
     }
 
-    async fn muster(&mut self) -> Result<(), StoreError> {
+    async fn sync_stacks(&mut self) -> Result<(), StoreError> {
         let controller = Arc::clone(&self.controller);
         let (store, setup) = (&controller.store, controller.setup());
-        self.take_up(&setup);
+        self.use_setup(&setup);
         let Setup { settings, sources, .. } = &*setup;
         let tips: BTreeMap<_, _> = sources
             .iter()
@@ -96,34 +96,33 @@ impl Fleet {
             roster(settings, &self.layouts, &store.members().await?).into_iter().unzip();
         let gone = store.register(&members).await?;
         let present = stacks.into_iter().filter(|stack| !gone.contains(&stack.name));
-        let mut wanted: HashMap<_, _> = present
+        let mut desired: HashMap<_, _> = present
             .filter_map(|stack| {
                 let source = Arc::clone(sources.get(&stack.repository)?);
                 let tip = tips.get(&stack.repository)?.clone();
                 Some((
                     stack.name.clone(),
-                    Orders { setup: Arc::clone(&setup), stack: Arc::new(stack), source, tip },
+                    StackSpec { setup: Arc::clone(&setup), stack: Arc::new(stack), source, tip },
                 ))
             })
             .collect();
         // Or a consumer could overtake a producer that the same reload has changed.
-        let changed = wanted.iter().filter(|(name, new)| {
-            let differs = |orders: &watch::Sender<Option<Orders>>| {
-                orders.borrow().as_ref().is_none_or(|old| old.stack != new.stack)
+        let changed = desired.iter().filter(|(name, new)| {
+            let differs = |spec: &watch::Sender<Option<StackSpec>>| {
+                spec.borrow().as_ref().is_none_or(|old| old.stack != new.stack)
             };
-            self.orders.get(*name).is_some_and(differs)
-                && !settings.consumers(&new.stack).is_empty()
+            self.specs.get(*name).is_some_and(differs) && !settings.consumers(&new.stack).is_empty()
         });
         let changed: Vec<_> = changed.map(|(name, _)| name.as_str()).collect();
         if !changed.is_empty() {
             store.request_checks(&changed).await?;
         }
-        for name in wanted.keys() {
-            self.hire(name);
+        for name in desired.keys() {
+            self.spawn_worker(name);
         }
-        for (name, orders) in &self.orders {
-            let new = wanted.remove(name);
-            orders.send_if_modified(|old| {
+        for (name, spec) in &self.specs {
+            let new = desired.remove(name);
+            spec.send_if_modified(|old| {
                 let differs = *old != new;
                 *old = new;
                 differs
@@ -132,7 +131,7 @@ impl Fleet {
         Ok(())
     }
 
-    fn take_up(&mut self, setup: &Arc<Setup>) {
+    fn use_setup(&mut self, setup: &Arc<Setup>) {
         if !Arc::ptr_eq(&self.setup, setup) {
             self.setup = Arc::clone(setup);
             self.layouts.clear();
@@ -160,14 +159,14 @@ impl Fleet {
         }
     }
 
-    fn hire(&mut self, name: &str) {
-        if self.orders.contains_key(name) {
+    fn spawn_worker(&mut self, name: &str) {
+        if self.specs.contains_key(name) {
             return;
         }
-        let (sender, orders) = watch::channel(None);
-        let worker = Worker::new(&self.controller, name, orders, self.shutdown.clone());
+        let (sender, spec) = watch::channel(None);
+        let worker = Worker::new(&self.controller, name, spec, self.shutdown.clone());
         self.workers
             .spawn(worker.run().instrument(tracing::error_span!("reconcile", stack = name)));
-        self.orders.insert(name.into(), sender);
+        self.specs.insert(name.into(), sender);
     }
 }

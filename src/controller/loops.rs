@@ -14,7 +14,7 @@ const MAX_APPLIES_IN_A_ROW: usize = 3;
 
 /// How far back corrections are counted.
 pub const MEMORY: Duration = Duration::from_secs(6 * 3600);
-/// So many are followed by no rest.
+/// Corrections of one object that may run before back-off starts.
 const FREE_CORRECTIONS: i64 = 3;
 const REST: Backoff =
     Backoff { first: Duration::from_secs(30), longest: Duration::from_secs(3600) };

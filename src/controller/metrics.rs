@@ -8,7 +8,7 @@ use prometheus::{
     TextEncoder,
 };
 
-use super::quick::Glance;
+use super::quick::QuickCheckResult;
 use super::setup::Setup;
 use crate::store::{CheckResult, Page, RunStatus, StackStatus, Store, StoreError, Trigger};
 
@@ -46,7 +46,7 @@ impl Metrics {
             Opts::new("aplomb_quick_checks_total", "What quick checks concluded."),
             &["result"],
         )?;
-        for result in Glance::LABELS {
+        for result in QuickCheckResult::LABELS {
             quick_checks.with_label_values(&[result]);
         }
         Ok(Self {

@@ -8,15 +8,13 @@ mod causes;
 mod command;
 mod digest;
 mod fleet;
-mod footprint;
+mod input_paths;
 mod inputs;
 mod keys;
 mod leases;
 mod loops;
 mod metrics;
 mod notify;
-mod orders;
-mod pace;
 mod policy;
 mod preview;
 mod producers;
@@ -25,15 +23,17 @@ mod reconcile;
 mod remote_state;
 mod repository;
 mod roster;
+mod run_environment;
 mod schedule;
 mod secrets;
 mod setup;
+mod spec;
 mod step;
 mod tasks;
-mod turns;
+mod timing;
 mod upkeep;
 mod versions;
-mod workshop;
+mod work_queue;
 
 use std::collections::{BTreeMap, HashMap};
 use std::num::NonZeroUsize;
@@ -50,7 +50,7 @@ use self::metrics::Metrics;
 pub use self::metrics::MetricsError;
 pub use self::secrets::secrets_of_stack;
 pub use self::setup::Setup;
-use self::turns::Turns;
+use self::work_queue::WorkQueue;
 use crate::settings::Settings;
 use crate::source::providers::Installer;
 use crate::store::{Store, StoreError};
@@ -67,7 +67,7 @@ pub struct Controller {
     reshuffle: Notify,
     /// A webhook has left something in the database.
     heard: Notify,
-    turns: Turns,
+    work_queue: WorkQueue,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -97,7 +97,7 @@ impl Controller {
                 Some(settings.data_dir.join("cache/providers")),
                 std::env::vars_os().collect(),
             ),
-            turns: Turns::new(cores),
+            work_queue: WorkQueue::new(cores),
             setup: Mutex::new(Arc::new(Setup::new(settings, None))),
             store,
         }))

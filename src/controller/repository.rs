@@ -52,7 +52,7 @@ impl Source {
     }
 
     /// Asks for a fetch.
-    pub fn hurry(&self) {
+    pub fn request_fetch(&self) {
         self.due.notify_one();
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::policy::Decision;
-use crate::store::{RunId, RunStatus, Standing};
+use crate::store::{OpenRun, RunId, RunStatus};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
@@ -45,14 +45,14 @@ impl Step {
     }
 }
 
-/// `standing` holds only runs of the same inputs as the plan, whose digest is `digest`.
-pub fn next_step(decision: Decision, digest: &[u8], standing: &[&Standing], hurry: bool) -> Step {
-    let same = |status| standing.iter().find(|run| run.status == status && run.digest == digest);
+/// `open_runs` holds only runs of the same inputs as the plan, whose digest is `digest`.
+pub fn next_step(decision: Decision, digest: &[u8], open_runs: &[&OpenRun], urgent: bool) -> Step {
+    let same = |status| open_runs.iter().find(|run| run.status == status && run.digest == digest);
     let hold = |status, reason| {
         let already = same(status).map(|run| run.id);
         Hold { status, reason, already, asks_again: false }
     };
-    let failed = standing.iter().find(|run| run.failures > 0);
+    let failed = open_runs.iter().find(|run| run.failures > 0);
     let failures = failed.map_or(0, |run| run.failures);
 
     let (deferral, ask) = match decision {
@@ -73,14 +73,14 @@ pub fn next_step(decision: Decision, digest: &[u8], standing: &[&Standing], hurr
             None => Step::Apply { approved: Some(run.id), failures, early: false },
         };
     }
-    let changed = standing.iter().find_map(|run| match run.status {
+    let changed = open_runs.iter().find_map(|run| match run.status {
         RunStatus::Planning => Some(format!("the plan changed after run {} was approved", run.id)),
         RunStatus::AwaitingApproval if run.asks_again => {
             Some("the plan changed after an approval".into())
         }
         _ => None,
     });
-    let cancelled = standing.iter().find(|run| run.status == RunStatus::Cancelled);
+    let cancelled = open_runs.iter().find(|run| run.status == RunStatus::Cancelled);
     let cancelled = cancelled.map(|run| format!("run {} was cancelled", run.id));
     if ask.is_some() || cancelled.is_some() || changed.is_some() {
         let asks_again = changed.is_some();
@@ -92,7 +92,7 @@ pub fn next_step(decision: Decision, digest: &[u8], standing: &[&Standing], hurr
     }
     match (deferral, failed.filter(|run| run.retry_in_ms > 0)) {
         (Some(reason), _) => Step::Hold(hold(RunStatus::Planned, reason)),
-        (None, Some(run)) if !hurry => Step::BackOff {
+        (None, Some(run)) if !urgent => Step::BackOff {
             run: run.id,
             reason: run.reason.clone().unwrap_or_default(),
             wait: Duration::from_millis(run.retry_in_ms.cast_unsigned()),
@@ -109,8 +109,8 @@ mod tests {
     use crate::controller::policy::Deferral;
     use crate::store::Basis;
 
-    fn run(status: RunStatus, digest: &str) -> Standing {
-        Standing {
+    fn run(status: RunStatus, digest: &str) -> OpenRun {
+        OpenRun {
             id: RunId(7),
             basis: Basis::NewInputs,
             status,
@@ -141,9 +141,9 @@ mod tests {
         let defer = |ask| Decision::Defer(Deferral { reason: "later".into(), until: None }, ask);
         let (later, later_ask, deny) =
             (defer(None), defer(Some("why".into())), Decision::Deny("no".into()));
-        let asked_again = Standing { asks_again: true, ..run(AwaitingApproval, "same") };
+        let asked_again = OpenRun { asks_again: true, ..run(AwaitingApproval, "same") };
         let apply = |approved, failures, early| Step::Apply { approved, failures, early };
-        let failed = |retry_in_ms| Standing { failures: 2, retry_in_ms, ..run(Failed, "other") };
+        let failed = |retry_in_ms| OpenRun { failures: 2, retry_in_ms, ..run(Failed, "other") };
         let changed = "the plan changed after run 7 was approved; why";
         let wait = Duration::from_millis(900);
         let back_off = Step::BackOff { run: RunId(7), reason: "it broke".into(), wait };
@@ -200,8 +200,8 @@ mod tests {
             (&Decision::Apply, failed(900), true, apply(None, 2, true)),
             (&Decision::Apply, failed(0), false, apply(None, 2, false)),
         ];
-        for (decision, earlier, hurry, expected) in cases {
-            let step = next_step(decision.clone(), b"same", &[&earlier], hurry);
+        for (decision, earlier, urgent, expected) in cases {
+            let step = next_step(decision.clone(), b"same", &[&earlier], urgent);
             assert_eq!(step, expected, "{decision:?} after {earlier:?}");
         }
     }

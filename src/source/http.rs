@@ -95,7 +95,7 @@ impl Error {
 }
 
 impl Cause {
-    pub(super) fn may_pass(&self) -> bool {
+    pub(super) fn is_transient(&self) -> bool {
         use ureq::Error::{ConnectProxyFailed, ConnectionFailed, Io, Protocol, Timeout};
         match self {
             Self::Status { status, .. } => matches!(status.as_u16(), 408 | 429 | 500 | 502..=599),
@@ -256,7 +256,9 @@ fn retrying<T>(url: &Url, mut attempt: impl FnMut() -> Result<T, Cause>) -> Resu
     loop {
         match attempt() {
             Ok(result) => return Ok(result),
-            Err(cause) if cause.may_pass() && attempts < ATTEMPTS && Instant::now() < deadline => {
+            Err(cause)
+                if cause.is_transient() && attempts < ATTEMPTS && Instant::now() < deadline =>
+            {
                 thread::sleep(pause(&cause, attempts));
                 attempts += 1;
             }

@@ -74,7 +74,7 @@ pub enum StoreError {
 
 impl StoreError {
     /// Whether the same statement may succeed once the database is back, or has room again.
-    pub(super) fn may_pass(&self) -> bool {
+    pub(super) fn is_transient(&self) -> bool {
         match self {
             Self::Database(sqlx::Error::Database(error)) => error.code().is_some_and(|code| {
                 ["08", "25", "28", "40", "53", "55", "57", "58"]

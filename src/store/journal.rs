@@ -86,7 +86,7 @@ impl StackJournal<'_> {
                 outcome = in_time(self.lease.keep_late(intent, edits)).await.and(outcome);
             }
             match outcome {
-                Err(error) if error.may_pass() && (is_result || Instant::now() < patience) => {
+                Err(error) if error.is_transient() && (is_result || Instant::now() < patience) => {
                     if !std::mem::replace(&mut has_warned, true) {
                         tracing::warn!(
                             "a write to the state is held until the database is back: {error}"

@@ -13,7 +13,7 @@ pub trait Memo: Serialize + DeserializeOwned {
 }
 
 impl Store {
-    pub async fn recall<M: Memo>(&self, stack: StackId) -> Result<Option<M>, StoreError> {
+    pub async fn load<M: Memo>(&self, stack: StackId) -> Result<Option<M>, StoreError> {
         let query =
             sqlx::query_as("SELECT key_id, sealed FROM memos WHERE stack_id = $1 AND subject = $2");
         let row = query.bind(stack).bind(M::SUBJECT).fetch_optional(&self.pool).await?;
@@ -23,8 +23,8 @@ impl Store {
 }
 
 impl Lease {
-    pub async fn recall<M: Memo>(&self) -> Result<Option<M>, StoreError> {
-        self.store.recall(self.stack).await
+    pub async fn load<M: Memo>(&self) -> Result<Option<M>, StoreError> {
+        self.store.load(self.stack).await
     }
 
     pub async fn forget<M: Memo>(&self) -> Result<(), StoreError> {
@@ -34,7 +34,7 @@ impl Lease {
         Ok(transaction.commit().await?)
     }
 
-    pub async fn remember<M: Memo>(&self, memo: &M) -> Result<(), StoreError> {
+    pub async fn save<M: Memo>(&self, memo: &M) -> Result<(), StoreError> {
         let sealed = self.store.seal(Place::Memo(self.stack, M::SUBJECT), memo)?;
         let mut transaction = self.begin().await?;
         sqlx::query(

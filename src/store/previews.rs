@@ -13,7 +13,7 @@ use crate::source::git::Commit;
 
 /// One attempt at one request.
 #[derive(Clone, sqlx::FromRow)]
-pub struct Ticket {
+pub struct PreviewLease {
     id: i64,
     holder: String,
     pub repository: String,
@@ -82,7 +82,7 @@ impl Store {
         &self,
         daemon: &str,
         repositories: &[&str],
-    ) -> Result<Option<Ticket>, StoreError> {
+    ) -> Result<Option<PreviewLease>, StoreError> {
         let query = sqlx::query_as(
             "UPDATE previews SET holder = $1, lease_until = now() + $2, attempts = attempts + 1
              WHERE id = (
@@ -100,46 +100,46 @@ impl Store {
     }
 
     /// False once the request is replaced, withdrawn or taken over.
-    pub async fn renew_preview(&self, ticket: &Ticket) -> Result<bool, StoreError> {
+    pub async fn renew_preview(&self, lease: &PreviewLease) -> Result<bool, StoreError> {
         let query = sqlx::query_scalar(
             "UPDATE previews SET lease_until = now() + $2 WHERE holder = $1 RETURNING id",
         );
-        let id = query.bind(&ticket.holder).bind(LEASE_TIME).fetch_optional(&self.pool).await?;
-        Ok(id == Some(ticket.id))
+        let id = query.bind(&lease.holder).bind(LEASE_TIME).fetch_optional(&self.pool).await?;
+        Ok(id == Some(lease.id))
     }
 
     /// False, as for [`Store::renew_preview`], if the result is no longer wanted.
     pub async fn keep_preview_result(
         &self,
-        ticket: &Ticket,
+        lease: &PreviewLease,
         result: &impl Serialize,
     ) -> Result<bool, StoreError> {
-        let sealed = self.seal(Place::Preview(ticket.id), result)?;
+        let sealed = self.seal(Place::Preview(lease.id), result)?;
         let query = sqlx::query(
             "UPDATE previews SET key_id = $3, sealed = $4 WHERE id = $1 AND holder = $2",
         );
-        let query = query.bind(ticket.id).bind(&ticket.holder).bind(self.cipher.key_id());
+        let query = query.bind(lease.id).bind(&lease.holder).bind(self.cipher.key_id());
         Ok(query.bind(sealed).execute(&self.pool).await?.rows_affected() == 1)
     }
 
     /// What an earlier attempt kept.
     pub fn preview_result<T: DeserializeOwned>(
         &self,
-        ticket: &Ticket,
+        lease: &PreviewLease,
     ) -> Result<Option<T>, StoreError> {
-        let (key_id, sealed) = (ticket.key_id.clone(), ticket.sealed.clone());
-        self.unseal_or_default(Place::Preview(ticket.id), key_id, sealed)
+        let (key_id, sealed) = (lease.key_id.clone(), lease.sealed.clone());
+        self.unseal_or_default(Place::Preview(lease.id), key_id, sealed)
     }
 
     /// Ends the request, or leaves it for another attempt. One that replaced it is due at once.
     pub async fn return_preview(
         &self,
-        ticket: &Ticket,
+        lease: &PreviewLease,
         again_in: Option<Duration>,
     ) -> Result<(), StoreError> {
         if again_in.is_none() {
             let query = sqlx::query("DELETE FROM previews WHERE id = $1 AND holder = $2");
-            query.bind(ticket.id).bind(&ticket.holder).execute(&self.pool).await?;
+            query.bind(lease.id).bind(&lease.holder).execute(&self.pool).await?;
         }
         let query = sqlx::query(
             "UPDATE previews SET holder = NULL, lease_until = NULL,
@@ -147,7 +147,7 @@ impl Store {
              WHERE holder = $2",
         );
         let wait = whole_milliseconds(again_in.unwrap_or_default());
-        query.bind(ticket.id).bind(&ticket.holder).bind(wait).execute(&self.pool).await?;
+        query.bind(lease.id).bind(&lease.holder).bind(wait).execute(&self.pool).await?;
         Ok(())
     }
 

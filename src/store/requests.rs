@@ -346,8 +346,8 @@ mod tests {
             }
             let (lease, claim) = restart().await;
             assert!(lease.open_request(claim.requested).await.unwrap().is_none());
-            let standing = lease.standing().await.unwrap();
-            assert_eq!(Vec::from_iter(standing.iter().map(|run| run.basis)), left);
+            let open_runs = lease.open_runs().await.unwrap();
+            assert_eq!(Vec::from_iter(open_runs.iter().map(|run| run.basis)), left);
         }
     }
 }

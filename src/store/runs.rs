@@ -62,13 +62,13 @@ pub struct Conclusion<'a> {
     pub retry: Option<(i32, Duration)>,
     /// The addresses that the run has put right.
     pub corrected: &'a [String],
-    /// See [`Standing::asks_again`].
+    /// See [`OpenRun::asks_again`].
     pub asks_again: bool,
 }
 
 /// A run that is still the last word on its stack: it waits, was rejected or shown, or failed.
 #[derive(Clone, Debug, sqlx::FromRow)]
-pub struct Standing {
+pub struct OpenRun {
     pub id: RunId,
     pub basis: Basis,
     /// `Planning` means that it is approved.
@@ -88,31 +88,31 @@ pub struct Standing {
 }
 
 #[derive(sqlx::FromRow)]
-struct StandingRow {
+struct OpenRunRow {
     #[sqlx(flatten)]
-    run: Standing,
+    run: OpenRun,
     notes_key_id: Option<String>,
     notes: Option<Vec<u8>>,
 }
 
 impl Lease {
-    pub async fn standing(&self) -> Result<Vec<Standing>, StoreError> {
+    pub async fn open_runs(&self) -> Result<Vec<OpenRun>, StoreError> {
         let query = sqlx::query_as(
             "SELECT id, basis, status, commit_id, inputs_digest, digest, plan_timestamp, failures,
                  greatest(ceil(extract(epoch FROM retry_at - now()) * 1000), 0)::bigint AS retry_in_ms,
                  asks_again, notes_key_id, notes
              FROM runs WHERE stack_id = $1 AND standing ORDER BY id DESC",
         );
-        let standing = |StandingRow { run, notes_key_id, notes }| {
+        let open_runs = |OpenRunRow { run, notes_key_id, notes }| {
             let notes = self.store.notes(run.id, notes_key_id, notes);
-            Ok(Standing { reason: notes.reason, ..run })
+            Ok(OpenRun { reason: notes.reason, ..run })
         };
         query
             .bind(self.stack)
             .fetch_all(&self.store.pool)
             .await?
             .into_iter()
-            .map(standing)
+            .map(open_runs)
             .collect()
     }
 
@@ -133,7 +133,7 @@ impl Lease {
     }
 
     /// The run starts as `planning`.
-    pub async fn open_run(&self, run: &NewRun<'_>) -> Result<RunId, StoreError> {
+    pub async fn create_run(&self, run: &NewRun<'_>) -> Result<RunId, StoreError> {
         let mut transaction = self.begin().await?;
         let id = sqlx::query_scalar(
             "INSERT INTO runs (stack_id, basis, trigger, status, commit_id, commit_author,

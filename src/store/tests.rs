@@ -52,14 +52,14 @@ fn put(at: &str, attributes: &str) -> Edit {
     Edit::Put(address(at), object.into())
 }
 
-async fn open_run(lease: &Lease) -> RunId {
+async fn create_run(lease: &Lease) -> RunId {
     let run = NewRun {
         basis: Basis::NewInputs,
         trigger: Trigger::Commit,
         commit: None,
         inputs_digest: None,
     };
-    lease.open_run(&run).await.unwrap()
+    lease.create_run(&run).await.unwrap()
 }
 
 #[tokio::test]
@@ -137,8 +137,8 @@ async fn a_holder_that_was_replaced_writes_nothing_and_a_partial_apply_voids_the
         corrected: &[],
         asks_again: false,
     };
-    old.converge(open_run(&old).await, &end, &"inputs", "commit").await.unwrap();
-    let run = open_run(&old).await;
+    old.converge(create_run(&old).await, &end, &"inputs", "commit").await.unwrap();
+    let run = create_run(&old).await;
     old.begin_apply(run).await.unwrap();
     assert!(fixture.lease("new").await.is_none());
 
@@ -314,7 +314,7 @@ async fn pruning_keeps_what_still_matters_and_every_version_that_it_lists() {
         vec![put("a.busy", "4")],
         vec![put("a.busy", "5"), Edit::Remove(address("a.late"))],
     ];
-    let run = open_run(&lease).await;
+    let run = create_run(&lease).await;
     for edits in commits {
         lease.journal(Some(run), false).commit(edits).await.unwrap();
     }

@@ -32,12 +32,12 @@ pub struct Api {
 pub struct Trouble {
     pub error: Box<Diagnostic>,
     /// The daemon or its database is away, and may come back.
-    pub may_pass: bool,
+    pub is_transient: bool,
 }
 
 impl Trouble {
     fn lasting(error: Diagnostic) -> Self {
-        Self { error: Box::new(error), may_pass: false }
+        Self { error: Box::new(error), is_transient: false }
     }
 }
 
@@ -160,7 +160,7 @@ impl Call<'_> {
         let unreachable = |error: ureq::Error| {
             let error = Diagnostic::error(format!("no answer from the daemon at {base}: {error}"))
                 .detail(format!("Start it with `aplomb serve`, or set {URL_VARIABLE}."));
-            Trouble { may_pass: true, ..Trouble::lasting(error) }
+            Trouble { is_transient: true, ..Trouble::lasting(error) }
         };
         let (head, body) = agent.run(request).map_err(unreachable)?.into_parts();
         let text = body.into_with_config().limit(u64::MAX).read_to_string().map_err(unreachable)?;
@@ -182,7 +182,7 @@ impl Call<'_> {
             _ => error,
         };
         Err(Trouble {
-            may_pass: matches!(head.status.as_u16(), 502..=504),
+            is_transient: matches!(head.status.as_u16(), 502..=504),
             ..Trouble::lasting(error)
         })
     }

@@ -92,7 +92,7 @@ impl Watch {
                 Ok(Some(run)) => break (outcome(&self.stack["requests"]["status"], &run), run),
                 Ok(None) => last_trouble = None,
                 // The request is stored, so a daemon that restarts will still answer it.
-                Err(Trouble { error, may_pass: true }) => {
+                Err(Trouble { error, is_transient: true }) => {
                     if last_trouble.replace(error.summary.clone()).is_none() {
                         let line = format!("Trying again: {}", error.summary);
                         progress.tell(News::Remark(vec![line.into()]));

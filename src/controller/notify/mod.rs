@@ -1,8 +1,8 @@
 //! Brings the notices of the outbox to the targets of `[notifications]`.
 //!
-//! Each target has a courier of its own, so one that is slow or dead delays no other.
+//! Each target has a sender of its own, so one that is slow or dead delays no other.
 
-mod courier;
+mod sender;
 mod slack;
 mod webhook;
 
@@ -13,7 +13,7 @@ use std::time::Duration;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use self::courier::Courier;
+use self::sender::Sender;
 use super::Controller;
 use crate::source::http::Client;
 use crate::store::{Expired, Notice, StoreError};
@@ -46,8 +46,8 @@ pub async fn run(controller: Arc<Controller>, shutdown: CancellationToken) {
         was_failing = result.is_err();
         shutdown.run_until_cancelled(tokio::time::sleep(POLL)).await;
     }
-    for courier in dispatcher.couriers.into_values() {
-        let _ = courier.await;
+    for sender in dispatcher.couriers.into_values() {
+        let _ = sender.await;
     }
 }
 
@@ -75,16 +75,16 @@ impl Dispatcher {
         };
         store.address_notices(wanting).await?;
 
-        self.couriers.retain(|_, courier| !courier.is_finished());
+        self.couriers.retain(|_, sender| !sender.is_finished());
         for target in targets.keys() {
             self.couriers.entry(target.clone()).or_insert_with(|| {
-                let courier = Courier {
+                let sender = Sender {
                     controller: Arc::clone(&self.controller),
                     client: self.client.clone(),
                     shutdown: self.shutdown.clone(),
                     target: target.clone(),
                 };
-                tokio::spawn(courier.run())
+                tokio::spawn(sender.run())
             });
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! Why a plan needs approval.
 
-use super::{Asked, Facts, Opinion, Part, Policy, some_of};
+use super::{Asked, Facts, Part, Policy, PolicyCommandResult, some_of};
 use crate::settings::{ApplyMode, DriftMode};
 
 const MANUAL: &str = "`apply` is `manual`";
@@ -43,7 +43,7 @@ pub fn reason(facts: &Facts, policy: Policy) -> Option<String> {
             facts.correction.as_ref().and_then(|part| for_correction(part, policy)),
         ],
     };
-    if let Opinion::Hold(reason) = &facts.opinion {
+    if let PolicyCommandResult::Hold(reason) = &facts.command_result {
         holds.push(Some(reason.clone()));
     }
     let reasons: Vec<_> = holds.into_iter().flatten().collect();

@@ -68,7 +68,7 @@ pub struct Facts {
     /// All that the plan changes, if applies have failed to remove just that.
     pub stuck: Vec<String>,
     /// What `policy_command` says.
-    pub opinion: Opinion,
+    pub command_result: PolicyCommandResult,
     pub pause: Option<Deferral>,
     /// Why a stack that it depends on is not ready.
     pub producers: Option<String>,
@@ -88,7 +88,7 @@ pub enum Asked {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub enum Opinion {
+pub enum PolicyCommandResult {
     #[default]
     Pass,
     Hold(String),
@@ -156,7 +156,7 @@ pub fn decide(facts: &Facts, policy: Policy, now: Timestamp) -> Decision {
     if let Some(pause) = facts.pause.as_ref().filter(|_| facts.destroyed_by.is_some()) {
         return Decision::Show(pause.reason.clone());
     }
-    if let Opinion::Deny(reason) = &facts.opinion {
+    if let PolicyCommandResult::Deny(reason) = &facts.command_result {
         return Decision::Deny(reason.clone());
     }
     let ask = holds::reason(facts, policy);

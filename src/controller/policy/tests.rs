@@ -75,8 +75,9 @@ fn guards_hold_under_auto_and_in_their_order() {
     let protected = Facts { protected: vec!["a.a".into()], ..adds.clone() };
     let gone = Facts { protected_gone: vec!["a.a".into()], ..drift.clone() };
     let stuck = Facts { stuck: vec!["a.a (size)".into()], ..adds.clone() };
-    let held = Facts { opinion: Opinion::Hold("hold".into()), ..adds.clone() };
-    let denied = Facts { opinion: Opinion::Deny("no".into()), ..protected.clone() };
+    let held = Facts { command_result: PolicyCommandResult::Hold("hold".into()), ..adds.clone() };
+    let denied =
+        Facts { command_result: PolicyCommandResult::Deny("no".into()), ..protected.clone() };
     let paused = Facts { pause: deferral("paused", Some(at(14))), ..drift.clone() };
     let waiting = |facts: &Facts| Facts { producers: Some("waits".into()), ..facts.clone() };
     let contested = |facts: &Facts| Facts { contest: deferral("undone", None), ..facts.clone() };
@@ -146,7 +147,11 @@ fn a_request_goes_through_policy_and_a_destroy_always_waits() {
         (refresh(&["a.a"]), Auto, "Ask(\"what is protected has disappeared"),
         (destroy.clone(), Auto, "Ask(\"a destroy always needs approval; other stacks depend on"),
         (destroy.clone(), Never, "Show("),
-        (Facts { opinion: Opinion::Deny("no".into()), ..destroy }, Auto, "Deny("),
+        (
+            Facts { command_result: PolicyCommandResult::Deny("no".into()), ..destroy },
+            Auto,
+            "Deny(",
+        ),
         (Facts { pause, ..destroyed.clone() }, Auto, "Show(\"paused"),
         (destroyed, Auto, "Ask(\"the plan builds again what run 7"),
     ];

@@ -16,7 +16,7 @@ use crate::settings::{Previews, Repository, SecretError};
 use crate::source::Backoff;
 use crate::source::git::{GitError, Mirror, Target};
 use crate::source::hosts::{Api, ApiError, Verdict};
-use crate::store::{LEASE_TIME, StoreError, Ticket};
+use crate::store::{LEASE_TIME, PreviewLease, StoreError};
 
 /// They span more than an hour, which is how long a rate limit can last.
 const MAX_ATTEMPTS: i32 = 16;
@@ -27,13 +27,13 @@ const RETRY: Backoff = Backoff { first: Duration::from_secs(2), longest: Duratio
 pub struct Attempt {
     pub controller: Arc<Controller>,
     pub setup: Arc<Setup>,
-    pub ticket: Ticket,
+    pub lease: PreviewLease,
     /// Cancelled by a shutdown, or when the request is no longer this attempt's.
     pub stop: CancellationToken,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Setback {
+pub enum PreviewError {
     #[error("the preview was stopped")]
     Stopped,
     #[error(transparent)]
@@ -46,7 +46,7 @@ pub enum Setback {
     Host(#[from] ApiError),
 }
 
-impl Setback {
+impl PreviewError {
     /// `None` if another attempt is of no use.
     fn wait(&self, attempts: i32) -> Option<Duration> {
         let asked = match self {
@@ -67,12 +67,12 @@ impl Attempt {
         let ended = alongside(work, this.hold()).await;
         let again_in = match ended {
             Ok(Ok(())) => None,
-            Ok(Err(setback)) => {
-                let wait = setback.wait(this.ticket.attempts);
+            Ok(Err(error)) => {
+                let wait = error.wait(this.lease.attempts);
                 match wait {
-                    Some(Duration::ZERO) => tracing::info!("{setback}"),
-                    Some(wait) => tracing::warn!("{setback}; trying again in {wait:?}"),
-                    None => tracing::error!("{setback}; giving up"),
+                    Some(Duration::ZERO) => tracing::info!("{error}"),
+                    Some(wait) => tracing::warn!("{error}; trying again in {wait:?}"),
+                    None => tracing::error!("{error}; giving up"),
                 }
                 wait
             }
@@ -81,22 +81,22 @@ impl Attempt {
                 None
             }
         };
-        if let Err(error) = this.controller.store.return_preview(&this.ticket, again_in).await {
+        if let Err(error) = this.controller.store.return_preview(&this.lease, again_in).await {
             tracing::warn!("the request is left to be taken again: {error}");
         }
     }
 
-    /// Renews the ticket, also while stopped work winds down. Returns once that is of no use.
+    /// Renews the lease, also while stopped work winds down. Returns once that is of no use.
     async fn hold(&self) {
         let patience = LEASE_TIME - 2 * RENEWAL_INTERVAL;
         let mut deadline = Instant::now() + patience;
         loop {
             sleep(RENEWAL_INTERVAL).await;
             let began = Instant::now();
-            match timeout_at(deadline, self.controller.store.renew_preview(&self.ticket)).await {
-                Ok(Ok(is_wanted)) => {
+            match timeout_at(deadline, self.controller.store.renew_preview(&self.lease)).await {
+                Ok(Ok(is_desired)) => {
                     deadline = began + patience;
-                    if !is_wanted {
+                    if !is_desired {
                         self.stop.cancel();
                     }
                 }
@@ -107,24 +107,24 @@ impl Attempt {
     }
 
     /// Blocks at times, so it needs a thread of its own.
-    async fn work(&self) -> Result<(), Setback> {
-        let Self { controller, setup, ticket, .. } = self;
-        let repository = setup.settings.repositories.get(&ticket.repository);
-        let source = setup.sources.get(&ticket.repository);
+    async fn work(&self) -> Result<(), PreviewError> {
+        let Self { controller, setup, lease, .. } = self;
+        let repository = setup.settings.repositories.get(&lease.repository);
+        let source = setup.sources.get(&lease.repository);
         let Some((repository, source)) = repository.zip(source) else { return Ok(()) };
         let Some(previews) = &repository.previews else { return Ok(()) };
         let api = repository.api(previews)??;
-        if let Some(report) = controller.store.preview_result(ticket)? {
+        if let Some(report) = controller.store.preview_result(lease)? {
             return self.tell(&api, &report);
         }
         let report = match self.report(repository, previews, &source.mirror, &api).await {
-            Err(Setback::Git(error)) if ticket.attempts >= MAX_FETCHES => {
-                Report::of_failure(ticket, &ticket.commit_id, &error.to_string())
+            Err(PreviewError::Git(error)) if lease.attempts >= MAX_FETCHES => {
+                Report::of_failure(lease, &lease.commit_id, &error.to_string())
             }
             other => other?,
         };
-        if !controller.store.keep_preview_result(ticket, &report).await? {
-            return Err(Setback::Stopped);
+        if !controller.store.keep_preview_result(lease, &report).await? {
+            return Err(PreviewError::Stopped);
         }
         self.tell(&api, &report)
     }
@@ -135,16 +135,16 @@ impl Attempt {
         previews: &Previews,
         mirror: &Mirror,
         api: &Api,
-    ) -> Result<Report, Setback> {
-        let (ticket, deadline) = (&self.ticket, Instant::now() + previews.timeout);
+    ) -> Result<Report, PreviewError> {
+        let (lease, deadline) = (&self.lease, Instant::now() + previews.timeout);
         // Only a process that died in the middle leaves a request after its last attempt.
-        if ticket.attempts > MAX_ATTEMPTS {
+        if lease.attempts > MAX_ATTEMPTS {
             let cause = "the preview was begun too many times without coming to an end";
-            return Ok(Report::of_failure(ticket, &ticket.commit_id, cause));
+            return Ok(Report::of_failure(lease, &lease.commit_id, cause));
         }
         // By name and never by hash: a host also serves the commits of forks by their hashes.
         let access = repository.access()?;
-        let head = mirror.fetch(&Target::Branch(ticket.branch.clone()), &access)?;
+        let head = mirror.fetch(&Target::Branch(lease.branch.clone()), &access)?;
         let base = mirror.fetch(&repository.target, &access)?.id;
         if let Err(error) = api.set_status(&head.id, &self.context(), Verdict::Pending, "Planning")
         {
@@ -152,20 +152,20 @@ impl Attempt {
         }
         let Some(merged) = mirror.merge(&base, &head.id)? else {
             let cause = "the branch has conflicts with the tracked branch";
-            return Ok(Report::of_failure(ticket, &head.id, cause));
+            return Ok(Report::of_failure(lease, &head.id, cause));
         };
         let proposal = Proposal { base, head, merged };
         let mut sections = Vec::new();
-        for subject in self.subjects(mirror, &proposal).await? {
-            sections.push(self.preview(&subject, &proposal, deadline).await?);
+        for affected in self.affected_stacks(mirror, &proposal).await? {
+            sections.push(self.preview(&affected, &proposal, deadline).await?);
         }
-        Ok(Report::of_stacks(ticket, &proposal.head, sections))
+        Ok(Report::of_stacks(lease, &proposal.head, sections))
     }
 
     /// The status comes last, so that it is not set twice, and also when comments are refused.
-    fn tell(&self, api: &Api, report: &Report) -> Result<(), Setback> {
-        let number = self.ticket.number;
-        let found = api.find_comment(number, &comment::marker(&self.ticket.repository));
+    fn tell(&self, api: &Api, report: &Report) -> Result<(), PreviewError> {
+        let number = self.lease.number;
+        let found = api.find_comment(number, &comment::marker(&self.lease.repository));
         let commented = found.and_then(|id| match id {
             None if report.is_quiet => Ok(()),
             _ => api.write_comment(number, id, &report.comment),
@@ -179,6 +179,6 @@ impl Attempt {
     }
 
     fn context(&self) -> String {
-        format!("aplomb/{}", self.ticket.repository)
+        format!("aplomb/{}", self.lease.repository)
     }
 }

@@ -6,7 +6,7 @@ use crate::engine::plan::Summary;
 use crate::report::printable;
 use crate::source::git::Commit;
 use crate::source::hosts::Verdict;
-use crate::store::{RunId, Ticket};
+use crate::store::{PreviewLease, RunId};
 
 /// For all plans and errors together. With the rest, that stays under GitHub's 65,536 characters.
 const MAX_TEXT_BYTES: usize = 45_000;
@@ -27,12 +27,12 @@ pub struct Report {
 pub struct Section {
     /// Has only letters, digits, `-`, `_` and `.`.
     pub stack: String,
-    pub outcome: Outcome,
+    pub outcome: PreviewStatus,
     pub text: String,
     pub run: Option<RunId>,
 }
 
-pub enum Outcome {
+pub enum PreviewStatus {
     Failed,
     Changes(Summary),
     Vanishes,
@@ -45,15 +45,16 @@ pub fn marker(repository: &str) -> String {
 }
 
 impl Report {
-    pub fn of_failure(ticket: &Ticket, commit: &str, cause: &str) -> Self {
+    pub fn of_failure(lease: &PreviewLease, commit: &str, cause: &str) -> Self {
         let body = fenced(cause, MAX_TEXT_BYTES);
-        Self::new(ticket, commit, Verdict::Failure, "Nothing could be planned".into(), &body)
+        Self::new(lease, commit, Verdict::Failure, "Nothing could be planned".into(), &body)
     }
 
-    pub fn of_stacks(ticket: &Ticket, commit: &Commit, sections: Vec<Section>) -> Self {
-        let count = |is: fn(&Outcome) -> bool| sections.iter().filter(|it| is(&it.outcome)).count();
-        let failed = count(|outcome| matches!(outcome, Outcome::Failed));
-        let same = count(|outcome| matches!(outcome, Outcome::Same));
+    pub fn of_stacks(lease: &PreviewLease, commit: &Commit, sections: Vec<Section>) -> Self {
+        let count =
+            |is: fn(&PreviewStatus) -> bool| sections.iter().filter(|it| is(&it.outcome)).count();
+        let failed = count(|outcome| matches!(outcome, PreviewStatus::Failed));
+        let same = count(|outcome| matches!(outcome, PreviewStatus::Same));
         let description = match sections.len() {
             0 => "No stack is touched".to_owned(),
             all => format!(
@@ -64,17 +65,17 @@ impl Report {
         let verdict = if failed > 0 { Verdict::Failure } else { Verdict::Success };
         let is_quiet = sections.is_empty();
         let body = fenced(&commit.subject, MAX_SUBJECT_BYTES) + &listing(sections);
-        Self { is_quiet, ..Self::new(ticket, &commit.id, verdict, description, &body) }
+        Self { is_quiet, ..Self::new(lease, &commit.id, verdict, description, &body) }
     }
 
     fn new(
-        ticket: &Ticket,
+        lease: &PreviewLease,
         commit: &str,
         verdict: Verdict,
         description: String,
         body: &str,
     ) -> Self {
-        let marker = marker(&ticket.repository);
+        let marker = marker(&lease.repository);
         let comment = format!("{marker}\n\n### Preview of `{commit}`\n\n{description}.\n{body}");
         Self { commit: commit.to_owned(), verdict, description, comment, is_quiet: false }
     }
@@ -82,9 +83,9 @@ impl Report {
 
 fn listing(mut sections: Vec<Section>) -> String {
     sections.sort_by_key(|section| match section.outcome {
-        Outcome::Failed => 0,
-        Outcome::Changes(_) | Outcome::Vanishes => 1,
-        Outcome::Same => 2,
+        PreviewStatus::Failed => 0,
+        PreviewStatus::Changes(_) | PreviewStatus::Vanishes => 1,
+        PreviewStatus::Same => 2,
     });
     let left_out = sections.len().saturating_sub(MAX_SECTIONS);
     sections.truncate(MAX_SECTIONS);
@@ -92,10 +93,10 @@ fn listing(mut sections: Vec<Section>) -> String {
     let mut listing = String::new();
     for Section { stack, outcome, text, run } in sections {
         let outcome = match outcome {
-            Outcome::Failed => "failed".to_owned(),
-            Outcome::Changes(summary) => summary.to_string(),
-            Outcome::Vanishes => "leaves the repository; nothing is destroyed".to_owned(),
-            Outcome::Same => "no changes".to_owned(),
+            PreviewStatus::Failed => "failed".to_owned(),
+            PreviewStatus::Changes(summary) => summary.to_string(),
+            PreviewStatus::Vanishes => "leaves the repository; nothing is destroyed".to_owned(),
+            PreviewStatus::Same => "no changes".to_owned(),
         };
         let run = run.map(|run| format!(" (run {run})")).unwrap_or_default();
         listing += &format!("\n#### `{stack}`: {outcome}{run}\n{}", fenced(&text, share));
@@ -140,7 +141,11 @@ mod tests {
         for count in [1, 50, 500] {
             let section = |index| Section {
                 stack: format!("{index:0100}"),
-                outcome: if index == count { Outcome::Failed } else { Outcome::Vanishes },
+                outcome: if index == count {
+                    PreviewStatus::Failed
+                } else {
+                    PreviewStatus::Vanishes
+                },
                 text: "é\n".repeat(10_000),
                 run: Some(RunId(i64::MAX)),
             };

@@ -74,23 +74,24 @@ impl Controller {
 /// Returns after a shutdown, once every preview is back in the queue.
 pub async fn serve(controller: Arc<Controller>, shutdown: CancellationToken) {
     block_in_place(|| folder::remove_leftovers(&controller.setup().settings.data_dir));
-    let mut desk = Desk { controller, shutdown, pushes: HashMap::new(), attempts: JoinSet::new() };
-    let (controller, shutdown) = (Arc::clone(&desk.controller), desk.shutdown.clone());
-    while let Some(result) = shutdown.run_until_cancelled(desk.look()).await {
+    let mut queue =
+        PreviewQueue { controller, shutdown, pushes: HashMap::new(), attempts: JoinSet::new() };
+    let (controller, shutdown) = (Arc::clone(&queue.controller), queue.shutdown.clone());
+    while let Some(result) = shutdown.run_until_cancelled(queue.poll()).await {
         if let Err(error) = result {
             tracing::warn!("cannot look for pushes and previews: {error}");
         }
         tokio::select! {
             () = shutdown.cancelled() => {}
             () = controller.heard.notified() => {}
-            Some(_) = desk.attempts.join_next() => {}
+            Some(_) = queue.attempts.join_next() => {}
             () = tokio::time::sleep(RENEWAL_INTERVAL) => {}
         }
     }
-    while desk.attempts.join_next().await.is_some() {}
+    while queue.attempts.join_next().await.is_some() {}
 }
 
-struct Desk {
+struct PreviewQueue {
     controller: Arc<Controller>,
     shutdown: CancellationToken,
     /// The count of each repository's pushes when this replica last fetched for one.
@@ -98,8 +99,8 @@ struct Desk {
     attempts: JoinSet<()>,
 }
 
-impl Desk {
-    async fn look(&mut self) -> Result<(), StoreError> {
+impl PreviewQueue {
+    async fn poll(&mut self) -> Result<(), StoreError> {
         let Controller { store, leases, .. } = &*self.controller;
         let setup = self.controller.setup();
         let repositories = || setup.settings.repositories.values();
@@ -110,19 +111,19 @@ impl Desk {
             if let Some(source) = setup.sources.get(&name)
                 && self.pushes.insert(name, count) != Some(count)
             {
-                source.hurry();
+                source.request_fetch();
             }
         }
         let previewed = repositories().filter(|it| it.previews.is_some()).map(|it| &*it.name);
         let previewed: Vec<_> = previewed.collect();
         while !previewed.is_empty()
             && self.attempts.len() < AT_ONCE
-            && let Some(ticket) = store.take_preview(&leases.holder, &previewed).await?
+            && let Some(lease) = store.take_preview(&leases.holder, &previewed).await?
         {
-            let (repository, pull_request) = (&ticket.repository, ticket.number);
+            let (repository, pull_request) = (&lease.repository, lease.number);
             let span = tracing::error_span!("preview", repository, pull_request);
             let (controller, setup) = (Arc::clone(&self.controller), Arc::clone(&setup));
-            let attempt = Attempt { controller, setup, ticket, stop: self.shutdown.child_token() };
+            let attempt = Attempt { controller, setup, lease, stop: self.shutdown.child_token() };
             self.attempts.spawn(attempt.run().instrument(span));
         }
         Ok(())

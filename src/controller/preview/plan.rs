@@ -6,17 +6,17 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::attempt::{Attempt, Setback};
-use super::comment::{Outcome, Section};
+use super::attempt::{Attempt, PreviewError};
+use super::comment::{PreviewStatus, Section};
 use super::folder::Scratch;
-use super::survey::{Proposal, Subject};
+use super::survey::{AffectedStack, Proposal};
 use crate::controller::inputs::{Inputs, InputsError};
 use crate::controller::producers::{self, Outputs};
 use crate::controller::reconcile::{notes, plan_record};
 use crate::controller::remote_state::RemoteStates;
+use crate::controller::run_environment::RunEnvironmentBuilder;
 use crate::controller::secrets::{add_given, hide_in_notes, secrets_of_stack};
 use crate::controller::versions::Versions;
-use crate::controller::workshop::Recipe;
 use crate::engine::plan::{PlanOptions, Volatile};
 use crate::engine::{self, Plan};
 use crate::lang::{Diagnostic, Diagnostics, SecretSet};
@@ -40,19 +40,19 @@ impl Attempt {
     /// Plans the stack, and records that as a run.
     pub(super) async fn preview(
         &self,
-        subject: &Subject,
+        affected: &AffectedStack,
         proposal: &Proposal,
         deadline: Instant,
-    ) -> Result<Section, Setback> {
-        let (Subject { stack, id, vanishes }, store) = (subject, &self.controller.store);
+    ) -> Result<Section, PreviewError> {
+        let (AffectedStack { stack, id, vanishes }, store) = (affected, &self.controller.store);
         let section =
             |outcome, text, run| Section { stack: stack.name.clone(), outcome, text, run };
         if *vanishes {
-            return Ok(section(Outcome::Vanishes, String::new(), None));
+            return Ok(section(PreviewStatus::Vanishes, String::new(), None));
         }
         let began = Timestamp::now();
         let (state, versions) = match *id {
-            Some(id) => (store.snapshot(id).await?.state, store.recall(id).await?),
+            Some(id) => (store.snapshot(id).await?.state, store.load(id).await?),
             None => (State::default(), None),
         };
         let commit = Commit { id: proposal.merged.clone(), ..proposal.head.clone() };
@@ -71,27 +71,29 @@ impl Attempt {
             Err(error) => Err(Diagnostic::error(error).into()),
         };
         if self.stop.is_cancelled() {
-            return Err(Setback::Stopped);
+            return Err(PreviewError::Stopped);
         }
 
         let (status, outcome, mut notes) = match &planned {
             Ok(plan) if plan.is_empty() => {
-                (RunStatus::NoChanges, Outcome::Same, notes(None, plan.warnings.iter()))
+                (RunStatus::NoChanges, PreviewStatus::Same, notes(None, plan.warnings.iter()))
             }
             Ok(plan) => {
-                let reason = format!("a preview of pull request {}", self.ticket.number);
+                let reason = format!("a preview of pull request {}", self.lease.number);
                 let notes = notes(Some(reason), plan.warnings.iter());
-                (RunStatus::Planned, Outcome::Changes(plan.summary()), notes)
+                (RunStatus::Planned, PreviewStatus::Changes(plan.summary()), notes)
             }
-            Err(errors) => {
-                (RunStatus::Failed, Outcome::Failed, notes(Some(errors.to_string()), errors.iter()))
-            }
+            Err(errors) => (
+                RunStatus::Failed,
+                PreviewStatus::Failed,
+                notes(Some(errors.to_string()), errors.iter()),
+            ),
         };
         hide_in_notes(&known_secrets, &mut notes);
         let plan = planned.ok().map(|plan| record(&plan, &known_secrets));
         let mut run = None;
         if let Some(stack) = *id {
-            let (pull_request, commit) = (self.ticket.number, &proposal.head);
+            let (pull_request, commit) = (self.lease.number, &proposal.head);
             let (notes, plan) = (&notes, plan.as_ref());
             let ended = PreviewRun { stack, pull_request, commit, began, status, notes, plan };
             run = Some(store.record_preview(&ended).await?);
@@ -143,7 +145,7 @@ impl Attempt {
         });
         let readable = &[stack.readable_paths.as_slice(), &[scratch.home()]].concat();
         let user_home = environment.get(OsStr::new("HOME")).map(Into::into);
-        let recipe = Recipe {
+        let builder = RunEnvironmentBuilder {
             controller,
             setup,
             stack: &stack,
@@ -154,9 +156,9 @@ impl Attempt {
             user_home,
             stop: &stop,
         };
-        let (checkout, configuration, _) = recipe.load(scratch.working_folder(), false)?;
+        let (checkout, configuration, _) = builder.load(scratch.working_folder(), false)?;
         let remote_states = RemoteStates::new(controller, &environment).without_secrets();
-        let (_, workshop) = recipe.equip(
+        let (_, run_environment) = builder.build(
             state,
             checkout,
             configuration,
@@ -165,8 +167,8 @@ impl Attempt {
             known_secrets,
         )?;
 
-        let context = workshop.context(&stack, &stop);
-        let redactor = Redactor { secrets: workshop.secrets(), patterns: &real.mask };
+        let context = run_environment.context(&stack, &stop);
+        let redactor = Redactor { secrets: run_environment.secrets(), patterns: &real.mask };
         let options = PlanOptions {
             retry_creates: stack.retry_creates,
             timestamp: Timestamp::now(),
@@ -179,7 +181,7 @@ impl Attempt {
             sleep(GRACE).await;
         };
         let planned = tokio::select! {
-            plan = engine::plan(&workshop.configuration, state, options, &context) => {
+            plan = engine::plan(&run_environment.configuration, state, options, &context) => {
                 Some(plan.map(|plan| redactor.plan(&plan)))
             }
             () = overdue => None,

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::attempt::{Attempt, Setback};
-use crate::controller::footprint::Reading;
+use super::attempt::{Attempt, PreviewError};
+use crate::controller::input_paths::InputFingerprint;
 use crate::controller::roster::{Layout, roster};
 use crate::settings::Stack;
 use crate::source::git::{Commit, Mirror, Survey};
@@ -18,7 +18,7 @@ pub struct Proposal {
     pub merged: String,
 }
 
-pub struct Subject {
+pub struct AffectedStack {
     pub stack: Stack,
     /// `None` for a stack that the pull request adds.
     pub id: Option<StackId>,
@@ -27,13 +27,13 @@ pub struct Subject {
 }
 
 impl Attempt {
-    pub(super) async fn subjects(
+    pub(super) async fn affected_stacks(
         &self,
         mirror: &Mirror,
         proposal: &Proposal,
-    ) -> Result<Vec<Subject>, Setback> {
+    ) -> Result<Vec<AffectedStack>, PreviewError> {
         let (store, settings) = (&self.controller.store, &self.setup.settings);
-        let repository = &self.ticket.repository;
+        let repository = &self.lease.repository;
         let changed = mirror.changed(&proposal.base, &proposal.merged)?;
         let (known, mut survey) = (store.members().await?, Survey::default());
         let mut stacks_at = |commit: &String| {
@@ -43,31 +43,31 @@ impl Attempt {
                 !member.gone && stack.repository == *repository && !stack.preview.disabled
             };
             let stacks = all.into_iter().filter(counts).map(|(member, stack)| (member.name, stack));
-            Ok::<BTreeMap<_, _>, Setback>(stacks.collect())
+            Ok::<BTreeMap<_, _>, PreviewError>(stacks.collect())
         };
         let (mut stacks, after) = (stacks_at(&proposal.base)?, stacks_at(&proposal.merged)?);
         stacks.extend(after.clone());
 
-        let mut subjects = Vec::new();
+        let mut affected_stacks = Vec::new();
         for (name, stack) in stacks {
             let id = store.stack(&name).await?.map(|record| record.id);
-            let reading: Option<Reading> = match id {
-                Some(id) => store.recall(id).await?,
+            let fingerprint: Option<InputFingerprint> = match id {
+                Some(id) => store.load(id).await?,
                 None => None,
             };
-            let is_untouched = |reading: Reading| {
+            let is_untouched = |fingerprint: InputFingerprint| {
                 let spares = |paths: &[PathBuf]| {
-                    !paths.iter().any(|path| reading.footprint.is_touched_by(path))
+                    !paths.iter().any(|path| fingerprint.input_paths.is_touched_by(path))
                 };
-                // A footprint holds only until something in it changes.
-                let since = || mirror.changed(&reading.latest, &proposal.base);
+                // Input paths hold only until one of them changes.
+                let since = || mirror.changed(&fingerprint.latest, &proposal.base);
                 spares(&changed) && since().is_ok_and(|paths| spares(&paths))
             };
             let vanishes = !after.contains_key(&name);
-            if vanishes || !reading.is_some_and(is_untouched) {
-                subjects.push(Subject { stack, id, vanishes });
+            if vanishes || !fingerprint.is_some_and(is_untouched) {
+                affected_stacks.push(AffectedStack { stack, id, vanishes });
             }
         }
-        Ok(subjects)
+        Ok(affected_stacks)
     }
 }

@@ -6,10 +6,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use super::{Finding, Halt, Job, Reconciliation};
+use super::{Abort, Job, ReconcileResult, Reconciliation};
 use crate::controller::command::{CommandError, Finished, Invocation};
-use crate::controller::pace::backoff;
 use crate::controller::policy::Deferral;
+use crate::controller::timing::backoff;
 use crate::report;
 use crate::settings::Command;
 use crate::state::Output;
@@ -19,27 +19,28 @@ const LINES_IN_REASON: usize = 5;
 
 /// The command has yet to succeed for this run.
 #[derive(Serialize, Deserialize)]
-struct Owed {
+struct PendingHook {
     run: RunId,
     commit: String,
-    setback: Option<Setback>,
+    #[serde(rename = "setback")]
+    last_failure: Option<HookFailure>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Setback {
+struct HookFailure {
     failures: i32,
     reason: String,
     retry_at: Timestamp,
 }
 
-impl Memo for Owed {
+impl Memo for PendingHook {
     const SUBJECT: &'static str = "after_apply";
 }
 
 impl Job {
     /// Call it before the run changes anything: after a crash, the next plan may well be empty. A run
-    /// that `applies` nothing only takes over what is owed already.
-    pub(super) async fn owe_after_apply(
+    /// that `applies` nothing only takes over a command that is pending already.
+    pub(super) async fn schedule_after_apply(
         &self,
         run: RunId,
         commit: &str,
@@ -48,23 +49,27 @@ impl Job {
         if self.stack.after_apply.is_none() {
             return Ok(());
         }
-        let setback = match self.lease.recall::<Owed>().await? {
+        let last_failure = match self.lease.load::<PendingHook>().await? {
             _ if applies => None,
-            Some(owed) => owed.setback,
+            Some(pending) => pending.last_failure,
             None => return Ok(()),
         };
-        self.lease.remember(&Owed { run, commit: commit.to_owned(), setback }).await?;
+        self.lease.save(&PendingHook { run, commit: commit.to_owned(), last_failure }).await?;
         Ok(())
     }
 
     /// A destroy leaves nothing to hand over.
-    pub(super) async fn waive_after_apply(&self) -> Result<(), StoreError> {
-        self.lease.forget::<Owed>().await
+    pub(super) async fn cancel_after_apply(&self) -> Result<(), StoreError> {
+        self.lease.forget::<PendingHook>().await
     }
 
     /// The inner error is the reason for the stack's status.
-    async fn hand_over(&self, command: &Command, owed: &Owed) -> Result<Result<(), String>, Halt> {
-        let (settings, run) = (&self.setup.settings, owed.run.0);
+    async fn run_hook(
+        &self,
+        command: &Command,
+        pending: &PendingHook,
+    ) -> Result<Result<(), String>, Abort> {
+        let (settings, run) = (&self.setup.settings, pending.run.0);
         let mut environment = match settings.environment_of(&self.stack) {
             Ok(environment) => environment,
             Err(error) => return Ok(Err(format!("`after_apply` could not be run: {error}"))),
@@ -72,7 +77,7 @@ impl Job {
         let own = [
             ("APLOMB_STACK", &self.stack.name),
             ("APLOMB_RUN", &run.to_string()),
-            ("APLOMB_COMMIT", &owed.commit),
+            ("APLOMB_COMMIT", &pending.commit),
         ];
         environment.extend(own.map(|(name, value)| (name.into(), value.into())));
         let outputs = self.controller.store.outputs(self.lease.stack, &Page::ALL).await?;
@@ -97,7 +102,7 @@ impl Job {
                 return Ok(Ok(()));
             }
             Ok(status) => format!("`after_apply` failed with {status}"),
-            Err(CommandError::Stopped) => return Err(Halt::Stopped),
+            Err(CommandError::Stopped) => return Err(Abort::Stopped),
             Err(error) => format!("`after_apply` {error}"),
         };
         tracing::error!(run, "{failure}");
@@ -107,51 +112,55 @@ impl Job {
 }
 
 impl Reconciliation<'_> {
-    /// Runs the command if it is owed and due, and adds its failure to the finding.
-    pub(super) async fn after_apply(&mut self, mut finding: Finding) -> Result<Finding, Halt> {
+    /// Runs the command if it is pending and due, and adds its failure to the result.
+    pub(super) async fn after_apply(
+        &mut self,
+        mut result: ReconcileResult,
+    ) -> Result<ReconcileResult, Abort> {
         let job = self.job;
-        let Some(mut owed) = job.lease.recall::<Owed>().await? else { return Ok(finding) };
+        let Some(mut pending) = job.lease.load::<PendingHook>().await? else { return Ok(result) };
         let Some(command) = &job.stack.after_apply else {
-            job.lease.forget::<Owed>().await?;
-            return Ok(finding);
+            job.lease.forget::<PendingHook>().await?;
+            return Ok(result);
         };
         // The outputs of half an apply describe neither the old nor the new.
-        if finding.status != StackStatus::InSync && !job.lease.has_converged(owed.run).await? {
-            return Ok(finding);
+        if result.status != StackStatus::InSync && !job.lease.has_converged(pending.run).await? {
+            return Ok(result);
         }
 
-        let is_due = |it: &Setback| job.claim.retry_requested || it.retry_at <= Timestamp::now();
+        let is_due =
+            |it: &HookFailure| job.claim.retry_requested || it.retry_at <= Timestamp::now();
         // The command belongs to an apply that has just ended, and is otherwise held as an apply is.
-        if (owed.setback.is_some() || !finding.has_applied())
+        if (pending.last_failure.is_some() || !result.has_applied())
             && let Some(Deferral { until, .. }) = job.standstill().await?
         {
             self.recheck.not_after(until);
-            if let Some(Setback { reason, .. }) = owed.setback {
-                (finding.status, finding.reason) = (StackStatus::Failed, Some(reason));
+            if let Some(HookFailure { reason, .. }) = pending.last_failure {
+                (result.status, result.reason) = (StackStatus::Failed, Some(reason));
             }
-            return Ok(finding);
+            return Ok(result);
         }
-        if owed.setback.as_ref().is_none_or(is_due) {
-            let Err(reason) = job.hand_over(command, &owed).await? else {
-                job.lease.forget::<Owed>().await?;
-                return Ok(finding);
+        if pending.last_failure.as_ref().is_none_or(is_due) {
+            let Err(reason) = job.run_hook(command, &pending).await? else {
+                job.lease.forget::<PendingHook>().await?;
+                return Ok(result);
             };
-            let failures = owed.setback.map_or(1, |it| it.failures.saturating_add(1));
+            let failures = pending.last_failure.map_or(1, |it| it.failures.saturating_add(1));
             let retry_at = Timestamp::now() + backoff(failures);
-            owed.setback = Some(Setback { failures, reason, retry_at });
-            job.lease.remember(&owed).await?;
+            pending.last_failure = Some(HookFailure { failures, reason, retry_at });
+            job.lease.save(&pending).await?;
         }
-        if let Some(Setback { reason, retry_at, .. }) = owed.setback {
+        if let Some(HookFailure { reason, retry_at, .. }) = pending.last_failure {
             let wait: Duration =
                 retry_at.duration_since(Timestamp::now()).try_into().unwrap_or_default();
-            finding.status = StackStatus::Failed;
-            finding.retry_in = Some(finding.retry_in.map_or(wait, |other| other.min(wait)));
-            finding.reason = Some(match finding.reason {
+            result.status = StackStatus::Failed;
+            result.retry_in = Some(result.retry_in.map_or(wait, |other| other.min(wait)));
+            result.reason = Some(match result.reason {
                 Some(other) => format!("{other}; {reason}"),
                 None => reason,
             });
         }
-        Ok(finding)
+        Ok(result)
     }
 }
 

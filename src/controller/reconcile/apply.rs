@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use tokio::sync::mpsc;
 
-use super::look::Planned;
+use super::planning::Planned;
 use super::record::{conclusion, notes};
 use super::running::Running;
-use super::{Finding, Halt, Job, Reconciliation};
-use crate::controller::pace::backoff;
+use super::{Abort, Job, ReconcileResult, Reconciliation};
 use crate::controller::tasks::alongside;
+use crate::controller::timing::backoff;
 use crate::controller::versions::Versions;
 use crate::engine::apply::{ApplyReport, Event, OperationResult, Status};
 use crate::engine::{self, Context};
@@ -46,11 +46,11 @@ impl Reconciliation<'_> {
         run: RunId,
         success: RunStatus,
         failures: i32,
-    ) -> Result<Finding, Halt> {
+    ) -> Result<ReconcileResult, Abort> {
         let Planned { plan, what, .. } = planned;
         let (lease, commit) = (&self.job.lease, &what.inputs.commit.id);
         let applies = success == RunStatus::Applied;
-        self.job.owe_after_apply(run, commit, applies).await?;
+        self.job.schedule_after_apply(run, commit, applies).await?;
         let mut attempt = self.attempt(basis, planned, run, applies).await?;
 
         if let Some(reason) = attempt.notes.reason.clone() {
@@ -59,28 +59,28 @@ impl Reconciliation<'_> {
             let end = attempt.conclusion(RunStatus::Failed, planned);
             lease.conclude(run, &Conclusion { retry: Some((failures, wait)), ..end }).await?;
             tracing::error!(reason, "the apply failed");
-            self.note_held(&lease.state().await?, &planned.workshop);
-            return Ok(Finding::failed_apply(reason, wait));
+            self.note_held(&lease.state().await?, &planned.run_environment);
+            return Ok(ReconcileResult::failed_apply(reason, wait));
         }
-        self.note_reading(planned).await?;
+        self.save_fingerprint(planned).await?;
         if !plan.held.is_empty() {
             lease.mark_partial(run).await?;
             attempt.notes.reason = Some("what is held was left out".into());
             lease.conclude(run, &attempt.conclusion(success, planned)).await?;
-            return Ok(Finding::in_sync(applies));
+            return Ok(ReconcileResult::in_sync(applies));
         }
         if basis == Basis::NewInputs {
-            self.remember(Versions::of(what)).await?;
+            self.save_versions(Versions::of(what)).await?;
         }
         lease.converge(run, &attempt.conclusion(success, planned), what, commit).await?;
         if basis == Basis::NewInputs || planned.changes_outputs() {
             self.job.tell_consumers().await?;
         }
         tracing::info!(commit, status = %success, "converged");
-        Ok(Finding::in_sync(applies))
+        Ok(ReconcileResult::in_sync(applies))
     }
 
-    /// Concludes the run, and halts, only if it is cancelled or interrupted. Unless it `applies`, it
+    /// Concludes the run, and aborts, only if it is cancelled or interrupted. Unless it `applies`, it
     /// only saves the refresh.
     pub(super) async fn attempt(
         &self,
@@ -88,11 +88,11 @@ impl Reconciliation<'_> {
         planned: &Planned,
         run: RunId,
         applies: bool,
-    ) -> Result<Attempt, Halt> {
+    ) -> Result<Attempt, Abort> {
         let Job { controller, lease, .. } = self.job;
         if applies {
             let (summary, commit) = (planned.plan.summary(), &planned.what.inputs.commit.id);
-            self.job.hurry.cancel();
+            self.job.urgent.cancel();
             tracing::info!(commit, summary.add, summary.change, summary.destroy, "applying");
         }
         let timer = applies.then(|| controller.metrics.apply_duration.start_timer());
@@ -111,12 +111,12 @@ impl Reconciliation<'_> {
             lease.conclude(run, &attempt.conclusion(RunStatus::Cancelled, planned)).await?;
             tracing::warn!(by, "cancelled; what was done is saved");
             controller.wake(&self.job.stack.name);
-            return Err(Halt::Stopped);
+            return Err(Abort::Stopped);
         }
         if self.job.stop.is_cancelled() && outcomes.iter().all(|it| it.status != Status::Failed) {
             lease.conclude(run, &attempt.conclusion(RunStatus::Interrupted, planned)).await?;
             tracing::warn!("interrupted; what was done is saved");
-            return Err(Halt::Stopped);
+            return Err(Abort::Stopped);
         }
         Ok(attempt)
     }
@@ -147,7 +147,8 @@ impl Reconciliation<'_> {
                 running.note(&event);
                 observe(&event, &finished);
             };
-            let context = planned.workshop.context(&self.job.stack, &self.job.stop.child_token());
+            let context =
+                planned.run_environment.context(&self.job.stack, &self.job.stop.child_token());
             let report = alongside(engine::apply(plan, &journal, &observer, &context), async {
                 tokio::join!(self.pass_on_cancellation(run, &context), running.publish(lease, run))
             })

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::look::Planned;
-use super::{Halt, Reconciliation};
+use super::planning::Planned;
+use super::{Abort, Reconciliation};
 use crate::controller::causes;
 use crate::report::{self, DriftKind};
 use crate::store::DriftDetail;
@@ -11,7 +11,7 @@ use crate::store::DriftDetail;
 impl Reconciliation<'_> {
     /// An apply saves the refresh first, so after a failed correction the refresh shows no drift.
     /// Open drift therefore stays open for as long as the baseline would change its object.
-    pub(super) async fn measure(&mut self, planned: &Planned) -> Result<(), Halt> {
+    pub(super) async fn record_drift(&mut self, planned: &Planned) -> Result<(), Abort> {
         let lease = &self.job.lease;
         let found = report::drift(&planned.shown).into_iter().map(|object| {
             let kind = match object.kind {
@@ -39,7 +39,7 @@ impl Reconciliation<'_> {
                 tracing::warn!(address, kind = detail.kind, "found drift");
             }
         }
-        self.measured = true;
+        self.drift_is_recorded = true;
         Ok(())
     }
 }

@@ -3,21 +3,21 @@
 //! A stack has one working folder, and planning may write there. So a plan is applied only if it is
 //! the last one that was made.
 
-mod act;
 mod after_apply;
 mod apply;
 mod arrival;
+mod desired;
 mod drift;
-mod finding;
-mod judge;
-mod look;
+mod evaluate;
+mod execute;
+mod planning;
 mod prepare;
 mod record;
 mod recover;
 mod request;
+mod result;
 mod running;
-mod settle;
-mod wanted;
+mod stabilize;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -27,30 +27,30 @@ use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
-pub use self::finding::Finding;
-use self::finding::Recheck;
-use self::look::{Failure, Planned};
+use self::planning::{Failure, Planned};
 use self::prepare::Preparation;
 pub use self::record::{after_panic, notes, plan_record};
 use self::recover::Adopted;
+use self::result::Recheck;
+pub use self::result::ReconcileResult;
 use super::Controller;
-use super::footprint::Reading;
+use super::input_paths::InputFingerprint;
 use super::inputs::{Baseline, Inputs};
 use super::loops::Stuck;
-use super::pace::Turn;
-use super::policy::{self, Deferral, Opinion};
-use super::quick::{Precedent, Sample};
+use super::policy::{self, Deferral, PolicyCommandResult};
+use super::quick::{CachedPlan, PlanCache};
 use super::repository::Tip;
 use super::secrets::secrets_of_stack;
 use super::setup::Setup;
 use super::step::Step;
+use super::timing::WorkResult;
 use super::versions::Versions;
 use crate::engine::recovery::HeldCreate;
 use crate::lang::SecretSet;
 use crate::provider::pool::ReadLimit;
 use crate::settings::Stack;
 use crate::source::modules::Pins;
-use crate::store::{Basis, Claim, Lease, RunId, StackStatus, Standing, StoreError};
+use crate::store::{Basis, Claim, Lease, OpenRun, RunId, StackStatus, StoreError};
 
 const CANCEL_POLL: Duration = Duration::from_millis(500);
 
@@ -63,32 +63,32 @@ pub struct Job {
     pub tip: Tip,
     /// Nothing but a push has made the stack due.
     pub only_pushed: bool,
-    /// Until it is cancelled, this is a routine check, and keeps to the read limits.
-    pub hurry: CancellationToken,
+    /// Cancelled once the work is urgent. Until then it is a routine check, and keeps to the read limits.
+    pub urgent: CancellationToken,
     pub stop: CancellationToken,
 }
 
 /// How a reconciliation ended.
 pub struct Ending {
-    pub finding: Finding,
+    pub result: ReconcileResult,
     /// Set if quick checks can take over from here.
-    pub precedent: Option<Box<Precedent>>,
+    pub plan_cache: Option<Box<PlanCache>>,
     pub read_limits: Vec<Arc<ReadLimit>>,
 }
 
-impl From<Finding> for Ending {
-    fn from(finding: Finding) -> Self {
-        Self { finding, precedent: None, read_limits: Vec::new() }
+impl From<ReconcileResult> for Ending {
+    fn from(result: ReconcileResult) -> Self {
+        Self { result, plan_cache: None, read_limits: Vec::new() }
     }
 }
 
-/// Why a reconciliation ended without a finding.
-pub enum Halt {
+/// Why a reconciliation ended without a result.
+pub enum Abort {
     Stopped,
     Store(StoreError),
 }
 
-impl From<StoreError> for Halt {
+impl From<StoreError> for Abort {
     fn from(error: StoreError) -> Self {
         Self::Store(error)
     }
@@ -97,33 +97,33 @@ impl From<StoreError> for Halt {
 struct Reconciliation<'a> {
     job: &'a Job,
     /// What the repository and the settings ask for.
-    wanted: Result<Inputs, Box<Failure>>,
+    desired: Result<Inputs, Box<Failure>>,
     /// Why new inputs must wait for a stack that this one depends on.
     unsettled_producer: Option<String>,
-    reading: Option<Reading>,
+    fingerprint: Option<InputFingerprint>,
     stuck: Stuck,
     versions: Versions,
-    standing: Vec<Standing>,
+    open_runs: Vec<OpenRun>,
     /// The addresses with open drift.
     drifted: BTreeSet<String>,
     /// Whether `drifted` was brought up to date in this reconciliation.
-    measured: bool,
+    drift_is_recorded: bool,
     /// The run that was opened for new inputs before they were planned.
     opened: Option<RunId>,
     /// What `policy_command` has said, by the digest of the plan.
-    opinions: HashMap<Vec<u8>, Opinion>,
+    command_results: HashMap<Vec<u8>, PolicyCommandResult>,
     recheck: Recheck,
     /// The interrupted creates that wait for a person.
     held: Vec<HeldCreate>,
     /// The last plan, while the working folder is as that saw it.
-    sample: Option<Sample>,
-    /// What the wanted inputs' remote modules resolved to.
-    wanted_modules: Option<Pins>,
+    cached_plan: Option<CachedPlan>,
+    /// What the desired inputs' remote modules resolved to.
+    desired_modules: Option<Pins>,
     /// Those of the last plan, even if it failed.
     read_limits: Vec<Arc<ReadLimit>>,
 }
 
-/// A look at the stack, with what is to be done about it.
+/// How planning went, with what is to be done about it.
 enum Verdict {
     Failed(Box<Failure>),
     /// It cannot be planned yet, for this reason.
@@ -147,7 +147,7 @@ impl Job {
 
     /// The stack is in sync, so neither an adoption nor inherited settings have changed anything.
     async fn end_holds_until_in_sync(&self) -> Result<(), StoreError> {
-        if self.lease.recall::<Adopted>().await?.is_some() {
+        if self.lease.load::<Adopted>().await?.is_some() {
             self.lease.forget::<Adopted>().await?;
         }
         if self.claim.inherits_changed {
@@ -174,106 +174,117 @@ impl Job {
     }
 
     /// `None` if there was only a commit to record. Blocks at times, so it needs a thread of its own.
-    pub async fn run(&self) -> Result<Option<Ending>, Halt> {
+    pub async fn run(&self) -> Result<Option<Ending>, Abort> {
         self.follow_rename().await?;
         let running = self.lease.take_late_results(self.stack.operation_timeout).await?;
         if !running.is_empty() {
-            return Ok(Some(Finding::calls_running(&running).into()));
+            return Ok(Some(ReconcileResult::calls_running(&running).into()));
         }
-        let (mut reading, mut baseline) =
-            (self.lease.recall().await?, self.lease.baseline().await?);
-        let wanted = self.wanted(&mut reading, &mut baseline).await?;
-        if self.only_pushed && wanted.as_before {
+        let (mut fingerprint, mut baseline) =
+            (self.lease.load().await?, self.lease.baseline().await?);
+        let desired = self.desired(&mut fingerprint, &mut baseline).await?;
+        if self.only_pushed && desired.as_before {
             return Ok(None);
         }
         let drift = self.lease.open_drift().await?;
-        let is_held = wanted.inputs.as_ref().is_err_and(|failure| failure.is_wait);
+        let is_held = desired.inputs.as_ref().is_err_and(|failure| failure.is_wait);
         // An answer must cover the outputs that a producer is about to change.
         let is_asked = self.claim.requested > self.claim.answered;
         let mut reconciliation = Reconciliation {
             job: self,
             recheck: Recheck {
                 at: None,
-                producers: wanted.unsettled_producer.clone().filter(|_| is_held || is_asked),
+                producers: desired.unsettled_producer.clone().filter(|_| is_held || is_asked),
             },
-            wanted: wanted.inputs,
-            unsettled_producer: wanted.unsettled_producer,
-            stuck: self.lease.recall().await?.unwrap_or_default(),
-            opinions: HashMap::new(),
+            desired: desired.inputs,
+            unsettled_producer: desired.unsettled_producer,
+            stuck: self.lease.load().await?.unwrap_or_default(),
+            command_results: HashMap::new(),
             versions: self.versions(baseline.as_ref()).await?,
-            reading,
-            standing: self.lease.standing().await?,
+            fingerprint,
+            open_runs: self.lease.open_runs().await?,
             drifted: drift.into_iter().map(|record| record.address).collect(),
-            measured: false,
+            drift_is_recorded: false,
             opened: None,
             held: Vec::new(),
-            sample: None,
-            wanted_modules: None,
+            cached_plan: None,
+            desired_modules: None,
             read_limits: Vec::new(),
         };
-        let finding = reconciliation.run(baseline).await?;
+        let result = reconciliation.run(baseline).await?;
         let read_limits = reconciliation.read_limits.clone();
-        let precedent = reconciliation.into_precedent(&finding, wanted.asked).await?;
-        Ok(Some(Ending { finding, precedent, read_limits }))
+        let plan_cache = reconciliation.into_plan_cache(&result, desired.asked).await?;
+        Ok(Some(Ending { result, plan_cache, read_limits }))
     }
 }
 
 impl Reconciliation<'_> {
-    async fn into_precedent(
+    async fn into_plan_cache(
         self,
-        finding: &Finding,
+        result: &ReconcileResult,
         asked: Option<Inputs>,
-    ) -> Result<Option<Box<Precedent>>, StoreError> {
+    ) -> Result<Option<Box<PlanCache>>, StoreError> {
         // What has failed may work the next time, and `policy_command` may change its mind.
-        let may_pass = matches!(finding.turn(), Turn::Failed { .. })
-            || self.opinions.values().any(|opinion| matches!(opinion, Opinion::Deny(_)));
-        let Some(sample) = self.sample.filter(|_| !may_pass) else { return Ok(None) };
-        let Some(sample) = sample.caught_up(&self.job.lease).await? else { return Ok(None) };
-        let is_wanted = self.wanted.is_ok_and(|wanted| wanted == sample.what.inputs)
-            && self.wanted_modules.as_ref() == Some(&sample.what.modules);
-        let versions = is_wanted.then_some(self.versions);
-        Ok(Some(Box::new(Precedent::new(self.job, sample, &finding.repeated(), asked, versions))))
+        let is_transient = matches!(result.turn(), WorkResult::Failed { .. })
+            || self
+                .command_results
+                .values()
+                .any(|command_result| matches!(command_result, PolicyCommandResult::Deny(_)));
+        let Some(cached_plan) = self.cached_plan.filter(|_| !is_transient) else { return Ok(None) };
+        let Some(cached_plan) = cached_plan.caught_up(&self.job.lease).await? else {
+            return Ok(None);
+        };
+        let is_desired = self.desired.is_ok_and(|desired| desired == cached_plan.what.inputs)
+            && self.desired_modules.as_ref() == Some(&cached_plan.what.modules);
+        let versions = is_desired.then_some(self.versions);
+        Ok(Some(Box::new(PlanCache::new(
+            self.job,
+            cached_plan,
+            &result.repeated(),
+            asked,
+            versions,
+        ))))
     }
 
-    async fn run(&mut self, baseline: Option<Baseline>) -> Result<Finding, Halt> {
+    async fn run(&mut self, baseline: Option<Baseline>) -> Result<ReconcileResult, Abort> {
         let request = self.job.lease.open_request(self.job.claim.requested).await?;
         let mut waiting = None;
         if let Some(open) = request.as_ref().filter(|open| request::goes_first(open)) {
             waiting = Box::pin(self.serve(open, None)).await?;
         }
-        let finding = self.converge(baseline).await?;
-        let finding = self.with_held(finding).await?;
-        if finding.status == StackStatus::InSync {
+        let result = self.converge(baseline).await?;
+        let result = self.with_held(result).await?;
+        if result.status == StackStatus::InSync {
             self.job.end_holds_until_in_sync().await?;
         }
-        let mut finding = self.after_apply(finding).await?;
+        let mut result = self.after_apply(result).await?;
         if let Some(open) = request.as_ref().filter(|open| !request::goes_first(open)) {
-            waiting = Box::pin(self.serve(open, Some(finding.status))).await?;
+            waiting = Box::pin(self.serve(open, Some(result.status))).await?;
         }
-        finding.recheck = self.recheck.clone();
+        result.recheck = self.recheck.clone();
         Ok(match waiting {
-            Some(waiting) => waiting.add_to(finding),
-            None => finding,
+            Some(waiting) => waiting.add_to(result),
+            None => result,
         })
     }
 
-    async fn converge(&mut self, baseline: Option<Baseline>) -> Result<Finding, Halt> {
-        let wanted = self.prepare_wanted().await?;
+    async fn converge(&mut self, baseline: Option<Baseline>) -> Result<ReconcileResult, Abort> {
+        let desired = self.prepare_desired().await?;
         let basis = match baseline {
             None => Basis::NewInputs,
-            Some(baseline) if wanted.as_ref().is_ok_and(|wanted| wanted.what == baseline) => {
+            Some(baseline) if desired.as_ref().is_ok_and(|desired| desired.what == baseline) => {
                 Basis::Baseline
             }
-            Some(baseline) => return self.move_on_from(&baseline, wanted).await,
+            Some(baseline) => return self.move_on_from(&baseline, desired).await,
         };
         self.retire(|run| run.basis != basis).await?;
-        let look = self.look(basis, wanted).await?;
+        let plan_result = self.plan(basis, desired).await?;
         // Without a baseline the way forward may undo drift too, which must not go unreported.
-        if let (Basis::NewInputs, Ok(planned)) = (basis, &look) {
-            self.measure(planned).await?;
+        if let (Basis::NewInputs, Ok(planned)) = (basis, &plan_result) {
+            self.record_drift(planned).await?;
         }
-        let verdict = self.judge(basis, look).await?;
-        self.settle(basis, verdict).await
+        let verdict = self.evaluate_policy(basis, plan_result).await?;
+        self.apply_until_stable(basis, verdict).await
     }
 
     /// New inputs go first if they may, since they can adopt a change that would count as drift.
@@ -281,42 +292,42 @@ impl Reconciliation<'_> {
     async fn move_on_from(
         &mut self,
         baseline: &Baseline,
-        wanted: Preparation,
-    ) -> Result<Finding, Halt> {
-        let look = self.look(Basis::NewInputs, wanted).await?;
-        let mut new = self.judge(Basis::NewInputs, look).await?;
+        desired: Preparation,
+    ) -> Result<ReconcileResult, Abort> {
+        let plan_result = self.plan(Basis::NewInputs, desired).await?;
+        let mut new = self.evaluate_policy(Basis::NewInputs, plan_result).await?;
         if let Verdict::Planned(planned, step) = &new
             && step.converges()
             && planned.plan.drift.is_empty()
             && self.drifted.is_empty()
         {
-            return self.settle(Basis::NewInputs, new).await;
+            return self.apply_until_stable(Basis::NewInputs, new).await;
         }
 
         let prepared = self.prepare(baseline.inputs.clone(), Some(baseline)).await?;
-        let old = self.look(Basis::Baseline, prepared).await?;
+        let old = self.plan(Basis::Baseline, prepared).await?;
         if let Verdict::Planned(planned, _) = new {
-            new = self.judge(Basis::NewInputs, Ok(planned)).await?;
+            new = self.evaluate_policy(Basis::NewInputs, Ok(planned)).await?;
         }
         if matches!(&new, Verdict::Planned(_, step) if step.converges()) {
-            let new = self.look_again().await?;
-            return self.settle(Basis::NewInputs, new).await;
+            let new = self.plan_again().await?;
+            return self.apply_until_stable(Basis::NewInputs, new).await;
         }
 
-        let old = self.judge(Basis::Baseline, old).await?;
+        let old = self.evaluate_policy(Basis::Baseline, old).await?;
         let corrects = matches!(old, Verdict::Planned(_, Step::Apply { .. }));
-        let of_baseline = self.settle(Basis::Baseline, old).await?;
+        let of_baseline = self.apply_until_stable(Basis::Baseline, old).await?;
         if corrects {
-            new = self.look_again().await?;
+            new = self.plan_again().await?;
         }
-        let of_new = self.settle(Basis::NewInputs, new).await?;
+        let of_new = self.apply_until_stable(Basis::NewInputs, new).await?;
         Ok(if of_new.status == StackStatus::InSync { of_new } else { of_baseline.beside(of_new) })
     }
 
-    async fn look_again(&mut self) -> Result<Verdict, Halt> {
-        let wanted = self.prepare_wanted().await?;
-        let look = self.look(Basis::NewInputs, wanted).await?;
-        self.judge(Basis::NewInputs, look).await
+    async fn plan_again(&mut self) -> Result<Verdict, Abort> {
+        let desired = self.prepare_desired().await?;
+        let plan_result = self.plan(Basis::NewInputs, desired).await?;
+        self.evaluate_policy(Basis::NewInputs, plan_result).await
     }
 
     /// Puts the stack and the run side by side on each line of the log.
@@ -325,9 +336,9 @@ impl Reconciliation<'_> {
         tracing::error_span!(parent: None, "reconcile", stack, run)
     }
 
-    async fn retire(&mut self, is_over: impl Fn(&Standing) -> bool) -> Result<(), StoreError> {
+    async fn retire(&mut self, is_over: impl Fn(&OpenRun) -> bool) -> Result<(), StoreError> {
         let over: Vec<_> =
-            self.standing.extract_if(.., |run| is_over(run)).map(|run| run.id).collect();
+            self.open_runs.extract_if(.., |run| is_over(run)).map(|run| run.id).collect();
         if over.is_empty() { Ok(()) } else { self.job.lease.retire(&over).await }
     }
 }

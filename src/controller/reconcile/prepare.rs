@@ -1,11 +1,11 @@
-//! Sets up the stack's workshop, unless the stack must wait for its state.
+//! Sets up the stack's run environment, unless the stack must wait for its state.
 
-use super::look::Failure;
-use super::{Halt, Job, Reconciliation};
+use super::planning::Failure;
+use super::{Abort, Job, Reconciliation};
 use crate::controller::inputs::{Baseline, Inputs};
 use crate::controller::remote_state::RemoteStates;
+use crate::controller::run_environment::{RunEnvironment, RunEnvironmentBuilder};
 use crate::controller::versions::Versions;
-use crate::controller::workshop::{Recipe, Workshop};
 use crate::controller::{digest, secrets};
 use crate::lang::Diagnostic;
 use crate::state::State;
@@ -18,7 +18,7 @@ pub struct Prepared {
     pub what: Baseline,
     pub inputs_digest: Vec<u8>,
     pub state: State,
-    pub workshop: Workshop,
+    pub run_environment: RunEnvironment,
 }
 
 impl Job {
@@ -30,13 +30,13 @@ impl Job {
         if self.claim.upgrade_requested {
             return Ok(Versions::default());
         }
-        Ok(self.lease.recall().await?.or(baseline.map(Versions::of)).unwrap_or_default())
+        Ok(self.lease.load().await?.or(baseline.map(Versions::of)).unwrap_or_default())
     }
 }
 
 impl Reconciliation<'_> {
-    pub(super) async fn prepare_wanted(&mut self) -> Result<Preparation, Halt> {
-        match self.wanted.clone() {
+    pub(super) async fn prepare_desired(&mut self) -> Result<Preparation, Abort> {
+        match self.desired.clone() {
             Ok(inputs) => self.prepare(inputs, None).await,
             Err(failure) => Ok(Err(failure)),
         }
@@ -47,12 +47,12 @@ impl Reconciliation<'_> {
         &mut self,
         inputs: Inputs,
         baseline: Option<&Baseline>,
-    ) -> Result<Preparation, Halt> {
+    ) -> Result<Preparation, Abort> {
         if self.job.stop.is_cancelled() {
-            return Err(Halt::Stopped);
+            return Err(Abort::Stopped);
         }
         // Its checkout is about to be replaced.
-        self.sample = None;
+        self.cached_plan = None;
         let state = self.job.lease.state().await?;
         let inputs_digest = digest::of_inputs(self.job.controller.store.cipher(), &inputs);
         let Job { controller, setup, stack, claim, .. } = self.job;
@@ -67,7 +67,7 @@ impl Reconciliation<'_> {
                 known_secrets.hide_in(errors),
             )
         };
-        let recipe = Recipe {
+        let builder = RunEnvironmentBuilder {
             controller,
             setup,
             stack,
@@ -80,7 +80,7 @@ impl Reconciliation<'_> {
         };
         let home = setup.settings.home_of(&stack.name);
         let afresh = claim.retry_requested || claim.upgrade_requested;
-        let (checkout, configuration, modules) = match recipe.load(home, afresh) {
+        let (checkout, configuration, modules) = match builder.load(home, afresh) {
             Ok(loaded) => loaded,
             Err(errors) => return Ok(Err(failure(errors))),
         };
@@ -98,7 +98,7 @@ impl Reconciliation<'_> {
                 Err(error) => return Ok(Err(failure(Diagnostic::error(error).into()))),
             };
         let remote_states = RemoteStates::new(controller, &environment);
-        let (providers, workshop) = match recipe.equip(
+        let (providers, run_environment) = match builder.build(
             &state,
             checkout,
             configuration,
@@ -111,19 +111,19 @@ impl Reconciliation<'_> {
         };
         let what = Baseline { inputs, providers, modules };
         if baseline.is_none() {
-            self.wanted_modules = Some(what.modules.clone());
-            self.remember(self.versions.with_first_choices(&what)).await?;
+            self.desired_modules = Some(what.modules.clone());
+            self.save_versions(self.versions.with_first_choices(&what)).await?;
             if claim.upgrade_requested {
                 self.job.lease.finish_upgrade(claim.requested).await?;
             }
         }
-        let state = self.recover(state, &workshop).await?;
-        Ok(Ok(Prepared { what, inputs_digest, state, workshop }))
+        let state = self.recover(state, &run_environment).await?;
+        Ok(Ok(Prepared { what, inputs_digest, state, run_environment }))
     }
 
-    pub(super) async fn remember(&mut self, versions: Versions) -> Result<(), StoreError> {
+    pub(super) async fn save_versions(&mut self, versions: Versions) -> Result<(), StoreError> {
         if versions != self.versions {
-            self.job.lease.remember(&versions).await?;
+            self.job.lease.save(&versions).await?;
             self.versions = versions;
         }
         Ok(())

@@ -3,10 +3,10 @@
 use serde_json::Value as Json;
 use tokio::task::JoinError;
 
-use super::look::Planned;
-use super::{Finding, Reconciliation};
+use super::planning::Planned;
+use super::{ReconcileResult, Reconciliation};
 use crate::controller::causes;
-use crate::controller::pace::MAX_RETRY_DELAY;
+use crate::controller::timing::MAX_RETRY_DELAY;
 use crate::engine::Plan;
 use crate::lang::Diagnostic;
 use crate::report;
@@ -17,7 +17,7 @@ use crate::store::{
 };
 
 /// Fails whatever was running when a reconciliation panicked.
-pub async fn after_panic(lease: &Lease, panic: &JoinError) -> Result<Finding, StoreError> {
+pub async fn after_panic(lease: &Lease, panic: &JoinError) -> Result<ReconcileResult, StoreError> {
     let reason = "aplomb has a bug, and gave up this reconciliation; its log has the details";
     tracing::error!("{panic}");
     let notes = Notes { reason: Some(reason.into()), diagnostics: Vec::new() };
@@ -25,7 +25,7 @@ pub async fn after_panic(lease: &Lease, panic: &JoinError) -> Result<Finding, St
         let end = conclusion(RunStatus::Failed, &[], &notes);
         lease.conclude(run, &Conclusion { retry: Some((1, MAX_RETRY_DELAY)), ..end }).await?;
     }
-    Ok(Finding::failed_plan(reason.into()))
+    Ok(ReconcileResult::failed_plan(reason.into()))
 }
 
 impl Reconciliation<'_> {
@@ -44,20 +44,20 @@ impl Reconciliation<'_> {
             Basis::Baseline if self.drifted.is_empty() => Trigger::Inputs,
             Basis::Baseline => Trigger::Drift,
         };
-        let run = self.open_run(basis, trigger, commit, Some(inputs_digest)).await?;
+        let run = self.create_run(basis, trigger, commit, Some(inputs_digest)).await?;
         self.save_plan(run, planned).await?;
         Ok(run)
     }
 
     pub(super) async fn save_plan(&self, run: RunId, planned: &Planned) -> Result<(), StoreError> {
-        let Planned { shown, workshop, .. } = planned;
-        let json = report::hidden_json(shown, workshop.secrets());
+        let Planned { shown, run_environment, .. } = planned;
+        let json = report::hidden_json(shown, run_environment.secrets());
         let record = plan_record(shown, &json, report::text(shown));
         self.job.lease.save_plan(run, &record).await
     }
 
     /// For new inputs, this is the run that was opened before they were planned, if there is one.
-    pub(super) async fn open_run(
+    pub(super) async fn create_run(
         &self,
         basis: Basis,
         trigger: Trigger,
@@ -66,7 +66,7 @@ impl Reconciliation<'_> {
     ) -> Result<RunId, StoreError> {
         match self.opened {
             Some(run) if basis == Basis::NewInputs => Ok(run),
-            _ => self.job.lease.open_run(&NewRun { basis, trigger, commit, inputs_digest }).await,
+            _ => self.job.lease.create_run(&NewRun { basis, trigger, commit, inputs_digest }).await,
         }
     }
 

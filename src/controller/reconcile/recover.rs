@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Finding, Halt, Job, Reconciliation};
-use crate::controller::workshop::Workshop;
+use super::{Abort, Job, ReconcileResult, Reconciliation};
+use crate::controller::run_environment::RunEnvironment;
 use crate::engine::plan::{Action, Change, Plan};
 use crate::engine::recovery::{self, HeldCreate};
 use crate::lang::{Diagnostic, Diagnostics};
@@ -58,9 +58,9 @@ impl Job {
                 let refusal = Diagnostic::error("another stack already manages that object");
                 return Ok(Err(refusal.into()));
             }
-            let mut adopted: Adopted = self.lease.recall().await?.unwrap_or_default();
+            let mut adopted: Adopted = self.lease.load().await?.unwrap_or_default();
             adopted.0.push((addr.clone(), object.remote_id()));
-            self.lease.remember(&adopted).await?;
+            self.lease.save(&adopted).await?;
         }
         Ok(Ok(()))
     }
@@ -71,12 +71,13 @@ impl Reconciliation<'_> {
     pub(super) async fn recover(
         &mut self,
         mut state: State,
-        workshop: &Workshop,
-    ) -> Result<State, Halt> {
+        run_environment: &RunEnvironment,
+    ) -> Result<State, Abort> {
         let Job { lease, stack, stop, .. } = self.job;
         let answers = if state.intents.is_empty() { Vec::new() } else { lease.answers().await? };
         for (object, resolution) in answers {
-            let (configuration, context) = (&workshop.configuration, workshop.context(stack, stop));
+            let (configuration, context) =
+                (&run_environment.configuration, run_environment.context(stack, stop));
             let edits = match recovery::resolve(
                 configuration,
                 &state,
@@ -93,36 +94,39 @@ impl Reconciliation<'_> {
                 Ok(edits) => {
                     if let Err(error) = lease.journal(None, false).commit(edits).await {
                         tracing::error!("{error}");
-                        return Err(Halt::Stopped);
+                        return Err(Abort::Stopped);
                     }
                     tracing::info!(address = %object, "resolved");
                     state = lease.state().await?;
                 }
-                Err(_) if stop.is_cancelled() => return Err(Halt::Stopped),
+                Err(_) if stop.is_cancelled() => return Err(Abort::Stopped),
                 Err(errors) => {
-                    let mut failed: FailedAdoptions = lease.recall().await?.unwrap_or_default();
+                    let mut failed: FailedAdoptions = lease.load().await?.unwrap_or_default();
                     failed.0.retain(|id, _| state.intents.contains_key(id));
                     let own = state.uncertain().filter(|intent| intent.object == object);
                     failed.0.extend(own.map(|intent| (intent.id, errors.to_string())));
-                    lease.remember(&failed).await?;
+                    lease.save(&failed).await?;
                     lease.drop_answer(&object, &resolution).await?;
                 }
             }
         }
-        self.note_held(&state, workshop);
+        self.note_held(&state, run_environment);
         Ok(state)
     }
 
-    pub(super) fn note_held(&mut self, state: &State, workshop: &Workshop) {
-        let root = &workshop.configuration.root;
+    pub(super) fn note_held(&mut self, state: &State, run_environment: &RunEnvironment) {
+        let root = &run_environment.configuration.root;
         self.held = recovery::held(root, state, self.job.stack.retry_creates);
     }
 
-    pub(super) async fn with_held(&self, finding: Finding) -> Result<Finding, StoreError> {
+    pub(super) async fn with_held(
+        &self,
+        result: ReconcileResult,
+    ) -> Result<ReconcileResult, StoreError> {
         if self.held.is_empty() {
-            return Ok(finding);
+            return Ok(result);
         }
-        let failed: FailedAdoptions = self.job.lease.recall().await?.unwrap_or_default();
+        let failed: FailedAdoptions = self.job.lease.load().await?.unwrap_or_default();
         let known_secrets = self.job.known_secrets().await?;
         let redactor = Redactor { secrets: &known_secrets, patterns: &self.job.stack.mask };
         let advise = |HeldCreate { intent, .. }: &HeldCreate| {
@@ -142,6 +146,6 @@ impl Reconciliation<'_> {
             lines
                 .push(format!("{} more are listed as `uncertain`.", self.held.len() - MAX_ADVISED));
         }
-        Ok(finding.holding(lines.join("\n")))
+        Ok(result.holding(lines.join("\n")))
     }
 }

@@ -11,7 +11,7 @@ use crate::module::addr::ObjectAddr;
 use crate::state::Operation;
 use crate::store::{Lease, RunId, Time, UnderWay};
 
-/// So a quick apply writes nothing, and a large one no more than a slow one.
+/// Progress is saved at most this often, so a quick apply writes none and a large one little.
 const PACE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]

@@ -12,18 +12,18 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::leases::RENEWAL_INTERVAL;
-use super::orders::Orders;
-use super::pace::{Pace, Turn};
-use super::quick::Precedent;
-use super::reconcile::Halt;
+use super::quick::PlanCache;
+use super::reconcile::Abort;
+use super::spec::StackSpec;
 use super::tasks::alongside;
-use super::turns::{Ticket, Turns};
+use super::timing::{Schedule, WorkResult};
+use super::work_queue::{Permit, WorkQueue};
 use super::{Controller, producers};
 use crate::provider::pool::ReadLimit;
 use crate::store::{Lease, StackStatus, StoreError};
 
 /// The longest wait before another try when the database or the lease was not to be had.
-pub const TROUBLE_WAIT: Duration = Duration::from_secs(5);
+pub const MAX_LEASE_RETRY_DELAY: Duration = Duration::from_secs(5);
 
 const MAX_ABSENCE: Duration = Duration::from_secs(5);
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -32,17 +32,17 @@ pub struct Worker {
     controller: Arc<Controller>,
     name: String,
     /// `None` while the stack has vanished.
-    orders: watch::Receiver<Option<Orders>>,
+    spec: watch::Receiver<Option<StackSpec>>,
     /// Holds at most one wake-up, so requests collapse.
     due: Arc<Notify>,
     shutdown: CancellationToken,
-    /// The orders of the last reconciliation, if it came to an end.
-    followed: Option<Orders>,
-    /// The orders of the last turn, however that went.
-    seen: Option<Orders>,
-    /// Its last lease, and since when nobody else has had the stack.
+    /// The spec of the last reconciliation, if it came to an end.
+    followed: Option<StackSpec>,
+    /// The spec of the last turn, however that went.
+    seen: Option<StackSpec>,
+    /// This worker's last lease, and since when nobody else has had the stack.
     tenure: Option<(Lease, Instant)>,
-    precedent: Option<Box<Precedent>>,
+    plan_cache: Option<Box<PlanCache>>,
     /// When values that no plan minds last caused a full run.
     last_moves: Option<Instant>,
     was_cut_short: bool,
@@ -60,7 +60,7 @@ impl Worker {
     pub fn new(
         controller: &Arc<Controller>,
         name: &str,
-        orders: watch::Receiver<Option<Orders>>,
+        spec: watch::Receiver<Option<StackSpec>>,
         shutdown: CancellationToken,
     ) -> Self {
         let due = Arc::clone(controller.due.lock().entry(name.into()).or_default());
@@ -68,13 +68,13 @@ impl Worker {
         Self {
             controller,
             name,
-            orders,
+            spec,
             due,
             shutdown,
             followed: None,
             seen: None,
             tenure: None,
-            precedent: None,
+            plan_cache: None,
             last_moves: None,
             was_cut_short: false,
             read_limits: None,
@@ -85,30 +85,33 @@ impl Worker {
     }
 
     pub async fn run(mut self) {
-        let mut pace = Pace::new(fastrand::f64());
+        let mut timing = Schedule::new(fastrand::f64());
         let (controller, mut place) = (Arc::clone(&self.controller), None);
         while let Some(interval) = self.interval().await {
             // Boxed, as is the work on other threads, so that a thousand idle workers stay small.
-            let turn = match Box::pin(self.turn(&pace, &controller.turns, &mut place)).await {
+            let turn = match Box::pin(self.turn(&timing, &controller.work_queue, &mut place)).await
+            {
                 Ok(turn) => turn,
-                Err(Halt::Stopped) => Turn::Done(Some(RENEWAL_INTERVAL.min(self.patience()))),
-                Err(Halt::Store(error @ StoreError::LeaseLost)) => {
-                    tracing::info!("{error}");
-                    Turn::Done(Some(self.patience()))
+                Err(Abort::Stopped) => {
+                    WorkResult::Done(Some(RENEWAL_INTERVAL.min(self.patience())))
                 }
-                Err(Halt::Store(error)) => {
+                Err(Abort::Store(error @ StoreError::LeaseLost)) => {
+                    tracing::info!("{error}");
+                    WorkResult::Done(Some(self.patience()))
+                }
+                Err(Abort::Store(error)) => {
                     tracing::error!("{error}");
-                    Turn::Done(Some(self.patience()))
+                    WorkResult::Done(Some(self.patience()))
                 }
             };
-            if !matches!(turn, Turn::Recorded) || self.orders.borrow().is_none() {
+            if !matches!(turn, WorkResult::Recorded) || self.spec.borrow().is_none() {
                 place = None;
             }
-            pace.after(turn, interval);
-            let mut orders = self.orders.clone();
+            timing.after(turn, interval);
+            let mut spec = self.spec.clone();
             tokio::select! {
                 () = self.shutdown.cancelled() => {}
-                () = pace.wait(&self.due, orders.changed()) => {}
+                () = timing.wait(&self.due, spec.changed()) => {}
                 () = self.follow_producers() => {}
             }
         }
@@ -116,7 +119,8 @@ impl Worker {
 
     /// Makes the stack due once those that it waits for have moved on, wherever they run. Never returns.
     async fn follow_producers(&self) {
-        if let (Some(awaited), Some(Orders { setup, stack, .. })) = (&self.awaited, &self.followed)
+        if let (Some(awaited), Some(StackSpec { setup, stack, .. })) =
+            (&self.awaited, &self.followed)
         {
             let (store, mut patience) = (&self.controller.store, MIN_POLL_INTERVAL);
             // The reason names only one of them, and another may have come to need a person.
@@ -129,7 +133,7 @@ impl Worker {
             };
             while !has_moved_on().await.unwrap_or(false) {
                 tokio::time::sleep(patience).await;
-                patience = TROUBLE_WAIT.min(patience + patience / 2);
+                patience = MAX_LEASE_RETRY_DELAY.min(patience + patience / 2);
             }
             self.due.notify_one();
         }
@@ -138,74 +142,77 @@ impl Worker {
 
     /// The wait before another try for the lease.
     fn patience(&self) -> Duration {
-        TROUBLE_WAIT.min(self.controller.store.lease_time / 4)
+        MAX_LEASE_RETRY_DELAY.min(self.controller.store.lease_time / 4)
     }
 
-    /// Waits for orders. `None` after a shutdown.
+    /// Waits for a spec. `None` after a shutdown.
     async fn interval(&mut self) -> Option<Duration> {
-        if self.orders.borrow().is_none() {
-            (self.followed, self.seen, self.precedent) = (None, None, None);
+        if self.spec.borrow().is_none() {
+            (self.followed, self.seen, self.plan_cache) = (None, None, None);
         }
-        let orders = self.shutdown.run_until_cancelled(self.orders.wait_for(Option::is_some));
-        Some(orders.await?.ok()?.as_ref()?.stack.check_interval())
+        let spec = self.shutdown.run_until_cancelled(self.spec.wait_for(Option::is_some));
+        Some(spec.await?.ok()?.as_ref()?.stack.check_interval())
     }
 
     /// `place` is that in the routine queue. It outlasts the recording of a commit, or else a busy
     /// repository could keep a stack at the queue's end for good.
     async fn turn<'a>(
         &mut self,
-        pace: &Pace,
-        turns: &'a Turns,
-        place: &mut Option<BoxFuture<'a, Ticket<'a>>>,
-    ) -> Result<Turn, Halt> {
+        timing: &Schedule,
+        work_queue: &'a WorkQueue,
+        place: &mut Option<BoxFuture<'a, Permit<'a>>>,
+    ) -> Result<WorkResult, Abort> {
         let controller = Arc::clone(&self.controller);
-        let orders = self.orders.borrow_and_update().clone().ok_or(Halt::Stopped)?;
-        let has_news = self.seen.replace(orders.clone()).is_some_and(|seen| seen != orders);
-        let is_routine = !has_news && !pace.is_requested();
+        let spec = self.spec.borrow_and_update().clone().ok_or(Abort::Stopped)?;
+        let has_news = self.seen.replace(spec.clone()).is_some_and(|seen| seen != spec);
+        let is_routine = !has_news && !timing.is_requested();
         let mut news = pin!(self.news());
-        let (queued, hurry) = (Instant::now(), CancellationToken::new());
-        let ticket = async {
+        let (queued, urgent) = (Instant::now(), CancellationToken::new());
+        let permit = async {
             if !is_routine {
-                return alongside(turns.urgent(), giving_up(place)).await;
+                return alongside(work_queue.urgent(), giving_up(place)).await;
             }
-            let ticket = place
-                .get_or_insert_with(|| Box::pin(turns.routine(self.read_limits.clone())))
+            let permit = place
+                .get_or_insert_with(|| Box::pin(work_queue.routine(self.read_limits.clone())))
                 .await;
             *place = None;
-            ticket
+            permit
         };
-        let ticket = tokio::select! {
-            ticket = ticket => ticket,
-            () = &mut news, if is_routine => return Ok(Turn::Recorded),
-            () = self.shutdown.cancelled() => return Err(Halt::Stopped),
+        let permit = tokio::select! {
+            permit = permit => permit,
+            () = &mut news, if is_routine => return Ok(WorkResult::Recorded),
+            () = self.shutdown.cancelled() => return Err(Abort::Stopped),
         };
-        controller.metrics.queue_delay.observe(queued.elapsed().max(pace.overdue()).as_secs_f64());
+        controller
+            .metrics
+            .queue_delay
+            .observe(queued.elapsed().max(timing.overdue()).as_secs_f64());
 
-        let hurrying = async {
+        let escalating = async {
             if is_routine {
                 news.await;
             }
-            hurry.cancel();
+            urgent.cancel();
         };
         let work = async {
-            if is_routine && let Some(turn) = self.glance(orders, &hurry).await? {
+            if is_routine && let Some(turn) = self.quick_check(spec, &urgent).await? {
                 return Ok(turn);
             }
             // After a commit that changes nothing for the stack, a quick check will do.
-            let may_skip = !pace.is_due() || self.precedent.is_some() && !pace.is_requested();
-            self.reconcile(may_skip, &hurry).await
+            let may_skip = !timing.is_due() || self.plan_cache.is_some() && !timing.is_requested();
+            self.reconcile(may_skip, &urgent).await
         };
         // Boxed, so that those in the queue do not each hold room for it.
-        alongside(ticket.spend(work, &hurry), join(hurrying, giving_up(place))).boxed().await
+        alongside(permit.spend(work, &urgent), join(escalating, giving_up(place))).boxed().await
     }
 
-    /// Ends at a request or at new orders, and leaves either to be acted on.
+    /// Ends at a request or at a new spec, and leaves either to be acted on.
     fn news(&self) -> impl Future<Output = ()> + use<> {
-        let (due, mut orders) = (Arc::clone(&self.due), self.orders.clone());
+        let (due, mut spec) = (Arc::clone(&self.due), self.spec.clone());
         async move {
             tokio::select! {
                 () = due.notified() => due.notify_one(),
-                _ = orders.changed() => {}
+                _ = spec.changed() => {}
             }
         }
     }

@@ -163,7 +163,7 @@ pub fn place(
 }
 
 impl EvalScope<'_> {
-    /// The provider instance that a resource instance at this scope uses.
+    /// The provider instance that a resource instance in this scope uses.
     pub fn pick_provider(&self, used: &ProviderUse) -> Done<ProviderInstance> {
         let (scope, expr) = match &used.key {
             None => return Ok(used.without_key()),

@@ -52,7 +52,7 @@ fn with_constants(plan: &Plan, secrets: Secrets, constants: Constants<'_>) -> Js
     json
 }
 
-/// As the daemon gives it out. `shown` comes from [`Redactor::plan`](super::Concealer::plan).
+/// As the daemon gives it out. `shown` comes from [`Redactor::plan`](super::Redactor::plan).
 pub fn hidden_json(shown: &Plan, known: &SecretSet) -> Json {
     let mut json = json(shown, Secrets::Hidden);
     configuration::hide_in_free_text(&mut json["configuration"], known);

@@ -54,7 +54,7 @@ impl ApiError {
         match self {
             // GitHub's rate limits answer 403.
             Self::Call { cause: Cause::Status { retry_after: Some(wait), .. }, .. } => Some(*wait),
-            Self::Call { cause, .. } if cause.may_pass() => Some(Duration::ZERO),
+            Self::Call { cause, .. } if cause.is_transient() => Some(Duration::ZERO),
             _ => None,
         }
     }

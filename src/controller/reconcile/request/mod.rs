@@ -10,9 +10,9 @@ use jiff::Timestamp;
 use tracing::Instrument;
 
 use self::course::{CHANGED, Course, course};
-use super::look::{Failure, Planned};
+use super::planning::{Failure, Planned};
 use super::record::{conclusion, notes};
-use super::{Finding, Halt, Reconciliation};
+use super::{Abort, ReconcileResult, Reconciliation};
 use crate::controller::digest;
 use crate::controller::policy::{Deferral, some_of};
 use crate::store::{Basis, OpenRequest, Request, RequestKind, RunId, RunStatus, StackStatus};
@@ -29,8 +29,8 @@ impl Waiting {
         Self { status: StackStatus::AwaitingApproval, reason }
     }
 
-    pub fn add_to(self, finding: Finding) -> Finding {
-        finding.requested(self.status, self.reason)
+    pub fn add_to(self, result: ReconcileResult) -> ReconcileResult {
+        result.requested(self.status, self.reason)
     }
 }
 
@@ -42,12 +42,12 @@ pub fn goes_first(open: &OpenRequest) -> bool {
 
 impl Reconciliation<'_> {
     /// `found` is the stack's status if this reconciliation has found it already. After an apply all
-    /// that was read of the stack is out of date, so this halts, and the stack is due again at once.
+    /// that was read of the stack is out of date, so this aborts, and the stack is due again at once.
     pub(super) async fn serve(
         &mut self,
         open: &OpenRequest,
         found: Option<StackStatus>,
-    ) -> Result<Option<Waiting>, Halt> {
+    ) -> Result<Option<Waiting>, Abort> {
         if open.status == RunStatus::AwaitingApproval {
             return Ok(Some(Waiting::for_approval(open.run, open.request.kind)));
         }
@@ -57,16 +57,16 @@ impl Reconciliation<'_> {
         {
             return self.defer(open.run, open, digest, deferral).await;
         }
-        self.job.hurry.cancel();
+        self.job.urgent.cancel();
         let (span, cancellation) =
             (self.span(Some(open.run)), self.job.cancellation(Some(open.run)));
         let approved_time = open.plan_timestamp.filter(|_| open.approved_by.is_some());
         let timestamp = approved_time.map_or(Timestamp::now(), |time| time.0);
-        let look = tokio::select! {
-            look = self.plan_request(&request, timestamp).instrument(span.clone()) => look?,
-            _ = cancellation => return Err(Halt::Stopped),
+        let plan_result = tokio::select! {
+            plan_result = self.plan_request(&request, timestamp).instrument(span.clone()) => plan_result?,
+            _ = cancellation => return Err(Abort::Stopped),
         };
-        match look {
+        match plan_result {
             Ok(planned) => self.follow(open, &planned, found).instrument(span).await,
             Err(failure) => self.give_up(open, &failure).instrument(span).await.map(|()| None),
         }
@@ -74,7 +74,7 @@ impl Reconciliation<'_> {
 
     /// A commit, a correction or a retry may have made an object anew while the request waited, and
     /// it must not be replaced a second time. If that leaves nothing, this ends the run.
-    async fn still_to_do(&self, open: &OpenRequest) -> Result<Option<Request>, Halt> {
+    async fn still_to_do(&self, open: &OpenRequest) -> Result<Option<Request>, Abort> {
         let (lease, mut request) = (&self.job.lease, open.request.clone());
         if request.kind != RequestKind::Replace {
             return Ok(Some(request));
@@ -96,7 +96,7 @@ impl Reconciliation<'_> {
         open: &OpenRequest,
         planned: &Planned,
         found: Option<StackStatus>,
-    ) -> Result<Option<Waiting>, Halt> {
+    ) -> Result<Option<Waiting>, Abort> {
         let (lease, kind) = (&self.job.lease, open.request.kind);
         let is_approved =
             open.approved_by.is_some() && open.digest.as_ref() == Some(&planned.digest);
@@ -135,13 +135,13 @@ impl Reconciliation<'_> {
         }
     }
 
-    async fn apply_request(&mut self, open: &OpenRequest, planned: &Planned) -> Result<(), Halt> {
+    async fn apply_request(&mut self, open: &OpenRequest, planned: &Planned) -> Result<(), Abort> {
         let (job, run, kind) = (self.job, open.run, open.request.kind);
         if kind == RequestKind::RefreshOnly {
             // Once the state has it, drift can no longer be told from new input. So it is recorded
             // first, and goes on being left to the `drift` policy.
             match self.plan_aside(Timestamp::now(), Ok).await? {
-                Ok(usual) => self.measure(&usual).await?,
+                Ok(usual) => self.record_drift(&usual).await?,
                 Err(failure) => return self.give_up(open, &failure).await,
             }
         }
@@ -152,14 +152,14 @@ impl Reconciliation<'_> {
             _ => job.lease.begin_apply(run).await?,
         };
         if !has_begun {
-            return Err(Halt::Stopped);
+            return Err(Abort::Stopped);
         }
         let outputs_change = planned.changes_outputs();
         let commit = &planned.what.inputs.commit.id;
         match kind {
-            RequestKind::Destroy => job.waive_after_apply().await?,
+            RequestKind::Destroy => job.cancel_after_apply().await?,
             RequestKind::RefreshOnly if !outputs_change => {}
-            _ => job.owe_after_apply(run, commit, true).await?,
+            _ => job.schedule_after_apply(run, commit, true).await?,
         }
 
         let attempt = self.attempt(Basis::Baseline, planned, run, true).await?;
@@ -173,7 +173,7 @@ impl Reconciliation<'_> {
             job.tell_consumers().await?;
         }
         job.controller.wake(&job.stack.name);
-        Err(Halt::Stopped)
+        Err(Abort::Stopped)
     }
 
     async fn defer(
@@ -182,7 +182,7 @@ impl Reconciliation<'_> {
         open: &OpenRequest,
         digest: &[u8],
         deferral: Deferral,
-    ) -> Result<Option<Waiting>, Halt> {
+    ) -> Result<Option<Waiting>, Abort> {
         self.recheck.not_after(deferral.until);
         let verb = open.request.kind.verb();
         let reason = format!("{}; run {run}, a request to {verb}, waits for that", deferral.reason);
@@ -197,14 +197,14 @@ impl Reconciliation<'_> {
         status: RunStatus,
         reason: Option<String>,
         planned: &Planned,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), Abort> {
         tracing::info!(%status, reason, "not applying");
         let notes = notes(reason, planned.shown.warnings.iter());
         Ok(self.job.lease.conclude(run, &conclusion(status, &planned.digest, &notes)).await?)
     }
 
     /// A request that cannot be planned is over, so that it never comes true long after it was made.
-    async fn give_up(&self, open: &OpenRequest, failure: &Failure) -> Result<(), Halt> {
+    async fn give_up(&self, open: &OpenRequest, failure: &Failure) -> Result<(), Abort> {
         let (lease, errors) = (&self.job.lease, &failure.errors);
         let inputs_digest = failure.inputs_digest.as_deref();
         if open.digest.is_none() {

@@ -5,8 +5,8 @@ use jiff::Timestamp;
 use crate::controller::causes;
 use crate::controller::inputs::Baseline;
 use crate::controller::policy::{Asked, Decision, some_of};
-use crate::controller::reconcile::look::{Failure, Look, Planned};
-use crate::controller::reconcile::{Halt, Job, Reconciliation};
+use crate::controller::reconcile::planning::{Failure, PlanResult, Planned};
+use crate::controller::reconcile::{Abort, Job, Reconciliation};
 use crate::engine::plan::{Goal, Plan, PlanOptions};
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::module::addr::InstanceAddr;
@@ -17,9 +17,9 @@ impl Reconciliation<'_> {
         &mut self,
         request: &Request,
         timestamp: Timestamp,
-    ) -> Result<Look, Halt> {
-        let look = self.plan_aside(timestamp, |usual| options_for(request, usual)).await?;
-        Ok(look.and_then(|planned| match shortcomings(&planned.plan).or(()) {
+    ) -> Result<PlanResult, Abort> {
+        let plan_result = self.plan_aside(timestamp, |usual| options_for(request, usual)).await?;
+        Ok(plan_result.and_then(|planned| match shortcomings(&planned.plan).or(()) {
             Ok(()) => Ok(planned),
             Err(errors) => {
                 let Planned { what, inputs_digest, .. } = *planned;
@@ -33,24 +33,24 @@ impl Reconciliation<'_> {
         &mut self,
         timestamp: Timestamp,
         adjust: impl FnOnce(PlanOptions) -> Result<PlanOptions, Diagnostic>,
-    ) -> Result<Look, Halt> {
+    ) -> Result<PlanResult, Abort> {
         let prepared = match self.job.lease.baseline::<Baseline>().await? {
             Some(baseline) => self.prepare(baseline.inputs.clone(), Some(&baseline)).await?,
-            None => self.prepare_wanted().await?,
+            None => self.prepare_desired().await?,
         };
         let prepared = match prepared {
             Ok(prepared) => prepared,
             Err(failure) => return Ok(Err(failure)),
         };
-        let look = match adjust(self.options(Basis::Baseline, &prepared, timestamp)) {
-            Ok(options) => self.plan(prepared, options).await?,
+        let plan_result = match adjust(self.options(Basis::Baseline, &prepared, timestamp)) {
+            Ok(options) => self.run_planner(prepared, options).await?,
             Err(error) => {
                 let commit = Some(prepared.what.inputs.commit);
                 Err(Failure::new(commit, Some(prepared.inputs_digest), error.into()))
             }
         };
-        self.sample = None;
-        Ok(look)
+        self.cached_plan = None;
+        Ok(plan_result)
     }
 
     /// `found` is the stack's status if this reconciliation has found it already.
@@ -59,13 +59,13 @@ impl Reconciliation<'_> {
         kind: RequestKind,
         planned: &Planned,
         found: Option<StackStatus>,
-    ) -> Result<Decision, Halt> {
+    ) -> Result<Decision, Abort> {
         let Job { setup, stack, lease, .. } = self.job;
         let has_baseline = lease.baseline::<Baseline>().await?.is_some();
-        let is_newest = self.wanted.as_ref().is_ok_and(|wanted| *wanted == planned.what.inputs);
+        let is_newest = self.desired.as_ref().is_ok_and(|desired| *desired == planned.what.inputs);
         let seems_in_sync = has_baseline && is_newest && self.drifted.is_empty();
         // Its own refresh may have seen drift that came after the stack was checked.
-        self.measured = false;
+        self.drift_is_recorded = false;
         let mut facts = self.facts_of_plan(Basis::NewInputs, planned).await?;
         facts.asked = Some(match kind {
             RequestKind::Replace => Asked::Replace {

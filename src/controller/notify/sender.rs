@@ -24,7 +24,7 @@ const RETRY: Backoff = Backoff { first: Duration::from_secs(1), longest: Duratio
 const MAX_PAUSE: Duration = Duration::from_secs(3600);
 const MAX_REASON_BYTES: usize = 16 * 1024;
 
-pub struct Courier {
+pub struct Sender {
     pub controller: Arc<Controller>,
     pub client: Client,
     pub shutdown: CancellationToken,
@@ -52,7 +52,7 @@ enum Next {
     Pause(Duration),
 }
 
-impl Courier {
+impl Sender {
     pub async fn run(self) {
         if let Err(error) = self.deliver_all().await {
             tracing::warn!(target = self.target, "notifications have to wait: {error}");

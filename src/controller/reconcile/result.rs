@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::controller::pace::Turn;
 use crate::controller::policy::some_of;
+use crate::controller::timing::WorkResult;
 use crate::store::{Check, CheckResult, StackStatus};
 
 #[derive(Clone)]
-pub struct Finding {
+pub struct ReconcileResult {
     pub status: StackStatus,
     pub reason: Option<String>,
     /// The wait before a failed apply is tried again.
@@ -37,7 +37,7 @@ impl Recheck {
     }
 }
 
-impl Finding {
+impl ReconcileResult {
     /// `differed` says that it took an apply.
     pub(super) fn in_sync(differed: bool) -> Self {
         Self {
@@ -68,7 +68,7 @@ impl Finding {
         Self { status: StackStatus::Blocked, ..Self::failed_plan(reason) }
     }
 
-    /// Joins this finding, of the baseline, to that of new inputs which were not applied.
+    /// Joins this result, of the baseline, to that of new inputs which were not applied.
     pub(super) fn beside(self, new: Self) -> Self {
         use StackStatus::{AwaitingApproval, Blocked, Drifted, Failed};
         let either = |status: &StackStatus| [self.status, new.status].contains(status);
@@ -148,13 +148,13 @@ impl Finding {
         Self { differed: self.status != StackStatus::InSync, applied: false, ..self.clone() }
     }
 
-    pub fn turn(&self) -> Turn {
+    pub fn turn(&self) -> WorkResult {
         let sooner = self.sooner();
         match self.status {
             StackStatus::Failed if self.retry_in.is_none() => {
-                Turn::Failed { checked: self.looked, sooner }
+                WorkResult::Failed { checked: self.looked, sooner }
             }
-            _ => Turn::Done(sooner),
+            _ => WorkResult::Done(sooner),
         }
     }
 

@@ -1,15 +1,15 @@
 //! What the repository and the settings ask for, and whether a commit has changed that.
 
-use super::look::{Failure, Planned};
+use super::planning::{Failure, Planned};
 use super::{Job, Reconciliation};
 use crate::controller::digest;
-use crate::controller::footprint::Reading;
+use crate::controller::input_paths::InputFingerprint;
 use crate::controller::inputs::{Baseline, Inputs, InputsError};
 use crate::controller::producers::{self, Outputs};
 use crate::lang::Diagnostic;
 use crate::store::StoreError;
 
-pub struct Wanted {
+pub struct DesiredState {
     /// The inputs as they were read, whatever has been made of them since.
     pub asked: Option<Inputs>,
     pub inputs: Result<Inputs, Box<Failure>>,
@@ -20,27 +20,29 @@ pub struct Wanted {
 }
 
 impl Job {
-    /// Records the commit. If it leaves the stack's inputs alone, `reading` and `baseline` move to it.
-    pub(super) async fn wanted(
+    /// Records the commit. If it leaves the stack's inputs alone, `fingerprint` and `baseline` move to it.
+    pub(super) async fn desired(
         &self,
-        reading: &mut Option<Reading>,
+        fingerprint: &mut Option<InputFingerprint>,
         baseline: &mut Option<Baseline>,
-    ) -> Result<Wanted, StoreError> {
+    ) -> Result<DesiredState, StoreError> {
         let store = &self.controller.store;
         // Asked first, so that outputs are never older than the news that they are final.
         let unsettled_producer = producers::unsettled(store, &self.setup, &self.stack).await?;
         let outputs = producers::outputs(store, &self.stack).await?;
         let inputs = self.inputs(&outputs, unsettled_producer.as_deref());
         let asked = inputs.as_ref().ok().cloned();
-        let mut wanted = Wanted { asked, inputs, as_before: false, unsettled_producer };
+        let mut desired = DesiredState { asked, inputs, as_before: false, unsettled_producer };
         let mut moved_baseline = None;
-        if let Ok(inputs) = &mut wanted.inputs {
-            if let Some(reading) = reading.as_mut().filter(|it| self.still_holds(it, inputs)) {
-                inputs.date_from(&reading.origin);
-                wanted.as_before = self.claim.commit_id.as_ref() == Some(&reading.latest);
-                if reading.latest != inputs.commit.id {
-                    reading.latest = inputs.commit.id.clone();
-                    self.lease.remember(reading).await?;
+        if let Ok(inputs) = &mut desired.inputs {
+            if let Some(fingerprint) =
+                fingerprint.as_mut().filter(|it| self.still_holds(it, inputs))
+            {
+                inputs.date_from(&fingerprint.origin);
+                desired.as_before = self.claim.commit_id.as_ref() == Some(&fingerprint.latest);
+                if fingerprint.latest != inputs.commit.id {
+                    fingerprint.latest = inputs.commit.id.clone();
+                    self.lease.save(fingerprint).await?;
                 }
                 let lags = |it: &&mut Baseline| it.inputs != *inputs && it.inputs.is_like(inputs);
                 if let Some(baseline) = baseline.as_mut().filter(lags) {
@@ -56,18 +58,18 @@ impl Job {
         if let Ok(commit) = &self.tip
             && (self.claim.commit_id.as_ref() != Some(&commit.id) || moved_baseline.is_some())
         {
-            self.lease.note_commit(&commit.id, !wanted.as_before, moved_baseline).await?;
+            self.lease.note_commit(&commit.id, !desired.as_before, moved_baseline).await?;
         }
         // What a plan would look up may not exist yet.
-        if let (Ok(inputs), Some(reason)) = (&wanted.inputs, &wanted.unsettled_producer)
+        if let (Ok(inputs), Some(reason)) = (&desired.inputs, &desired.unsettled_producer)
             && baseline.as_ref().is_none_or(|baseline| baseline.inputs != *inputs)
         {
             let digest = digest::of_inputs(store.cipher(), inputs);
             let errors = Diagnostic::error(reason).into();
-            wanted.inputs =
+            desired.inputs =
                 Err(Failure::new(Some(inputs.commit.clone()), Some(digest), errors).into_wait());
         }
-        Ok(wanted)
+        Ok(desired)
     }
 
     fn inputs(&self, outputs: &Outputs, unsettled: Option<&str>) -> Result<Inputs, Box<Failure>> {
@@ -93,36 +95,36 @@ impl Job {
         Ok(())
     }
 
-    /// When in doubt, it does not.
-    fn still_holds(&self, reading: &Reading, inputs: &Inputs) -> bool {
+    /// False if the commit changed an input of the stack, or if that cannot be determined.
+    fn still_holds(&self, fingerprint: &InputFingerprint, inputs: &Inputs) -> bool {
         let mut dated = inputs.clone();
-        dated.date_from(&reading.origin);
+        dated.date_from(&fingerprint.origin);
         let is_untouched = || {
             let source = self.setup.sources.get(&inputs.repository)?;
-            let changed = source.mirror.changed(&reading.latest, &inputs.commit.id).ok()?;
-            Some(!changed.iter().any(|path| reading.footprint.is_touched_by(path)))
+            let changed = source.mirror.changed(&fingerprint.latest, &inputs.commit.id).ok()?;
+            Some(!changed.iter().any(|path| fingerprint.input_paths.is_touched_by(path)))
         };
-        digest::of_inputs(self.controller.store.cipher(), &dated) == reading.inputs_digest
-            && (reading.latest == inputs.commit.id || is_untouched() == Some(true))
+        digest::of_inputs(self.controller.store.cipher(), &dated) == fingerprint.inputs_digest
+            && (fingerprint.latest == inputs.commit.id || is_untouched() == Some(true))
     }
 }
 
 impl Reconciliation<'_> {
     /// Call it while the plan's commit is checked out.
-    pub(super) async fn note_reading(&mut self, planned: &Planned) -> Result<(), StoreError> {
+    pub(super) async fn save_fingerprint(&mut self, planned: &Planned) -> Result<(), StoreError> {
         let inputs = &planned.what.inputs;
-        if !self.wanted.as_ref().is_ok_and(|wanted| wanted == inputs) {
+        if !self.desired.as_ref().is_ok_and(|desired| desired == inputs) {
             return Ok(());
         }
-        let reading = Reading {
+        let fingerprint = InputFingerprint {
             inputs_digest: planned.inputs_digest.clone(),
             origin: inputs.origin().clone(),
             latest: inputs.commit.id.clone(),
-            footprint: planned.workshop.footprint(inputs),
+            input_paths: planned.run_environment.input_paths(inputs),
         };
-        if self.reading.as_ref() != Some(&reading) {
-            self.job.lease.remember(&reading).await?;
-            self.reading = Some(reading);
+        if self.fingerprint.as_ref() != Some(&fingerprint) {
+            self.job.lease.save(&fingerprint).await?;
+            self.fingerprint = Some(fingerprint);
         }
         Ok(())
     }

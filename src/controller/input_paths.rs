@@ -9,24 +9,25 @@ use crate::module::{Configuration, layout};
 use crate::source::git::{Checkout, Commit};
 use crate::store::Memo;
 
-/// What the last plan of the wanted inputs read.
+/// What the last plan of the desired inputs read.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Reading {
+pub struct InputFingerprint {
     pub inputs_digest: Vec<u8>,
     /// The first commit that had these inputs.
     pub origin: Commit,
     /// The last commit that is known to have them.
     pub latest: String,
-    pub footprint: Footprint,
+    #[serde(rename = "footprint")]
+    pub input_paths: InputPaths,
 }
 
-impl Memo for Reading {
+impl Memo for InputFingerprint {
     const SUBJECT: &'static str = "reading";
 }
 
 /// Paths start at the top of the repository.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Footprint {
+pub struct InputPaths {
     /// The folders of the stack's modules. All that is under them counts, since providers read it too.
     modules: BTreeSet<PathBuf>,
     /// Modules under those that the stack does not call.
@@ -35,7 +36,7 @@ pub struct Footprint {
     others: BTreeSet<PathBuf>,
 }
 
-impl Footprint {
+impl InputPaths {
     /// Looks at the disk, so the commit must still be checked out.
     pub fn of(configuration: &Configuration, checkout: &Checkout, var_files: &[PathBuf]) -> Self {
         let real_root = checkout.root.canonicalize().unwrap_or_else(|_| checkout.root.clone());
@@ -48,20 +49,20 @@ impl Footprint {
         let modules = configuration.root.with_descendants();
         let folders: BTreeSet<_> = modules.iter().map(|module| &module.folder).collect();
         let modules = folders.into_iter().flat_map(|it| both_ways(configuration.folder.join(it)));
-        let mut footprint = Self { modules: modules.collect(), ..Self::default() };
+        let mut input_paths = Self { modules: modules.collect(), ..Self::default() };
 
-        let inside = checkout.tracked.iter().filter(|file| footprint.holds(file));
+        let inside = checkout.tracked.iter().filter(|file| input_paths.holds(file));
         let folders =
             inside.filter(|file| layout::is_configuration(file)).filter_map(|it| it.parent());
-        let strangers = folders.filter(|folder| !footprint.modules.contains(*folder));
-        footprint.strangers = strangers.map(Path::to_owned).collect();
+        let strangers = folders.filter(|folder| !input_paths.modules.contains(*folder));
+        input_paths.strangers = strangers.map(Path::to_owned).collect();
 
-        let inside = checkout.tracked.iter().filter(|file| footprint.holds(file));
+        let inside = checkout.tracked.iter().filter(|file| input_paths.holds(file));
         let links = inside.map(|file| checkout.root.join(file)).filter(|file| file.is_symlink());
         let var_files = var_files.iter().map(|file| checkout.root.join(file));
         let others = links.chain(var_files).chain(configuration.file_access.seen());
-        footprint.others = others.flat_map(both_ways).collect();
-        footprint
+        input_paths.others = others.flat_map(both_ways).collect();
+        input_paths
     }
 
     pub fn is_touched_by(&self, changed: &Path) -> bool {
@@ -93,7 +94,7 @@ mod tests {
     #[test]
     fn a_change_counts_only_where_the_stack_looks() {
         let paths = |paths: &[&str]| paths.iter().map(PathBuf::from).collect();
-        let footprint = Footprint {
+        let input_paths = InputPaths {
             modules: paths(&["envs/prod", "vendor/net/vpc", "envs/prod/eu/shared"]),
             strangers: paths(&["envs/prod/eu"]),
             others: paths(&["common.tfvars", "data", "envs/prod/motd.md"]),
@@ -117,7 +118,7 @@ mod tests {
             ("data/new/file.json", true),
         ];
         for (changed, counts) in cases {
-            assert_eq!(footprint.is_touched_by(Path::new(changed)), counts, "{changed}");
+            assert_eq!(input_paths.is_touched_by(Path::new(changed)), counts, "{changed}");
         }
     }
 }

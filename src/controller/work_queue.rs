@@ -20,7 +20,7 @@ const LONG_TURN: Duration = Duration::from_secs(3);
 /// After this, a check whose provider hangs no longer counts against the others of that provider.
 const MAX_ADMISSION_TIME: Duration = Duration::from_secs(30);
 
-pub struct Turns {
+pub struct WorkQueue {
     all: Semaphore,
     /// Routine checks queue here first. So they hold at most half of `all`, and never queue for long there.
     routine: Semaphore,
@@ -32,13 +32,13 @@ pub struct Turns {
     cloud_plans: Semaphore,
 }
 
-pub struct Ticket<'a> {
+pub struct Permit<'a> {
     long: &'a Semaphore,
     permits: [Option<SemaphorePermit<'a>>; 2],
     admissions: Vec<OwnedSemaphorePermit>,
 }
 
-impl Turns {
+impl WorkQueue {
     pub fn new(cores: usize) -> Self {
         Self {
             all: Semaphore::new(cores * TURNS_PER_CORE),
@@ -61,31 +61,31 @@ impl Turns {
     }
 
     /// For a push or a request.
-    pub async fn urgent(&self) -> Ticket<'_> {
+    pub async fn urgent(&self) -> Permit<'_> {
         let permits = [self.all.acquire().await.ok(), None];
-        Ticket { long: &self.long, permits, admissions: Vec::new() }
+        Permit { long: &self.long, permits, admissions: Vec::new() }
     }
 
     /// For a check that will read under `limits`, if those are known.
-    pub async fn routine(&self, limits: Option<Vec<Arc<ReadLimit>>>) -> Ticket<'_> {
+    pub async fn routine(&self, limits: Option<Vec<Arc<ReadLimit>>>) -> Permit<'_> {
         let mut admissions = Vec::new();
         // Waiting in both queues, first checks would hardly get through once the others fill theirs.
         let Some(limits) = limits else {
             admissions.extend(Arc::clone(&self.unknown).acquire_owned().await);
-            return Ticket { admissions, ..self.urgent().await };
+            return Permit { admissions, ..self.urgent().await };
         };
         for limit in limits {
             admissions.extend(limit.admit().await);
         }
         let permits = [self.routine.acquire().await.ok(), self.all.acquire().await.ok()];
-        Ticket { long: &self.long_routine, permits, admissions }
+        Permit { long: &self.long_routine, permits, admissions }
     }
 }
 
-impl Ticket<'_> {
+impl Permit<'_> {
     /// Work that takes long, because it is large or its provider is slow, makes way for the next.
-    /// After `hurry`, it waits for no read limit.
-    pub async fn spend<T>(self, work: impl Future<Output = T>, hurry: &CancellationToken) -> T {
+    /// Once `urgent` is cancelled, it waits for no read limit.
+    pub async fn spend<T>(self, work: impl Future<Output = T>, urgent: &CancellationToken) -> T {
         let trading = async {
             sleep(LONG_TURN).await;
             let long = self.long.acquire().await;
@@ -93,7 +93,7 @@ impl Ticket<'_> {
             long
         };
         let leaving = async {
-            hurry.run_until_cancelled(sleep(MAX_ADMISSION_TIME)).await;
+            urgent.run_until_cancelled(sleep(MAX_ADMISSION_TIME)).await;
             drop(self.admissions);
         };
         alongside(work, join(trading, leaving)).await
@@ -109,21 +109,21 @@ mod tests {
 
     use super::*;
 
-    /// The seconds until `ticket` comes, behind `count` routine checks of `seconds` each.
+    /// The seconds until `permit` comes, behind `count` routine checks of `seconds` each.
     async fn wait_behind(
-        turns: &Turns,
+        work_queue: &WorkQueue,
         (count, seconds, limits): (usize, u64, &[Arc<ReadLimit>]),
-        ticket: impl Future<Output = Ticket<'_>>,
+        permit: impl Future<Output = Permit<'_>>,
     ) -> u64 {
         let check = async |_| {
-            let ticket = turns.routine(Some(limits.to_vec())).await;
+            let permit = work_queue.routine(Some(limits.to_vec())).await;
             let work = async { sleep(Duration::from_secs(seconds)).await };
-            ticket.spend(work, &CancellationToken::new()).await;
+            permit.spend(work, &CancellationToken::new()).await;
         };
         let waiting = async {
             sleep(Duration::from_millis(1)).await;
             let began = Instant::now();
-            drop(ticket.await);
+            drop(permit.await);
             began.elapsed().as_secs_f64().round() as u64
         };
         tokio::join!(join_all((0..count).map(check)), waiting).1
@@ -131,18 +131,22 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_push_goes_ahead_of_routine_checks_which_wait_in_order() {
-        let turns = Turns::new(1);
-        assert_eq!(wait_behind(&turns, (100, 1, &[]), turns.urgent()).await, 0);
-        assert_eq!(wait_behind(&turns, (100, 600, &[]), turns.urgent()).await, 0);
-        assert_eq!(wait_behind(&turns, (100, 1, &[]), turns.routine(Some(vec![]))).await, 50);
-        assert_eq!(wait_behind(&turns, (100, 1, &[]), turns.routine(None)).await, 0);
+        let work_queue = WorkQueue::new(1);
+        assert_eq!(wait_behind(&work_queue, (100, 1, &[]), work_queue.urgent()).await, 0);
+        assert_eq!(wait_behind(&work_queue, (100, 600, &[]), work_queue.urgent()).await, 0);
+        assert_eq!(
+            wait_behind(&work_queue, (100, 1, &[]), work_queue.routine(Some(vec![]))).await,
+            50
+        );
+        assert_eq!(wait_behind(&work_queue, (100, 1, &[]), work_queue.routine(None)).await, 0);
     }
 
     #[tokio::test(start_paused = true)]
     async fn cloud_plans_go_two_for_each_core_unless_they_hang() {
         for (seconds, all_done) in [(10, 30), (600, 660)] {
-            let (turns, began) = (Turns::new(1), Instant::now());
-            let plan = |_| turns.cloud_plan(async { sleep(Duration::from_secs(seconds)).await });
+            let (work_queue, began) = (WorkQueue::new(1), Instant::now());
+            let plan =
+                |_| work_queue.cloud_plan(async { sleep(Duration::from_secs(seconds)).await });
             join_all((0..6).map(plan)).await;
             assert_eq!(began.elapsed().as_secs(), all_done);
         }
@@ -150,16 +154,23 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn large_stacks_make_way_for_a_small_one() {
-        let turns = Turns::new(1);
-        assert_eq!(wait_behind(&turns, (2, 600, &[]), turns.routine(Some(vec![]))).await, 3);
+        let work_queue = WorkQueue::new(1);
+        assert_eq!(
+            wait_behind(&work_queue, (2, 600, &[]), work_queue.routine(Some(vec![]))).await,
+            3
+        );
     }
 
     #[tokio::test(start_paused = true)]
     async fn checks_that_wait_for_one_read_limit_leave_turns_to_the_others() {
-        let (turns, limits) = (Turns::new(4), [Arc::new(ReadLimit::new(NonZeroU32::MIN))]);
-        assert_eq!(wait_behind(&turns, (100, 2, &limits), turns.routine(Some(vec![]))).await, 0);
+        let (work_queue, limits) = (WorkQueue::new(4), [Arc::new(ReadLimit::new(NonZeroU32::MIN))]);
         assert_eq!(
-            wait_behind(&turns, (4, 600, &limits), turns.routine(Some(limits.to_vec()))).await,
+            wait_behind(&work_queue, (100, 2, &limits), work_queue.routine(Some(vec![]))).await,
+            0
+        );
+        assert_eq!(
+            wait_behind(&work_queue, (4, 600, &limits), work_queue.routine(Some(limits.to_vec())))
+                .await,
             30
         );
     }

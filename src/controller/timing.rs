@@ -9,12 +9,12 @@ use crate::source::Backoff;
 
 const FIRST_RETRY: Duration = Duration::from_secs(5);
 pub const MAX_RETRY_DELAY: Duration = Duration::from_secs(600);
-/// However short the interval, checks that fail slow down to this.
-const CALM_RETRY: Duration = Duration::from_secs(60);
+/// The back-off of failed checks grows at least to this, however short the interval.
+const MIN_RETRY_CAP: Duration = Duration::from_secs(60);
 
 /// How a turn ended.
 #[derive(Clone, Copy, Debug)]
-pub enum Turn {
+pub enum WorkResult {
     /// It checked nothing: it had only a commit to record, or news came while it queued.
     Recorded,
     /// With the wait after which something will have changed, if one is known.
@@ -23,7 +23,7 @@ pub enum Turn {
     Failed { checked: bool, sooner: Option<Duration> },
 }
 
-pub struct Pace {
+pub struct Schedule {
     next: Instant,
     failures: i32,
     is_requested: bool,
@@ -32,7 +32,7 @@ pub struct Pace {
     phase: f64,
 }
 
-impl Pace {
+impl Schedule {
     /// Stacks with different phases, from 0 to 1, are checked at different parts of the interval.
     pub fn new(phase: f64) -> Self {
         let now = Instant::now();
@@ -60,16 +60,16 @@ impl Pace {
         self.next <= Instant::now()
     }
 
-    pub fn after(&mut self, turn: Turn, interval: Duration) {
+    pub fn after(&mut self, turn: WorkResult, interval: Duration) {
         let (wait, sooner) = match turn {
-            Turn::Recorded => return,
-            Turn::Done(sooner) => {
+            WorkResult::Recorded => return,
+            WorkResult::Done(sooner) => {
                 self.failures = 0;
                 (self.until_beat(interval), sooner)
             }
-            Turn::Failed { checked, sooner } => {
+            WorkResult::Failed { checked, sooner } => {
                 self.failures = self.failures.saturating_add(1);
-                let longest = if checked { interval } else { interval.max(CALM_RETRY) };
+                let longest = if checked { interval } else { interval.max(MIN_RETRY_CAP) };
                 let retry = Backoff {
                     first: interval.min(FIRST_RETRY),
                     longest: longest.min(MAX_RETRY_DELAY),
@@ -113,17 +113,18 @@ mod tests {
         Duration::from_secs(count)
     }
 
-    async fn waited(pace: &mut Pace, requests: &Notify) -> Duration {
+    async fn waited(timing: &mut Schedule, requests: &Notify) -> Duration {
         let began = Instant::now();
-        pace.wait(requests, pending::<()>()).await;
+        timing.wait(requests, pending::<()>()).await;
         began.elapsed()
     }
 
     #[tokio::test(start_paused = true)]
     async fn each_way_to_end_a_turn_has_its_wait() {
-        let (done, soon) = (Turn::Done(None), Turn::Done(Some(seconds(7))));
-        let [blind, checked] = [false, true].map(|checked| Turn::Failed { checked, sooner: None });
-        let cases: [(u64, &[Turn], &[u64]); 6] = [
+        let (done, soon) = (WorkResult::Done(None), WorkResult::Done(Some(seconds(7))));
+        let [blind, checked] =
+            [false, true].map(|checked| WorkResult::Failed { checked, sooner: None });
+        let cases: [(u64, &[WorkResult], &[u64]); 6] = [
             (60, &[done, soon, done], &[60, 7, 60]),
             (5, &[soon], &[5]),
             (60, &[blind, blind, blind, done, blind], &[5, 10, 20, 60, 5]),
@@ -131,17 +132,17 @@ mod tests {
             (1, &[checked; 3], &[1, 1, 1]),
             (3600, &[checked; 9], &[5, 10, 20, 40, 80, 160, 320, 600, 600]),
         ];
-        for (interval, turns, waits) in cases {
-            let mut pace = Pace::new(0.0);
-            for (&turn, &longest) in turns.iter().zip(waits) {
-                pace.after(turn, seconds(interval));
+        for (interval, work_queue, waits) in cases {
+            let mut timing = Schedule::new(0.0);
+            for (&turn, &longest) in work_queue.iter().zip(waits) {
+                timing.after(turn, seconds(interval));
                 let jitter = match turn {
-                    Turn::Failed { .. } => 0.75,
-                    Turn::Done(Some(_)) => 1.0,
+                    WorkResult::Failed { .. } => 0.75,
+                    WorkResult::Done(Some(_)) => 1.0,
                     _ => 0.5,
                 };
                 let allowed = seconds(longest).mul_f64(jitter)..=seconds(longest);
-                let waited = waited(&mut pace, &Notify::new()).await;
+                let waited = waited(&mut timing, &Notify::new()).await;
                 assert!(allowed.contains(&waited), "{waited:?} after {turn:?} at {interval} s");
             }
         }
@@ -152,11 +153,11 @@ mod tests {
         for (phase, expected) in
             [(0.0, [60, 120, 180]), (0.25, [38, 75, 135]), (0.75, [45, 105, 165])]
         {
-            let (mut pace, began) = (Pace::new(phase), Instant::now());
+            let (mut timing, began) = (Schedule::new(phase), Instant::now());
             for second in expected {
                 tokio::time::advance(seconds(1)).await;
-                pace.after(Turn::Done(None), seconds(60));
-                waited(&mut pace, &Notify::new()).await;
+                timing.after(WorkResult::Done(None), seconds(60));
+                waited(&mut timing, &Notify::new()).await;
                 assert_eq!(began.elapsed().as_secs_f64().round(), f64::from(second), "{phase}");
             }
         }
@@ -164,23 +165,23 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_commit_that_is_only_recorded_neither_hastens_nor_delays_the_check() {
-        let (mut pace, requests) = (Pace::new(0.0), Notify::new());
-        pace.after(Turn::Done(None), seconds(60));
+        let (mut timing, requests) = (Schedule::new(0.0), Notify::new());
+        timing.after(WorkResult::Done(None), seconds(60));
         tokio::time::advance(seconds(45)).await;
-        pace.wait(&requests, ready(())).await;
-        assert!(!pace.is_due());
-        pace.after(Turn::Recorded, seconds(60));
-        assert_eq!(waited(&mut pace, &requests).await, seconds(15));
+        timing.wait(&requests, ready(())).await;
+        assert!(!timing.is_due());
+        timing.after(WorkResult::Recorded, seconds(60));
+        assert_eq!(waited(&mut timing, &requests).await, seconds(15));
     }
 
     #[tokio::test(start_paused = true)]
     async fn requests_cut_a_wait_short_and_collapse_into_one() {
-        let (mut pace, requests) = (Pace::new(0.0), Notify::new());
+        let (mut timing, requests) = (Schedule::new(0.0), Notify::new());
         (0..3).for_each(|_| requests.notify_one());
         for expected in [0, 60] {
-            pace.after(Turn::Done(None), seconds(60));
-            assert_eq!(waited(&mut pace, &requests).await, seconds(expected));
-            assert!(pace.is_due());
+            timing.after(WorkResult::Done(None), seconds(60));
+            assert_eq!(waited(&mut timing, &requests).await, seconds(expected));
+            assert!(timing.is_due());
         }
     }
 

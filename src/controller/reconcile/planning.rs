@@ -6,10 +6,10 @@ use jiff::Timestamp;
 use tracing::Instrument;
 
 use super::prepare::{Preparation, Prepared};
-use super::{Halt, Job, Reconciliation};
+use super::{Abort, Job, Reconciliation};
 use crate::controller::inputs::Baseline;
-use crate::controller::quick::{Outcome, Sample};
-use crate::controller::workshop::Workshop;
+use crate::controller::quick::{CachedPlan, PlanDigests};
+use crate::controller::run_environment::RunEnvironment;
 use crate::engine::plan::{Action, Goal, PlanOptions, Selection, Volatile};
 use crate::engine::{self, Context, Plan};
 use crate::lang::Diagnostics;
@@ -18,7 +18,7 @@ use crate::report::Redactor;
 use crate::source::git::Commit;
 use crate::store::{Basis, RunStatus};
 
-pub type Look = Result<Box<Planned>, Box<Failure>>;
+pub type PlanResult = Result<Box<Planned>, Box<Failure>>;
 
 pub struct Planned {
     pub what: Baseline,
@@ -27,7 +27,7 @@ pub struct Planned {
     pub plan: Plan,
     /// The plan for all that is shown of it.
     pub shown: Plan,
-    pub workshop: Workshop,
+    pub run_environment: RunEnvironment,
 }
 
 /// With as much as was known of the inputs.
@@ -62,17 +62,21 @@ impl Failure {
 }
 
 impl Reconciliation<'_> {
-    pub(super) async fn look(&mut self, basis: Basis, prepared: Preparation) -> Result<Look, Halt> {
-        self.look_at(basis, prepared, Timestamp::now()).await
+    pub(super) async fn plan(
+        &mut self,
+        basis: Basis,
+        prepared: Preparation,
+    ) -> Result<PlanResult, Abort> {
+        self.plan_at(basis, prepared, Timestamp::now()).await
     }
 
     /// Plans, and records the drift that a plan of the baseline shows.
-    pub(super) async fn look_at(
+    pub(super) async fn plan_at(
         &mut self,
         basis: Basis,
         prepared: Preparation,
         now: Timestamp,
-    ) -> Result<Look, Halt> {
+    ) -> Result<PlanResult, Abort> {
         let (commit, inputs_digest) = match &prepared {
             Ok(prepared) => (Some(&prepared.what.inputs.commit), Some(&prepared.inputs_digest)),
             Err(failure) => (failure.commit.as_ref(), failure.inputs_digest.as_ref()),
@@ -91,34 +95,34 @@ impl Reconciliation<'_> {
             Err(failure) => return Ok(Err(failure)),
         };
 
-        let earlier = || self.standing.iter().filter(|run| run.basis == basis);
+        let earlier = || self.open_runs.iter().filter(|run| run.basis == basis);
         // With another `plantimestamp()`, a plan that waits could never come out the same.
         let offer = earlier().find(|run| run.failures == 0 && run.plan_timestamp.is_some());
         let timestamp = offer.and_then(|run| run.plan_timestamp).map_or(now, |time| time.0);
         let mut run = offer.map(|run| run.id);
         if basis == Basis::NewInputs && self.opened.is_none() && earlier().next().is_none() {
-            self.job.hurry.cancel();
+            self.job.urgent.cancel();
             let commit = Some(&prepared.what.inputs.commit);
             let trigger = self.trigger_of_new(commit);
             self.opened =
-                Some(self.open_run(basis, trigger, commit, Some(&prepared.inputs_digest)).await?);
+                Some(self.create_run(basis, trigger, commit, Some(&prepared.inputs_digest)).await?);
             run = self.opened;
         }
         let approved = earlier().find(|run| run.status == RunStatus::Planning).map(|run| run.id);
         let (span, cancellation) =
             (self.span(run), self.job.cancellation(approved.or(self.opened)));
         let options = self.options(basis, &prepared, timestamp);
-        let look = tokio::select! {
-            look = self.plan(prepared, options).instrument(span) => look?,
-            _ = cancellation => return Err(Halt::Stopped),
+        let plan_result = tokio::select! {
+            plan_result = self.run_planner(prepared, options).instrument(span) => plan_result?,
+            _ = cancellation => return Err(Abort::Stopped),
         };
-        if let Ok(planned) = &look {
-            self.note_reading(planned).await?;
+        if let Ok(planned) = &plan_result {
+            self.save_fingerprint(planned).await?;
             if basis == Basis::Baseline {
-                self.measure(planned).await?;
+                self.record_drift(planned).await?;
             }
         }
-        Ok(look)
+        Ok(plan_result)
     }
 
     pub(super) fn options(
@@ -130,7 +134,7 @@ impl Reconciliation<'_> {
         let Job { stack, claim, .. } = self.job;
         // A module whose files have all been removed asks for the end of all that it had.
         let is_emptied =
-            claim.has_state && !prepared.workshop.configuration.root.declared.has_files;
+            claim.has_state && !prepared.run_environment.configuration.root.declared.has_files;
         PlanOptions {
             goal: if is_emptied { Goal::Destroy } else { Goal::Converge },
             timestamp,
@@ -141,52 +145,53 @@ impl Reconciliation<'_> {
         }
     }
 
-    pub(super) async fn plan(
+    pub(super) async fn run_planner(
         &mut self,
         prepared: Prepared,
         options: PlanOptions,
-    ) -> Result<Look, Halt> {
-        let Prepared { what, inputs_digest, state, workshop } = prepared;
-        let Job { controller, setup, stack, hurry, stop, .. } = self.job;
+    ) -> Result<PlanResult, Abort> {
+        let Prepared { what, inputs_digest, state, run_environment } = prepared;
+        let Job { controller, setup, stack, urgent, stop, .. } = self.job;
         let answers = Arc::default();
         let providers =
-            Checking::new(Depth::Full, &workshop.providers, &setup.pool, &answers, hurry);
-        let context = Context { providers: &providers, ..workshop.context(stack, stop) };
+            Checking::new(Depth::Full, &run_environment.providers, &setup.pool, &answers, urgent);
+        let context = Context { providers: &providers, ..run_environment.context(stack, stop) };
         let planning = async {
             let _timer = controller.metrics.check_duration.start_timer();
-            engine::plan(&workshop.configuration, &state, options, &context).await
+            engine::plan(&run_environment.configuration, &state, options, &context).await
         };
         // Routine checks have queued for their read limits already.
         let is_cloud = |source| setup.settings.pool.of(source).shared;
-        let plan =
-            if hurry.is_cancelled() && workshop.configuration.providers().keys().any(is_cloud) {
-                controller.turns.cloud_plan(planning).await
-            } else {
-                planning.await
-            };
+        let plan = if urgent.is_cancelled()
+            && run_environment.configuration.providers().keys().any(is_cloud)
+        {
+            controller.work_queue.cloud_plan(planning).await
+        } else {
+            planning.await
+        };
         self.read_limits = providers.read_limits();
         if self.job.stop.is_cancelled() {
-            return Err(Halt::Stopped);
+            return Err(Abort::Stopped);
         }
         Ok(match plan {
             Ok(plan) => {
-                let outcome = Outcome::of(controller.store.cipher(), &what, &plan);
-                let digest = outcome.digest.clone();
-                self.sample = Some(Sample {
+                let digests = PlanDigests::of(controller.store.cipher(), &what, &plan);
+                let digest = digests.digest.clone();
+                self.cached_plan = Some(CachedPlan {
                     what: what.clone(),
-                    tools: Arc::clone(&workshop.tools),
+                    loaded: Arc::clone(&run_environment.loaded),
                     options: PlanOptions {
                         selection: Selection::Everything,
                         ..plan.options.clone()
                     },
-                    outcome,
+                    digests,
                     state,
                     answers,
                 });
                 let shown =
-                    Redactor { secrets: workshop.secrets(), patterns: &self.job.stack.mask }
+                    Redactor { secrets: run_environment.secrets(), patterns: &self.job.stack.mask }
                         .plan(&plan);
-                Ok(Box::new(Planned { what, inputs_digest, digest, plan, shown, workshop }))
+                Ok(Box::new(Planned { what, inputs_digest, digest, plan, shown, run_environment }))
             }
             Err(errors) => Err(Failure::new(Some(what.inputs.commit), Some(inputs_digest), errors)),
         })

@@ -8,9 +8,9 @@ use super::repository::{Source, Tip};
 use super::setup::Setup;
 use crate::settings::Stack;
 
-/// What a stack is to be true to.
+/// The settings and the commit that a stack's worker is to reconcile it with.
 #[derive(Clone)]
-pub struct Orders {
+pub struct StackSpec {
     /// A new one alone does not make the stack due.
     pub setup: Arc<Setup>,
     pub stack: Arc<Stack>,
@@ -18,7 +18,7 @@ pub struct Orders {
     pub tip: Tip,
 }
 
-impl Orders {
+impl StackSpec {
     /// Whether the tip may be older than the `recorded` commit, which another replica may have
     /// fetched at any time before `held_since`. Ancestry cannot tell, because of force pushes.
     pub fn may_predate(&self, recorded: Option<&str>, held_since: Instant) -> bool {
@@ -27,7 +27,7 @@ impl Orders {
     }
 }
 
-impl PartialEq for Orders {
+impl PartialEq for StackSpec {
     fn eq(&self, other: &Self) -> bool {
         self.stack == other.stack
             && Arc::ptr_eq(&self.source, &other.source)

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 use super::Controller;
-use super::footprint::Footprint;
+use super::input_paths::InputPaths;
 use super::inputs::{Baseline, Inputs};
 use super::remote_state::RemoteStates;
 use super::setup::Setup;
@@ -27,26 +27,26 @@ use crate::source::providers::{LOCK_FILE, Needs};
 use crate::state::State;
 
 /// A checkout, and the tools to plan and apply it.
-pub struct Workshop {
-    pub tools: Arc<Tools>,
+pub struct RunEnvironment {
+    pub loaded: Arc<LoadedStack>,
     checkout: Checkout,
 }
 
 /// What a plan and its apply work with. Quick checks keep it, so it holds nothing as large as a repository.
-pub struct Tools {
+pub struct LoadedStack {
     pub configuration: Configuration,
     pub providers: Arc<Processes>,
 }
 
-impl Deref for Workshop {
-    type Target = Tools;
+impl Deref for RunEnvironment {
+    type Target = LoadedStack;
 
-    fn deref(&self) -> &Tools {
-        &self.tools
+    fn deref(&self) -> &LoadedStack {
+        &self.loaded
     }
 }
 
-impl Tools {
+impl LoadedStack {
     pub fn context<'a>(&'a self, stack: &'a Stack, stop: &CancellationToken) -> Context<'a> {
         Context {
             providers: &*self.providers,
@@ -67,8 +67,8 @@ impl Tools {
     }
 }
 
-impl Workshop {
-    /// Whether providers may have left something on this machine. When in doubt, they have.
+impl RunEnvironment {
+    /// Whether providers may have left files on this machine. True if that cannot be determined.
     pub fn has_local_files(&self) -> bool {
         let Checkout { root, tracked, .. } = &self.checkout;
         let mut folders = vec![PathBuf::new()];
@@ -88,13 +88,13 @@ impl Workshop {
         self.configuration.providers().keys().any(|source| source.to_string().ends_with("/local"))
     }
 
-    pub fn footprint(&self, inputs: &Inputs) -> Footprint {
-        Footprint::of(&self.configuration, &self.checkout, &inputs.var_files)
+    pub fn input_paths(&self, inputs: &Inputs) -> InputPaths {
+        InputPaths::of(&self.configuration, &self.checkout, &inputs.var_files)
     }
 }
 
-/// How to set up a workshop. Each step blocks, and none writes to the database.
-pub struct Recipe<'a> {
+/// How to set up a run environment. Each step blocks, and none writes to the database.
+pub struct RunEnvironmentBuilder<'a> {
     pub controller: &'a Controller,
     pub setup: &'a Setup,
     pub stack: &'a Stack,
@@ -109,7 +109,7 @@ pub struct Recipe<'a> {
     pub stop: &'a CancellationToken,
 }
 
-impl Recipe<'_> {
+impl RunEnvironmentBuilder<'_> {
     /// Checks out into the working folder `home`. With `afresh`, no earlier answer about a module is reused.
     pub fn load(
         &self,
@@ -155,7 +155,7 @@ impl Recipe<'_> {
 
     /// Also gives the version of each provider that the configuration uses. `environment` is all
     /// that providers and provisioners get.
-    pub fn equip(
+    pub fn build(
         &self,
         state: &State,
         checkout: Checkout,
@@ -163,7 +163,7 @@ impl Recipe<'_> {
         environment: Environment,
         remote_states: RemoteStates,
         secrets: &SecretSet,
-    ) -> Result<(BTreeMap<String, String>, Workshop), Diagnostics> {
+    ) -> Result<(BTreeMap<String, String>, RunEnvironment), Diagnostics> {
         let Self { controller, inputs, baseline, versions, .. } = self;
         let mut required = configuration.providers();
         for (source, constraint) in &mut required {
@@ -200,7 +200,7 @@ impl Recipe<'_> {
         providers.secrets().absorb(secrets);
         // A `TF_VAR_*` has no mark, nor has an output in which only a search finds a secret.
         configuration.variables.values_mut().for_each(|it| *it = secrets.hiding_copies(it));
-        let tools = Arc::new(Tools { configuration, providers: Arc::new(providers) });
-        Ok((versions, Workshop { tools, checkout }))
+        let loaded = Arc::new(LoadedStack { configuration, providers: Arc::new(providers) });
+        Ok((versions, RunEnvironment { loaded, checkout }))
     }
 }

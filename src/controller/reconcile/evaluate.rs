@@ -4,26 +4,30 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::look::{Look, Planned};
+use super::planning::{PlanResult, Planned};
 use super::recover::Adopted;
-use super::{Halt, Job, Reconciliation, Verdict};
+use super::{Abort, Job, Reconciliation, Verdict};
 use crate::controller::command::{Finished, Invocation};
 use crate::controller::loops::{self, Differences};
-use crate::controller::policy::{self, Decision, Deferral, Facts, Opinion, Policy};
+use crate::controller::policy::{self, Decision, Deferral, Facts, Policy, PolicyCommandResult};
 use crate::controller::step::{Step, next_step};
 use crate::controller::{causes, policy::some_of};
 use crate::module::addr::Mode;
 use crate::report;
 use crate::settings::Command;
-use crate::store::{Basis, RunStatus, Standing, StoreError};
+use crate::store::{Basis, OpenRun, RunStatus, StoreError};
 
 /// Not 1 or 2, with which Conftest, Checkov and OPA report a failure or a crash.
 const HOLD_STATUS: i32 = 3;
 const MAX_OUTPUT_BYTES: usize = 2000;
 
 impl Reconciliation<'_> {
-    pub(super) async fn judge(&mut self, basis: Basis, look: Look) -> Result<Verdict, Halt> {
-        let planned = match look {
+    pub(super) async fn evaluate_policy(
+        &mut self,
+        basis: Basis,
+        plan_result: PlanResult,
+    ) -> Result<Verdict, Abort> {
+        let planned = match plan_result {
             Ok(planned) => planned,
             Err(wait) if wait.is_wait => return Ok(Verdict::Blocked(wait.errors.to_string())),
             Err(failure) => return Ok(Verdict::Failed(failure)),
@@ -41,7 +45,7 @@ impl Reconciliation<'_> {
         } else {
             self.decide(&mut facts, &planned).await?
         };
-        let earlier: Vec<_> = self.standing.iter().filter(|run| run.basis == basis).collect();
+        let earlier: Vec<_> = self.open_runs.iter().filter(|run| run.basis == basis).collect();
         let step = next_step(decision, &planned.digest, &earlier, self.job.claim.retry_requested);
         Ok(Verdict::Planned(planned, step))
     }
@@ -51,14 +55,14 @@ impl Reconciliation<'_> {
         &mut self,
         facts: &mut Facts,
         planned: &Planned,
-    ) -> Result<Decision, Halt> {
+    ) -> Result<Decision, Abort> {
         let stack = &self.job.stack;
         let policy = Policy::of(stack);
         let mut decision = policy::decide(facts, policy, Timestamp::now());
         if let Some(command) = &stack.policy_command
             && !matches!(decision, Decision::Show(_))
         {
-            facts.opinion = self.consult(command, planned).await?;
+            facts.command_result = self.run_policy_command(command, planned).await?;
             // A pause that came meanwhile is caught when the apply begins.
             decision = policy::decide(facts, policy, Timestamp::now());
         }
@@ -87,7 +91,7 @@ impl Reconciliation<'_> {
 
     fn known_drift(&self, planned: &Planned) -> BTreeSet<String> {
         let mut drifted = self.drifted.clone();
-        if !self.measured {
+        if !self.drift_is_recorded {
             drifted.extend(report::drift(&planned.shown).iter().map(|it| it.address.to_string()));
         }
         drifted
@@ -95,12 +99,12 @@ impl Reconciliation<'_> {
 
     async fn facts(&self, basis: Basis, planned: &Planned) -> Result<Facts, StoreError> {
         let Job { lease, claim, .. } = self.job;
-        let Planned { plan, what, inputs_digest, workshop, .. } = planned;
+        let Planned { plan, what, inputs_digest, run_environment, .. } = planned;
         let mut facts = self.facts_of_plan(basis, planned).await?;
         // A reload may have come between the claim and the reading of the settings.
         facts.inherits_changed =
             claim.inherits_changed || claim.inherits != self.job.stack.inherits;
-        facts.adopted = lease.recall::<Adopted>().await?.unwrap_or_default().changed_by(plan);
+        facts.adopted = lease.load::<Adopted>().await?.unwrap_or_default().changed_by(plan);
         if (basis == Basis::Baseline || !plan.held.is_empty())
             && self.stuck.inputs_digest == *inputs_digest
         {
@@ -110,11 +114,11 @@ impl Reconciliation<'_> {
             }
         }
         if basis == Basis::NewInputs {
-            let waits = |run: &Standing| {
+            let waits = |run: &OpenRun| {
                 run.basis == basis
                     && matches!(run.status, RunStatus::AwaitingApproval | RunStatus::Planning)
             };
-            facts.held_before = self.standing.iter().any(waits);
+            facts.held_before = self.open_runs.iter().any(waits);
             // An object may have been adopted since the claim.
             let mut objects = plan.base.objects.keys();
             facts.first =
@@ -122,7 +126,8 @@ impl Reconciliation<'_> {
             facts.edited = claim.edited;
             facts.destroyed_by = claim.destroyed_by;
             facts.moved_from = claim.moved_from.clone();
-            facts.predecessor = self.job.predecessor(&what.inputs, &workshop.configuration).await?;
+            facts.predecessor =
+                self.job.predecessor(&what.inputs, &run_environment.configuration).await?;
             facts.rejected_before = lease.was_rejected(inputs_digest).await?;
             return Ok(facts);
         }
@@ -154,36 +159,43 @@ impl Reconciliation<'_> {
     }
 
     /// Asks once for each plan of a reconciliation.
-    async fn consult(&mut self, command: &Command, planned: &Planned) -> Result<Opinion, Halt> {
-        if let Some(opinion) = self.opinions.get(&planned.digest) {
-            return Ok(opinion.clone());
+    async fn run_policy_command(
+        &mut self,
+        command: &Command,
+        planned: &Planned,
+    ) -> Result<PolicyCommandResult, Abort> {
+        if let Some(command_result) = self.command_results.get(&planned.digest) {
+            return Ok(command_result.clone());
         }
         let Job { setup, stack, stop, .. } = self.job;
         let mut environment = setup.settings.inherited_by(stack);
         environment.insert("APLOMB_STACK".into(), stack.name.clone().into());
         environment.insert("APLOMB_COMMIT".into(), planned.what.inputs.commit.id.clone().into());
-        let input = report::policy_json(&planned.shown, planned.workshop.secrets()).to_string();
+        let input =
+            report::policy_json(&planned.shown, planned.run_environment.secrets()).to_string();
         let (folder, environment, input) = (&command.folder, &environment, input.as_bytes());
         let Finished { status, output } =
             Invocation { command, folder, environment, input, stop }.run().await;
         if stop.is_cancelled() {
-            return Err(Halt::Stopped);
+            return Err(Abort::Stopped);
         }
-        let output = planned.workshop.secrets().hide(&output);
+        let output = planned.run_environment.secrets().hide(&output);
         let start = output.floor_char_boundary(output.len().saturating_sub(MAX_OUTPUT_BYTES));
         let saying = |verdict: String| match output[start..].trim() {
             "" => format!("`policy_command` {verdict}"),
             words => format!("`policy_command` {verdict}: {words}"),
         };
-        let opinion = match status {
-            Ok(status) if status.success() => Opinion::Pass,
+        let command_result = match status {
+            Ok(status) if status.success() => PolicyCommandResult::Pass,
             Ok(status) if status.code() == Some(HOLD_STATUS) => {
-                Opinion::Hold(saying("holds the plan".into()))
+                PolicyCommandResult::Hold(saying("holds the plan".into()))
             }
-            Ok(status) => Opinion::Deny(saying(format!("denies the plan ({status})"))),
-            Err(error) => Opinion::Deny(saying(format!("{error}, which denies the plan"))),
+            Ok(status) => PolicyCommandResult::Deny(saying(format!("denies the plan ({status})"))),
+            Err(error) => {
+                PolicyCommandResult::Deny(saying(format!("{error}, which denies the plan")))
+            }
         };
-        self.opinions.insert(planned.digest.clone(), opinion.clone());
-        Ok(opinion)
+        self.command_results.insert(planned.digest.clone(), command_result.clone());
+        Ok(command_result)
     }
 }

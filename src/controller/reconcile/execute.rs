@@ -2,19 +2,23 @@
 
 use tracing::Instrument;
 
-use super::look::{Failure, Planned};
+use super::planning::{Failure, Planned};
 use super::record::{conclusion, notes};
-use super::{Finding, Halt, Reconciliation, Verdict};
+use super::{Abort, ReconcileResult, Reconciliation, Verdict};
 use crate::controller::digest;
 use crate::controller::step::{Hold, Step};
 use crate::state::Edit;
 use crate::store::{Basis, Conclusion, RunStatus, StackStatus, Trigger};
 
 impl Reconciliation<'_> {
-    pub(super) async fn act(&mut self, basis: Basis, verdict: Verdict) -> Result<Finding, Halt> {
+    pub(super) async fn execute(
+        &mut self,
+        basis: Basis,
+        verdict: Verdict,
+    ) -> Result<ReconcileResult, Abort> {
         let (planned, step) = match verdict {
             Verdict::Failed(failure) => return self.fail(basis, &failure).await,
-            Verdict::Blocked(reason) => return Ok(Finding::blocked(reason)),
+            Verdict::Blocked(reason) => return Ok(ReconcileResult::blocked(reason)),
             Verdict::Planned(planned, step) => (planned, step),
         };
         // New inputs that converge leave nothing to say of the old ones.
@@ -49,13 +53,13 @@ impl Reconciliation<'_> {
                         {
                             self.job.tell_consumers().await?;
                         }
-                        let mut finding = Finding::in_sync(false);
-                        finding.movable = self.job.controller.leases.has_surplus()
-                            && !planned.workshop.has_local_files();
-                        finding
+                        let mut result = ReconcileResult::in_sync(false);
+                        result.movable = self.job.controller.leases.has_surplus()
+                            && !planned.run_environment.has_local_files();
+                        result
                     }
-                    Err(_) if self.job.stop.is_cancelled() => return Err(Halt::Stopped),
-                    Err(errors) => Finding::failed_plan(errors.to_string()),
+                    Err(_) if self.job.stop.is_cancelled() => return Err(Abort::Stopped),
+                    Err(errors) => ReconcileResult::failed_plan(errors.to_string()),
                 })
             }
             Step::Settle => {
@@ -69,7 +73,7 @@ impl Reconciliation<'_> {
                     None => self.record(basis, &planned, early).await?,
                 };
                 if self.job.is_outdated() || !self.job.lease.begin_apply(run).await? {
-                    return Err(Halt::Stopped);
+                    return Err(Abort::Stopped);
                 }
                 let span = self.span(Some(run));
                 self.apply(basis, &planned, run, RunStatus::Applied, failures)
@@ -87,7 +91,7 @@ impl Reconciliation<'_> {
                 };
                 self.hold(basis, &planned, hold, status).await
             }
-            Step::BackOff { reason, wait, .. } => Ok(Finding::failed_apply(reason, wait)),
+            Step::BackOff { reason, wait, .. } => Ok(ReconcileResult::failed_apply(reason, wait)),
         }
     }
 
@@ -97,7 +101,7 @@ impl Reconciliation<'_> {
         planned: &Planned,
         Hold { status, reason, already, asks_again }: Hold,
         of_stack: StackStatus,
-    ) -> Result<Finding, Halt> {
+    ) -> Result<ReconcileResult, Abort> {
         // Beside held objects, other interrupted operations still settle.
         let plan = &planned.plan;
         if plan.is_empty() && plan.base.intents.len() > plan.held.len() {
@@ -113,16 +117,16 @@ impl Reconciliation<'_> {
             self.job.lease.conclude(run, &end).await?;
             self.span(Some(run)).in_scope(|| tracing::info!(%status, reason, "not applying"));
         }
-        Ok(Finding::differs(of_stack, reason))
+        Ok(ReconcileResult::differs(of_stack, reason))
     }
 
     /// A run that waits goes on waiting through a failure, but an approval is used up by it.
-    async fn fail(&mut self, basis: Basis, failure: &Failure) -> Result<Finding, Halt> {
+    async fn fail(&mut self, basis: Basis, failure: &Failure) -> Result<ReconcileResult, Abort> {
         let Failure { commit, inputs_digest, errors, .. } = failure;
         let (commit, inputs_digest) = (commit.as_ref(), inputs_digest.as_deref());
         let digest = digest::of_failure(self.job.controller.store.cipher(), inputs_digest, errors);
         let approved = self
-            .standing
+            .open_runs
             .iter()
             .find(|run| (run.basis, run.status) == (basis, RunStatus::Planning));
         let approved = approved.map(|run| run.id);
@@ -134,19 +138,19 @@ impl Reconciliation<'_> {
         .await?;
 
         let reason = errors.to_string();
-        if !self.standing.iter().any(|run| run.basis == basis && run.digest == digest) {
+        if !self.open_runs.iter().any(|run| run.basis == basis && run.digest == digest) {
             let trigger = match basis {
                 Basis::NewInputs => self.trigger_of_new(commit),
                 Basis::Baseline => Trigger::Drift,
             };
             let run = match approved {
                 Some(run) => run,
-                None => self.open_run(basis, trigger, commit, inputs_digest).await?,
+                None => self.create_run(basis, trigger, commit, inputs_digest).await?,
             };
             let notes = notes(Some(reason.clone()), errors.iter());
             self.job.lease.conclude(run, &conclusion(RunStatus::Failed, &digest, &notes)).await?;
             self.span(Some(run)).in_scope(|| tracing::error!(reason, "cannot plan"));
         }
-        Ok(Finding::failed_plan(reason))
+        Ok(ReconcileResult::failed_plan(reason))
     }
 }

@@ -2,18 +2,18 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Finding, Halt, Reconciliation, Verdict};
+use super::{Abort, ReconcileResult, Reconciliation, Verdict};
 use crate::controller::loops::{self, Differences, Stuck};
 use crate::controller::step::Step;
 use crate::report;
 use crate::store::{Basis, StackStatus, StoreError};
 
 impl Reconciliation<'_> {
-    pub(super) async fn settle(
+    pub(super) async fn apply_until_stable(
         &mut self,
         mut basis: Basis,
         mut verdict: Verdict,
-    ) -> Result<Finding, Halt> {
+    ) -> Result<ReconcileResult, Abort> {
         let mut applied = Vec::new();
         loop {
             let applying = match &verdict {
@@ -31,11 +31,11 @@ impl Reconciliation<'_> {
                 }
                 _ => None,
             };
-            let finding = self.act(basis, verdict).await?;
+            let result = self.execute(basis, verdict).await?;
             let Some((what, timestamp, is_whole)) =
-                applying.filter(|_| finding.status == StackStatus::InSync)
+                applying.filter(|_| result.status == StackStatus::InSync)
             else {
-                return Ok(if applied.is_empty() { finding } else { finding.after_an_apply() });
+                return Ok(if applied.is_empty() { result } else { result.after_an_apply() });
             };
 
             // After a correction, the run that was opened for new inputs is still to be used.
@@ -50,12 +50,12 @@ impl Reconciliation<'_> {
                 let open = self.job.lease.open_drift().await?;
                 self.drifted = open.into_iter().map(|record| record.address).collect();
             }
-            self.standing = self.job.lease.standing().await?;
+            self.open_runs = self.job.lease.open_runs().await?;
             // What follows `plantimestamp()` must show now, or it would be applied at every check.
             let later = timestamp.checked_add(SignedDuration::from_secs(1)).unwrap_or(timestamp);
             let prepared = self.prepare(what.inputs.clone(), Some(&what)).await?;
-            let look = self.look_at(basis, prepared, later.max(Timestamp::now())).await?;
-            if let Ok(planned) = &look {
+            let plan_result = self.plan_at(basis, prepared, later.max(Timestamp::now())).await?;
+            if let Ok(planned) = &plan_result {
                 let left = Differences::new(report::differences(&planned.shown));
                 let differences = loops::stuck(&applied, &left, !self.drifted.is_empty());
                 let inputs_digest = planned.inputs_digest.clone();
@@ -64,13 +64,13 @@ impl Reconciliation<'_> {
                     self.note_stuck(Stuck { inputs_digest, differences }).await?;
                 }
             }
-            verdict = self.judge(basis, look).await?;
+            verdict = self.evaluate_policy(basis, plan_result).await?;
         }
     }
 
     async fn note_stuck(&mut self, stuck: Stuck) -> Result<(), StoreError> {
         if stuck != self.stuck {
-            self.job.lease.remember(&stuck).await?;
+            self.job.lease.save(&stuck).await?;
             self.stuck = stuck;
         }
         Ok(())
