@@ -22,7 +22,14 @@ const PROVISIONED: &str = r#"resource "terraform_data" "a" {
     provisioner "local-exec" { command = "echo curl" }
 }"#;
 
-fn rule(region: &str, range: &str) -> String {
+const MUTABLE_TAGS: &str = r#"
+    resource "aws_ecr_repository" "app" {
+      name                 = "app"
+      image_tag_mutability = "MUTABLE"
+    }
+"#;
+
+fn rule(region: &str) -> String {
     format!(
         r#"provider "aws" {{
              region                  = "{region}"
@@ -35,7 +42,7 @@ fn rule(region: &str, range: &str) -> String {
              protocol          = "tcp"
              from_port         = 22
              to_port           = 22
-             cidr_blocks       = ["{range}"]
+             cidr_blocks       = ["10.0.0.0/8"]
            }}"#
     )
 }
@@ -45,15 +52,15 @@ fn conftest_and_checkov_deny_hold_and_pass_as_the_manual_says() {
     let manual = include_str!("../../../../docs/guards.md").lines();
     let lines = Vec::from_iter(manual.filter(|line| line.starts_with("policy_command = ")));
     let [denies, holds, checkov] = lines[..] else { panic!("{lines:?}") };
-    let (good, abroad) = (rule("eu-west-1", "10.0.0.0/8"), rule("us-east-1", "10.0.0.0/8"));
-    let open = rule("eu-west-1", "0.0.0.0/0");
+    let (good, abroad) = (rule("eu-west-1"), rule("us-east-1"));
+    let mutable = good.clone() + MUTABLE_TAGS;
     // A plan that passes goes on to `manual`, so nothing is applied.
     let cases = [
         ("region", denies, abroad.as_str(), "blocked", "the region us-east-1 is not allowed"),
         ("command", holds, PROVISIONED, "awaiting_approval", "a provisioner runs curl"),
         ("conforms", denies, &good, "awaiting_approval", "`apply` is `manual`"),
-        ("open", checkov, &open, "blocked", "CKV_AWS_"),
-        ("closed", checkov, &good, "awaiting_approval", "`apply` is `manual`"),
+        ("mutable", checkov, &mutable, "blocked", "CKV_AWS_51"),
+        ("passes", checkov, &good, "awaiting_approval", "`apply` is `manual`"),
     ];
     let site = Site::new();
     let moto = Moto::start(&site);
