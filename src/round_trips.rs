@@ -188,6 +188,7 @@ impl Random {
             sensitive: self.few(|random| random.few(Self::step).into_iter().collect()),
             hidden: Vec::new(),
             also_hidden: Vec::new(),
+            import_secrets: Vec::new(),
             private: self.maybe(|_| "bnVsbA==".to_owned()).unwrap_or_default(),
             dependencies: self.few(|random| random.instance().block()).into(),
             create_before_destroy: self.0.bool(),

@@ -22,6 +22,10 @@ pub struct Object {
     pub hidden: Vec<Path>,
     /// Further places to hide when it is shown without its schema. A state file leaves these out.
     pub also_hidden: Vec<Path>,
+    /// The secrets in the id or identity that imported it. Its attributes repeat them without a
+    /// mark, also once the `import` block is gone. A state file leaves these out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub import_secrets: Vec<String>,
     /// The provider's own data, in base64.
     pub private: String,
     /// Every resource that it depended on, directly or not. Deletions are ordered by these.
@@ -79,6 +83,7 @@ impl Object {
             sensitive: Vec::new(),
             hidden: Vec::new(),
             also_hidden: Vec::new(),
+            import_secrets: Vec::new(),
             private: String::new(),
             dependencies: Arc::default(),
             create_before_destroy: false,

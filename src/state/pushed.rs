@@ -54,8 +54,10 @@ impl Pushed {
         for (addr, object) in &mut state.objects {
             let object = Arc::make_mut(object);
             let known = stored.objects.get(addr).filter(|it| it.attributes == object.attributes);
-            object.hidden =
-                stored.objects.get(addr).map(|it| it.hidden.clone()).unwrap_or_default();
+            if let Some(earlier) = stored.objects.get(addr) {
+                object.hidden.clone_from(&earlier.hidden);
+                object.import_secrets.clone_from(&earlier.import_secrets);
+            }
             object.also_hidden = match known {
                 Some(known) if known.sensitive == object.sensitive => known.also_hidden.clone(),
                 _ => every_attribute(object),

@@ -56,6 +56,7 @@ impl Object {
             self.sensitive.iter().chain(&self.hidden).chain(remote).map(Path::steps),
         );
         self.add_parts_to(known_secrets, &paths);
+        self.import_secrets.iter().for_each(|secret| known_secrets.add(secret));
     }
 
     /// Counts the attributes that `patterns` name among the secrets, so that their copies are hidden too.

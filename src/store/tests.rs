@@ -43,6 +43,7 @@ fn put(at: &str, attributes: &str) -> Edit {
         sensitive: Vec::new(),
         hidden: Vec::new(),
         also_hidden: Vec::new(),
+        import_secrets: Vec::new(),
         private: String::new(),
         dependencies: Arc::new([]),
         create_before_destroy: false,

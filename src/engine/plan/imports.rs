@@ -94,6 +94,11 @@ impl Planner<'_> {
         config: &Value,
     ) -> Done<Live> {
         let InstanceContext { provider, kind, .. } = subject;
+        let (ImportBy::Id(given) | ImportBy::Identity(given)) = by;
+        let blank =
+            Object { import_secrets: hidden_strings(given), ..Object::blank(subject.instance) };
+        // Before the provider is asked, since its errors quote the id.
+        blank.add_secrets_to(self.run.context.secrets);
         let found = match by {
             ImportBy::Id(id) => provider.import(kind, id.as_str().unwrap_or_default()).await,
             ImportBy::Identity(identity) => provider.import_by_identity(kind, identity).await,
@@ -101,7 +106,7 @@ impl Planner<'_> {
         let absent = || subject.fail(Diagnostic::error("the object to import does not exist"));
         let mut remote = subject.read_imported(found).await?.ok_or_else(absent)?;
         remote.value = subject.marked(&remote.value.with_path_marks(&config.path_marks()));
-        Ok(Live { record: subject.store(&Object::blank(subject.instance), &remote)?, remote })
+        Ok(Live { record: subject.store(&blank, &remote)?, remote })
     }
 
     /// The imports that no instance has claimed.
@@ -117,5 +122,13 @@ impl Planner<'_> {
             .filter(|(addr, _)| self.options.selection.admits(addr))
             .map(stray)
             .collect()
+    }
+}
+
+fn hidden_strings(value: &Value) -> Vec<String> {
+    let inherit = |child: &Value| hidden_strings(&child.clone().with_marks(value.marks()));
+    match value.as_str() {
+        Some(text) => Vec::from_iter(value.marks().is_hidden().then(|| text.to_owned())),
+        None => value.children().flat_map(inherit).collect(),
     }
 }

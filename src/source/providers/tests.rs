@@ -156,6 +156,7 @@ fn a_provider_that_only_the_state_needs_is_found_too() {
         sensitive: Vec::new(),
         hidden: Vec::new(),
         also_hidden: Vec::new(),
+        import_secrets: Vec::new(),
         private: String::new(),
         dependencies: Arc::new([]),
         create_before_destroy: false,

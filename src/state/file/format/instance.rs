@@ -99,6 +99,7 @@ impl InstanceEntry {
             sensitive: self.sensitive_attributes.iter().flatten().map(path).collect(),
             hidden: Vec::new(),
             also_hidden: Vec::new(),
+            import_secrets: Vec::new(),
             private: self.private,
             dependencies: self.dependencies.into(),
             create_before_destroy: self.create_before_destroy,

@@ -40,7 +40,7 @@ const CONSUMER: &str = r#"
     resource "terraform_data" "imported" {}
     import {
       to = terraform_data.imported
-      id = md5(local.shut.secret)
+      id = "id-${strrev(local.shut.secret)}"
     }
     locals { template = "<$${secret}>" }
     output "derived" {
@@ -193,4 +193,40 @@ fn the_mark_outlasts_a_state_file_and_a_rotation_and_does_not_spread_to_constant
     assert_eq!(daemon.check("rotated")["status"], "awaiting_approval");
     let shown = outlets(&daemon, "rotated");
     assert!(!shown.contains("stressed"), "{shown}");
+}
+
+#[test]
+fn an_import_id_that_is_made_from_a_secret_stays_hidden_once_its_block_is_gone() {
+    let site = Site::new();
+    site.configure(&[("app", "apply = 'auto'\nvars.secret = { file = 'secret' }")]);
+    site.write("secret", "first-stressed");
+    let module = r#"
+        variable "secret" {}
+        resource "terraform_data" "imported" {}
+        resource "terraform_data" "named" {}
+    "#;
+    let imports = r#"
+        import {
+          to = terraform_data.imported
+          id = strrev(data.local_file.secret.content)
+        }
+        import {
+          to = terraform_data.named
+          id = "visible"
+        }
+        data "local_file" "secret" { filename = "$SITE/secret" }
+    "#;
+    let first = site.push(&[("app", &format!("{module}{imports}"))]);
+    let daemon = site.serve();
+    daemon.reaches("app", &first, "in_sync");
+    let later = format!("{module}output \"id\" {{ value = terraform_data.imported.id }}");
+    daemon.reaches("app", &site.push(&[("app", &later)]), "in_sync");
+
+    let state = daemon.call("GET", "/stacks/app/state").text;
+    assert!(state.contains("desserts") && !state.contains("import_secrets"), "{state}");
+    let resources = daemon.items("/stacks/app/resources");
+    let ids = Vec::from_iter(resources.iter().map(|it| &it["attributes"]["id"]));
+    assert_eq!(ids, [HIDDEN, "visible"]);
+    let shown = outlets(&daemon, "app");
+    assert!(!shown.contains("desserts"), "{shown}");
 }
