@@ -153,7 +153,10 @@ pub async fn cancel(
     if !was_running {
         return Err(Problem::conflict(match run.status {
             RunStatus::AwaitingApproval => format!("run {id} only waits; reject it instead"),
-            RunStatus::Planning => format!("run {id} is a preview, which changes nothing"),
+            // It was approved after the attempt to cancel it.
+            RunStatus::Planning | RunStatus::Applying => {
+                format!("run {id} has only just begun; try again")
+            }
             status => format!("run {id} is over; its status is `{status}`"),
         }));
     }

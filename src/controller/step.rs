@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::policy::Decision;
-use crate::store::{OpenRun, RunId, RunStatus};
+use crate::store::{OpenRun, RunId, RunPhase};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
@@ -31,7 +31,7 @@ pub enum Step {
 /// Record the plan as waiting or as shown, unless the run `already` says just that.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Hold {
-    pub status: RunStatus,
+    pub phase: RunPhase,
     pub reason: String,
     pub already: Option<RunId>,
     /// It takes the place of an approved plan that has changed.
@@ -47,40 +47,40 @@ impl Step {
 
 /// `open_runs` holds only runs of the same inputs as the plan, whose digest is `digest`.
 pub fn next_step(decision: Decision, digest: &[u8], open_runs: &[&OpenRun], urgent: bool) -> Step {
-    let same = |status| open_runs.iter().find(|run| run.status == status && run.digest == digest);
-    let hold = |status, reason| {
-        let already = same(status).map(|run| run.id);
-        Hold { status, reason, already, asks_again: false }
+    let same = |phase| open_runs.iter().find(|run| run.phase == phase && run.digest == digest);
+    let hold = |phase, reason| {
+        let already = same(phase).map(|run| run.id);
+        Hold { phase, reason, already, asks_again: false }
     };
     let failed = open_runs.iter().find(|run| run.failures > 0);
     let failures = failed.map_or(0, |run| run.failures);
 
     let (deferral, ask) = match decision {
-        Decision::Show(reason) => return Step::Hold(hold(RunStatus::Planned, reason)),
-        Decision::Deny(reason) => return Step::Deny(hold(RunStatus::Planned, reason)),
+        Decision::Show(reason) => return Step::Hold(hold(RunPhase::Planned, reason)),
+        Decision::Deny(reason) => return Step::Deny(hold(RunPhase::Planned, reason)),
         Decision::Defer(deferral, ask) => (Some(deferral.reason), ask),
         Decision::Ask(reason) => (None, Some(reason)),
         Decision::Apply => (None, None),
     };
-    if let Some(run) = same(RunStatus::Rejected) {
-        return Step::Hold(hold(RunStatus::Rejected, format!("run {} was rejected", run.id)));
+    if let Some(run) = same(RunPhase::Rejected) {
+        return Step::Hold(hold(RunPhase::Rejected, format!("run {} was rejected", run.id)));
     }
-    if let Some(run) = same(RunStatus::Planning) {
+    if let Some(run) = same(RunPhase::Approved) {
         return match deferral {
             Some(why) => {
-                Step::Hold(hold(RunStatus::Planning, format!("{why}; run {} is approved", run.id)))
+                Step::Hold(hold(RunPhase::Approved, format!("{why}; run {} is approved", run.id)))
             }
             None => Step::Apply { approved: Some(run.id), failures, early: false },
         };
     }
-    let changed = open_runs.iter().find_map(|run| match run.status {
-        RunStatus::Planning => Some(format!("the plan changed after run {} was approved", run.id)),
-        RunStatus::AwaitingApproval if run.asks_again => {
+    let changed = open_runs.iter().find_map(|run| match run.phase {
+        RunPhase::Approved => Some(format!("the plan changed after run {} was approved", run.id)),
+        RunPhase::AwaitingApproval if run.asks_again => {
             Some("the plan changed after an approval".into())
         }
         _ => None,
     });
-    let cancelled = open_runs.iter().find(|run| run.status == RunStatus::Cancelled);
+    let cancelled = open_runs.iter().find(|run| run.phase == RunPhase::Cancelled);
     let cancelled = cancelled.map(|run| format!("run {} was cancelled", run.id));
     if ask.is_some() || cancelled.is_some() || changed.is_some() {
         let asks_again = changed.is_some();
@@ -88,10 +88,10 @@ pub fn next_step(decision: Decision, digest: &[u8], open_runs: &[&OpenRun], urge
         let reason =
             Vec::from_iter([deferral, cancelled, changed, ask, failed].into_iter().flatten())
                 .join("; ");
-        return Step::Hold(Hold { asks_again, ..hold(RunStatus::AwaitingApproval, reason) });
+        return Step::Hold(Hold { asks_again, ..hold(RunPhase::AwaitingApproval, reason) });
     }
     match (deferral, failed.filter(|run| run.retry_in_ms > 0)) {
-        (Some(reason), _) => Step::Hold(hold(RunStatus::Planned, reason)),
+        (Some(reason), _) => Step::Hold(hold(RunPhase::Planned, reason)),
         (None, Some(run)) if !urgent => Step::BackOff {
             run: run.id,
             reason: run.reason.clone().unwrap_or_default(),
@@ -103,17 +103,17 @@ pub fn next_step(decision: Decision, digest: &[u8], open_runs: &[&OpenRun], urge
 
 #[cfg(test)]
 mod tests {
-    use RunStatus::{AwaitingApproval, Failed, Planned, Planning, Rejected};
+    use RunPhase::{Approved, AwaitingApproval, Failed, Planned, Rejected};
 
     use super::*;
     use crate::controller::policy::Deferral;
     use crate::store::Basis;
 
-    fn run(status: RunStatus, digest: &str) -> OpenRun {
+    fn run(phase: RunPhase, digest: &str) -> OpenRun {
         OpenRun {
             id: RunId(7),
             basis: Basis::NewInputs,
-            status,
+            phase,
             commit_id: None,
             inputs_digest: None,
             digest: digest.into(),
@@ -128,13 +128,13 @@ mod tests {
     #[test]
     fn earlier_runs_decide_what_becomes_of_a_plan() {
         let (ask, show) = (Decision::Ask("why".into()), Decision::Show("why".into()));
-        let held = |status, reason: &str, already: bool| Hold {
-            status,
+        let held = |phase, reason: &str, already: bool| Hold {
+            phase,
             reason: reason.into(),
             already: already.then_some(RunId(7)),
             asks_again: false,
         };
-        let hold = |status, reason, already| Step::Hold(held(status, reason, already));
+        let hold = |phase, reason, already| Step::Hold(held(phase, reason, already));
         let again = |reason, already| {
             Step::Hold(Hold { asks_again: true, ..held(AwaitingApproval, reason, already) })
         };
@@ -150,11 +150,11 @@ mod tests {
         let cases = [
             (&ask, run(AwaitingApproval, "same"), false, hold(AwaitingApproval, "why", true)),
             (&ask, run(AwaitingApproval, "other"), false, hold(AwaitingApproval, "why", false)),
-            (&ask, run(Planning, "same"), false, apply(Some(RunId(7)), 0, false)),
-            (&ask, run(Planning, "other"), true, again(changed, false)),
+            (&ask, run(Approved, "same"), false, apply(Some(RunId(7)), 0, false)),
+            (&ask, run(Approved, "other"), true, again(changed, false)),
             (
                 &Decision::Apply,
-                run(Planning, "other"),
+                run(Approved, "other"),
                 true,
                 again("the plan changed after run 7 was approved", false),
             ),
@@ -173,11 +173,11 @@ mod tests {
             ),
             (
                 &later_ask,
-                run(Planning, "same"),
+                run(Approved, "same"),
                 true,
-                hold(Planning, "later; run 7 is approved", true),
+                hold(Approved, "later; run 7 is approved", true),
             ),
-            (&deny, run(Planning, "same"), true, Step::Deny(held(Planned, "no", false))),
+            (&deny, run(Approved, "same"), true, Step::Deny(held(Planned, "no", false))),
             (&ask, run(Rejected, "same"), true, hold(Rejected, "run 7 was rejected", true)),
             (&ask, run(Rejected, "other"), false, hold(AwaitingApproval, "why", false)),
             (
@@ -187,7 +187,7 @@ mod tests {
                 hold(AwaitingApproval, "why; the apply of run 7 failed", false),
             ),
             (&show, run(Planned, "same"), false, hold(Planned, "why", true)),
-            (&show, run(Planning, "same"), false, hold(Planned, "why", false)),
+            (&show, run(Approved, "same"), false, hold(Planned, "why", false)),
             (
                 &Decision::Apply,
                 run(Rejected, "same"),

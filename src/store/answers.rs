@@ -3,6 +3,8 @@
 use serde_json::json;
 
 use super::audit::{self, AuditEntry};
+use super::run_state::RunEvent;
+use super::transitions::{RunSelection, advance};
 use super::{Lease, RunId, StackId, Store, StoreError};
 
 #[derive(Clone, Copy)]
@@ -22,25 +24,25 @@ impl Store {
         .bind(run)
         .execute(&mut *transaction)
         .await?;
-        let update = sqlx::query_as(match answer {
-            Answer::Approve => {
-                "UPDATE runs SET status = 'planning', approved_by = $2, approved_at = now()
-                 WHERE id = $1 AND status = 'awaiting_approval' RETURNING stack_id, commit_id"
-            }
-            Answer::Reject => {
-                "UPDATE runs SET status = 'rejected', rejected_by = $2, rejected_at = now(),
-                     finished_at = now()
-                 WHERE id = $1 AND status = 'awaiting_approval' RETURNING stack_id, commit_id"
-            }
-        });
-        let waited = update.bind(run).bind(by).fetch_optional(&mut *transaction).await?;
-        let Some((stack, commit)): Option<(StackId, Option<String>)> = waited else {
+        let (event, action, update) = match answer {
+            Answer::Approve => (
+                RunEvent::Approve,
+                "run.approve",
+                "UPDATE runs SET approved_by = $2, approved_at = now()
+                 WHERE id = $1 RETURNING stack_id, commit_id",
+            ),
+            Answer::Reject => (
+                RunEvent::Reject,
+                "run.reject",
+                "UPDATE runs SET rejected_by = $2, rejected_at = now()
+                 WHERE id = $1 RETURNING stack_id, commit_id",
+            ),
+        };
+        if !advance(&mut transaction, RunSelection::One(run), event).await? {
             return Ok(false);
-        };
-        let action = match answer {
-            Answer::Approve => "run.approve",
-            Answer::Reject => "run.reject",
-        };
+        }
+        let (stack, commit): (StackId, Option<String>) =
+            sqlx::query_as(update).bind(run).bind(by).fetch_one(&mut *transaction).await?;
         let detail = json!({ "run": run, "commit": commit });
         let entry = AuditEntry { actor: by, action, detail };
         audit::record(&mut transaction, Some(stack), &entry).await?;
@@ -54,16 +56,13 @@ impl Store {
         let mut transaction = self.pool.begin().await?;
         let request = sqlx::query("UPDATE stacks SET check_requested = true WHERE id = $1");
         request.bind(stack).execute(&mut *transaction).await?;
-        let cancel = sqlx::query(
-            "UPDATE runs SET cancelled_by = $2, digest = coalesce(digest, ''),
-                 standing = (status = 'planning'),
-                 finished_at = CASE WHEN status = 'planning' THEN now() END,
-                 status = CASE WHEN status = 'planning' THEN 'cancelled' ELSE status END
-             WHERE id = $1 AND status IN ('planning', 'applying') AND trigger <> 'preview'",
-        );
-        if cancel.bind(run).bind(by).execute(&mut *transaction).await?.rows_affected() == 0 {
+        if !advance(&mut transaction, RunSelection::One(run), RunEvent::Cancel).await? {
             return Ok(false);
         }
+        let cancel = sqlx::query(
+            "UPDATE runs SET cancelled_by = $2, digest = coalesce(digest, '') WHERE id = $1",
+        );
+        cancel.bind(run).bind(by).execute(&mut *transaction).await?;
         let entry = AuditEntry { actor: by, action: "run.cancel", detail: json!({ "run": run }) };
         audit::record(&mut transaction, Some(stack), &entry).await?;
         transaction.commit().await?;

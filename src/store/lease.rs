@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use sqlx::{PgConnection, PgTransaction};
 
+use super::run_state::RunEvent;
+use super::transitions::{RunSelection, advance};
 use super::{RunId, StackId, Store, StoreError};
 
 /// How long a lease lasts without being renewed, unless the settings say otherwise.
@@ -168,14 +170,10 @@ pub(super) async fn interrupt(
     connection: &mut PgConnection,
     stacks: &[StackId],
 ) -> Result<(), StoreError> {
-    sqlx::query(
-        "WITH idle AS (UPDATE stacks SET status = 'pending' WHERE id = ANY($1) AND status = 'applying')
-         UPDATE runs SET status = 'interrupted', standing = false, finished_at = now()
-         WHERE stack_id = ANY($1) AND status IN ('planning', 'applying')
-             AND (status = 'applying' OR approved_at IS NULL AND request_kind IS NULL)",
-    )
-    .bind(stacks)
-    .execute(connection)
-    .await?;
+    let idle = sqlx::query(
+        "UPDATE stacks SET status = 'pending' WHERE id = ANY($1) AND status = 'applying'",
+    );
+    idle.bind(stacks).execute(&mut *connection).await?;
+    advance(connection, RunSelection::Active(stacks), RunEvent::EndLease).await?;
     Ok(())
 }

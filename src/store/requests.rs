@@ -10,10 +10,13 @@ use serde_json::json;
 use sqlx::PgConnection;
 
 use super::audit::{self, AuditEntry};
+use super::run_state::RunEvent;
 use super::sealing::Place;
 use super::time::Time;
+use super::transitions::{RunSelection, advance, phase_column};
 use super::{
-    Lease, Notes, RequestKind, RunId, RunStatus, StackId, StackStatus, Store, StoreError, drift,
+    Lease, Notes, RequestKind, RunId, RunPhase, RunStatus, StackId, StackStatus, Store, StoreError,
+    drift,
 };
 use crate::source::git::Commit;
 
@@ -52,8 +55,7 @@ pub struct OpenRequest {
     pub run: RunId,
     #[sqlx(flatten)]
     pub request: Request,
-    /// `Planning` or `AwaitingApproval`.
-    pub status: RunStatus,
+    pub phase: RunPhase,
     pub approved_by: Option<String>,
     /// It takes the place of an approved run whose plan had changed.
     pub asks_again: bool,
@@ -183,10 +185,12 @@ impl Lease {
 
     /// One that came after the first `requested` is left for the next reconciliation, which fetches.
     pub async fn open_request(&self, requested: i64) -> Result<Option<OpenRequest>, StoreError> {
-        let query = sqlx::query_as(
-            "SELECT * FROM runs WHERE stack_id = $1 AND request_kind IS NOT NULL
+        let query = sqlx::query_as(concat!(
+            "SELECT *, ",
+            phase_column!(),
+            " FROM runs WHERE stack_id = $1 AND request_kind IS NOT NULL
                  AND finished_at IS NULL AND request_number <= $2",
-        );
+        ));
         Ok(query.bind(self.stack).bind(requested).fetch_optional(&self.store.pool).await?)
     }
 
@@ -237,16 +241,17 @@ impl Lease {
         notes: &Notes,
     ) -> Result<Option<RunId>, StoreError> {
         let mut transaction = self.begin().await?;
+        if !advance(&mut transaction, RunSelection::One(open.run), RunEvent::Renew).await? {
+            return Ok(None);
+        }
         let number = sqlx::query_scalar(
-            "UPDATE runs SET status = 'superseded', finished_at = now(), notes_key_id = $2, notes = $3
-             WHERE id = $1 AND status = 'planning' RETURNING request_number",
+            "UPDATE runs SET notes_key_id = $2, notes = $3 WHERE id = $1 RETURNING request_number",
         )
         .bind(open.run)
         .bind(self.store.cipher.key_id())
         .bind(self.store.seal(Place::Notes(open.run), notes)?)
-        .fetch_optional(&mut *transaction)
+        .fetch_one(&mut *transaction)
         .await?;
-        let Some(number) = number else { return Ok(None) };
         let run = insert(&mut transaction, self.stack, &open.request, number).await?;
         // Were the holder to die now, the next must not take the new run for one that nobody has seen.
         let again = sqlx::query("UPDATE runs SET asks_again = true WHERE id = $1");

@@ -7,10 +7,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 
+use super::run_state::RunEvent;
 use super::sealing::Place;
 use super::time::Time;
+use super::transitions::{RunSelection, advance, phase_column};
 use super::{
-    Basis, Lease, PlanFormat, RunId, RunStatus, StackId, Store, StoreError, Trigger, drift,
+    Basis, Lease, PlanFormat, RunId, RunPhase, StackId, Store, StoreError, Trigger, drift,
 };
 use crate::engine::apply::{OperationResult, Status};
 use crate::engine::plan::Summary;
@@ -55,7 +57,7 @@ pub struct Note {
 
 /// Where planning or applying has left a run.
 pub struct Conclusion<'a> {
-    pub status: RunStatus,
+    pub phase: RunPhase,
     pub digest: &'a [u8],
     pub notes: &'a Notes,
     /// For a failed apply: how many have now failed in a row, and the wait before the next.
@@ -71,8 +73,7 @@ pub struct Conclusion<'a> {
 pub struct OpenRun {
     pub id: RunId,
     pub basis: Basis,
-    /// `Planning` means that it is approved.
-    pub status: RunStatus,
+    pub phase: RunPhase,
     pub commit_id: Option<String>,
     pub inputs_digest: Option<Vec<u8>>,
     pub digest: Vec<u8>,
@@ -97,12 +98,13 @@ struct OpenRunRow {
 
 impl Lease {
     pub async fn open_runs(&self) -> Result<Vec<OpenRun>, StoreError> {
-        let query = sqlx::query_as(
-            "SELECT id, basis, status, commit_id, inputs_digest, digest, plan_timestamp, failures,
+        let query = sqlx::query_as(concat!(
+            "SELECT id, basis, commit_id, inputs_digest, digest, plan_timestamp, failures,
                  greatest(ceil(extract(epoch FROM retry_at - now()) * 1000), 0)::bigint AS retry_in_ms,
-                 asks_again, notes_key_id, notes
-             FROM runs WHERE stack_id = $1 AND standing ORDER BY id DESC",
-        );
+                 asks_again, notes_key_id, notes, ",
+            phase_column!(),
+            " FROM runs WHERE stack_id = $1 AND standing ORDER BY id DESC",
+        ));
         let open_runs = |OpenRunRow { run, notes_key_id, notes }| {
             let notes = self.store.notes(run.id, notes_key_id, notes);
             Ok(OpenRun { reason: notes.reason, ..run })
@@ -125,7 +127,7 @@ impl Lease {
         Ok(query.bind(self.stack).bind(inputs_digest).fetch_one(&self.store.pool).await?)
     }
 
-    /// These runs no longer stand.
+    /// These runs are no longer open.
     pub async fn retire(&self, runs: &[RunId]) -> Result<(), StoreError> {
         let mut transaction = self.begin().await?;
         retire(&mut transaction, self.stack, Some(runs)).await?;
@@ -172,17 +174,15 @@ impl Lease {
         connection: &mut PgConnection,
         run: RunId,
     ) -> Result<bool, StoreError> {
-        let is_off = sqlx::query_scalar(
-            "SELECT is_paused(stacks) OR cancelled_by IS NOT NULL FROM stacks, runs
-             WHERE stacks.id = $1 AND runs.id = $2",
-        );
-        if is_off.bind(self.stack).bind(run).fetch_one(&mut *connection).await? {
+        let is_paused = sqlx::query_scalar("SELECT is_paused(stacks) FROM stacks WHERE id = $1");
+        if is_paused.bind(self.stack).fetch_one(&mut *connection).await?
+            || !advance(connection, RunSelection::One(run), RunEvent::BeginApply).await?
+        {
             return Ok(false);
         }
         sqlx::query(
             "WITH busy AS (UPDATE stacks SET status = 'applying', reason = NULL WHERE id = $1)
-             UPDATE runs SET status = 'applying', standing = false, apply_started_at = now()
-             WHERE id = $2",
+             UPDATE runs SET apply_started_at = now() WHERE id = $2",
         )
         .bind(self.stack)
         .bind(run)
@@ -283,20 +283,18 @@ impl Lease {
         run: RunId,
         end: &Conclusion<'_>,
     ) -> Result<(), StoreError> {
-        use RunStatus::{AwaitingApproval, Cancelled, Failed, Planned};
-        if end.status == AwaitingApproval {
+        if end.phase == RunPhase::AwaitingApproval {
             self.tell_of_wait(connection, run, end.notes.reason.as_deref()).await?;
         }
+        if !advance(connection, RunSelection::One(run), RunEvent::Conclude(end.phase)).await? {
+            return Ok(());
+        }
         sqlx::query(
-            "UPDATE runs SET status = $2, standing = $3, finished_at = CASE WHEN $4 THEN now() END,
-                 digest = $5, notes_key_id = $6, notes = $7, failures = $8, retry_at = now() + $9,
-                 asks_again = $10
-             WHERE id = $1 AND status <> 'cancelled'",
+            "UPDATE runs SET digest = $2, notes_key_id = $3, notes = $4, failures = $5,
+                 retry_at = now() + $6, asks_again = $7
+             WHERE id = $1",
         )
         .bind(run)
-        .bind(end.status)
-        .bind(matches!(end.status, AwaitingApproval | Planned | Failed | Cancelled))
-        .bind(RunStatus::FINAL.contains(&end.status))
         .bind(end.digest)
         .bind(self.store.cipher.key_id())
         .bind(self.store.seal(Place::Notes(run), end.notes)?)
@@ -354,18 +352,11 @@ impl Store {
     }
 }
 
-/// Ends the standing of the stack's runs, or `only` of some. One that waits, or was approved
-/// meanwhile, is superseded.
+/// Closes the stack's open runs, or `only` some. One that waits or is approved is superseded.
 pub(super) async fn retire(
     connection: &mut PgConnection,
     stack: StackId,
     only: Option<&[RunId]>,
 ) -> Result<(), StoreError> {
-    let query = sqlx::query(
-        "UPDATE runs SET standing = false, finished_at = coalesce(finished_at, now()),
-             status = CASE WHEN finished_at IS NULL THEN 'superseded' ELSE status END
-         WHERE stack_id = $1 AND standing AND coalesce(id = ANY($2), true)",
-    );
-    query.bind(stack).bind(only).execute(connection).await?;
-    Ok(())
+    advance(connection, RunSelection::Open(stack, only), RunEvent::Retire).await.map(drop)
 }

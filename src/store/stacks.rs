@@ -5,8 +5,10 @@ use serde::Serialize;
 
 use super::client_lock::LockColumns;
 use super::pause::{Pause, PauseColumns};
+use super::run_state::RunEvent;
 use super::sealing::Place;
 use super::time::Time;
+use super::transitions::{RunSelection, advance};
 use super::{
     CheckResult, Lease, Page, Requests, RunStatus, Scope, StackId, StackStatus, Store, StoreError,
     Trigger,
@@ -258,12 +260,10 @@ impl Lease {
     pub async fn finish_check(&self, check: &Check<'_>) -> Result<(), StoreError> {
         let mut transaction = self.begin().await?;
         self.tell_of_check(&mut transaction, check).await?;
+        let unused = RunSelection::Active(&[self.stack]);
+        advance(&mut transaction, unused, RunEvent::EndReconciliation).await?;
         sqlx::query(concat!(
-            "WITH unused AS (
-                 UPDATE runs SET status = 'superseded', finished_at = now()
-                 WHERE stack_id = $1 AND status = 'planning'
-                     AND approved_at IS NULL AND request_kind IS NULL)
-             UPDATE stacks SET status = $5, reason_key_id = $6, reason = $7, ",
+            "UPDATE stacks SET status = $5, reason_key_id = $6, reason = $7, ",
             count_check!(),
             " WHERE id = $1 AND fence = $2",
         ))

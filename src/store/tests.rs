@@ -131,7 +131,7 @@ async fn a_holder_that_was_replaced_writes_nothing_and_a_partial_apply_voids_the
     let old = fixture.lease("old").await.unwrap();
     let notes = Notes::default();
     let end = Conclusion {
-        status: RunStatus::Applied,
+        phase: RunPhase::Applied,
         digest: &[],
         notes: &notes,
         retry: None,

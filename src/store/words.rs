@@ -45,7 +45,7 @@ words! {
 
 words! {
     RunStatus {
-        /// Also an approved run, while it is planned again.
+        /// Also an approved run, which only its `RunPhase` tells apart.
         Planning = "planning",
         /// Only shown.
         Planned = "planned",

@@ -16,7 +16,7 @@ use crate::engine::{self, Context};
 use crate::lang::Diagnostics;
 use crate::report;
 use crate::state::Operation;
-use crate::store::{Basis, Conclusion, Notes, RunId, RunStatus};
+use crate::store::{Basis, Conclusion, Notes, RunId, RunPhase};
 
 /// How many outcomes one statement saves at most.
 const OUTCOME_BATCH: usize = 1000;
@@ -29,34 +29,31 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    pub fn conclusion<'a>(&'a self, status: RunStatus, planned: &'a Planned) -> Conclusion<'a> {
-        Conclusion {
-            corrected: &self.corrected,
-            ..conclusion(status, &planned.digest, &self.notes)
-        }
+    pub fn conclusion<'a>(&'a self, phase: RunPhase, planned: &'a Planned) -> Conclusion<'a> {
+        Conclusion { corrected: &self.corrected, ..conclusion(phase, &planned.digest, &self.notes) }
     }
 }
 
 impl Reconciliation<'_> {
-    /// `success` is the run's status if all goes well.
+    /// `success` is the run's phase if all goes well.
     pub(super) async fn apply(
         &mut self,
         basis: Basis,
         planned: &Planned,
         run: RunId,
-        success: RunStatus,
+        success: RunPhase,
         failures: i32,
     ) -> Result<ReconcileResult, Abort> {
         let Planned { plan, what, .. } = planned;
         let (lease, commit) = (&self.job.lease, &what.inputs.commit.id);
-        let applies = success == RunStatus::Applied;
+        let applies = success == RunPhase::Applied;
         self.job.schedule_after_apply(run, commit, applies).await?;
         let mut attempt = self.attempt(basis, planned, run, applies).await?;
 
         if let Some(reason) = attempt.notes.reason.clone() {
             let failures = failures.saturating_add(1);
             let wait = backoff(failures);
-            let end = attempt.conclusion(RunStatus::Failed, planned);
+            let end = attempt.conclusion(RunPhase::Failed, planned);
             lease.conclude(run, &Conclusion { retry: Some((failures, wait)), ..end }).await?;
             tracing::error!(reason, "the apply failed");
             self.note_held(&lease.state().await?, &planned.run_environment);
@@ -76,7 +73,7 @@ impl Reconciliation<'_> {
         if basis == Basis::NewInputs || planned.changes_outputs() {
             self.job.tell_consumers().await?;
         }
-        tracing::info!(commit, status = %success, "converged");
+        tracing::info!(commit, status = %success.status(), "converged");
         Ok(ReconcileResult::in_sync(applies))
     }
 
@@ -108,13 +105,13 @@ impl Reconciliation<'_> {
         }
         if let Some(by) = lease.cancelled_by(run).await? {
             attempt.notes.reason = Some(format!("cancelled by {by}"));
-            lease.conclude(run, &attempt.conclusion(RunStatus::Cancelled, planned)).await?;
+            lease.conclude(run, &attempt.conclusion(RunPhase::Cancelled, planned)).await?;
             tracing::warn!(by, "cancelled; what was done is saved");
             controller.wake(&self.job.stack.name);
             return Err(Abort::Stopped);
         }
         if self.job.stop.is_cancelled() && outcomes.iter().all(|it| it.status != Status::Failed) {
-            lease.conclude(run, &attempt.conclusion(RunStatus::Interrupted, planned)).await?;
+            lease.conclude(run, &attempt.conclusion(RunPhase::Interrupted, planned)).await?;
             tracing::warn!("interrupted; what was done is saved");
             return Err(Abort::Stopped);
         }

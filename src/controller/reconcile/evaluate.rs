@@ -15,7 +15,7 @@ use crate::controller::{causes, policy::some_of};
 use crate::module::addr::Mode;
 use crate::report;
 use crate::settings::Command;
-use crate::store::{Basis, OpenRun, RunStatus, StoreError};
+use crate::store::{Basis, OpenRun, RunPhase, StoreError};
 
 /// Not 1 or 2, with which Conftest, Checkov and OPA report a failure or a crash.
 const HOLD_STATUS: i32 = 3;
@@ -116,7 +116,7 @@ impl Reconciliation<'_> {
         if basis == Basis::NewInputs {
             let waits = |run: &OpenRun| {
                 run.basis == basis
-                    && matches!(run.status, RunStatus::AwaitingApproval | RunStatus::Planning)
+                    && matches!(run.phase, RunPhase::AwaitingApproval | RunPhase::Approved)
             };
             facts.held_before = self.open_runs.iter().any(waits);
             // An object may have been adopted since the claim.

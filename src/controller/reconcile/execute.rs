@@ -8,7 +8,7 @@ use super::{Abort, ReconcileResult, Reconciliation, Verdict};
 use crate::controller::digest;
 use crate::controller::step::{Hold, Step};
 use crate::state::Edit;
-use crate::store::{Basis, Conclusion, RunStatus, StackStatus, Trigger};
+use crate::store::{Basis, Conclusion, RunPhase, StackStatus, Trigger};
 
 impl Reconciliation<'_> {
     pub(super) async fn execute(
@@ -33,12 +33,12 @@ impl Reconciliation<'_> {
         self.retire(|run| {
             // A denial may pass, and must not wipe out what people have said or been asked.
             let is_for_people = matches!(
-                run.status,
-                RunStatus::AwaitingApproval | RunStatus::Planning | RunStatus::Rejected
+                run.phase,
+                RunPhase::AwaitingApproval | RunPhase::Approved | RunPhase::Rejected
             );
             let stays = (is_denied && is_for_people)
                 || Some(run.id) == kept
-                || (keeps_failed_apply && (run.failures > 0 || run.status == RunStatus::Cancelled));
+                || (keeps_failed_apply && (run.failures > 0 || run.phase == RunPhase::Cancelled));
             (ends_all || run.basis == basis) && !stays
         })
         .await?;
@@ -65,7 +65,7 @@ impl Reconciliation<'_> {
             Step::Settle => {
                 let run = self.record(basis, &planned, false).await?;
                 let span = self.span(Some(run));
-                self.apply(basis, &planned, run, RunStatus::NoChanges, 0).instrument(span).await
+                self.apply(basis, &planned, run, RunPhase::NoChanges, 0).instrument(span).await
             }
             Step::Apply { approved, failures, early } => {
                 let run = match approved {
@@ -76,14 +76,12 @@ impl Reconciliation<'_> {
                     return Err(Abort::Stopped);
                 }
                 let span = self.span(Some(run));
-                self.apply(basis, &planned, run, RunStatus::Applied, failures)
-                    .instrument(span)
-                    .await
+                self.apply(basis, &planned, run, RunPhase::Applied, failures).instrument(span).await
             }
             Step::Deny(hold) => self.hold(basis, &planned, hold, StackStatus::Blocked).await,
             Step::Hold(hold) => {
-                let status = match hold.status {
-                    RunStatus::AwaitingApproval => StackStatus::AwaitingApproval,
+                let status = match hold.phase {
+                    RunPhase::AwaitingApproval => StackStatus::AwaitingApproval,
                     _ if basis == Basis::Baseline && !self.drifted.is_empty() => {
                         StackStatus::Drifted
                     }
@@ -99,7 +97,7 @@ impl Reconciliation<'_> {
         &self,
         basis: Basis,
         planned: &Planned,
-        Hold { status, reason, already, asks_again }: Hold,
+        Hold { phase, reason, already, asks_again }: Hold,
         of_stack: StackStatus,
     ) -> Result<ReconcileResult, Abort> {
         // Beside held objects, other interrupted operations still settle.
@@ -113,8 +111,9 @@ impl Reconciliation<'_> {
         if already.is_none() {
             let run = self.record(basis, planned, false).await?;
             let notes = notes(Some(reason.clone()), planned.shown.warnings.iter());
-            let end = Conclusion { asks_again, ..conclusion(status, &planned.digest, &notes) };
+            let end = Conclusion { asks_again, ..conclusion(phase, &planned.digest, &notes) };
             self.job.lease.conclude(run, &end).await?;
+            let status = phase.status();
             self.span(Some(run)).in_scope(|| tracing::info!(%status, reason, "not applying"));
         }
         Ok(ReconcileResult::differs(of_stack, reason))
@@ -125,14 +124,11 @@ impl Reconciliation<'_> {
         let Failure { commit, inputs_digest, errors, .. } = failure;
         let (commit, inputs_digest) = (commit.as_ref(), inputs_digest.as_deref());
         let digest = digest::of_failure(self.job.controller.store.cipher(), inputs_digest, errors);
-        let approved = self
-            .open_runs
-            .iter()
-            .find(|run| (run.basis, run.status) == (basis, RunStatus::Planning));
+        let approved =
+            self.open_runs.iter().find(|run| (run.basis, run.phase) == (basis, RunPhase::Approved));
         let approved = approved.map(|run| run.id);
         self.retire(|run| {
-            let failed_plan =
-                (run.basis, run.status, run.failures) == (basis, RunStatus::Failed, 0);
+            let failed_plan = (run.basis, run.phase, run.failures) == (basis, RunPhase::Failed, 0);
             failed_plan && (run.digest != digest || approved.is_some())
         })
         .await?;
@@ -148,7 +144,7 @@ impl Reconciliation<'_> {
                 None => self.create_run(basis, trigger, commit, inputs_digest).await?,
             };
             let notes = notes(Some(reason.clone()), errors.iter());
-            self.job.lease.conclude(run, &conclusion(RunStatus::Failed, &digest, &notes)).await?;
+            self.job.lease.conclude(run, &conclusion(RunPhase::Failed, &digest, &notes)).await?;
             self.span(Some(run)).in_scope(|| tracing::error!(reason, "cannot plan"));
         }
         Ok(ReconcileResult::failed_plan(reason))

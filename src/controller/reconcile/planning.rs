@@ -16,7 +16,7 @@ use crate::lang::Diagnostics;
 use crate::provider::{Checking, Depth};
 use crate::report::Redactor;
 use crate::source::git::Commit;
-use crate::store::{Basis, RunStatus};
+use crate::store::{Basis, RunPhase};
 
 pub type PlanResult = Result<Box<Planned>, Box<Failure>>;
 
@@ -108,7 +108,7 @@ impl Reconciliation<'_> {
                 Some(self.create_run(basis, trigger, commit, Some(&prepared.inputs_digest)).await?);
             run = self.opened;
         }
-        let approved = earlier().find(|run| run.status == RunStatus::Planning).map(|run| run.id);
+        let approved = earlier().find(|run| run.phase == RunPhase::Approved).map(|run| run.id);
         let (span, cancellation) =
             (self.span(run), self.job.cancellation(approved.or(self.opened)));
         let options = self.options(basis, &prepared, timestamp);

@@ -12,8 +12,7 @@ use crate::lang::Diagnostic;
 use crate::report;
 use crate::source::git::Commit;
 use crate::store::{
-    Basis, Conclusion, Lease, NewRun, Note, Notes, PlanRecord, RunId, RunStatus, StoreError,
-    Trigger,
+    Basis, Conclusion, Lease, NewRun, Note, Notes, PlanRecord, RunId, RunPhase, StoreError, Trigger,
 };
 
 /// Fails whatever was running when a reconciliation panicked.
@@ -22,7 +21,7 @@ pub async fn after_panic(lease: &Lease, panic: &JoinError) -> Result<ReconcileRe
     tracing::error!("{panic}");
     let notes = Notes { reason: Some(reason.into()), diagnostics: Vec::new() };
     for run in lease.active_runs().await? {
-        let end = conclusion(RunStatus::Failed, &[], &notes);
+        let end = conclusion(RunPhase::Failed, &[], &notes);
         lease.conclude(run, &Conclusion { retry: Some((1, MAX_RETRY_DELAY)), ..end }).await?;
     }
     Ok(ReconcileResult::failed_plan(reason.into()))
@@ -90,8 +89,8 @@ pub fn plan_record(plan: &Plan, json: &Json, text: String) -> PlanRecord {
     }
 }
 
-pub fn conclusion<'a>(status: RunStatus, digest: &'a [u8], notes: &'a Notes) -> Conclusion<'a> {
-    Conclusion { status, digest, notes, retry: None, corrected: &[], asks_again: false }
+pub fn conclusion<'a>(phase: RunPhase, digest: &'a [u8], notes: &'a Notes) -> Conclusion<'a> {
+    Conclusion { phase, digest, notes, retry: None, corrected: &[], asks_again: false }
 }
 
 pub fn notes<'a>(

@@ -15,7 +15,7 @@ use super::record::{conclusion, notes};
 use super::{Abort, ReconcileResult, Reconciliation};
 use crate::controller::digest;
 use crate::controller::policy::{Deferral, some_of};
-use crate::store::{Basis, OpenRequest, Request, RequestKind, RunId, RunStatus, StackStatus};
+use crate::store::{Basis, OpenRequest, Request, RequestKind, RunId, RunPhase, StackStatus};
 
 /// A request that stays open, for the stack's status to tell of.
 pub struct Waiting {
@@ -48,14 +48,14 @@ impl Reconciliation<'_> {
         open: &OpenRequest,
         found: Option<StackStatus>,
     ) -> Result<Option<Waiting>, Abort> {
-        if open.status == RunStatus::AwaitingApproval {
+        if open.phase == RunPhase::AwaitingApproval {
             return Ok(Some(Waiting::for_approval(open.run, open.request.kind)));
         }
         let Some(request) = self.still_to_do(open).await? else { return Ok(None) };
         if let Some(digest) = &open.digest
             && let Some(deferral) = self.job.standstill().await?
         {
-            return self.defer(open.run, open, digest, deferral).await;
+            return self.defer(open, digest, deferral).await;
         }
         self.job.urgent.cancel();
         let (span, cancellation) =
@@ -87,7 +87,7 @@ impl Reconciliation<'_> {
         let reason = format!("another run has made {} anew since the request", some_of(&new));
         self.span(Some(open.run)).in_scope(|| tracing::info!(reason, "not applying"));
         let (digest, notes) = (open.digest.as_deref().unwrap_or_default(), notes(Some(reason), []));
-        lease.conclude(open.run, &conclusion(RunStatus::NoChanges, digest, &notes)).await?;
+        lease.conclude(open.run, &conclusion(RunPhase::NoChanges, digest, &notes)).await?;
         Ok(None)
     }
 
@@ -116,21 +116,21 @@ impl Reconciliation<'_> {
             self.save_plan(run, planned).await?;
         }
         if is_idle {
-            self.leave(run, RunStatus::NoChanges, None, planned).await?;
+            self.leave(run, RunPhase::NoChanges, None, planned).await?;
             return Ok(None);
         }
 
         let decision = self.decide_request(kind, planned, found).await?;
         match course(decision, is_approved, has_changed || open.asks_again) {
             Course::Show(reason) => {
-                self.leave(run, RunStatus::Planned, Some(reason), planned).await?;
+                self.leave(run, RunPhase::Planned, Some(reason), planned).await?;
                 Ok(None)
             }
             Course::Ask(reason) => {
-                self.leave(run, RunStatus::AwaitingApproval, Some(reason), planned).await?;
+                self.leave(run, RunPhase::AwaitingApproval, Some(reason), planned).await?;
                 Ok(Some(Waiting::for_approval(run, kind)))
             }
-            Course::Wait(deferral) => self.defer(run, open, &planned.digest, deferral).await,
+            Course::Wait(deferral) => self.defer(open, &planned.digest, deferral).await,
             Course::Apply => self.apply_request(open, planned).await.map(|()| None),
         }
     }
@@ -163,12 +163,13 @@ impl Reconciliation<'_> {
         }
 
         let attempt = self.attempt(Basis::Baseline, planned, run, true).await?;
-        let status = match &attempt.notes.reason {
-            None => RunStatus::Applied,
-            Some(_) => RunStatus::Failed,
+        let phase = match &attempt.notes.reason {
+            None => RunPhase::Applied,
+            Some(_) => RunPhase::Failed,
         };
-        job.lease.conclude(run, &attempt.conclusion(status, planned)).await?;
-        tracing::info!(%kind, %status, reason = attempt.notes.reason, "a request has ended");
+        job.lease.conclude(run, &attempt.conclusion(phase, planned)).await?;
+        let (status, reason) = (phase.status(), &attempt.notes.reason);
+        tracing::info!(%kind, %status, reason, "a request has ended");
         if outputs_change {
             job.tell_consumers().await?;
         }
@@ -178,29 +179,28 @@ impl Reconciliation<'_> {
 
     async fn defer(
         &mut self,
-        run: RunId,
         open: &OpenRequest,
         digest: &[u8],
         deferral: Deferral,
     ) -> Result<Option<Waiting>, Abort> {
         self.recheck.not_after(deferral.until);
-        let verb = open.request.kind.verb();
+        let (run, verb) = (open.run, open.request.kind.verb());
         let reason = format!("{}; run {run}, a request to {verb}, waits for that", deferral.reason);
         let notes = notes(Some(deferral.reason), []);
-        self.job.lease.conclude(run, &conclusion(RunStatus::Planning, digest, &notes)).await?;
+        self.job.lease.conclude(run, &conclusion(open.phase, digest, &notes)).await?;
         Ok(Some(Waiting { status: StackStatus::OutOfSync, reason }))
     }
 
     async fn leave(
         &self,
         run: RunId,
-        status: RunStatus,
+        phase: RunPhase,
         reason: Option<String>,
         planned: &Planned,
     ) -> Result<(), Abort> {
-        tracing::info!(%status, reason, "not applying");
+        tracing::info!(status = %phase.status(), reason, "not applying");
         let notes = notes(reason, planned.shown.warnings.iter());
-        Ok(self.job.lease.conclude(run, &conclusion(status, &planned.digest, &notes)).await?)
+        Ok(self.job.lease.conclude(run, &conclusion(phase, &planned.digest, &notes)).await?)
     }
 
     /// A request that cannot be planned is over, so that it never comes true long after it was made.
@@ -213,6 +213,6 @@ impl Reconciliation<'_> {
         let digest = digest::of_failure(self.job.controller.store.cipher(), inputs_digest, errors);
         let notes = notes(Some(errors.to_string()), errors.iter());
         tracing::error!(reason = notes.reason, "cannot plan a request");
-        Ok(lease.conclude(open.run, &conclusion(RunStatus::Failed, &digest, &notes)).await?)
+        Ok(lease.conclude(open.run, &conclusion(RunPhase::Failed, &digest, &notes)).await?)
     }
 }
