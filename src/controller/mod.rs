@@ -4,7 +4,7 @@
 //! reconciliation then reads everything afresh. To follow it, read [`fleet`], which has a worker
 //! for each stack, then [`schedule`], [`quick`] and [`reconcile`].
 
-mod causes;
+mod attribution;
 mod command;
 mod digest;
 mod fleet;

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::setup::Setup;
 use crate::settings::{Settings, Stack};
 use crate::state::Output;
-use crate::store::{Producer, StackStatus, Store, StoreError};
+use crate::store::{
+    Cause, CauseCode, Condition, Producer, ProducerState, StackStatus, Store, StoreError,
+};
 
 /// By the name of the stack and of the output. One that does not exist is left out.
 pub type Outputs = BTreeMap<(String, String), Output>;
@@ -34,16 +36,16 @@ pub async fn unsettled(
     store: &Store,
     setup: &Setup,
     stack: &Stack,
-) -> Result<Option<String>, StoreError> {
+) -> Result<Option<Cause>, StoreError> {
     let (names, producers) = ancestors(store, &setup.settings, stack).await?;
-    let absent = absent(&names, &producers).map(|name| (name, "does not exist"));
+    let absent = absent(&names, &producers).map(|name| (name, ProducerState::Absent));
     let mut holds = producers.iter().filter_map(|producer| {
         Some((producer.name.as_str(), hold(producer, tip_of(setup, producer).as_deref())?))
     });
     // One that has failed says more than one that is waiting for it.
-    let failed = holds.clone().find(|(_, why)| *why == FAILED);
+    let failed = holds.clone().find(|(_, why)| *why == ProducerState::Failed);
     let first = absent.or(failed).or_else(|| holds.next());
-    Ok(first.map(|(name, why)| format!("{WAITS} `{name}`, which {why}")))
+    Ok(first.map(|(name, state)| Cause::WaitsForStack { name: name.into(), state }))
 }
 
 /// Whether `stack` may get its turn without anybody's help, as after a push to all of them.
@@ -58,8 +60,9 @@ pub async fn may_settle(store: &Store, setup: &Setup, stack: &Stack) -> Result<b
             StackStatus::Pending | StackStatus::Applying => false,
             // It may only be waiting its own turn.
             StackStatus::Blocked => {
-                let reason = store.stack(&producer.name).await?.and_then(|it| it.reason);
-                reason.is_some_and(|reason| !reason.contains(WAITS))
+                let waits = |it: &Condition| it.code == CauseCode::WaitsForStack;
+                let stack = store.stack(&producer.name).await?;
+                stack.is_some_and(|it| it.reason.is_some() && !it.conditions.iter().any(waits))
             }
             _ => hold(producer, tip.as_deref()).is_some(),
         };
@@ -92,21 +95,18 @@ pub async fn outputs(store: &Store, stack: &Stack) -> Result<Outputs, StoreError
     Ok(outputs)
 }
 
-const WAITS: &str = "it waits for the stack";
-const FAILED: &str = "has failed";
-
 /// Drift that the producer has, or a pause, holds nobody.
-fn hold(producer: &Producer, tip: Option<&str>) -> Option<&'static str> {
+fn hold(producer: &Producer, tip: Option<&str>) -> Option<ProducerState> {
     let commit = producer.commit_id.as_deref();
     Some(match producer.status {
-        _ if producer.vanished => "has vanished",
-        _ if producer.locked => "is locked",
-        StackStatus::Failed => FAILED,
-        StackStatus::Blocked => "is blocked",
-        StackStatus::Pending | StackStatus::Applying => "is not done yet",
-        _ if producer.check_requested || tip.is_none() || commit != tip => "is not done yet",
-        _ if producer.applied_commit.as_deref() != commit => "has not applied its commit",
-        _ if producer.is_behind => "has not applied its new inputs",
+        _ if producer.vanished => ProducerState::Vanished,
+        _ if producer.locked => ProducerState::Locked,
+        StackStatus::Failed => ProducerState::Failed,
+        StackStatus::Blocked => ProducerState::Blocked,
+        StackStatus::Pending | StackStatus::Applying => ProducerState::Busy,
+        _ if producer.check_requested || tip.is_none() || commit != tip => ProducerState::Busy,
+        _ if producer.applied_commit.as_deref() != commit => ProducerState::CommitNotApplied,
+        _ if producer.is_behind => ProducerState::InputsNotApplied,
         _ => return None,
     })
 }
@@ -123,10 +123,10 @@ mod tests {
             (InSync, "new", "new", None),
             (Drifted, "new", "new", None),
             (AwaitingApproval, "new", "new", None),
-            (AwaitingApproval, "new", "old", Some("has not applied its commit")),
-            (InSync, "old", "old", Some("is not done yet")),
-            (Applying, "new", "new", Some("is not done yet")),
-            (Failed, "new", "new", Some("has failed")),
+            (AwaitingApproval, "new", "old", Some(ProducerState::CommitNotApplied)),
+            (InSync, "old", "old", Some(ProducerState::Busy)),
+            (Applying, "new", "new", Some(ProducerState::Busy)),
+            (Failed, "new", "new", Some(ProducerState::Failed)),
         ];
         for (status, seen, applied, expected) in cases {
             let producer = Producer {

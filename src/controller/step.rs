@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::policy::Decision;
-use crate::store::{OpenRun, RunId, RunPhase};
+use crate::store::{Cause, OpenRun, RunId, RunPhase};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
@@ -32,7 +32,7 @@ pub enum Step {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Hold {
     pub phase: RunPhase,
-    pub reason: String,
+    pub causes: Vec<Cause>,
     pub already: Option<RunId>,
     /// It takes the place of an approved plan that has changed.
     pub asks_again: bool,
@@ -48,50 +48,49 @@ impl Step {
 /// `open_runs` holds only runs of the same inputs as the plan, whose digest is `digest`.
 pub fn next_step(decision: Decision, digest: &[u8], open_runs: &[&OpenRun], urgent: bool) -> Step {
     let same = |phase| open_runs.iter().find(|run| run.phase == phase && run.digest == digest);
-    let hold = |phase, reason| {
+    let hold = |phase, causes| {
         let already = same(phase).map(|run| run.id);
-        Hold { phase, reason, already, asks_again: false }
+        Hold { phase, causes, already, asks_again: false }
     };
     let failed = open_runs.iter().find(|run| run.failures > 0);
     let failures = failed.map_or(0, |run| run.failures);
 
     let (deferral, ask) = match decision {
-        Decision::Show(reason) => return Step::Hold(hold(RunPhase::Planned, reason)),
-        Decision::Deny(reason) => return Step::Deny(hold(RunPhase::Planned, reason)),
-        Decision::Defer(deferral, ask) => (Some(deferral.reason), ask),
-        Decision::Ask(reason) => (None, Some(reason)),
-        Decision::Apply => (None, None),
+        Decision::Show(cause) => return Step::Hold(hold(RunPhase::Planned, vec![cause])),
+        Decision::Deny(cause) => return Step::Deny(hold(RunPhase::Planned, vec![cause])),
+        Decision::Defer(deferral, ask) => (Some(deferral.cause), ask),
+        Decision::Ask(causes) => (None, causes),
+        Decision::Apply => (None, Vec::new()),
     };
     if let Some(run) = same(RunPhase::Rejected) {
-        return Step::Hold(hold(RunPhase::Rejected, format!("run {} was rejected", run.id)));
+        return Step::Hold(hold(RunPhase::Rejected, vec![Cause::Rejected(run.id)]));
     }
     if let Some(run) = same(RunPhase::Approved) {
         return match deferral {
             Some(why) => {
-                Step::Hold(hold(RunPhase::Approved, format!("{why}; run {} is approved", run.id)))
+                Step::Hold(hold(RunPhase::Approved, vec![why, Cause::ApprovedRunDeferred(run.id)]))
             }
             None => Step::Apply { approved: Some(run.id), failures, early: false },
         };
     }
     let changed = open_runs.iter().find_map(|run| match run.phase {
-        RunPhase::Approved => Some(format!("the plan changed after run {} was approved", run.id)),
-        RunPhase::AwaitingApproval if run.asks_again => {
-            Some("the plan changed after an approval".into())
-        }
+        RunPhase::Approved => Some(Cause::PlanChanged(Some(run.id))),
+        RunPhase::AwaitingApproval if run.asks_again => Some(Cause::PlanChanged(None)),
         _ => None,
     });
     let cancelled = open_runs.iter().find(|run| run.phase == RunPhase::Cancelled);
-    let cancelled = cancelled.map(|run| format!("run {} was cancelled", run.id));
-    if ask.is_some() || cancelled.is_some() || changed.is_some() {
+    let cancelled = cancelled.map(|run| Cause::CancelledBefore(run.id));
+    if !ask.is_empty() || cancelled.is_some() || changed.is_some() {
         let asks_again = changed.is_some();
-        let failed = failed.map(|run| format!("the apply of run {} failed", run.id));
-        let reason =
-            Vec::from_iter([deferral, cancelled, changed, ask, failed].into_iter().flatten())
-                .join("; ");
-        return Step::Hold(Hold { asks_again, ..hold(RunPhase::AwaitingApproval, reason) });
+        let failed = failed.map(|run| Cause::FailedBefore(run.id));
+        let causes = [deferral, cancelled, changed].into_iter().flatten().chain(ask).chain(failed);
+        return Step::Hold(Hold {
+            asks_again,
+            ..hold(RunPhase::AwaitingApproval, causes.collect())
+        });
     }
     match (deferral, failed.filter(|run| run.retry_in_ms > 0)) {
-        (Some(reason), _) => Step::Hold(hold(RunPhase::Planned, reason)),
+        (Some(cause), _) => Step::Hold(hold(RunPhase::Planned, vec![cause])),
         (None, Some(run)) if !urgent => Step::BackOff {
             run: run.id,
             reason: run.reason.clone().unwrap_or_default(),
@@ -127,73 +126,60 @@ mod tests {
 
     #[test]
     fn earlier_runs_decide_what_becomes_of_a_plan() {
-        let (ask, show) = (Decision::Ask("why".into()), Decision::Show("why".into()));
-        let held = |phase, reason: &str, already: bool| Hold {
+        let (why, not_now) = (Cause::ApplyManual, Cause::NoAllowWindow { until: None });
+        let no = Cause::PolicyCommandDenies("no".into());
+        let (ask, show) = (Decision::Ask(vec![why.clone()]), Decision::Show(why.clone()));
+        let held = |phase, causes: &[&Cause], already: bool| Hold {
             phase,
-            reason: reason.into(),
+            causes: causes.iter().copied().cloned().collect(),
             already: already.then_some(RunId(7)),
             asks_again: false,
         };
-        let hold = |phase, reason, already| Step::Hold(held(phase, reason, already));
-        let again = |reason, already| {
-            Step::Hold(Hold { asks_again: true, ..held(AwaitingApproval, reason, already) })
+        let hold = |phase, causes: &[&Cause], already| Step::Hold(held(phase, causes, already));
+        let again = |causes: &[&Cause], already| {
+            Step::Hold(Hold { asks_again: true, ..held(AwaitingApproval, causes, already) })
         };
-        let defer = |ask| Decision::Defer(Deferral { reason: "later".into(), until: None }, ask);
+        let defer = |ask| Decision::Defer(Deferral { cause: not_now.clone(), until: None }, ask);
         let (later, later_ask, deny) =
-            (defer(None), defer(Some("why".into())), Decision::Deny("no".into()));
+            (defer(Vec::new()), defer(vec![why.clone()]), Decision::Deny(no.clone()));
         let asked_again = OpenRun { asks_again: true, ..run(AwaitingApproval, "same") };
         let apply = |approved, failures, early| Step::Apply { approved, failures, early };
         let failed = |retry_in_ms| OpenRun { failures: 2, retry_in_ms, ..run(Failed, "other") };
-        let changed = "the plan changed after run 7 was approved; why";
+        let (changed, rejected) = (Cause::PlanChanged(Some(RunId(7))), Cause::Rejected(RunId(7)));
         let wait = Duration::from_millis(900);
         let back_off = Step::BackOff { run: RunId(7), reason: "it broke".into(), wait };
         let cases = [
-            (&ask, run(AwaitingApproval, "same"), false, hold(AwaitingApproval, "why", true)),
-            (&ask, run(AwaitingApproval, "other"), false, hold(AwaitingApproval, "why", false)),
+            (&ask, run(AwaitingApproval, "same"), false, hold(AwaitingApproval, &[&why], true)),
+            (&ask, run(AwaitingApproval, "other"), false, hold(AwaitingApproval, &[&why], false)),
             (&ask, run(Approved, "same"), false, apply(Some(RunId(7)), 0, false)),
-            (&ask, run(Approved, "other"), true, again(changed, false)),
-            (
-                &Decision::Apply,
-                run(Approved, "other"),
-                true,
-                again("the plan changed after run 7 was approved", false),
-            ),
-            (
-                &Decision::Apply,
-                asked_again,
-                true,
-                again("the plan changed after an approval", true),
-            ),
-            (&later, run(Planned, "same"), true, hold(Planned, "later", true)),
+            (&ask, run(Approved, "other"), true, again(&[&changed, &why], false)),
+            (&Decision::Apply, run(Approved, "other"), true, again(&[&changed], false)),
+            (&Decision::Apply, asked_again, true, again(&[&Cause::PlanChanged(None)], true)),
+            (&later, run(Planned, "same"), true, hold(Planned, &[&not_now], true)),
             (
                 &later_ask,
                 run(AwaitingApproval, "same"),
                 true,
-                hold(AwaitingApproval, "later; why", true),
+                hold(AwaitingApproval, &[&not_now, &why], true),
             ),
             (
                 &later_ask,
                 run(Approved, "same"),
                 true,
-                hold(Approved, "later; run 7 is approved", true),
+                hold(Approved, &[&not_now, &Cause::ApprovedRunDeferred(RunId(7))], true),
             ),
-            (&deny, run(Approved, "same"), true, Step::Deny(held(Planned, "no", false))),
-            (&ask, run(Rejected, "same"), true, hold(Rejected, "run 7 was rejected", true)),
-            (&ask, run(Rejected, "other"), false, hold(AwaitingApproval, "why", false)),
+            (&deny, run(Approved, "same"), true, Step::Deny(held(Planned, &[&no], false))),
+            (&ask, run(Rejected, "same"), true, hold(Rejected, &[&rejected], true)),
+            (&ask, run(Rejected, "other"), false, hold(AwaitingApproval, &[&why], false)),
             (
                 &ask,
                 failed(900),
                 false,
-                hold(AwaitingApproval, "why; the apply of run 7 failed", false),
+                hold(AwaitingApproval, &[&why, &Cause::FailedBefore(RunId(7))], false),
             ),
-            (&show, run(Planned, "same"), false, hold(Planned, "why", true)),
-            (&show, run(Approved, "same"), false, hold(Planned, "why", false)),
-            (
-                &Decision::Apply,
-                run(Rejected, "same"),
-                true,
-                hold(Rejected, "run 7 was rejected", true),
-            ),
+            (&show, run(Planned, "same"), false, hold(Planned, &[&why], true)),
+            (&show, run(Approved, "same"), false, hold(Planned, &[&why], false)),
+            (&Decision::Apply, run(Rejected, "same"), true, hold(Rejected, &[&rejected], true)),
             (&Decision::Apply, run(AwaitingApproval, "same"), false, apply(None, 0, false)),
             (&Decision::Apply, run(Failed, "other"), false, apply(None, 0, false)),
             (&Decision::Apply, failed(900), false, back_off),

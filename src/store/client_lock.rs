@@ -15,7 +15,7 @@ use super::audit::{self, AuditEntry};
 use super::time::Time;
 use super::{RunId, StackId, Store, StoreError, lease};
 
-#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct ClientLock {
     pub id: String,
     /// As the client describes itself.

@@ -5,8 +5,10 @@
 
 mod answers;
 mod audit;
+mod cause;
 mod cipher;
 mod client_lock;
+mod conditions;
 mod connect;
 mod data_dir;
 mod database;
@@ -52,8 +54,10 @@ mod words;
 
 pub use answers::Answer;
 pub use audit::{AuditEntry, AuditFilter, AuditRecord, is_audited};
+pub use cause::{Cause, CauseCode, Predecessor, ProducerState, describe, some_of};
 pub use cipher::{Cipher, CipherError, DatabaseKind, Digester};
 pub use client_lock::{ClientLock, Refusal};
+pub use conditions::{Condition, ConditionType, Progress, derive_reason, derive_status};
 pub use connect::{Servers, SetupError};
 pub use data_dir::{DataDir, DataDirError};
 pub use database::{Page, RunId, StackId, Store, StoreError};

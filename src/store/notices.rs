@@ -146,7 +146,7 @@ impl Lease {
         );
         let (was_failing, failed_run): (bool, Option<RunId>) =
             query.bind(self.stack).fetch_one(&mut *connection).await?;
-        let is_failing = match check.status {
+        let is_failing = match check.status() {
             StackStatus::Failed => true,
             StackStatus::InSync => false,
             StackStatus::Blocked => was_failing || check.result == super::CheckResult::Failed,
@@ -158,7 +158,7 @@ impl Lease {
         let query = sqlx::query("UPDATE stacks SET failing = $2 WHERE id = $1");
         query.bind(self.stack).bind(is_failing).execute(&mut *connection).await?;
         let run = noticed_run(connection, failed_run.filter(|_| is_failing)).await?;
-        let about = About { run, reason: check.reason.map(str::to_owned), drift: None };
+        let about = About { run, reason: super::derive_reason(check.conditions), drift: None };
         self.tell(connection, if is_failing { Event::Failure } else { Event::Recovery }, about)
             .await
     }

@@ -12,7 +12,7 @@ use super::time::Time;
 use super::{Lease, StackId, Store, StoreError};
 
 /// While it lasts, the stack is checked and nothing is applied.
-#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Pause {
     pub by: String,
     pub reason: Option<String>,

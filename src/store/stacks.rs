@@ -1,17 +1,20 @@
 //! A stack's row: what its last reconciliation found, and its counters.
 
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::client_lock::LockColumns;
+use super::conditions::{StoredReason, dated};
 use super::pause::{Pause, PauseColumns};
 use super::run_state::RunEvent;
 use super::sealing::Place;
 use super::time::Time;
 use super::transitions::{RunSelection, advance};
 use super::{
-    CheckResult, Lease, Page, Requests, RunStatus, Scope, StackId, StackStatus, Store, StoreError,
-    Trigger,
+    Cause, CauseCode, CheckResult, Condition, ConditionType, Lease, Page, Progress, Requests,
+    RunStatus, Scope, StackId, StackStatus, Store, StoreError, Trigger, derive_reason,
+    derive_status,
 };
 use crate::settings::{Settings, Stack, StackPolicy};
 
@@ -26,6 +29,9 @@ pub struct StackRecord {
     /// Why it is not in sync.
     #[sqlx(skip)]
     pub reason: Option<String>,
+    /// What keeps it from being in sync. `status` and `reason` follow from these.
+    #[sqlx(skip)]
+    pub conditions: Vec<Condition>,
     /// The last that was seen on its branch or tag.
     pub commit: Option<String>,
     /// The last that applied whole, planned empty or left the stack alone.
@@ -104,11 +110,16 @@ impl Row {
 
 /// The end of one reconciliation.
 pub struct Check<'a> {
-    pub status: StackStatus,
-    pub reason: Option<&'a str>,
+    pub conditions: &'a [Condition],
     pub result: CheckResult,
     /// Whether the objects were read, even if something else failed.
     pub looked: bool,
+}
+
+impl Check<'_> {
+    pub fn status(&self) -> StackStatus {
+        derive_status(Progress::Done, self.conditions)
+    }
 }
 
 impl Store {
@@ -155,38 +166,50 @@ impl Store {
         );
         let query = query.bind(name).bind(&page.after).bind(page.limit).bind(scope.regexes());
         let rows = query.fetch_all(&self.pool).await?;
-        let record = |row: Row| {
-            let vanished = row.vanished();
-            let Row { mut record, reason_key_id, reason, lock, pause, .. } = row;
-            record.reason =
-                self.unseal_for_display(Place::Reason(record.id), reason_key_id, reason, Some);
-            record.pause = pause.in_force();
-            if let Some(pause) =
-                record.pause.as_ref().filter(|_| record.status != StackStatus::Applying)
-            {
-                record.status = StackStatus::Paused;
-                record.reason = Some(match (pause.to_string(), record.reason) {
-                    (pause, Some(reason)) if reason.starts_with(&pause) => reason,
-                    (pause, Some(reason)) => format!("{pause}; {reason}"),
-                    (pause, None) => pause,
-                });
-            }
-            if let Some(why) = &vanished {
-                record.status = StackStatus::Blocked;
-                record.reason = Some(format!(
-                    "{why}; its state and objects are kept, and `aplomb rename` gives them to another stack"
-                ));
-                // No reconciliation will come, and nobody should wait for one.
-                let (requested, status) = (record.requests.requested, Some(record.status));
-                record.requests = Requests { requested, answered: requested, status, commit: None };
-            }
-            if let Some(lock) = LockColumns::held(lock) {
-                (record.status, record.reason) = (StackStatus::Blocked, Some(lock.to_string()));
-            }
-            record.vanished = vanished;
-            Ok(record)
-        };
-        rows.into_iter().map(record).collect()
+        Ok(rows.into_iter().map(|row| self.stack_record(row)).collect())
+    }
+
+    /// Joins what the last check found with what people and the settings have done since.
+    fn stack_record(&self, row: Row) -> StackRecord {
+        let vanished = row.vanished();
+        let Row { mut record, reason_key_id, reason, lock, pause, .. } = row;
+        let (progress, mut found) =
+            self.stored_reason(record.id, reason_key_id, reason).with_status(record.status);
+        let (lock, pause) = (lock.held(), pause.in_force());
+        if lock.is_some() || vanished.is_some() {
+            found.clear();
+        }
+        let live = |kind, since, cause| Condition { since, ..Condition::new(kind, &cause) };
+        let paused =
+            pause.clone().map(|it| live(ConditionType::Paused, Some(it.since), Cause::Paused(it)));
+        if let Some(Condition { message, .. }) = &paused {
+            // A pause may have been replaced since it kept a plan from being applied.
+            let quotes = found.iter_mut().filter(|it| it.code == CauseCode::Paused);
+            quotes.for_each(|it| it.message.clone_from(message));
+        }
+        let own = [
+            lock.map(|it| live(ConditionType::Blocked, Some(Time(it.since)), Cause::Locked(it))),
+            vanished.clone().map(|why| live(ConditionType::Blocked, None, Cause::Vanished(why))),
+            paused,
+        ];
+        let conditions = Vec::from_iter(own.into_iter().flatten().chain(found));
+        let (status, reason) = (derive_status(progress, &conditions), derive_reason(&conditions));
+        if vanished.is_some() {
+            // No reconciliation will come, and nobody should wait for one.
+            let (requested, status) = (record.requests.requested, Some(status));
+            record.requests = Requests { requested, answered: requested, status, commit: None };
+        }
+        StackRecord { status, reason, conditions, pause, vanished, ..record }
+    }
+
+    fn stored_reason(
+        &self,
+        stack: StackId,
+        key_id: Option<String>,
+        sealed: Option<Vec<u8>>,
+    ) -> StoredReason {
+        let damaged = |why| StoredReason::Sentence(Some(why));
+        self.unseal_for_display(Place::Reason(stack), key_id, sealed, damaged)
     }
 
     /// How many runs of each stack have ended in each way.
@@ -260,6 +283,12 @@ impl Lease {
     pub async fn finish_check(&self, check: &Check<'_>) -> Result<(), StoreError> {
         let mut transaction = self.begin().await?;
         self.tell_of_check(&mut transaction, check).await?;
+        let earlier =
+            sqlx::query_as("SELECT status, reason_key_id, reason FROM stacks WHERE id = $1");
+        let (status, key_id, sealed) =
+            earlier.bind(self.stack).fetch_one(&mut *transaction).await?;
+        let (_, earlier) = self.store.stored_reason(self.stack, key_id, sealed).with_status(status);
+        let conditions = dated(check.conditions, &earlier, Time(Timestamp::now()));
         let unused = RunSelection::Active(&[self.stack]);
         advance(&mut transaction, unused, RunEvent::EndReconciliation).await?;
         sqlx::query(concat!(
@@ -271,9 +300,9 @@ impl Lease {
         .bind(self.fence)
         .bind(check.result)
         .bind(check.looked)
-        .bind(check.status)
+        .bind(check.status())
         .bind(self.store.cipher.key_id())
-        .bind(self.store.seal(Place::Reason(self.stack), &check.reason)?)
+        .bind(self.store.seal(Place::Reason(self.stack), &conditions)?)
         .execute(&mut *transaction)
         .await?;
         Ok(transaction.commit().await?)
@@ -288,7 +317,7 @@ impl Lease {
             " WHERE id = $1 AND fence = $2 AND status = $5 AND serial = $6 AND NOT check_requested",
         ));
         let query = query.bind(self.stack).bind(self.fence).bind(check.result).bind(check.looked);
-        let query = query.bind(check.status).bind(serial.cast_signed());
+        let query = query.bind(check.status()).bind(serial.cast_signed());
         Ok(query.execute(&self.store.pool).await?.rows_affected() == 1)
     }
 }

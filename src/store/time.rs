@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use sqlx::encode::IsNull;
 use sqlx::error::BoxDynError;
 use sqlx::postgres::{PgArgumentBuffer, PgTypeInfo, PgValueRef};
@@ -16,7 +16,7 @@ pub(super) fn whole_milliseconds(time: Duration) -> Duration {
 }
 
 /// A `timestamptz`. On the wire, that is microseconds since the year 2000.
-#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(inline, description = "", extend("format" = "date-time"))]
 pub struct Time(#[schemars(with = "String")] pub Timestamp);
 

@@ -5,12 +5,10 @@ mod holds;
 mod tests;
 mod windows;
 
-use std::fmt;
-
 use jiff::Timestamp;
 
 use crate::settings::{ApplyMode, DriftMode, Stack, Window};
-use crate::store::{Pause, RunId};
+use crate::store::{Cause, Pause, Predecessor, RunId};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Policy<'a> {
@@ -71,7 +69,7 @@ pub struct Facts {
     pub command_result: PolicyCommandResult,
     pub pause: Option<Deferral>,
     /// Why a stack that it depends on is not ready.
-    pub producers: Option<String>,
+    pub producers: Option<Cause>,
     /// Something keeps undoing the correction.
     pub contest: Option<Deferral>,
 }
@@ -98,15 +96,9 @@ pub enum PolicyCommandResult {
 /// Why nothing may be applied just now, approved or not.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Deferral {
-    pub reason: String,
+    pub cause: Cause,
     /// When to look again.
     pub until: Option<Timestamp>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Predecessor {
-    pub old: String,
-    pub new: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -118,56 +110,46 @@ pub struct Part {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Decision {
     Apply,
-    /// Wait for approval, for this reason.
-    Ask(String),
-    /// Change nothing and offer nothing, for this reason.
-    Show(String),
+    /// Wait for approval.
+    Ask(Vec<Cause>),
+    /// Change nothing and offer nothing.
+    Show(Cause),
     /// Not even an approval lets it through.
-    Deny(String),
-    /// With the reason why it needs approval as well, which may be given meanwhile.
-    Defer(Deferral, Option<String>),
+    Deny(Cause),
+    /// With any causes for which it needs approval as well. That may be given meanwhile.
+    Defer(Deferral, Vec<Cause>),
 }
 
 impl From<Pause> for Deferral {
     fn from(pause: Pause) -> Self {
-        Self { reason: pause.to_string(), until: pause.until.map(|time| time.0) }
-    }
-}
-
-impl fmt::Display for Predecessor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { old, new } = self;
-        write!(
-            f,
-            "this looks like the stack `{old}`, which has vanished and still has its objects; \
-             if it has moved here, run `aplomb rename {old} {new}`"
-        )
+        Self { until: pause.until.map(|time| time.0), cause: Cause::Paused(pause) }
     }
 }
 
 pub fn decide(facts: &Facts, policy: Policy, now: Timestamp) -> Decision {
     if policy.apply == ApplyMode::Never {
-        return Decision::Show("the plan is only shown, since `apply` is `never`".into());
+        return Decision::Show(Cause::ApplyNever);
     }
     if facts.inputs.is_none() && facts.correction.is_some() && policy.drift == DriftMode::Report {
-        return Decision::Show("drift is left alone, since `drift` is `report`".into());
+        return Decision::Show(Cause::DriftReported);
     }
     // Nobody who has just destroyed a stack wants to be asked whether to build it again.
     if let Some(pause) = facts.pause.as_ref().filter(|_| facts.destroyed_by.is_some()) {
-        return Decision::Show(pause.reason.clone());
+        return Decision::Show(pause.cause.clone());
     }
-    if let PolicyCommandResult::Deny(reason) = &facts.command_result {
-        return Decision::Deny(reason.clone());
+    if let PolicyCommandResult::Deny(output) = &facts.command_result {
+        return Decision::Deny(Cause::PolicyCommandDenies(output.clone()));
     }
-    let ask = holds::reason(facts, policy);
+    let ask = holds::causes(facts, policy);
     let takes_inputs = matches!(facts.asked, None | Some(Asked::Replace { .. }));
     let producers = facts.producers.clone().filter(|_| facts.inputs.is_some() && takes_inputs);
     let deferral = standstill(facts.pause.clone(), policy.windows, now)
-        .or(producers.map(|reason| Deferral { reason, until: None }))
-        .or(facts.contest.clone().filter(|_| ask.is_none() && facts.inputs.is_none()));
+        .or(producers.map(|cause| Deferral { cause, until: None }))
+        .or(facts.contest.clone().filter(|_| ask.is_empty() && facts.inputs.is_none()));
     match deferral {
         Some(deferral) => Decision::Defer(deferral, ask),
-        None => ask.map_or(Decision::Apply, Decision::Ask),
+        None if ask.is_empty() => Decision::Apply,
+        None => Decision::Ask(ask),
     }
 }
 
@@ -175,13 +157,4 @@ pub fn decide(facts: &Facts, policy: Policy, now: Timestamp) -> Decision {
 pub fn standstill(pause: Option<Deferral>, windows: &[Window], now: Timestamp) -> Option<Deferral> {
     let pause = pause.filter(|pause| pause.until.is_none_or(|end| end > now));
     pause.or_else(|| windows::closed(windows, now))
-}
-
-pub fn some_of(addresses: &[String]) -> String {
-    match addresses.split_at_checked(3) {
-        Some((shown, rest)) if !rest.is_empty() => {
-            format!("{} and {} more", shown.join(", "), rest.len())
-        }
-        _ => addresses.join(", "),
-    }
 }

@@ -3,9 +3,25 @@ use DriftMode::{Approve, Correct, Report};
 
 use super::*;
 use crate::settings::WindowKind;
+use crate::store::describe;
 
 fn part(destroys: &[&str]) -> Option<Part> {
     Some(Part { destroys: destroys.iter().map(|&address| address.into()).collect() })
+}
+
+fn because(text: &str) -> Cause {
+    Cause::Unknown(text.into())
+}
+
+/// With its causes as people read them.
+fn shown(decision: Decision) -> String {
+    match decision {
+        Decision::Apply => "Apply".into(),
+        Decision::Ask(causes) => format!("Ask({:?})", describe(&causes)),
+        Decision::Show(cause) => format!("Show({:?})", cause.to_string()),
+        Decision::Deny(cause) => format!("Deny({:?})", cause.to_string()),
+        Decision::Defer(deferral, _) => format!("Defer({:?})", deferral.cause.to_string()),
+    }
 }
 
 #[test]
@@ -57,7 +73,7 @@ fn each_mode_lets_through_only_what_it_promises() {
     ];
     for (facts, apply, drift, new, expected) in cases {
         let policy = Policy { apply, drift, new, windows: &[] };
-        let decision = format!("{:?}", decide(facts, policy, Timestamp::UNIX_EPOCH));
+        let decision = shown(decide(facts, policy, Timestamp::UNIX_EPOCH));
         assert!(decision.starts_with(expected), "{facts:?} under {policy:?} gave {decision}");
     }
 }
@@ -68,7 +84,7 @@ fn guards_hold_under_auto_and_in_their_order() {
     let hour = jiff::SignedDuration::from_hours(1);
     let noon = Window::new(WindowKind::Deny, "0 12 * * *", hour, jiff::tz::TimeZone::UTC).unwrap();
     let policy = Policy { apply: Auto, drift: Correct, new: true, windows: &[noon] };
-    let deferral = |reason: &str, until| Some(Deferral { reason: reason.into(), until });
+    let deferral = |reason: &str, until| Some(Deferral { cause: because(reason), until });
 
     let adds = Facts { inputs: part(&[]), ..Facts::default() };
     let drift = Facts { correction: part(&[]), ..Facts::default() };
@@ -79,7 +95,7 @@ fn guards_hold_under_auto_and_in_their_order() {
     let denied =
         Facts { command_result: PolicyCommandResult::Deny("no".into()), ..protected.clone() };
     let paused = Facts { pause: deferral("paused", Some(at(14))), ..drift.clone() };
-    let waiting = |facts: &Facts| Facts { producers: Some("waits".into()), ..facts.clone() };
+    let waiting = |facts: &Facts| Facts { producers: Some(because("waits")), ..facts.clone() };
     let contested = |facts: &Facts| Facts { contest: deferral("undone", None), ..facts.clone() };
     let cases = [
         (adds.clone(), 11, "apply"),
@@ -109,11 +125,11 @@ fn guards_hold_under_auto_and_in_their_order() {
     for (facts, hour, expected) in cases {
         let decision = match decide(&facts, policy, at(hour)) {
             Decision::Apply => "apply".into(),
-            Decision::Ask(why) => format!("ask {why}"),
+            Decision::Ask(why) => format!("ask {}", describe(&why)),
             Decision::Show(why) => format!("show {why}"),
             Decision::Deny(why) => format!("deny {why}"),
-            Decision::Defer(deferral, None) => format!("defer {}", deferral.reason),
-            Decision::Defer(deferral, Some(_)) => format!("defer and ask {}", deferral.reason),
+            Decision::Defer(deferral, ask) if ask.is_empty() => format!("defer {}", deferral.cause),
+            Decision::Defer(deferral, _) => format!("defer and ask {}", deferral.cause),
         };
         assert!(decision.starts_with(expected), "{facts:?} at {hour} gave {decision}");
     }
@@ -129,8 +145,8 @@ fn a_request_goes_through_policy_and_a_destroy_always_waits() {
     };
     let unfounded = asking(Asked::Refresh { has_baseline: false, protected_gone: Vec::new() });
     let destroy = asking(Asked::Destroy { consumers: vec!["app".into()] });
-    let pause = Some(Deferral { reason: "paused".into(), until: None });
-    let waits = |facts| Facts { producers: Some("waits".into()), ..facts };
+    let pause = Some(Deferral { cause: because("paused"), until: None });
+    let waits = |facts| Facts { producers: Some(because("waits")), ..facts };
     let destroyed = Facts { destroyed_by: Some(RunId(7)), inputs: part(&[]), ..Facts::default() };
     let cases = [
         (replace(true), Auto, "Apply"),
@@ -157,7 +173,7 @@ fn a_request_goes_through_policy_and_a_destroy_always_waits() {
     ];
     for (facts, apply, expected) in cases {
         let policy = Policy { apply, drift: Correct, new: true, windows: &[] };
-        let decision = format!("{:?}", decide(&facts, policy, Timestamp::UNIX_EPOCH));
+        let decision = shown(decide(&facts, policy, Timestamp::UNIX_EPOCH));
         assert!(decision.starts_with(expected), "{facts:?} under {policy:?} gave {decision}");
     }
 }

@@ -4,39 +4,43 @@ use jiff::Timestamp;
 
 use super::Deferral;
 use crate::settings::{Window, WindowKind};
+use crate::store::Cause;
 
 /// How many openings and ends to look through for a time that is free.
 const MAX_STEPS: usize = 500;
 
 /// Deny wins. With no allow window, all other times are allowed.
 pub fn closed(windows: &[Window], now: Timestamp) -> Option<Deferral> {
-    let (cause, mut next) = obstacle(windows, now)?;
+    let (denying, mut next) = obstacle(windows, now)?;
+    let cause = |until| match denying {
+        Some(window) => Cause::DenyWindow { cron: window.cron().to_string(), until },
+        None => Cause::NoAllowWindow { until },
+    };
     for _ in 0..MAX_STEPS {
         let Some(time) = next else { break };
         match obstacle(windows, time) {
             Some((_, later)) => next = later,
-            None => {
-                return Some(Deferral { reason: format!("{cause}, until {time}"), until: next });
-            }
+            None => return Some(Deferral { cause: cause(next), until: next }),
         }
     }
-    Some(Deferral { reason: cause, until: next })
+    Some(Deferral { cause: cause(None), until: next })
 }
 
-/// What forbids changes at `time`, and the earliest time at which it might not.
-fn obstacle(windows: &[Window], time: Timestamp) -> Option<(String, Option<Timestamp>)> {
+/// Set if changes are forbidden at `time`: to the deny window, if one does that, and to the earliest
+/// time at which they might not be.
+fn obstacle(windows: &[Window], time: Timestamp) -> Option<(Option<&Window>, Option<Timestamp>)> {
     let of = |kind| windows.iter().filter(move |window| window.kind == kind);
     if let Some((window, end)) =
         of(WindowKind::Deny).find_map(|it| Some((it, it.open_until(time)?)))
     {
-        return Some((format!("the deny window `{}` is open", window.cron()), Some(end)));
+        return Some((Some(window), Some(end)));
     }
     let mut allowing = of(WindowKind::Allow).peekable();
     allowing.peek()?;
     if allowing.clone().any(|window| window.open_until(time).is_some()) {
         return None;
     }
-    Some(("no allow window is open".into(), allowing.filter_map(|it| it.next_start(time)).min()))
+    Some((None, allowing.filter_map(|it| it.next_start(time)).min()))
 }
 
 #[cfg(test)]
@@ -88,7 +92,7 @@ mod tests {
         ];
         for (windows, time, expected) in cases {
             let deferral = closed(windows, format!("2026-{time}Z").parse().unwrap());
-            assert_eq!(deferral.map(|it| it.reason).as_deref(), expected, "at {time}");
+            assert_eq!(deferral.map(|it| it.cause.to_string()).as_deref(), expected, "at {time}");
         }
     }
 }

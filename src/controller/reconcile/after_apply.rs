@@ -13,7 +13,7 @@ use crate::controller::timing::backoff;
 use crate::report;
 use crate::settings::Command;
 use crate::state::Output;
-use crate::store::{Memo, Page, RunId, StackStatus, StoreError};
+use crate::store::{Cause, Condition, ConditionType, Memo, Page, RunId, StackStatus, StoreError};
 
 const LINES_IN_REASON: usize = 5;
 
@@ -124,7 +124,7 @@ impl Reconciliation<'_> {
             return Ok(result);
         };
         // The outputs of half an apply describe neither the old nor the new.
-        if result.status != StackStatus::InSync && !job.lease.has_converged(pending.run).await? {
+        if result.status() != StackStatus::InSync && !job.lease.has_converged(pending.run).await? {
             return Ok(result);
         }
 
@@ -136,7 +136,7 @@ impl Reconciliation<'_> {
         {
             self.recheck.not_after(until);
             if let Some(HookFailure { reason, .. }) = pending.last_failure {
-                (result.status, result.reason) = (StackStatus::Failed, Some(reason));
+                result.conditions.push(hook_failed(reason));
             }
             return Ok(result);
         }
@@ -153,15 +153,15 @@ impl Reconciliation<'_> {
         if let Some(HookFailure { reason, retry_at, .. }) = pending.last_failure {
             let wait: Duration =
                 retry_at.duration_since(Timestamp::now()).try_into().unwrap_or_default();
-            result.status = StackStatus::Failed;
             result.retry_in = Some(result.retry_in.map_or(wait, |other| other.min(wait)));
-            result.reason = Some(match result.reason {
-                Some(other) => format!("{other}; {reason}"),
-                None => reason,
-            });
+            result.conditions.push(hook_failed(reason));
         }
         Ok(result)
     }
+}
+
+fn hook_failed(output: String) -> Condition {
+    Condition::new(ConditionType::Failed, &Cause::AfterApplyFailed(output))
 }
 
 /// As `tofu output -json` gives them.

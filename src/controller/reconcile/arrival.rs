@@ -6,15 +6,14 @@ use std::path::Path;
 
 use super::Job;
 use crate::controller::inputs::Inputs;
-use crate::controller::policy::Predecessor;
 use crate::module::Configuration;
 use crate::module::addr::ResourceAddr;
 use crate::source::git::Checkout;
-use crate::store::StoreError;
+use crate::store::{Predecessor, StoreError};
 
 impl Job {
-    /// Why the stack may not be planned before its state is pushed.
-    pub(super) fn awaits_state(
+    /// What shows that the stack has a state elsewhere, which must be pushed before it is planned.
+    pub(super) fn sign_of_other_state(
         &self,
         inputs: &Inputs,
         configuration: &Configuration,
@@ -37,12 +36,7 @@ impl Job {
             }
             None => return None,
         };
-        Some(format!(
-            "the stack has no state in aplomb, but it has {sign}, so a run might create everything \
-             a second time. In its folder, run `tofu state pull > state.json` and then \
-             `aplomb state push {} state.json`. If nothing exists yet, set `new = true`",
-            self.stack.name
-        ))
+        Some(sign)
     }
 
     /// The vanished stack that a first run would create again.

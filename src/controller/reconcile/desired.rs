@@ -7,7 +7,7 @@ use crate::controller::input_paths::InputFingerprint;
 use crate::controller::inputs::{Baseline, Inputs, InputsError};
 use crate::controller::producers::{self, Outputs};
 use crate::lang::Diagnostic;
-use crate::store::StoreError;
+use crate::store::{Cause, StoreError};
 
 pub struct DesiredState {
     /// The inputs as they were read, whatever has been made of them since.
@@ -16,7 +16,7 @@ pub struct DesiredState {
     /// They are those of the last reconciliation, even if the commit is another.
     pub as_before: bool,
     /// Why new inputs must wait for a stack that this one depends on.
-    pub unsettled_producer: Option<String>,
+    pub unsettled_producer: Option<Cause>,
 }
 
 impl Job {
@@ -30,7 +30,7 @@ impl Job {
         // Asked first, so that outputs are never older than the news that they are final.
         let unsettled_producer = producers::unsettled(store, &self.setup, &self.stack).await?;
         let outputs = producers::outputs(store, &self.stack).await?;
-        let inputs = self.inputs(&outputs, unsettled_producer.as_deref());
+        let inputs = self.inputs(&outputs, unsettled_producer.as_ref());
         let asked = inputs.as_ref().ok().cloned();
         let mut desired = DesiredState { asked, inputs, as_before: false, unsettled_producer };
         let mut moved_baseline = None;
@@ -61,25 +61,23 @@ impl Job {
             self.lease.note_commit(&commit.id, !desired.as_before, moved_baseline).await?;
         }
         // What a plan would look up may not exist yet.
-        if let (Ok(inputs), Some(reason)) = (&desired.inputs, &desired.unsettled_producer)
+        if let (Ok(inputs), Some(cause)) = (&desired.inputs, &desired.unsettled_producer)
             && baseline.as_ref().is_none_or(|baseline| baseline.inputs != *inputs)
         {
             let digest = digest::of_inputs(store.cipher(), inputs);
-            let errors = Diagnostic::error(reason).into();
-            desired.inputs =
-                Err(Failure::new(Some(inputs.commit.clone()), Some(digest), errors).into_wait());
+            desired.inputs = Err(Failure::waiting(&inputs.commit, Some(digest), cause));
         }
         Ok(desired)
     }
 
-    fn inputs(&self, outputs: &Outputs, unsettled: Option<&str>) -> Result<Inputs, Box<Failure>> {
+    fn inputs(&self, outputs: &Outputs, unsettled: Option<&Cause>) -> Result<Inputs, Box<Failure>> {
         let failure =
             |commit, cause: String| Failure::new(commit, None, Diagnostic::error(cause).into());
         let commit = self.tip.as_ref().map_err(|cause| failure(None, cause.clone()))?;
         let given = Inputs::of(&self.setup.settings, &self.stack, commit, outputs);
         given.map(|(inputs, _)| inputs).map_err(|error| {
             match unsettled.filter(|_| matches!(error, InputsError::NoOutput { .. })) {
-                Some(reason) => failure(Some(commit.clone()), reason.into()).into_wait(),
+                Some(cause) => Failure::waiting(commit, None, cause),
                 None => failure(Some(commit.clone()), error.to_string()),
             }
         })

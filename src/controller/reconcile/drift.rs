@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::planning::Planned;
 use super::{Abort, Reconciliation};
-use crate::controller::causes;
+use crate::controller::attribution;
 use crate::report::{self, DriftKind};
 use crate::store::DriftDetail;
 
@@ -23,7 +23,7 @@ impl Reconciliation<'_> {
         });
         let found: Vec<_> = found.collect();
         let changed: BTreeSet<_> =
-            causes::effective(&planned.plan).map(|change| change.object.to_string()).collect();
+            attribution::effective(&planned.plan).map(|change| change.object.to_string()).collect();
         // A plan says nothing of the objects that it holds.
         let plan = &planned.plan;
         let was_seen = |open: &String| {

@@ -7,15 +7,15 @@ use jiff::Timestamp;
 use super::planning::{PlanResult, Planned};
 use super::recover::Adopted;
 use super::{Abort, Job, Reconciliation, Verdict};
+use crate::controller::attribution;
 use crate::controller::command::{Finished, Invocation};
 use crate::controller::loops::{self, Differences};
 use crate::controller::policy::{self, Decision, Deferral, Facts, Policy, PolicyCommandResult};
 use crate::controller::step::{Step, next_step};
-use crate::controller::{causes, policy::some_of};
 use crate::module::addr::Mode;
 use crate::report;
 use crate::settings::Command;
-use crate::store::{Basis, OpenRun, RunPhase, StoreError};
+use crate::store::{Basis, Cause, OpenRun, RunPhase, StoreError};
 
 /// Not 1 or 2, with which Conftest, Checkov and OPA report a failure or a crash.
 const HOLD_STATUS: i32 = 3;
@@ -29,8 +29,9 @@ impl Reconciliation<'_> {
     ) -> Result<Verdict, Abort> {
         let planned = match plan_result {
             Ok(planned) => planned,
-            Err(wait) if wait.is_wait => return Ok(Verdict::Blocked(wait.errors.to_string())),
-            Err(failure) => return Ok(Verdict::Failed(failure)),
+            Err(failure) => {
+                return Ok(failure.wait.clone().map_or(Verdict::Failed(failure), Verdict::Blocked));
+            }
         };
         if planned.plan.is_empty() && planned.plan.held.is_empty() {
             return Ok(Verdict::Planned(planned, Step::Settle));
@@ -38,10 +39,9 @@ impl Reconciliation<'_> {
         let mut facts = self.facts(basis, &planned).await?;
         // Inputs cannot become the baseline while a part of them is held.
         let decision = if planned.plan.is_empty() {
-            Decision::Show("nothing else is left to do".into())
+            Decision::Show(Cause::OnlyUncertainLeft)
         } else if !planned.plan.held.is_empty() && !facts.stuck.is_empty() {
-            let stuck = some_of(&facts.stuck);
-            Decision::Show(format!("applying has not removed this difference: {stuck}"))
+            Decision::Show(Cause::StuckBesideUncertain(facts.stuck))
         } else {
             self.decide(&mut facts, &planned).await?
         };
@@ -85,7 +85,7 @@ impl Reconciliation<'_> {
         Ok(Facts {
             pause: self.job.lease.pause().await?.map(Deferral::from),
             producers: self.unsettled_producer.clone(),
-            ..causes::facts(&planned.plan, basis, &drifted, &self.job.stack.protect)
+            ..attribution::facts(&planned.plan, basis, &drifted, &self.job.stack.protect)
         })
     }
 
@@ -147,13 +147,9 @@ impl Reconciliation<'_> {
         let soonest = rests
             .min()
             .filter(|(until, _)| corrections.len() == addresses.len() && *until > Timestamp::now());
+        let hours = loops::MEMORY.as_secs() / 3600;
         Ok(soonest.map(|(until, count)| Deferral {
-            reason: format!(
-                "something keeps undoing the correction of {}: it was made {count} times within \
-                 {} hours, and the next is at {until:.0}",
-                some_of(&addresses),
-                loops::MEMORY.as_secs() / 3600,
-            ),
+            cause: Cause::Contested { addresses, count, hours, until },
             until: Some(until),
         }))
     }

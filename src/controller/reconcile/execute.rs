@@ -8,7 +8,7 @@ use super::{Abort, ReconcileResult, Reconciliation, Verdict};
 use crate::controller::digest;
 use crate::controller::step::{Hold, Step};
 use crate::state::Edit;
-use crate::store::{Basis, Conclusion, RunPhase, StackStatus, Trigger};
+use crate::store::{Basis, Conclusion, ConditionType, RunPhase, Trigger, describe};
 
 impl Reconciliation<'_> {
     pub(super) async fn execute(
@@ -18,7 +18,9 @@ impl Reconciliation<'_> {
     ) -> Result<ReconcileResult, Abort> {
         let (planned, step) = match verdict {
             Verdict::Failed(failure) => return self.fail(basis, &failure).await,
-            Verdict::Blocked(reason) => return Ok(ReconcileResult::blocked(reason)),
+            Verdict::Blocked(cause) => {
+                return Ok(ReconcileResult::unplanned(ConditionType::Blocked, cause));
+            }
             Verdict::Planned(planned, step) => (planned, step),
         };
         // New inputs that converge leave nothing to say of the old ones.
@@ -78,16 +80,16 @@ impl Reconciliation<'_> {
                 let span = self.span(Some(run));
                 self.apply(basis, &planned, run, RunPhase::Applied, failures).instrument(span).await
             }
-            Step::Deny(hold) => self.hold(basis, &planned, hold, StackStatus::Blocked).await,
+            Step::Deny(hold) => self.hold(basis, &planned, hold, ConditionType::Blocked).await,
             Step::Hold(hold) => {
-                let status = match hold.phase {
-                    RunPhase::AwaitingApproval => StackStatus::AwaitingApproval,
+                let kind = match hold.phase {
+                    RunPhase::AwaitingApproval => ConditionType::AwaitingApproval,
                     _ if basis == Basis::Baseline && !self.drifted.is_empty() => {
-                        StackStatus::Drifted
+                        ConditionType::Drifted
                     }
-                    _ => StackStatus::OutOfSync,
+                    _ => ConditionType::OutOfSync,
                 };
-                self.hold(basis, &planned, hold, status).await
+                self.hold(basis, &planned, hold, kind).await
             }
             Step::BackOff { reason, wait, .. } => Ok(ReconcileResult::failed_apply(reason, wait)),
         }
@@ -97,8 +99,8 @@ impl Reconciliation<'_> {
         &self,
         basis: Basis,
         planned: &Planned,
-        Hold { phase, reason, already, asks_again }: Hold,
-        of_stack: StackStatus,
+        Hold { phase, causes, already, asks_again }: Hold,
+        kind: ConditionType,
     ) -> Result<ReconcileResult, Abort> {
         // Beside held objects, other interrupted operations still settle.
         let plan = &planned.plan;
@@ -110,13 +112,14 @@ impl Reconciliation<'_> {
         }
         if already.is_none() {
             let run = self.record(basis, planned, false).await?;
+            let reason = describe(&causes);
             let notes = notes(Some(reason.clone()), planned.shown.warnings.iter());
             let end = Conclusion { asks_again, ..conclusion(phase, &planned.digest, &notes) };
             self.job.lease.conclude(run, &end).await?;
             let status = phase.status();
             self.span(Some(run)).in_scope(|| tracing::info!(%status, reason, "not applying"));
         }
-        Ok(ReconcileResult::differs(of_stack, reason))
+        Ok(ReconcileResult::differs(kind, &causes))
     }
 
     /// A run that waits goes on waiting through a failure, but an approval is used up by it.

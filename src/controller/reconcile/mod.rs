@@ -50,7 +50,7 @@ use crate::lang::SecretSet;
 use crate::provider::pool::ReadLimit;
 use crate::settings::Stack;
 use crate::source::modules::Pins;
-use crate::store::{Basis, Claim, Lease, OpenRun, RunId, StackStatus, StoreError};
+use crate::store::{Basis, Cause, Claim, Lease, OpenRun, RunId, StackStatus, StoreError};
 
 const CANCEL_POLL: Duration = Duration::from_millis(500);
 
@@ -99,7 +99,7 @@ struct Reconciliation<'a> {
     /// What the repository and the settings ask for.
     desired: Result<Inputs, Box<Failure>>,
     /// Why new inputs must wait for a stack that this one depends on.
-    unsettled_producer: Option<String>,
+    unsettled_producer: Option<Cause>,
     fingerprint: Option<InputFingerprint>,
     stuck: Stuck,
     versions: Versions,
@@ -126,8 +126,8 @@ struct Reconciliation<'a> {
 /// How planning went, with what is to be done about it.
 enum Verdict {
     Failed(Box<Failure>),
-    /// It cannot be planned yet, for this reason.
-    Blocked(String),
+    /// It cannot be planned yet.
+    Blocked(Cause),
     Planned(Box<Planned>, Step),
 }
 
@@ -178,7 +178,7 @@ impl Job {
         self.follow_rename().await?;
         let running = self.lease.take_late_results(self.stack.operation_timeout).await?;
         if !running.is_empty() {
-            return Ok(Some(ReconcileResult::calls_running(&running).into()));
+            return Ok(Some(ReconcileResult::calls_running(running).into()));
         }
         let (mut fingerprint, mut baseline) =
             (self.lease.load().await?, self.lease.baseline().await?);
@@ -187,7 +187,7 @@ impl Job {
             return Ok(None);
         }
         let drift = self.lease.open_drift().await?;
-        let is_held = desired.inputs.as_ref().is_err_and(|failure| failure.is_wait);
+        let is_held = desired.inputs.as_ref().is_err_and(|failure| failure.wait.is_some());
         // An answer must cover the outputs that a producer is about to change.
         let is_asked = self.claim.requested > self.claim.answered;
         let mut reconciliation = Reconciliation {
@@ -248,24 +248,21 @@ impl Reconciliation<'_> {
 
     async fn run(&mut self, baseline: Option<Baseline>) -> Result<ReconcileResult, Abort> {
         let request = self.job.lease.open_request(self.job.claim.requested).await?;
-        let mut waiting = None;
+        let mut waiting = Vec::new();
         if let Some(open) = request.as_ref().filter(|open| request::goes_first(open)) {
             waiting = Box::pin(self.serve(open, None)).await?;
         }
         let result = self.converge(baseline).await?;
         let result = self.with_held(result).await?;
-        if result.status == StackStatus::InSync {
+        if result.status() == StackStatus::InSync {
             self.job.end_holds_until_in_sync().await?;
         }
         let mut result = self.after_apply(result).await?;
         if let Some(open) = request.as_ref().filter(|open| !request::goes_first(open)) {
-            waiting = Box::pin(self.serve(open, Some(result.status))).await?;
+            waiting = Box::pin(self.serve(open, Some(result.status()))).await?;
         }
         result.recheck = self.recheck.clone();
-        Ok(match waiting {
-            Some(waiting) => waiting.add_to(result),
-            None => result,
-        })
+        Ok(result.led_by(waiting))
     }
 
     async fn converge(&mut self, baseline: Option<Baseline>) -> Result<ReconcileResult, Abort> {
@@ -321,7 +318,7 @@ impl Reconciliation<'_> {
             new = self.plan_again().await?;
         }
         let of_new = self.apply_until_stable(Basis::NewInputs, new).await?;
-        Ok(if of_new.status == StackStatus::InSync { of_new } else { of_baseline.beside(of_new) })
+        Ok(if of_new.status() == StackStatus::InSync { of_new } else { of_baseline.beside(of_new) })
     }
 
     async fn plan_again(&mut self) -> Result<Verdict, Abort> {

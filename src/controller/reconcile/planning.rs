@@ -12,11 +12,11 @@ use crate::controller::quick::{CachedPlan, PlanDigests};
 use crate::controller::run_environment::RunEnvironment;
 use crate::engine::plan::{Action, Goal, PlanOptions, Selection, Volatile};
 use crate::engine::{self, Context, Plan};
-use crate::lang::Diagnostics;
+use crate::lang::{Diagnostic, Diagnostics};
 use crate::provider::{Checking, Depth};
 use crate::report::Redactor;
 use crate::source::git::Commit;
-use crate::store::{Basis, RunPhase};
+use crate::store::{Basis, Cause, RunPhase};
 
 pub type PlanResult = Result<Box<Planned>, Box<Failure>>;
 
@@ -36,8 +36,8 @@ pub struct Failure {
     pub commit: Option<Commit>,
     pub inputs_digest: Option<Vec<u8>>,
     pub errors: Diagnostics,
-    /// Nothing went wrong: the stack waits for something, and no run is recorded.
-    pub is_wait: bool,
+    /// Set if nothing went wrong: the stack waits for this, and no run is recorded.
+    pub wait: Option<Cause>,
 }
 
 impl Planned {
@@ -52,12 +52,12 @@ impl Failure {
         inputs_digest: Option<Vec<u8>>,
         errors: Diagnostics,
     ) -> Box<Self> {
-        Box::new(Self { commit, inputs_digest, errors, is_wait: false })
+        Box::new(Self { commit, inputs_digest, errors, wait: None })
     }
 
-    pub fn into_wait(mut self: Box<Self>) -> Box<Self> {
-        self.is_wait = true;
-        self
+    pub fn waiting(commit: &Commit, inputs_digest: Option<Vec<u8>>, cause: &Cause) -> Box<Self> {
+        let (commit, errors) = (Some(commit.clone()), Diagnostic::error(cause.to_string()).into());
+        Box::new(Self { commit, inputs_digest, errors, wait: Some(cause.clone()) })
     }
 }
 

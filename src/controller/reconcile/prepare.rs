@@ -9,7 +9,7 @@ use crate::controller::versions::Versions;
 use crate::controller::{digest, secrets};
 use crate::lang::Diagnostic;
 use crate::state::State;
-use crate::store::StoreError;
+use crate::store::{Cause, StoreError};
 
 pub type Preparation = Result<Prepared, Box<Failure>>;
 
@@ -84,13 +84,11 @@ impl Reconciliation<'_> {
             Ok(loaded) => loaded,
             Err(errors) => return Ok(Err(failure(errors))),
         };
-        if let Some(reason) = self.job.awaits_state(&inputs, &configuration, &checkout) {
+        if let Some(sign) = self.job.sign_of_other_state(&inputs, &configuration, &checkout) {
             // Its backend's copy of the state would be out of date.
-            let reason = match self.job.predecessor(&inputs, &configuration).await? {
-                Some(predecessor) => format!("{predecessor} and push nothing. If not: {reason}"),
-                None => reason,
-            };
-            return Ok(Err(failure(Diagnostic::error(reason).into()).into_wait()));
+            let predecessor = self.job.predecessor(&inputs, &configuration).await?;
+            let cause = Cause::AwaitsState { stack: stack.name.clone(), sign, predecessor };
+            return Ok(Err(Failure::waiting(&inputs.commit, Some(inputs_digest), &cause)));
         }
         let environment =
             match setup.settings.environment_of(&stack.with_plain_env(&inputs.plain_env)) {

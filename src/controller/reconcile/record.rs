@@ -5,26 +5,26 @@ use tokio::task::JoinError;
 
 use super::planning::Planned;
 use super::{ReconcileResult, Reconciliation};
-use crate::controller::causes;
+use crate::controller::attribution;
 use crate::controller::timing::MAX_RETRY_DELAY;
 use crate::engine::Plan;
 use crate::lang::Diagnostic;
 use crate::report;
 use crate::source::git::Commit;
 use crate::store::{
-    Basis, Conclusion, Lease, NewRun, Note, Notes, PlanRecord, RunId, RunPhase, StoreError, Trigger,
+    Basis, Cause, Conclusion, ConditionType, Lease, NewRun, Note, Notes, PlanRecord, RunId,
+    RunPhase, StoreError, Trigger,
 };
 
 /// Fails whatever was running when a reconciliation panicked.
 pub async fn after_panic(lease: &Lease, panic: &JoinError) -> Result<ReconcileResult, StoreError> {
-    let reason = "aplomb has a bug, and gave up this reconciliation; its log has the details";
     tracing::error!("{panic}");
-    let notes = Notes { reason: Some(reason.into()), diagnostics: Vec::new() };
+    let notes = Notes { reason: Some(Cause::InternalError.to_string()), diagnostics: Vec::new() };
     for run in lease.active_runs().await? {
         let end = conclusion(RunPhase::Failed, &[], &notes);
         lease.conclude(run, &Conclusion { retry: Some((1, MAX_RETRY_DELAY)), ..end }).await?;
     }
-    Ok(ReconcileResult::failed_plan(reason.into()))
+    Ok(ReconcileResult::unplanned(ConditionType::Failed, Cause::InternalError))
 }
 
 impl Reconciliation<'_> {
@@ -83,7 +83,7 @@ pub fn plan_record(plan: &Plan, json: &Json, text: String) -> PlanRecord {
     PlanRecord {
         timestamp: plan.options.timestamp,
         summary: plan.summary(),
-        addresses: causes::effective(plan).map(|change| change.object.to_string()).collect(),
+        addresses: attribution::effective(plan).map(|change| change.object.to_string()).collect(),
         json: json.to_string(),
         text,
     }

@@ -146,6 +146,6 @@ impl Reconciliation<'_> {
             lines
                 .push(format!("{} more are listed as `uncertain`.", self.held.len() - MAX_ADVISED));
         }
-        Ok(result.holding(lines.join("\n")))
+        Ok(result.with_uncertain(lines.join("\n")))
     }
 }

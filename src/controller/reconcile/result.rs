@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::controller::policy::some_of;
 use crate::controller::timing::WorkResult;
-use crate::store::{Check, CheckResult, StackStatus};
+use crate::store::{
+    Cause, CauseCode, Check, CheckResult, Condition, ConditionType, Progress, StackStatus,
+    derive_reason, derive_status,
+};
 
 #[derive(Clone)]
 pub struct ReconcileResult {
-    pub status: StackStatus,
-    pub reason: Option<String>,
+    pub conditions: Vec<Condition>,
     /// The wait before a failed apply is tried again.
     pub(super) retry_in: Option<Duration>,
     pub(super) recheck: Recheck,
@@ -28,7 +29,7 @@ pub struct ReconcileResult {
 pub struct Recheck {
     pub at: Option<Timestamp>,
     /// Any change in this, the reason why the stacks that it depends on hold it up.
-    pub producers: Option<String>,
+    pub producers: Option<Cause>,
 }
 
 impl Recheck {
@@ -41,8 +42,7 @@ impl ReconcileResult {
     /// `differed` says that it took an apply.
     pub(super) fn in_sync(differed: bool) -> Self {
         Self {
-            status: StackStatus::InSync,
-            reason: None,
+            conditions: Vec::new(),
             retry_in: None,
             recheck: Recheck::default(),
             looked: true,
@@ -52,67 +52,58 @@ impl ReconcileResult {
         }
     }
 
-    pub(super) fn differs(status: StackStatus, reason: String) -> Self {
-        Self { status, reason: Some(reason), ..Self::in_sync(true) }
+    pub(super) fn differs(kind: ConditionType, causes: &[Cause]) -> Self {
+        let conditions = causes.iter().map(|cause| Condition::new(kind, cause)).collect();
+        Self { conditions, ..Self::in_sync(true) }
     }
 
-    pub(super) fn failed_apply(reason: String, retry_in: Duration) -> Self {
-        Self { retry_in: Some(retry_in), ..Self::differs(StackStatus::Failed, reason) }
+    pub(super) fn failed_apply(errors: String, retry_in: Duration) -> Self {
+        let failed = Self::differs(ConditionType::Failed, &[Cause::ApplyFailed(errors)]);
+        Self { retry_in: Some(retry_in), ..failed }
     }
 
-    pub(super) fn failed_plan(reason: String) -> Self {
-        Self { looked: false, ..Self::differs(StackStatus::Failed, reason) }
+    pub(super) fn failed_plan(errors: String) -> Self {
+        Self::unplanned(ConditionType::Failed, Cause::PlanFailed(errors))
     }
 
-    pub(super) fn blocked(reason: String) -> Self {
-        Self { status: StackStatus::Blocked, ..Self::failed_plan(reason) }
+    pub(super) fn unplanned(kind: ConditionType, cause: Cause) -> Self {
+        Self { looked: false, ..Self::differs(kind, &[cause]) }
+    }
+
+    pub fn status(&self) -> StackStatus {
+        derive_status(Progress::Done, &self.conditions)
+    }
+
+    pub fn reason(&self) -> Option<String> {
+        derive_reason(&self.conditions)
     }
 
     /// Joins this result, of the baseline, to that of new inputs which were not applied.
-    pub(super) fn beside(self, new: Self) -> Self {
-        use StackStatus::{AwaitingApproval, Blocked, Drifted, Failed};
-        let either = |status: &StackStatus| [self.status, new.status].contains(status);
-        let status = [Failed, AwaitingApproval, Blocked, Drifted].into_iter().find(either);
-        let reason = match (new.reason, self.reason) {
-            (Some(new), Some(old)) if new != old => {
-                Some(format!("{new}; for the applied commit: {old}"))
-            }
-            (new, old) => new.or(old),
-        };
+    pub(super) fn beside(mut self, new: Self) -> Self {
+        let is_said = |old: &Condition| new.conditions.iter().any(|it| it.message == old.message);
+        for old in self.conditions.iter_mut().filter(|old| !is_said(old)) {
+            old.message.insert_str(0, "for the applied commit: ");
+        }
         Self {
-            status: status.unwrap_or(new.status),
-            reason,
             retry_in: self.retry_in.into_iter().chain(new.retry_in).min(),
-            recheck: self.recheck,
-            looked: self.looked,
             differed: true,
             applied: self.applied || new.applied,
             movable: false,
+            ..self.led_by(new.conditions)
         }
     }
 
-    /// For a stack with held objects. A plan that waits or cannot be made still says so.
-    pub(super) fn holding(self, advice: String) -> Self {
-        let status = match (self.status, self.retry_in) {
-            (StackStatus::AwaitingApproval, _) | (StackStatus::Failed, None) => self.status,
-            _ => StackStatus::Blocked,
-        };
-        self.led_by(status, advice)
+    /// For a stack with interrupted creates. That they are all that is left goes without saying.
+    pub(super) fn with_uncertain(mut self, advice: String) -> Self {
+        self.conditions.retain(|it| it.code != CauseCode::OnlyUncertainLeft);
+        self.led_by(vec![Condition::new(ConditionType::Blocked, &Cause::CreateInterrupted(advice))])
     }
 
-    /// For a stack with a request that waits. Of `status` and its own, the more urgent stays.
-    pub(super) fn requested(self, status: StackStatus, reason: String) -> Self {
-        let status = match (self.status, status) {
-            (StackStatus::Failed, _) => self.status,
-            (StackStatus::InSync, _) | (_, StackStatus::AwaitingApproval) => status,
-            _ => self.status,
-        };
-        self.led_by(status, reason)
-    }
-
-    fn led_by(self, status: StackStatus, reason: String) -> Self {
-        let reason = Some(self.reason.iter().fold(reason, |all, own| all + "\nBesides, " + own));
-        Self { status, reason, differed: true, ..self }
+    pub(super) fn led_by(mut self, mut first: Vec<Condition>) -> Self {
+        self.differed |= !first.is_empty();
+        self.conditions.retain(|own| !first.contains(own));
+        first.append(&mut self.conditions);
+        Self { conditions: first, ..self }
     }
 
     pub(super) fn after_an_apply(self) -> Self {
@@ -124,17 +115,17 @@ impl ReconcileResult {
     }
 
     /// The calls of a replica that has lost the stack may still change these objects.
-    pub(super) fn calls_running(addresses: &[String]) -> Self {
-        let reason = format!("another replica may still be working on {}", some_of(addresses));
-        Self { retry_in: Some(Duration::from_secs(1)), ..Self::blocked(reason) }
+    pub(super) fn calls_running(addresses: Vec<String>) -> Self {
+        let blocked = Self::unplanned(ConditionType::Blocked, Cause::ReplicaBusy(addresses));
+        Self { retry_in: Some(Duration::from_secs(1)), ..blocked }
     }
 
     pub fn is_movable(&self) -> bool {
-        self.movable && self.status == StackStatus::InSync
+        self.movable && self.status() == StackStatus::InSync
     }
 
-    pub fn awaited_producers(&self) -> Option<&str> {
-        self.recheck.producers.as_deref()
+    pub fn awaited_producers(&self) -> Option<&Cause> {
+        self.recheck.producers.as_ref()
     }
 
     /// The wait until something that it waits for is over.
@@ -145,12 +136,12 @@ impl ReconcileResult {
 
     /// What a check would say that finds the stack as this one leaves it.
     pub(super) fn repeated(&self) -> Self {
-        Self { differed: self.status != StackStatus::InSync, applied: false, ..self.clone() }
+        Self { differed: self.status() != StackStatus::InSync, applied: false, ..self.clone() }
     }
 
     pub fn turn(&self) -> WorkResult {
         let sooner = self.sooner();
-        match self.status {
+        match self.status() {
             StackStatus::Failed if self.retry_in.is_none() => {
                 WorkResult::Failed { checked: self.looked, sooner }
             }
@@ -159,12 +150,12 @@ impl ReconcileResult {
     }
 
     pub fn check(&self) -> Check<'_> {
-        let result = match self.status {
+        let result = match self.status() {
             StackStatus::Failed => CheckResult::Failed,
             StackStatus::Blocked if self.retry_in.is_some() => CheckResult::Failed,
             _ if self.differed => CheckResult::Differs,
             _ => CheckResult::InSync,
         };
-        Check { status: self.status, reason: self.reason.as_deref(), result, looked: self.looked }
+        Check { conditions: &self.conditions, result, looked: self.looked }
     }
 }

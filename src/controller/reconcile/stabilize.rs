@@ -33,7 +33,7 @@ impl Reconciliation<'_> {
             };
             let result = self.execute(basis, verdict).await?;
             let Some((what, timestamp, is_whole)) =
-                applying.filter(|_| result.status == StackStatus::InSync)
+                applying.filter(|_| result.status() == StackStatus::InSync)
             else {
                 return Ok(if applied.is_empty() { result } else { result.after_an_apply() });
             };

@@ -144,7 +144,7 @@ impl Worker {
             && result.awaited_producers().is_some()
             && producers::may_settle(&controller.store, &spec.setup, &spec.stack).await?;
         if let Some(requested) = unanswered.filter(|_| !self.owes_answer) {
-            lease.answer_requests(requested, result.status).await?;
+            lease.answer_requests(requested, result.status()).await?;
         }
         if result.is_movable() && controller.leases.shed() {
             tracing::info!("leaving the stack to another replica");
@@ -178,11 +178,11 @@ impl Worker {
 
     async fn finish(&mut self, lease: &Lease, result: &ReconcileResult) -> Result<(), StoreError> {
         lease.finish_check(&result.check()).await?;
-        self.awaited = result.awaited_producers().map(str::to_owned);
-        let status = Some((result.status, result.reason.clone()));
+        self.awaited = result.awaited_producers().cloned();
+        let status = Some((result.status(), result.reason()));
         if self.logged != status {
-            let reason = result.reason.as_deref();
-            tracing::info!(status = %result.status, reason, "the status has changed");
+            let reason = result.reason();
+            tracing::info!(status = %result.status(), reason, "the status has changed");
             self.logged = status;
         }
         Ok(())
@@ -224,8 +224,8 @@ mod tests {
         else {
             panic!("a panic must give a finding");
         };
-        assert_eq!(result.status, StackStatus::Failed);
-        assert!(result.reason.as_ref().unwrap().contains("aplomb has a bug"));
+        assert_eq!(result.status(), StackStatus::Failed);
+        assert!(result.reason().unwrap().contains("aplomb has a bug"));
         lease.finish_check(&result.check()).await.unwrap();
         assert_eq!(store.run(run).await.unwrap().unwrap().status, RunStatus::Failed);
         assert_eq!(store.run(other_run).await.unwrap().unwrap().status, RunStatus::Planning);

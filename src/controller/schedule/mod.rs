@@ -20,7 +20,7 @@ use super::timing::{Schedule, WorkResult};
 use super::work_queue::{Permit, WorkQueue};
 use super::{Controller, producers};
 use crate::provider::pool::ReadLimit;
-use crate::store::{Lease, StackStatus, StoreError};
+use crate::store::{Cause, Lease, StackStatus, StoreError};
 
 /// The longest wait before another try when the database or the lease was not to be had.
 pub const MAX_LEASE_RETRY_DELAY: Duration = Duration::from_secs(5);
@@ -49,7 +49,7 @@ pub struct Worker {
     /// Those that the last full run read under. `None` before the first.
     read_limits: Option<Vec<Arc<ReadLimit>>>,
     /// Why it waits for stacks that it depends on.
-    awaited: Option<String>,
+    awaited: Option<Cause>,
     /// Someone's request is answered only once that wait is over, or needs a person.
     owes_answer: bool,
     /// The last status that was logged.

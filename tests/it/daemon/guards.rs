@@ -32,6 +32,7 @@ fn removing_all_files_or_all_but_a_data_source_waits() {
     for stack in ["bare", "reads"] {
         let held = daemon.reaches(stack, &second, "awaiting_approval");
         assert_mentions(held["reason"].clone(), "deletes most of the stack: 2 of 2 objects");
+        assert_eq!(held["conditions"][0]["code"], "loses_most_objects");
         assert_eq!(held["resources"], 2);
         assert_eq!(daemon.answer(&daemon.last_run(stack), "approve"), 202);
         assert_eq!(daemon.reaches(stack, &second, "in_sync")["resources"], 0);
@@ -116,6 +117,13 @@ fn a_pause_lets_a_fix_by_hand_stand_until_it_ends() {
     let daemon = site.serve();
     let stack = daemon.check("app");
     assert_held(&stack, "paused", "paused by admin: incident 7");
+    assert_eq!(stack["reason"], "paused by admin: incident 7");
+    let conditions = stack["conditions"].as_array().unwrap();
+    let named = Vec::from_iter(conditions.iter().map(|it| [&it["type"], &it["code"]]));
+    assert_eq!(named, [["paused", "paused"], ["drifted", "paused"]]);
+    assert_eq!(conditions[0]["since"], stack["pause"]["since"]);
+    assert!(conditions[1]["since"].is_string());
+    assert_eq!(daemon.check("app")["conditions"], stack["conditions"]);
     assert_eq!((&stack["drifted"], site.read("motd")), (&json!(1), "fixed by hand".into()));
     assert_eq!(daemon.metric("aplomb_stack_status", &[("status", "paused")]), 1.0);
     output_of(&mut daemon.client(&site, &["resume", "app"]));

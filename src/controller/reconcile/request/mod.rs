@@ -9,29 +9,23 @@ mod plan;
 use jiff::Timestamp;
 use tracing::Instrument;
 
-use self::course::{CHANGED, Course, course};
+use self::course::{Course, course};
 use super::planning::{Failure, Planned};
 use super::record::{conclusion, notes};
-use super::{Abort, ReconcileResult, Reconciliation};
+use super::{Abort, Reconciliation};
 use crate::controller::digest;
-use crate::controller::policy::{Deferral, some_of};
-use crate::store::{Basis, OpenRequest, Request, RequestKind, RunId, RunPhase, StackStatus};
+use crate::controller::policy::Deferral;
+use crate::store::{
+    Basis, Cause, Condition, ConditionType, OpenRequest, Request, RequestKind, RunId, RunPhase,
+    StackStatus, describe, some_of,
+};
 
-/// A request that stays open, for the stack's status to tell of.
-pub struct Waiting {
-    status: StackStatus,
-    reason: String,
-}
+/// The conditions that a request which stays open gives its stack.
+type Waiting = Vec<Condition>;
 
-impl Waiting {
-    fn for_approval(run: RunId, kind: RequestKind) -> Self {
-        let reason = format!("run {run}, a request to {}, waits for approval", kind.verb());
-        Self { status: StackStatus::AwaitingApproval, reason }
-    }
-
-    pub fn add_to(self, result: ReconcileResult) -> ReconcileResult {
-        result.requested(self.status, self.reason)
-    }
+fn waiting_for_approval(run: RunId, kind: RequestKind) -> Waiting {
+    let cause = Cause::RequestNeedsApproval { run, kind };
+    vec![Condition::new(ConditionType::AwaitingApproval, &cause)]
 }
 
 /// A refresh must see drift before that is corrected, and what is approved must not be changed by
@@ -47,11 +41,11 @@ impl Reconciliation<'_> {
         &mut self,
         open: &OpenRequest,
         found: Option<StackStatus>,
-    ) -> Result<Option<Waiting>, Abort> {
+    ) -> Result<Waiting, Abort> {
         if open.phase == RunPhase::AwaitingApproval {
-            return Ok(Some(Waiting::for_approval(open.run, open.request.kind)));
+            return Ok(waiting_for_approval(open.run, open.request.kind));
         }
-        let Some(request) = self.still_to_do(open).await? else { return Ok(None) };
+        let Some(request) = self.still_to_do(open).await? else { return Ok(Vec::new()) };
         if let Some(digest) = &open.digest
             && let Some(deferral) = self.job.standstill().await?
         {
@@ -68,7 +62,9 @@ impl Reconciliation<'_> {
         };
         match plan_result {
             Ok(planned) => self.follow(open, &planned, found).instrument(span).await,
-            Err(failure) => self.give_up(open, &failure).instrument(span).await.map(|()| None),
+            Err(failure) => {
+                self.give_up(open, &failure).instrument(span).await.map(|()| Vec::new())
+            }
         }
     }
 
@@ -96,7 +92,7 @@ impl Reconciliation<'_> {
         open: &OpenRequest,
         planned: &Planned,
         found: Option<StackStatus>,
-    ) -> Result<Option<Waiting>, Abort> {
+    ) -> Result<Waiting, Abort> {
         let (lease, kind) = (&self.job.lease, open.request.kind);
         let is_approved =
             open.approved_by.is_some() && open.digest.as_ref() == Some(&planned.digest);
@@ -104,9 +100,9 @@ impl Reconciliation<'_> {
         let has_changed = open.approved_by.is_some() && !is_approved && !is_idle;
         let mut run = open.run;
         if has_changed {
-            let Some(new) = lease.renew_request(open, &notes(Some(CHANGED.into()), [])).await?
-            else {
-                return Ok(None);
+            let notes = notes(Some(Cause::PlanChanged(None).to_string()), []);
+            let Some(new) = lease.renew_request(open, &notes).await? else {
+                return Ok(Vec::new());
             };
             run = new;
         }
@@ -117,21 +113,22 @@ impl Reconciliation<'_> {
         }
         if is_idle {
             self.leave(run, RunPhase::NoChanges, None, planned).await?;
-            return Ok(None);
+            return Ok(Vec::new());
         }
 
         let decision = self.decide_request(kind, planned, found).await?;
         match course(decision, is_approved, has_changed || open.asks_again) {
-            Course::Show(reason) => {
-                self.leave(run, RunPhase::Planned, Some(reason), planned).await?;
-                Ok(None)
+            Course::Show(cause) => {
+                self.leave(run, RunPhase::Planned, Some(cause.to_string()), planned).await?;
+                Ok(Vec::new())
             }
-            Course::Ask(reason) => {
-                self.leave(run, RunPhase::AwaitingApproval, Some(reason), planned).await?;
-                Ok(Some(Waiting::for_approval(run, kind)))
+            Course::Ask(causes) => {
+                self.leave(run, RunPhase::AwaitingApproval, Some(describe(&causes)), planned)
+                    .await?;
+                Ok(waiting_for_approval(run, kind))
             }
             Course::Wait(deferral) => self.defer(open, &planned.digest, deferral).await,
-            Course::Apply => self.apply_request(open, planned).await.map(|()| None),
+            Course::Apply => self.apply_request(open, planned).await.map(|()| Vec::new()),
         }
     }
 
@@ -182,13 +179,12 @@ impl Reconciliation<'_> {
         open: &OpenRequest,
         digest: &[u8],
         deferral: Deferral,
-    ) -> Result<Option<Waiting>, Abort> {
+    ) -> Result<Waiting, Abort> {
         self.recheck.not_after(deferral.until);
-        let (run, verb) = (open.run, open.request.kind.verb());
-        let reason = format!("{}; run {run}, a request to {verb}, waits for that", deferral.reason);
-        let notes = notes(Some(deferral.reason), []);
+        let (run, notes) = (open.run, notes(Some(deferral.cause.to_string()), []));
         self.job.lease.conclude(run, &conclusion(open.phase, digest, &notes)).await?;
-        Ok(Some(Waiting { status: StackStatus::OutOfSync, reason }))
+        let causes = [deferral.cause, Cause::RequestDeferred { run, kind: open.request.kind }];
+        Ok(causes.map(|cause| Condition::new(ConditionType::OutOfSync, &cause)).into())
     }
 
     async fn leave(

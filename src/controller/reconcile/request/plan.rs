@@ -2,15 +2,15 @@
 
 use jiff::Timestamp;
 
-use crate::controller::causes;
+use crate::controller::attribution;
 use crate::controller::inputs::Baseline;
-use crate::controller::policy::{Asked, Decision, some_of};
+use crate::controller::policy::{Asked, Decision};
 use crate::controller::reconcile::planning::{Failure, PlanResult, Planned};
 use crate::controller::reconcile::{Abort, Job, Reconciliation};
 use crate::engine::plan::{Goal, Plan, PlanOptions};
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::module::addr::InstanceAddr;
-use crate::store::{Basis, Request, RequestKind, StackStatus};
+use crate::store::{Basis, Request, RequestKind, StackStatus, some_of};
 
 impl Reconciliation<'_> {
     pub(super) async fn plan_request(
@@ -73,7 +73,7 @@ impl Reconciliation<'_> {
             },
             RequestKind::RefreshOnly => Asked::Refresh {
                 has_baseline,
-                protected_gone: causes::protected_gone(&planned.plan, &stack.protect),
+                protected_gone: attribution::protected_gone(&planned.plan, &stack.protect),
             },
             RequestKind::Destroy => {
                 let consumers = setup.settings.consumers(stack);

@@ -1,0 +1,211 @@
+//! Why a stack is not in sync. A variant's name is its `code` in the API, so it never changes.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{ClientLock, Pause, RequestKind, RunId};
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error, strum::EnumDiscriminants)]
+#[strum_discriminants(
+    name(CauseCode),
+    derive(Serialize, Deserialize),
+    serde(rename_all = "snake_case")
+)]
+pub enum Cause {
+    // The plan is only shown.
+    #[error("the plan is only shown, since `apply` is `never`")]
+    ApplyNever,
+    #[error("drift is left alone, since `drift` is `report`")]
+    DriftReported,
+    #[error("nothing else is left to do")]
+    OnlyUncertainLeft,
+    #[error("applying has not removed this difference: {}", some_of(.0))]
+    StuckBesideUncertain(Vec<String>),
+    #[error("run {0} was rejected")]
+    Rejected(RunId),
+    #[error("{0}")]
+    PolicyCommandDenies(String),
+
+    // The plan needs approval.
+    #[error("`apply` is `manual`")]
+    ApplyManual,
+    #[error("the stack has no state yet, and is not set to `new`")]
+    NotNew,
+    #[error("the plan deletes or replaces {}", some_of(.0))]
+    Destroys(Vec<String>),
+    #[error("the plan {} most of the stack: {} of {objects} objects", loses(*deletes, *forgets), deletes + forgets)]
+    LosesMostObjects { deletes: usize, forgets: usize, objects: usize },
+    #[error("the plan deletes or replaces what is protected: {}", some_of(.0))]
+    DestroysProtected(Vec<String>),
+    #[error("the plan forgets what is protected: {}", some_of(.0))]
+    ForgetsProtected(Vec<String>),
+    #[error("what is protected has disappeared, and would come back empty: {}", some_of(.0))]
+    RecreatesProtected(Vec<String>),
+    #[error("the plan changes what was just adopted, so check its id: {}", some_of(.0))]
+    ChangesAdopted(Vec<String>),
+    #[error("undoing drift deletes or replaces {}", some_of(.0))]
+    CorrectionDestroys(Vec<String>),
+    #[error("the plan undoes drift, and `drift` is `approve`")]
+    DriftNeedsApproval,
+    #[error("the plan also undoes drift, and `drift` is `report`")]
+    UndoesReportedDrift,
+    #[error("these inputs were waiting before drift changed their plan")]
+    DriftChangedPlan,
+    #[error(
+        "applying has not removed this difference, so it is not tried again unasked: {}",
+        some_of(.0)
+    )]
+    Stuck(Vec<String>),
+    #[error("{0} and do not approve")]
+    LooksRenamed(Predecessor),
+    #[error("the stack's state is that of the folder `{0}`, which had its name")]
+    FolderChanged(String),
+    #[error("the plan builds again what run {0} was to destroy")]
+    RebuildsDestroyed(RunId),
+    #[error(
+        "the settings that the stack inherits from a glob have changed; check its policy and its \
+         variables"
+    )]
+    InheritedSettingsChanged,
+    #[error(
+        "the state was written from outside; check that the plan undoes nothing, and creates \
+         nothing twice"
+    )]
+    StateEdited,
+    #[error("an earlier plan of these inputs was rejected")]
+    RejectedBefore,
+    #[error("run {0} was cancelled")]
+    CancelledBefore(RunId),
+    #[error("the apply of run {0} failed")]
+    FailedBefore(RunId),
+    #[error("the plan changed after {}", .0.map_or("an approval".into(), |run| format!("run {run} was approved")))]
+    PlanChanged(Option<RunId>),
+    #[error("{0}")]
+    PolicyCommandHolds(String),
+
+    // A request needs approval.
+    #[error("run {run}, a request to {}, waits for approval", .kind.verb())]
+    RequestNeedsApproval { run: RunId, kind: RequestKind },
+    #[error("a destroy always needs approval")]
+    DestroyRequested,
+    #[error("other stacks depend on this one: {}", some_of(.0))]
+    HasConsumers(Vec<String>),
+    #[error(
+        "the stack has no baseline, so check the plan's commit and what it writes to the state"
+    )]
+    NoBaseline,
+    #[error("what is protected has disappeared, and would be forgotten: {}", some_of(.0))]
+    RefreshForgetsProtected(Vec<String>),
+    #[error("the stack is not in sync, so check the plan's commit and all that it changes")]
+    NotInSync,
+
+    // Nothing may be applied just now, approved or not.
+    #[error("{0}")]
+    Paused(Pause),
+    #[error("the deny window `{cron}` is open{}", ending(*until))]
+    DenyWindow { cron: String, until: Option<Timestamp> },
+    #[error("no allow window is open{}", ending(*until))]
+    NoAllowWindow { until: Option<Timestamp> },
+    #[error("it waits for the stack `{name}`, which {state}")]
+    WaitsForStack { name: String, state: ProducerState },
+    #[error(
+        "something keeps undoing the correction of {}: it was made {count} times within {hours} \
+         hours, and the next is at {until:.0}",
+        some_of(addresses)
+    )]
+    Contested { addresses: Vec<String>, count: i64, hours: u64, until: Timestamp },
+    #[error("run {0} is approved")]
+    ApprovedRunDeferred(RunId),
+    #[error("run {run}, a request to {}, waits for that", .kind.verb())]
+    RequestDeferred { run: RunId, kind: RequestKind },
+
+    // The stack is blocked.
+    #[error("{0}")]
+    Locked(ClientLock),
+    #[error("{0}; its state and objects are kept, and `aplomb rename` gives them to another stack")]
+    Vanished(String),
+    /// With the commands that resolve it.
+    #[error("{0}")]
+    CreateInterrupted(String),
+    #[error(
+        "{}the stack has no state in aplomb, but it has {sign}, so a run might create everything \
+         a second time. In its folder, run `tofu state pull > state.json` and then \
+         `aplomb state push {stack} state.json`. If nothing exists yet, set `new = true`",
+        predecessor.as_ref().map(|it| format!("{it} and push nothing. If not: ")).unwrap_or_default()
+    )]
+    AwaitsState { stack: String, sign: String, predecessor: Option<Predecessor> },
+    #[error("another replica may still be working on {}", some_of(.0))]
+    ReplicaBusy(Vec<String>),
+
+    // Something has failed, with these diagnostics.
+    #[error("{0}")]
+    PlanFailed(String),
+    #[error("{0}")]
+    ApplyFailed(String),
+    #[error("{0}")]
+    AfterApplyFailed(String),
+    #[error("aplomb has a bug, and gave up this reconciliation; its log has the details")]
+    InternalError,
+
+    /// What is stored is damaged, or is the bare sentence of format 1. The next check replaces it.
+    #[error("{0}")]
+    Unknown(String),
+}
+
+/// A vanished stack, and the new one that looks like it.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error(
+    "this looks like the stack `{old}`, which has vanished and still has its objects; if it has \
+     moved here, run `aplomb rename {old} {new}`"
+)]
+pub struct Predecessor {
+    pub old: String,
+    pub new: String,
+}
+
+/// Why a stack keeps those that depend on it waiting.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum ProducerState {
+    #[error("does not exist")]
+    Absent,
+    #[error("has vanished")]
+    Vanished,
+    #[error("is locked")]
+    Locked,
+    #[error("has failed")]
+    Failed,
+    #[error("is blocked")]
+    Blocked,
+    #[error("is not done yet")]
+    Busy,
+    #[error("has not applied its commit")]
+    CommitNotApplied,
+    #[error("has not applied its new inputs")]
+    InputsNotApplied,
+}
+
+/// The reason of a run.
+pub fn describe(causes: &[Cause]) -> String {
+    Vec::from_iter(causes.iter().map(Cause::to_string)).join("; ")
+}
+
+pub fn some_of(addresses: &[String]) -> String {
+    match addresses.split_at_checked(3) {
+        Some((shown, rest)) if !rest.is_empty() => {
+            format!("{} and {} more", shown.join(", "), rest.len())
+        }
+        _ => addresses.join(", "),
+    }
+}
+
+fn loses(deletes: usize, forgets: usize) -> &'static str {
+    match (deletes, forgets) {
+        (_, 0) => "deletes",
+        (0, _) => "forgets",
+        _ => "deletes or forgets",
+    }
+}
+
+fn ending(until: Option<Timestamp>) -> String {
+    until.map(|time| format!(", until {time}")).unwrap_or_default()
+}
