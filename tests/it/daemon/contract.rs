@@ -84,9 +84,13 @@ fn stacks_of_every_kind(site: &Site, silent: &TcpListener) -> Daemon {
     send("POST", "/tokens", json!({ "name": "old", "role": "viewer", "stacks": ["a*"] }));
     site.write("note", "edited");
     site.git(&["rm", "-r", "gone"]);
-    let commit = site.push(&[]);
+    // Schemathesis guesses the lowest ids, and must not answer the runs that are meant to wait.
+    let commit = site.push(&[("unwanted", &data("a", "3")), ("wanted", &data("a", "3"))]);
     send("POST", "/stacks/app/reconcile", json!({}));
     daemon.reaches("app", &commit, "drifted");
+    for stack in ["unwanted", "wanted"] {
+        daemon.reaches(stack, &commit, "awaiting_approval");
+    }
     eventually(|| daemon.get("/stacks/gone"), |stack| stack["status"] == "blocked");
     daemon
 }
