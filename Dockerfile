@@ -3,8 +3,8 @@
 FROM docker.io/library/rust:1.95-bookworm AS build
 WORKDIR /src
 COPY Cargo.toml Cargo.lock build.rs ./
+COPY crates crates
 COPY migrations migrations
-COPY proto proto
 COPY src src
 # Cargo wants to find every target that the manifest names.
 COPY benches benches

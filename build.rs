@@ -1,10 +1,5 @@
-//! Compiles `proto/` to Rust, without protoc.
+//! The store embeds the migrations, and cargo would not notice a new one.
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
-    println!("cargo::rerun-if-changed=proto");
-    // The store embeds these, and cargo would not notice a new one.
+fn main() {
     println!("cargo::rerun-if-changed=migrations");
-    let files = protox::compile(["calls.proto", "process.proto", "schema.proto"], ["proto"])?;
-    tonic_prost_build::configure().compile_fds(files)?;
-    Ok(())
 }

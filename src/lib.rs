@@ -5,18 +5,11 @@
 mod api;
 mod cli;
 mod controller;
-mod engine;
-mod lang;
-mod module;
-mod provider;
-mod report;
-#[cfg(test)]
-mod round_trips;
 mod settings;
-mod source;
-mod state;
 mod store;
-mod value;
 mod web;
 
+use aplomb_engine::{engine, provider, report};
+use aplomb_lang::{lang, module, state, value};
+use aplomb_source as source;
 pub use cli::main;

@@ -2,13 +2,13 @@
 
 #![no_main]
 
-#[path = "../../src/lang/mod.rs"]
+#[path = "../../crates/lang/src/lang/mod.rs"]
 mod lang;
-#[path = "../../src/module/mod.rs"]
+#[path = "../../crates/lang/src/module/mod.rs"]
 mod module;
-#[path = "../../src/state/mod.rs"]
+#[path = "../../crates/lang/src/state/mod.rs"]
 mod state;
-#[path = "../../src/value/mod.rs"]
+#[path = "../../crates/lang/src/value/mod.rs"]
 mod value;
 
 use std::sync::LazyLock;

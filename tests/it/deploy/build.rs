@@ -14,12 +14,12 @@ fn cargo(folder: &Path, arguments: &str) -> String {
     output_of(Command::new(env!("CARGO")).current_dir(folder).args(arguments.split(' ')))
 }
 
+/// `whole` names what must be there, below the folder `package` of the project.
 #[track_caller]
-fn assert_has_what_the_build_reads(part: &Path) {
-    let whole = ["build.rs", "Cargo.lock", "migrations", "proto", "src"];
+fn assert_has_what_the_build_reads(part: &Path, package: &Path, whole: &[&str]) {
     let embedded = Regex::new(r#"include_(?:str|bytes)!\(\s*"([^"]+)""#).unwrap();
-    for file in whole.iter().flat_map(|name| files_under(&shipped(name))) {
-        let file = part.join(file.strip_prefix(shipped("")).unwrap());
+    for file in whole.iter().flat_map(|name| files_under(&package.join(name))) {
+        let file = part.join(file.strip_prefix(package).unwrap());
         assert!(file.exists(), "{} is left out", file.display());
         if file.extension().is_some_and(|it| it == "rs") && !file.ends_with("tests.rs") {
             let text = fs::read_to_string(&file).unwrap();
@@ -44,19 +44,29 @@ fn the_dockerfile_copies_what_the_build_reads_and_nothing_else_is_sent() {
 
     let context = TempDir::new().unwrap();
     sources.iter().for_each(|name| copy(name, &context.path().join(name)));
-    assert_has_what_the_build_reads(context.path());
+    let whole = ["build.rs", "Cargo.lock", "crates", "migrations", "src"];
+    assert_has_what_the_build_reads(context.path(), &shipped(""), &whole);
     cargo(context.path(), "metadata --no-deps --offline --format-version=1");
     let toolchain = format!("/rust:{}-", env!("CARGO_PKG_RUST_VERSION"));
     assert!(dockerfile.contains(&toolchain), "the image is not {toolchain}");
 }
 
 #[test]
-fn the_crate_has_what_the_build_reads() {
-    let package = TempDir::new().unwrap();
-    let list = cargo(&shipped(""), "package --list --allow-dirty --offline --locked");
-    // The others are made by cargo.
-    for name in list.lines().filter(|name| shipped(name).exists()) {
-        copy(name, &package.path().join(name));
+fn each_package_has_what_its_build_reads() {
+    let packages: [(_, &[&str]); 5] = [
+        ("", &["build.rs", "Cargo.lock", "migrations", "src"]),
+        ("crates/engine", &["build.rs", "proto", "src"]),
+        ("crates/lang", &["src"]),
+        ("crates/runner", &["src"]),
+        ("crates/source", &["src"]),
+    ];
+    for (folder, whole) in packages {
+        let (package, copied) = (shipped(folder), TempDir::new().unwrap());
+        let list = cargo(&package, "package --list --allow-dirty --offline --locked");
+        // The others are made by cargo.
+        for name in list.lines().filter(|name| package.join(name).exists()) {
+            copy(Path::new(folder).join(name).to_str().unwrap(), &copied.path().join(name));
+        }
+        assert_has_what_the_build_reads(copied.path(), &package, whole);
     }
-    assert_has_what_the_build_reads(package.path());
 }

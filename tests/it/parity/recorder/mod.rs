@@ -8,11 +8,6 @@ mod log;
 mod msgpack;
 mod provider;
 
-#[allow(dead_code)]
-mod wire {
-    include!(concat!(env!("OUT_DIR"), "/provider.rs"));
-}
-
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -20,6 +15,7 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, LazyLock};
 use std::{env, fs};
 
+use aplomb_engine::provider::wire;
 use tempfile::{NamedTempFile, TempDir};
 use tokio::net::{UnixListener, UnixStream};
 

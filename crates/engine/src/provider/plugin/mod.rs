@@ -1,0 +1,96 @@
+//! Providers that run as processes and speak plugin protocol 5 or 6.
+
+mod cache;
+mod calls;
+mod connection;
+mod handshake;
+mod identity;
+mod output;
+mod process;
+mod schema;
+mod tuning;
+mod values;
+pub mod wire;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use cache::SchemaCache;
+pub use connection::CallObserver;
+pub use process::Memory;
+pub use schema::Announcement;
+pub use values::packed;
+
+use super::Binary;
+use crate::lang::Diagnostic;
+use crate::module::addr::ProviderSource;
+use connection::Connection;
+
+/// How to start one provider.
+pub struct Launch<'a> {
+    pub source: &'a ProviderSource,
+    pub binary: &'a Binary,
+    /// Providers resolve relative paths against it.
+    pub folder: &'a Path,
+    pub environment: &'a BTreeMap<OsString, OsString>,
+    pub observer: Option<CallObserver>,
+    pub operation_timeout: Duration,
+}
+
+/// One running provider. Dropping it kills the process.
+pub struct Plugin {
+    connection: Connection,
+    announcement: Arc<Announcement>,
+}
+
+impl Launch<'_> {
+    async fn connect(self) -> Result<Connection, Diagnostic> {
+        let name = format!("the provider {} {}", self.source, self.binary.version);
+        let mut command = Command::new(&self.binary.path);
+        command.current_dir(self.folder).env_clear();
+        command.envs(tuning::defaults(self.source)).envs(self.environment);
+        Connection::open(name, self.source, command, self.observer, self.operation_timeout).await
+    }
+}
+
+impl Plugin {
+    /// `known` is what an earlier process of the same binary announced.
+    async fn start(
+        launch: Launch<'_>,
+        known: Option<Arc<Announcement>>,
+    ) -> Result<Self, Diagnostic> {
+        let connection = launch.connect().await?;
+        let announcement = match known {
+            Some(known) if known.capabilities.schema_call_is_optional => known,
+            // Any other provider may do some of its set-up in this call.
+            Some(known) => schema::ask(&connection).await.map(|_| known)?,
+            None => Arc::new(schema::checked(&connection, schema::record(&connection).await?)?),
+        };
+        Ok(Self { connection, announcement })
+    }
+
+    pub fn announcement(&self) -> &Arc<Announcement> {
+        &self.announcement
+    }
+
+    pub async fn interrupt(&self) {
+        self.connection.interrupt().await;
+    }
+
+    /// Asks the process to end, and kills it if it does not.
+    pub async fn stop(&self) {
+        self.connection.close().await;
+    }
+
+    pub fn memory(&self) -> Memory {
+        self.connection.memory()
+    }
+
+    pub fn kill(&self) {
+        self.connection.kill();
+    }
+}

@@ -1,0 +1,35 @@
+//! Git: a bare mirror for each repository, and a lasting working folder for each stack.
+//!
+//! Everything here blocks, so async callers use `spawn_blocking`.
+
+mod access;
+mod attributes;
+mod authority;
+mod blobs;
+mod checkout;
+mod convert;
+mod error;
+#[cfg(test)]
+pub(crate) mod fixture;
+mod helper;
+mod inspect;
+mod known_hosts;
+mod manifest;
+mod merge;
+mod mirror;
+mod remote;
+mod repair;
+mod submodules;
+mod target;
+mod tree;
+mod url;
+mod watch;
+
+pub use access::Access;
+pub use checkout::{Checkout, WorkingFolder};
+pub use error::GitError;
+pub use inspect::{Lack, Modules, Survey};
+pub use mirror::{Commit, Mirror};
+pub use target::{Target, is_commit_id, is_ref_name};
+pub use url::RemoteUrl;
+pub use watch::{Watch, watch};

@@ -1,0 +1,214 @@
+//! Commit statuses and comments. Every call blocks, and is made once: the caller retries.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value as Json, json};
+use ureq::Agent;
+use ureq::http::{HeaderValue, Method, Request, StatusCode, header};
+use ureq::tls::{self, PemItem, RootCerts, TlsConfig, TlsProvider};
+use url::Url;
+
+use super::Host;
+use crate::Environment;
+use crate::http::{self, Cause};
+
+const MAX_CALL_TIME: Duration = Duration::from_secs(30);
+const MAX_ANSWER_BYTES: u64 = 32 << 20;
+const PAGE_SIZE: usize = 100;
+const MAX_PAGES: usize = 100;
+
+/// A repository as its host's API knows it. It comes from the settings, never from an event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Project {
+    pub host: Host,
+    pub api_url: Url,
+    /// Such as `ops/infra`. Its parts need no escaping in a URL.
+    pub path: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Verdict {
+    Pending,
+    Success,
+    Failure,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("{method} {url} failed: {cause}")]
+    Call { method: Method, url: String, cause: Cause },
+    #[error("the host's answer has no {0}; check `previews.api_url` and `previews.host`")]
+    Answer(&'static str),
+    #[error("`previews.token` is empty, or cannot be sent in a header")]
+    Token,
+    #[error("cannot use {file} as `ca_file`: {cause}")]
+    Authority { file: PathBuf, cause: String },
+}
+
+impl ApiError {
+    /// For a failure that may pass: the wait that the host asked for, or else zero.
+    pub fn passes_after(&self) -> Option<Duration> {
+        match self {
+            // GitHub's rate limits answer 403.
+            Self::Call { cause: Cause::Status { retry_after: Some(wait), .. }, .. } => Some(*wait),
+            Self::Call { cause, .. } if cause.is_transient() => Some(Duration::ZERO),
+            _ => None,
+        }
+    }
+}
+
+pub struct Api {
+    project: Project,
+    agent: Agent,
+    authorization: HeaderValue,
+    environment: Environment,
+}
+
+impl Api {
+    /// With a `ca_file`, only its authorities are trusted.
+    pub fn new(
+        project: &Project,
+        token: &str,
+        ca_file: Option<&Path>,
+        environment: Environment,
+    ) -> Result<Self, ApiError> {
+        let mut config = http::agent_config().timeout_global(Some(MAX_CALL_TIME));
+        if let Some(file) = ca_file {
+            let unusable = |cause| ApiError::Authority { file: file.to_owned(), cause };
+            let tls = TlsConfig::builder().provider(TlsProvider::NativeTls);
+            config = config.tls_config(tls.root_certs(roots(file).map_err(unusable)?).build());
+        }
+        let scheme = match project.host {
+            Host::GitHub | Host::GitLab => "Bearer",
+            Host::Gitea | Host::Forgejo => "token",
+        };
+        let authorization = HeaderValue::try_from(format!("{scheme} {token}")).ok();
+        let mut authorization =
+            authorization.filter(|_| !token.is_empty()).ok_or(ApiError::Token)?;
+        authorization.set_sensitive(true);
+        let agent = config.build().new_agent();
+        Ok(Self { project: project.clone(), agent, authorization, environment })
+    }
+
+    pub fn set_status(
+        &self,
+        commit: &str,
+        context: &str,
+        verdict: Verdict,
+        description: &str,
+    ) -> Result<(), ApiError> {
+        let is_gitlab = self.project.host == Host::GitLab;
+        let state = match verdict {
+            Verdict::Pending => "pending",
+            Verdict::Success => "success",
+            Verdict::Failure if is_gitlab => "failed",
+            Verdict::Failure => "failure",
+        };
+        let label = if is_gitlab { "name" } else { "context" };
+        let status = json!({"state": state, label: context, "description": description});
+        self.call(Method::POST, &format!("{}/statuses/{commit}", self.root()), Some(status))?;
+        Ok(())
+    }
+
+    /// The first comment that starts with `marker` and that the token's own user wrote.
+    pub fn find_comment(&self, number: i64, marker: &str) -> Result<Option<i64>, ApiError> {
+        let me = self.call(Method::GET, "user", None)?["id"].as_i64();
+        let me = me.ok_or(ApiError::Answer("user"))?;
+        let host = self.project.host;
+        let author = if host == Host::GitLab { "author" } else { "user" };
+        let is_ours = |comment: &&Json| {
+            comment[author]["id"].as_i64() == Some(me)
+                && comment["body"].as_str().is_some_and(|body| body.starts_with(marker))
+        };
+        // The others give all comments at once.
+        let pages = if matches!(host, Host::GitHub | Host::GitLab) { MAX_PAGES } else { 1 };
+        for page in 1..=pages {
+            let query = if pages > 1 {
+                format!("?per_page={PAGE_SIZE}&page={page}")
+            } else {
+                String::new()
+            };
+            let answer = self.call(Method::GET, &(self.comments(number) + &query), None)?;
+            let comments = answer.as_array().ok_or(ApiError::Answer("list of comments"))?;
+            if let Some(ours) = comments.iter().find(is_ours) {
+                return ours["id"].as_i64().map(Some).ok_or(ApiError::Answer("comment id"));
+            } else if comments.len() < PAGE_SIZE {
+                break;
+            }
+        }
+        Ok(None)
+    }
+
+    /// Replaces the text of the comment `id`, or else adds a comment.
+    pub fn write_comment(&self, number: i64, id: Option<i64>, text: &str) -> Result<(), ApiError> {
+        let (method, path) = match (id, self.project.host) {
+            (None, _) => (Method::POST, self.comments(number)),
+            (Some(id), Host::GitLab) => (Method::PUT, format!("{}/{id}", self.comments(number))),
+            (Some(id), _) => (Method::PATCH, format!("{}/issues/comments/{id}", self.root())),
+        };
+        self.call(method, &path, Some(json!({"body": text}))).map(drop)
+    }
+
+    fn root(&self) -> String {
+        match self.project.host {
+            Host::GitLab => format!("projects/{}", self.project.path.replace('/', "%2F")),
+            _ => format!("repos/{}", self.project.path),
+        }
+    }
+
+    fn comments(&self, number: i64) -> String {
+        match self.project.host {
+            Host::GitLab => format!("{}/merge_requests/{number}/notes", self.root()),
+            _ => format!("{}/issues/{number}/comments", self.root()),
+        }
+    }
+
+    /// No redirect is followed, so the token goes nowhere else.
+    fn call(&self, method: Method, path: &str, body: Option<Json>) -> Result<Json, ApiError> {
+        let url = format!("{}/{path}", self.project.api_url.as_str().trim_end_matches('/'));
+        let answer = self.send(&method, &url, body);
+        let bytes = answer.map_err(|cause| ApiError::Call { method, url, cause })?;
+        serde_json::from_slice(&bytes).map_err(|_| ApiError::Answer("JSON"))
+    }
+
+    fn send(&self, method: &Method, url: &str, body: Option<Json>) -> Result<Vec<u8>, Cause> {
+        let request = Request::builder()
+            .method(method)
+            .uri(url)
+            .header(header::AUTHORIZATION, &self.authorization)
+            .header(header::ACCEPT, "application/json")
+            .header(header::CONTENT_TYPE, "application/json")
+            .body(body.map(|json| json.to_string()).unwrap_or_default())
+            .map_err(|_| Cause::Address)?;
+        let proxy = http::proxy_for(&self.project.api_url, &self.environment)?;
+        let request = self.agent.configure_request(request).proxy(proxy).build();
+        let answer = self.agent.run(request).map_err(Cause::Connection)?;
+        let status = answer.status();
+        if !status.is_success() {
+            let text = |name| answer.headers().get(name).and_then(|value| value.to_str().ok());
+            let is_spent =
+                status == StatusCode::FORBIDDEN && text("x-ratelimit-remaining") == Some("0");
+            let asked = text("retry-after").and_then(http::pause_asked_for);
+            let retry_after = asked.or(is_spent.then_some(Duration::ZERO));
+            return Err(Cause::Status { status, retry_after });
+        }
+        let mut body = Vec::new();
+        http::copy(answer.into_body(), &mut body, MAX_ANSWER_BYTES, &mut |_, _| ())?;
+        Ok(body)
+    }
+}
+
+fn roots(file: &Path) -> Result<RootCerts, String> {
+    let pem = fs::read(file).map_err(|error| error.to_string())?;
+    let certificates = tls::parse_pem(&pem).filter_map(|item| match item {
+        Ok(PemItem::Certificate(certificate)) => Some(certificate),
+        _ => None,
+    });
+    match certificates.collect::<Vec<_>>().as_slice() {
+        [] => Err("it holds no PEM certificate".to_owned()),
+        certificates => Ok(RootCerts::new_with_certs(certificates)),
+    }
+}
