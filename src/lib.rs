@@ -11,5 +11,6 @@ mod web;
 
 use aplomb_engine::{engine, provider, report};
 use aplomb_lang::{lang, module, state, value};
+use aplomb_runner as runner;
 use aplomb_source as source;
 pub use cli::main;

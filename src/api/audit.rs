@@ -7,10 +7,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::auth::Caller;
-use super::list::{Cursor, Limit, List, Paging};
+use super::list::{Cursor, Limit, Paging};
 use super::problem::Problem;
+use super::types::{AuditRecord, List};
 use super::{App, stacks};
-use crate::store::{AuditFilter, AuditRecord, Time};
+use crate::store::{AuditFilter, Time};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

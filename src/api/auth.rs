@@ -126,7 +126,7 @@ fn admit(token: Option<Token>) -> Result<Caller, Problem> {
     let token = token.ok_or_else(|| Problem::unauthorized("the token is not valid"))?;
     match token.status {
         TokenStatus::Active => {
-            let expires_at = token.expires_at();
+            let expires_at = token.expires_at.map(|time| time.0);
             Ok(Caller { name: token.name, role: token.role, stacks: token.stacks, expires_at })
         }
         TokenStatus::Expired => Err(Problem::unauthorized("the token has expired")),

@@ -2,11 +2,10 @@
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
-use schemars::JsonSchema;
-use serde::Serialize;
 
-use super::list::{List, Paging};
+use super::list::Paging;
 use super::problem::Problem;
+use super::types::{List, Output, Resource};
 use super::{App, stacks};
 use crate::controller::secrets_of_stack;
 use crate::lang::{HIDDEN, SecretSet};
@@ -14,25 +13,6 @@ use crate::module::addr::{AttributePattern, ObjectAddr};
 use crate::report::Redactor;
 use crate::state::{self, Object};
 use crate::store::{StackRecord, StoreError};
-
-#[derive(Serialize, JsonSchema)]
-pub struct Resource {
-    pub address: String,
-    #[schemars(extend("enum" = ["managed", "data"]))]
-    mode: &'static str,
-    #[serde(rename = "type")]
-    kind: String,
-    provider: String,
-    pub tainted: bool,
-    pub attributes: serde_json::Value,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct Output {
-    pub name: String,
-    sensitive: bool,
-    pub value: serde_json::Value,
-}
 
 /// Turns what a stack stores into what a viewer may see.
 pub struct RedactedState {
@@ -57,7 +37,7 @@ impl RedactedState {
     pub fn resource(&self, address: &ObjectAddr, object: &Object) -> Resource {
         Resource {
             address: address.to_string(),
-            mode: address.instance.resource.mode.as_str(),
+            mode: address.instance.resource.mode.as_str().into(),
             kind: address.instance.resource.kind.to_string(),
             provider: object.provider.to_string(),
             tainted: object.tainted,
@@ -89,7 +69,7 @@ pub async fn resources(
     let objects = app.store.objects(stack.id, &paging.page()?).await?;
     let redacted = RedactedState::of(&app, &stack).await?;
     let resources = objects.iter().map(|(address, object)| redacted.resource(address, object));
-    Ok(paging.list(resources.collect(), |resource| resource.address.clone()))
+    Ok(paging.list(resources.collect(), |resource: &Resource| resource.address.clone()))
 }
 
 pub async fn outputs(
@@ -101,5 +81,5 @@ pub async fn outputs(
     let outputs = app.store.outputs(stack.id, &paging.page()?).await?;
     let redacted = RedactedState::of(&app, &stack).await?;
     let outputs = outputs.into_iter().map(|(name, output)| redacted.output(name, &output));
-    Ok(paging.list(outputs.collect(), |output| output.name.clone()))
+    Ok(paging.list(outputs.collect(), |output: &Output| output.name.clone()))
 }

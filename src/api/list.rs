@@ -6,9 +6,10 @@ use axum::Json;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::problem::Problem;
+use super::types::List;
 use crate::store::Page;
 
 const DEFAULT_LIMIT: u16 = 100;
@@ -21,14 +22,6 @@ pub struct Paging {
     pub limit: Option<u16>,
     #[schemars(with = "Option<Cursor>")]
     pub cursor: Option<String>,
-}
-
-#[derive(Serialize, JsonSchema)]
-#[schemars(rename = "{T}List")]
-pub struct List<T> {
-    items: Vec<T>,
-    /// The `cursor` of the next page, or null on the last.
-    next: Option<String>,
 }
 
 /// The most items that a page holds.
@@ -58,11 +51,15 @@ impl Paging {
     }
 
     /// `items` are the rows of [`Paging::page`].
-    pub fn list<T>(&self, mut items: Vec<T>, key: impl Fn(&T) -> String) -> Json<List<T>> {
+    pub fn list<R, T: From<R>>(
+        &self,
+        mut items: Vec<R>,
+        key: impl Fn(&R) -> String,
+    ) -> Json<List<T>> {
         let has_more = items.len() > self.limit().into();
         items.truncate(self.limit().into());
         let next = items.last().filter(|_| has_more).map(|last| URL_SAFE_NO_PAD.encode(key(last)));
-        Json(List { items, next })
+        Json(List { items: items.into_iter().map(T::from).collect(), next })
     }
 
     fn limit(&self) -> u16 {

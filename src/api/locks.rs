@@ -11,7 +11,7 @@ use serde_json::json;
 use super::auth::Caller;
 use super::openapi::{Extractor, Operation};
 use super::problem::Problem;
-use super::{App, body, stacks};
+use super::{App, body, stacks, types};
 use crate::store::{ClientLock, Refusal, StackRecord};
 
 const MAX_FIELD_LENGTH: usize = 500;
@@ -64,9 +64,11 @@ pub async fn unlock(
     State(app): State<App>,
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
-) -> Result<Json<ClientLock>, Problem> {
+) -> Result<Json<types::ClientLock>, Problem> {
     let freed = free(&app, &stacks::find(&app, &name).await?, None, true, &caller).await?;
-    freed.map(Json).ok_or_else(|| Problem::conflict(format!("no client has locked `{name}`")))
+    freed
+        .map(|lock| Json(lock.into()))
+        .ok_or_else(|| Problem::conflict(format!("no client has locked `{name}`")))
 }
 
 async fn free(

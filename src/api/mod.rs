@@ -21,6 +21,7 @@ pub mod stacks;
 mod state;
 mod surgery;
 mod tokens;
+pub mod types;
 mod webhooks;
 
 use std::sync::Arc;

@@ -2,19 +2,21 @@
 
 use axum::extract::{Path, State};
 use axum::{Extension, Json};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::auth::Caller;
 use super::body::Options;
 use super::problem::Problem;
+use super::types::Stack;
 use super::{App, stacks};
-use crate::store::{StackRecord, Time};
+use crate::settings::parse_duration;
+use crate::store::Time;
 
 const MAX_REASON_LENGTH: usize = 1000;
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(extend("not" = {
     "required": ["until", "for"],
@@ -22,14 +24,14 @@ const MAX_REASON_LENGTH: usize = 1000;
 }))]
 pub struct Pause {
     #[schemars(length(max = MAX_REASON_LENGTH))]
-    reason: Option<String>,
+    pub reason: Option<String>,
     /// When the pause ends, in the future. Give this or `for`, or neither.
     #[schemars(with = "Option<Time>")]
-    until: Option<Timestamp>,
-    /// How long it lasts, such as `90m` or `PT2H`.
+    pub until: Option<Timestamp>,
+    /// How long it lasts, such as `90m`, `2d` or `PT2H`.
     #[serde(rename = "for")]
-    #[schemars(with = "Option<String>", example = &"2h")]
-    duration: Option<SignedDuration>,
+    #[schemars(example = &"2h")]
+    pub duration: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -41,11 +43,17 @@ pub async fn pause(
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
     Options(Pause { reason, until, duration }): Options<Pause>,
-) -> Result<Json<StackRecord>, Problem> {
+) -> Result<Json<Stack>, Problem> {
     let now = Timestamp::now();
     let until = match (until, duration) {
         (Some(_), Some(_)) => return Err(Problem::bad_request("give `until` or `for`, not both")),
-        (_, Some(duration)) => {
+        (_, Some(text)) => {
+            let invalid = || {
+                Problem::bad_request(format!(
+                    "`for` must be a duration such as 90m or 2d, not {text:?}"
+                ))
+            };
+            let duration = parse_duration(&text).ok_or_else(invalid)?;
             Some(now.checked_add(duration).map_err(|_| Problem::bad_request("`for` is too long"))?)
         }
         (until, None) => until,
@@ -61,7 +69,7 @@ pub async fn pause(
     let stack = stacks::find(&app, &name).await?;
     app.store.pause(stack.id, &caller.name, reason.as_deref(), until).await?;
     app.controller.wake(&name);
-    Ok(Json(stacks::find(&app, &name).await?))
+    Ok(Json(stacks::shown(&app, &name).await?))
 }
 
 pub async fn resume(
@@ -69,10 +77,10 @@ pub async fn resume(
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
     Options(Resume {}): Options<Resume>,
-) -> Result<Json<StackRecord>, Problem> {
+) -> Result<Json<Stack>, Problem> {
     if !app.store.resume(stacks::find(&app, &name).await?.id, &caller.name).await? {
         return Err(Problem::conflict(format!("the stack `{name}` is not paused")));
     }
     app.controller.wake(&name);
-    Ok(Json(stacks::find(&app, &name).await?))
+    Ok(Json(stacks::shown(&app, &name).await?))
 }

@@ -12,36 +12,28 @@ use super::answer::Accepted;
 use super::auth::Caller;
 use super::body::Options;
 use super::problem::Problem;
-use super::stacks::{find, find_configured};
+use super::stacks::{find_configured, shown};
+use super::types::Requested;
 use crate::lang::nearest;
 use crate::module::addr::{InstanceAddr, Mode};
-use crate::store::{Request, RequestError, RequestKind, RunId, StackRecord};
+use crate::store::{Request, RequestError, RequestKind};
 
 /// At most one of these may be given.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Reconcile {
     /// Choose the newest allowed versions of providers and modules.
     #[serde(default)]
-    upgrade: bool,
+    pub upgrade: bool,
     /// Instances to replace, even if nothing about them has changed.
     #[schemars(length(min = 1), example = ["aws_instance.web"])]
-    replace: Option<Vec<String>>,
+    pub replace: Option<Vec<String>>,
     /// Bring the state up to date with the real objects, and change none of them.
     #[serde(default)]
-    refresh_only: bool,
+    pub refresh_only: bool,
     /// Destroy every object. That always waits for approval, and leaves the stack paused.
     #[serde(default)]
-    destroy: bool,
-}
-
-/// The stack, as it is just after the request.
-#[derive(Serialize, JsonSchema)]
-pub struct Requested {
-    #[serde(flatten)]
-    stack: StackRecord,
-    /// The run that `replace`, `refresh_only` or `destroy` has opened.
-    run: Option<RunId>,
+    pub destroy: bool,
 }
 
 pub async fn reconcile(
@@ -66,7 +58,7 @@ pub async fn reconcile(
         }
     };
     app.controller.wake(&name);
-    Ok(Accepted(Requested { stack: find(&app, &name).await?, run }))
+    Ok(Accepted(Requested { stack: shown(&app, &name).await?, run }))
 }
 
 impl Reconcile {

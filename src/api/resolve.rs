@@ -3,19 +3,19 @@
 use axum::Extension;
 use axum::extract::{Path, State};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::answer::Accepted;
 use super::auth::Caller;
 use super::body::Options;
 use super::problem::Problem;
+use super::types::Stack;
 use super::{App, stacks};
 use crate::engine::recovery::Resolution;
 use crate::module::addr::ObjectAddr;
 use crate::state::RemoteId;
-use crate::store::StackRecord;
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(extend("oneOf" = [
     { "required": ["id"], "properties": { "id": { "type": "string" }, "retry": { "const": false } } },
@@ -24,13 +24,13 @@ use crate::store::StackRecord;
 pub struct Resolve {
     /// One of the stack's `uncertain`.
     #[schemars(example = &"aws_instance.web")]
-    address: String,
+    pub address: String,
     /// The object exists, and has this id. Give this or `retry`.
     #[schemars(length(min = 1))]
-    id: Option<String>,
+    pub id: Option<String>,
     /// The object does not exist, so create it again.
     #[serde(default)]
-    retry: bool,
+    pub retry: bool,
 }
 
 pub async fn resolve(
@@ -38,7 +38,7 @@ pub async fn resolve(
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
     Options(Resolve { address, id, retry }): Options<Resolve>,
-) -> Result<Accepted<StackRecord>, Problem> {
+) -> Result<Accepted<Stack>, Problem> {
     let resolution = match (id, retry) {
         (Some(id), false) if !id.is_empty() => Resolution::Adopt(id),
         (None, true) => Resolution::Retry,
@@ -63,5 +63,5 @@ pub async fn resolve(
         return Err(Problem::conflict(format!("`{name}` has no interrupted create of {object}")));
     }
     app.controller.wake(&name);
-    Ok(Accepted(stack))
+    Ok(Accepted(Stack::of(stack, &app.controller.setup().settings)))
 }

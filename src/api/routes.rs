@@ -100,6 +100,9 @@ pub fn all() -> Vec<Route> {
         route("GET", "/api/v1/runs/{id}/plan", Viewer, runs::plan)
             .about("getPlan", "Read a run's plan, with secrets hidden")
             .refuses(404, "The run has no plan."),
+        route("GET", "/api/v1/runs/{id}/plan/lines", Viewer, runs::plan_lines)
+            .about("getPlanLines", "Read a run's plan as lines that can be coloured")
+            .refuses(404, "The run has no plan."),
         route("POST", "/api/v1/runs/{id}/approve", Operator, runs::approve)
             .about("approveRun", "Approve a run that waits")
             .refuses(409, NOT_WAITING),

@@ -6,18 +6,20 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use jiff::Timestamp;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::json;
 
 use super::answer::Accepted;
 use super::auth::Caller;
-use super::list::{Cursor, Limit, List, Paging};
+use super::list::{Cursor, Limit, Paging};
 use super::openapi::{Described, Operation};
 use super::problem::Problem;
+use super::types::{List, Run, RunInFull};
 use super::{App, stacks};
+use crate::report::{Line, LineKind};
+use crate::store::plans::{self, ShownPlan};
 use crate::store::{
-    Answer, OperationRecord, PlanFormat, Run, RunFilter, RunId, RunStatus, Scope, StackId, Time,
-    Trigger,
+    Answer, PlanFormat, RunFilter, RunId, RunStatus, Scope, StackId, Time, Trigger,
 };
 
 #[derive(Deserialize, JsonSchema)]
@@ -45,23 +47,16 @@ pub struct PlanQuery {
     format: Option<PlanFormat>,
 }
 
-#[derive(Serialize, JsonSchema)]
-pub struct RunInFull {
-    #[serde(flatten)]
-    run: Run,
-    operations: Vec<OperationRecord>,
-}
-
-pub struct Plan {
-    format: PlanFormat,
-    pub text: String,
+pub enum Plan {
+    Json(String),
+    Text(String),
 }
 
 impl IntoResponse for Plan {
     fn into_response(self) -> Response {
-        match self.format {
-            PlanFormat::Json => ([(CONTENT_TYPE, "application/json")], self.text).into_response(),
-            PlanFormat::Text => self.text.into_response(),
+        match self {
+            Self::Json(json) => ([(CONTENT_TYPE, "application/json")], json).into_response(),
+            Self::Text(text) => text.into_response(),
         }
     }
 }
@@ -110,7 +105,9 @@ pub async fn show(
     State(app): State<App>,
     Path(id): Path<RunId>,
 ) -> Result<Json<RunInFull>, Problem> {
-    Ok(Json(RunInFull { run: find(&app, id).await?, operations: app.store.operations(id).await? }))
+    let run = find(&app, id).await?;
+    let operations = app.store.operations(id).await?.into_iter().map(Into::into).collect();
+    Ok(Json(RunInFull { run, operations }))
 }
 
 pub async fn plan(
@@ -118,12 +115,29 @@ pub async fn plan(
     Path(id): Path<RunId>,
     Query(query): Query<PlanQuery>,
 ) -> Result<Plan, Problem> {
-    let format = query.format.unwrap_or(PlanFormat::Json);
-    let Some(text) = app.store.plan(id, format).await? else {
-        let status = find(&app, id).await?.status;
+    let plan = match query.format.unwrap_or(PlanFormat::Json) {
+        PlanFormat::Json => plans::json(&app.store, id).await?.map(Plan::Json),
+        PlanFormat::Text => plans::shown(&app.store, id).await?.map(|it| Plan::Text(it.text())),
+    };
+    or_no_plan(&app, id, plan).await
+}
+
+pub async fn plan_lines(
+    State(app): State<App>,
+    Path(id): Path<RunId>,
+) -> Result<Json<Vec<Line>>, Problem> {
+    Ok(Json(match or_no_plan(&app, id, plans::shown(&app.store, id).await?).await? {
+        ShownPlan::Outline(outline) => outline.lines(),
+        ShownPlan::Text(text) => text.lines().map(|it| Line::new(LineKind::Code, it)).collect(),
+    }))
+}
+
+async fn or_no_plan<T>(app: &App, id: RunId, plan: Option<T>) -> Result<T, Problem> {
+    let Some(plan) = plan else {
+        let status = find(app, id).await?.status;
         return Err(Problem::not_found(format!("run {id} has no plan; its status is `{status}`")));
     };
-    Ok(Plan { format, text })
+    Ok(plan)
 }
 
 pub async fn approve(
@@ -185,7 +199,7 @@ async fn answer(app: &App, id: RunId, answer: Answer, caller: &Caller) -> Result
 }
 
 async fn find(app: &App, id: RunId) -> Result<Run, Problem> {
-    app.store.run(id).await?.ok_or_else(|| absent(id))
+    app.store.run(id).await?.map(Run::from).ok_or_else(|| absent(id))
 }
 
 pub fn absent(id: RunId) -> Problem {

@@ -3,15 +3,16 @@
 use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::App;
 use super::auth::Caller;
 use super::body::Options;
-use super::list::{Cursor, Limit, List, Paging};
+use super::list::{Cursor, Limit, Paging};
 use super::problem::Problem;
+use super::types::{Drift, List, Stack};
 use crate::settings;
-use crate::store::{DriftRecord, RenameError, StackRecord};
+use crate::store::{RenameError, StackRecord};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -29,34 +30,35 @@ pub async fn list(
     State(app): State<App>,
     Extension(caller): Extension<Caller>,
     Query(paging): Query<Paging>,
-) -> Result<Json<List<StackRecord>>, Problem> {
+) -> Result<Json<List<Stack>>, Problem> {
     let stacks = app.store.stacks_within(&caller.stacks, &paging.page()?).await?;
-    let stacks = stacks.into_iter().map(|stack| with_policy(&app, stack)).collect();
-    Ok(paging.list(stacks, |stack| stack.name.clone()))
+    let setup = app.controller.setup();
+    let stacks = stacks.into_iter().map(|stack| Stack::of(stack, &setup.settings)).collect();
+    Ok(paging.list(stacks, |stack: &Stack| stack.name.clone()))
 }
 
 pub async fn show(
     State(app): State<App>,
     Path(name): Path<String>,
-) -> Result<Json<StackRecord>, Problem> {
-    Ok(Json(find(&app, &name).await?))
+) -> Result<Json<Stack>, Problem> {
+    Ok(Json(shown(&app, &name).await?))
 }
 
 pub async fn drift(
     State(app): State<App>,
     Path(name): Path<String>,
     Query(DriftQuery { all, limit, cursor }): Query<DriftQuery>,
-) -> Result<Json<List<DriftRecord>>, Problem> {
+) -> Result<Json<List<Drift>>, Problem> {
     let paging = Paging { limit, cursor };
     let records = app.store.drift(find(&app, &name).await?.id, all, &paging.page()?).await?;
     Ok(paging.list(records, |record| record.id.to_string()))
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Rename {
     #[schemars(pattern(settings::SAFE_NAME))]
-    name: String,
+    pub name: String,
 }
 
 pub async fn rename(
@@ -64,7 +66,7 @@ pub async fn rename(
     Extension(caller): Extension<Caller>,
     Path(old): Path<String>,
     Options(Rename { name }): Options<Rename>,
-) -> Result<Json<StackRecord>, Problem> {
+) -> Result<Json<Stack>, Problem> {
     if !settings::is_safe_name(&name) {
         return Err(Problem::bad_request(format!("{name:?} is not a usable name for a stack")));
     }
@@ -81,16 +83,15 @@ pub async fn rename(
     })?;
     app.controller.reshuffle();
     app.controller.wake(&name);
-    Ok(Json(find(&app, &name).await?))
+    Ok(Json(shown(&app, &name).await?))
 }
 
 pub async fn find(app: &App, name: &str) -> Result<StackRecord, Problem> {
-    Ok(with_policy(app, app.store.stack(name).await?.ok_or_else(|| absent(name))?))
+    app.store.stack(name).await?.ok_or_else(|| absent(name))
 }
 
-fn with_policy(app: &App, stack: StackRecord) -> StackRecord {
-    let settings = stack.table_in(&app.controller.setup().settings).map(settings::Stack::policy);
-    StackRecord { settings, ..stack }
+pub async fn shown(app: &App, name: &str) -> Result<Stack, Problem> {
+    Ok(Stack::of(find(app, name).await?, &app.controller.setup().settings))
 }
 
 pub fn absent(name: &str) -> Problem {

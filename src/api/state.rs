@@ -7,17 +7,18 @@ use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::json;
 use tokio::task::spawn_blocking;
 
 use super::auth::Caller;
-use super::list::{List, Paging};
+use super::list::Paging;
 use super::openapi::{Described, Extractor, Operation};
 use super::problem::Problem;
+use super::types::{List, StateVersion, Stored};
 use super::{App, body, stacks};
 use crate::state::{self, MAX_FILE_BYTES, Pushed};
-use crate::store::{AuditEntry, Revision, StackRecord, Version};
+use crate::store::{AuditEntry, Revision, StackRecord};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -35,14 +36,6 @@ pub struct PushQuery {
     /// Stores it even if it does not follow from the stack's state.
     #[serde(default)]
     force: bool,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct Stored {
-    serial: u64,
-    lineage: String,
-    objects: usize,
-    outputs: usize,
 }
 
 pub struct StateFile(Bytes);
@@ -125,7 +118,7 @@ pub async fn history(
     State(app): State<App>,
     Path(name): Path<String>,
     Query(paging): Query<Paging>,
-) -> Result<Json<List<Version>>, Problem> {
+) -> Result<Json<List<StateVersion>>, Problem> {
     let versions = app.store.versions(stacks::find(&app, &name).await?.id, &paging.page()?).await?;
     Ok(paging.list(versions, |version| version.key().to_string()))
 }

@@ -10,65 +10,40 @@ use super::auth::Caller;
 use super::body::Options;
 use super::problem::Problem;
 use super::state::{commit, version};
+use super::types::{Moved, MovedInstance, Removed, RolledBack};
 use super::{App, stacks};
 use crate::module::addr::Selector;
 use crate::state::{self, SurgeryError};
 use crate::store::AuditEntry;
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Removal {
     /// Of modules, resources or instances.
     #[schemars(length(min = 1), example = ["aws_instance.web"])]
-    addresses: Vec<String>,
+    pub addresses: Vec<String>,
     /// Only says what would be removed.
     #[serde(default)]
-    dry_run: bool,
+    pub dry_run: bool,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Move {
     /// The address of a module, a resource or an instance.
     #[schemars(example = &"aws_instance.web")]
-    from: String,
+    pub from: String,
     #[schemars(example = &"aws_instance.app")]
-    to: String,
+    pub to: String,
     /// Only says what would be moved.
     #[serde(default)]
-    dry_run: bool,
+    pub dry_run: bool,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Rollback {
-    serial: u64,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct Removed {
-    /// Of the new version, or null in a dry run.
-    serial: Option<u64>,
-    removed: Vec<String>,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct Moved {
-    /// Of the new version, or null in a dry run.
-    serial: Option<u64>,
-    moved: Vec<MovedInstance>,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct MovedInstance {
-    from: String,
-    to: String,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct RolledBack {
-    /// Of the new version.
-    serial: u64,
+    pub serial: u64,
 }
 
 pub async fn remove(

@@ -10,35 +10,28 @@ use super::App;
 use super::answer::Created;
 use super::auth::{self, AdminToken, Caller};
 use super::body::Options;
-use super::list::{List, Paging};
+use super::list::Paging;
 use super::problem::Problem;
+use super::types::{List, Token, TokenWithSecret};
 use crate::settings;
-use crate::store::{NewToken, Role, Scope, Time, Token};
+use crate::store::{NewToken, Role, Scope, Time};
 
 /// The history of a state shows the daemon's own writes under the second.
 const RESERVED_NAMES: [&str; 2] = [AdminToken::NAME, "aplomb"];
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Wish {
+pub struct TokenRequest {
     #[schemars(pattern(settings::SAFE_NAME))]
-    name: String,
-    role: Role,
+    pub name: String,
+    pub role: Role,
     /// Globs over the names of stacks, with `*` and `?`. Without them it reaches all stacks.
     #[serde(default)]
     #[schemars(schema_with = "Scope::patterns_schema")]
-    stacks: Option<Vec<String>>,
+    pub stacks: Option<Vec<String>>,
     /// In the future. Without it, the token lasts as long as the caller's.
     #[schemars(with = "Option<Time>")]
-    expires_at: Option<Timestamp>,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct TokenWithSecret {
-    #[serde(flatten)]
-    record: Token,
-    /// The secret, which is shown only this once.
-    token: String,
+    pub expires_at: Option<Timestamp>,
 }
 
 pub async fn list(
@@ -53,7 +46,7 @@ pub async fn list(
 pub async fn create(
     State(app): State<App>,
     Extension(caller): Extension<Caller>,
-    Options(Wish { name, role, stacks, expires_at }): Options<Wish>,
+    Options(TokenRequest { name, role, stacks, expires_at }): Options<TokenRequest>,
 ) -> Result<Created<TokenWithSecret>, Problem> {
     if !settings::is_safe_name(&name) {
         return Err(Problem::bad_request(format!(
@@ -113,5 +106,5 @@ pub async fn revoke(
 
 async fn find(app: &App, caller: &Caller, name: &str) -> Result<Token, Problem> {
     let token = app.store.token(name, &caller.stacks).await?;
-    token.ok_or_else(|| Problem::not_found(format!("there is no token `{name}`")))
+    token.map(Token::from).ok_or_else(|| Problem::not_found(format!("there is no token `{name}`")))
 }

@@ -83,7 +83,7 @@ async fn plan_and_apply(
         console::print_lines(&[format!("{object}: resolved").into()])?;
     }
     let plan = run.plan().await?;
-    console::print_lines(&paint::plan(&report::text(&plan)))?;
+    console::print_lines(&paint::plan(&report::outline(&plan).lines()))?;
     if !plan.is_empty() && !auto_approve {
         confirm(run).await?;
     }

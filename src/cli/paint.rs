@@ -3,7 +3,7 @@
 
 use anstyle::{AnsiColor, Style};
 
-use crate::report::{self, FORCES_REPLACEMENT, printable};
+use crate::report::{self, FORCES_REPLACEMENT, LineKind, printable};
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
@@ -13,9 +13,6 @@ pub const BAD: Style = AnsiColor::Red.on_default();
 const NOTABLE: Style = AnsiColor::Yellow.on_default();
 const BUSY: Style = AnsiColor::Cyan.on_default();
 const GUTTER: Style = AnsiColor::Blue.on_default();
-
-/// The columns from one level of a plan to the next.
-const STEP: usize = 4;
 
 #[derive(Clone, Default)]
 pub struct Line(Vec<(Style, String)>);
@@ -65,25 +62,21 @@ pub fn of_status(word: &str) -> Style {
     }
 }
 
-/// Colours a plan's text, which is all that a daemon stores of it for people.
-pub fn plan(text: &str) -> Vec<Line> {
-    let paint = |line: report::Line<'_>| {
-        let blame = if line.forces_replacement { FORCES_REPLACEMENT } else { "" };
-        let (text, sign) = (line.text.strip_suffix(blame).unwrap_or(line.text), line.written_sign);
-        let rest = text.trim_start_matches(' ');
-        let indent = text.len() - rest.len();
-        let style = match indent {
-            _ if line.is_in_heredoc || !sign.is_empty() => PLAIN,
-            0 => BOLD,
-            _ if rest.starts_with("# (") => FAINT,
-            1..STEP => BOLD,
-            _ => PLAIN,
+pub fn plan(lines: &[report::Line]) -> Vec<Line> {
+    let paint = |line: &report::Line| {
+        let style = match line.kind {
+            LineKind::Heading => BOLD,
+            LineKind::Remark => FAINT,
+            LineKind::Code | LineKind::Heredoc => PLAIN,
         };
-        let margin = Line::from(text[..indent].to_owned());
-        let signed = sign.chars().fold(margin, |line, part| line.with(of_sign(part), part));
-        signed.with(style, rest.strip_prefix(sign).unwrap_or(rest)).with(BAD, blame)
+        let ((before, after), words) = (line.margins(), line.text.trim_start_matches(' '));
+        let signed =
+            line.sign.chars().fold(before.into(), |all: Line, it| all.with(of_sign(it), it));
+        let indented = signed.plain(after).plain(&line.text[..line.text.len() - words.len()]);
+        let blame = if line.forces_replacement { FORCES_REPLACEMENT } else { "" };
+        indented.with(style, words).with(BAD, blame)
     };
-    report::lines(text).map(paint).collect()
+    lines.iter().map(paint).collect()
 }
 
 fn of_sign(part: char) -> Style {
@@ -145,7 +138,29 @@ mod tests {
         [# (1 unchanged attribute hidden)]
     }
 "#;
-        assert_eq!(marked(&plan(&expected.replace(['[', ']'], ""))), expected);
+        use LineKind::{Code, Heading, Heredoc, Remark};
+        let mut lines = [
+            (Heading, 0, "", "Planned actions:"),
+            (Code, 0, "", ""),
+            (Heading, 0, "", "  # a.b must be replaced"),
+            (Code, 1, "-/+", r#"resource "a" "b" {"#),
+            (Code, 2, "~", "list = <<-EOT"),
+            (Heredoc, 3, "", "items:"),
+            (Heredoc, 3, "", "  - kept"),
+            (Heredoc, 3, "-", "  - old # forces replacement"),
+            (Heredoc, 3, "+", "  - new"),
+            (Code, 2, "", "EOT"),
+            (Code, 2, "~", "size = -1 -> 2"),
+            (Remark, 2, "", "# (1 unchanged attribute hidden)"),
+            (Code, 1, "", "}"),
+        ]
+        .map(|(kind, depth, sign, text)| report::Line {
+            depth,
+            sign: sign.into(),
+            ..report::Line::new(kind, text)
+        });
+        lines[4].forces_replacement = true;
+        assert_eq!(marked(&plan(&lines)), expected);
     }
 
     #[test]
@@ -157,7 +172,13 @@ mod tests {
     #[test]
     fn no_text_can_steer_a_terminal() {
         let evil = "error: \u{1b}[2J\u{9b}2J\n  + \u{1b}]0;title\u{7}\rover\u{202e}";
-        for line in [plan(evil), diagnostic(evil), vec![Line::from(evil.to_owned())]].concat() {
+        for line in [
+            plan(&[report::Line { sign: evil.into(), ..report::Line::new(LineKind::Code, evil) }]),
+            diagnostic(evil),
+            vec![Line::from(evil.to_owned())],
+        ]
+        .concat()
+        {
             let [plain, coloured] = [false, true].map(|colour| line.render(colour));
             assert!(plain.chars().all(|it| it.is_ascii_graphic() || it == ' '), "{plain:?}");
             assert_eq!(anstream::adapter::strip_str(&coloured).to_string(), plain);

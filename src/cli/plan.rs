@@ -32,7 +32,7 @@ pub async fn run(arguments: Arguments, matches: &ArgMatches) -> Result<ExitCode,
     if arguments.json {
         console::print_json(&format!("{}\n", report::json(&plan, Secrets::Shown)))?;
     } else {
-        console::print_lines(&paint::plan(&report::text(&plan)))?;
+        console::print_lines(&paint::plan(&report::outline(&plan).lines()))?;
     }
     let has_changes = arguments.detailed_exitcode && !plan.is_empty();
     Ok(if has_changes { HAS_CHANGES.into() } else { ExitCode::SUCCESS })

@@ -2,24 +2,22 @@
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
 use axum::serve::Listener;
+use futures_util::future::BoxFuture;
 use openssl::error::ErrorStack;
 use openssl::pkey::PKey;
-use openssl::ssl::{Ssl, SslAcceptor, SslMethod};
+use openssl::ssl::{SslAcceptor, SslMethod};
 use openssl::x509::X509;
 use parking_lot::Mutex;
+use tls_listener::AsyncTls;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
 use tokio_openssl::SslStream;
 
 use crate::settings::Tls;
-
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum TlsError {
@@ -88,16 +86,30 @@ fn acceptor([chain, key]: &[Vec<u8>; 2]) -> Result<SslAcceptor, TlsError> {
     Ok(acceptor.build())
 }
 
-/// Each handshake is a task of its own, so that a slow one holds up no other.
-pub struct TlsListener {
-    tcp: TcpListener,
-    identity: Arc<Mutex<Identity>>,
-    handshakes: JoinSet<Option<(SslStream<TcpStream>, SocketAddr)>>,
+/// Shakes hands with the certificate that the files have by now.
+#[derive(Clone)]
+struct Renewing(Arc<Mutex<Identity>>);
+
+impl AsyncTls<TcpStream> for Renewing {
+    type Stream = SslStream<TcpStream>;
+    type Error = io::Error;
+    type AcceptFuture = BoxFuture<'static, io::Result<Self::Stream>>;
+
+    fn accept(&self, tcp: TcpStream) -> Self::AcceptFuture {
+        let identity = Arc::clone(&self.0);
+        Box::pin(async move {
+            let acceptor = tokio::task::spawn_blocking(move || identity.lock().renewed()).await?;
+            acceptor.into_context().accept(tcp).await.map_err(io::Error::other)
+        })
+    }
 }
+
+/// The crate's own listener for axum would log each port scan and each TCP probe as an error.
+pub struct TlsListener(tls_listener::TlsListener<TcpListener, Renewing>);
 
 impl TlsListener {
     pub fn new(tcp: TcpListener, identity: Identity) -> Self {
-        Self { tcp, identity: Arc::new(Mutex::new(identity)), handshakes: JoinSet::new() }
+        Self(tls_listener::TlsListener::new(Renewing(Arc::new(Mutex::new(identity))), tcp))
     }
 }
 
@@ -107,35 +119,21 @@ impl Listener for TlsListener {
 
     async fn accept(&mut self) -> (Self::Io, Self::Addr) {
         loop {
-            tokio::select! {
-                (tcp, peer) = Listener::accept(&mut self.tcp) => {
-                    let shaking = handshake(Arc::clone(&self.identity), tcp);
-                    self.handshakes.spawn(async move {
-                        let failed = |error: &_| tracing::debug!(%peer, "no TLS handshake: {error}");
-                        Some((shaking.await.inspect_err(failed).ok()?, peer))
-                    });
+            match self.0.accept().await {
+                Ok(connection) => return connection,
+                // Most likely no file can be opened just now.
+                Err(tls_listener::Error::ListenerError(error)) => {
+                    tracing::error!("cannot accept a connection: {error}");
+                    tokio::time::sleep(Duration::from_secs(1)).await;
                 }
-                Some(ended) = self.handshakes.join_next() => {
-                    if let Ok(Some(connection)) = ended {
-                        return connection;
-                    }
+                Err(error) => {
+                    tracing::debug!(peer = ?error.peer_addr(), "no TLS handshake: {error}")
                 }
             }
         }
     }
 
     fn local_addr(&self) -> io::Result<Self::Addr> {
-        self.tcp.local_addr()
+        self.0.local_addr()
     }
-}
-
-async fn handshake(
-    identity: Arc<Mutex<Identity>>,
-    tcp: TcpStream,
-) -> io::Result<SslStream<TcpStream>> {
-    let acceptor = tokio::task::spawn_blocking(move || identity.lock().renewed()).await?;
-    let mut stream = SslStream::new(Ssl::new(acceptor.context())?, tcp)?;
-    let accepted = tokio::time::timeout(HANDSHAKE_TIMEOUT, Pin::new(&mut stream).accept());
-    accepted.await?.map_err(io::Error::other)?;
-    Ok(stream)
 }

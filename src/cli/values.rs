@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use clap::builder::PossibleValuesParser;
-use jiff::{Span, SpanRelativeTo, Timestamp};
+use jiff::Timestamp;
 use schemars::JsonSchema;
 
+use crate::settings::parse_duration;
+
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed =
-        text.parse().and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    let positive = parsed.ok().filter(|it| it.is_positive());
+    let positive = parse_duration(text).filter(|it| it.is_positive());
     positive.map(|it| it.unsigned_abs()).ok_or("write a duration such as 30s, 1h30m or 90d")
 }
 

@@ -1,33 +1,17 @@
-//! Runs a command of the settings, so that nothing of it outlasts its time or the daemon.
+//! Runs a command of the settings, and keeps the end of what it prints.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::ffi::OsString;
+use std::collections::VecDeque;
 use std::io;
-use std::path::Path;
-use std::process::{ExitStatus, Stdio};
+use std::process::ExitStatus;
 use std::time::Duration;
 
-use futures_util::future::join;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::unix::pipe;
 use tokio_util::sync::CancellationToken;
 
-use super::tasks::alongside;
-use crate::engine::apply::group_guard;
+use crate::provider::command::{self, Until};
 use crate::settings::Command;
+use crate::source::Environment;
 
 const TAIL_BYTES: usize = 16 * 1024;
-/// A command may leave something running that keeps its output open.
-const LINGER: Duration = Duration::from_millis(200);
-
-pub struct Invocation<'a> {
-    pub command: &'a Command,
-    pub folder: &'a Path,
-    /// All of it: nothing is inherited.
-    pub environment: &'a BTreeMap<OsString, OsString>,
-    pub input: &'a [u8],
-    pub stop: &'a CancellationToken,
-}
 
 pub struct Finished {
     pub status: Result<ExitStatus, CommandError>,
@@ -39,98 +23,50 @@ pub struct Finished {
 #[derive(Debug, thiserror::Error)]
 pub enum CommandError {
     #[error("could not be run: {0}")]
-    Unrunnable(#[from] io::Error),
+    Unrunnable(io::Error),
     #[error("did not end within {0:?}")]
     TimedOut(Duration),
     #[error("was stopped")]
     Stopped,
 }
 
-impl Invocation<'_> {
-    /// Dropping the future kills the command's process group too.
-    pub async fn run(self) -> Finished {
-        let mut tail = Tail::default();
-        let status = self.supervise(&mut tail).await;
-        Finished { status, output: tail.into_text() }
-    }
-
-    async fn supervise(self, tail: &mut Tail) -> Result<ExitStatus, CommandError> {
-        let Command { program, arguments, timeout, .. } = self.command;
-        let (reader, writer) = io::pipe()?;
-        let mut output = pipe::Receiver::from_owned_fd(reader.into())?;
-        let mut guard = group_guard()?;
-        let mut child = tokio::process::Command::new(program)
-            .args(arguments)
-            .current_dir(self.folder)
-            .env_clear()
-            .envs(self.environment)
-            .stdin(Stdio::piped())
-            .stdout(writer.try_clone()?)
-            .stderr(writer)
-            .process_group(guard.id().and_then(|id| i32::try_from(id).ok()).unwrap_or(0))
-            .kill_on_drop(true)
-            .spawn()
-            .map_err(|cause| io::Error::other(format!("{}: {cause}", program.display())))?;
-
-        let stdin = child.stdin.take();
-        let feeding = async {
-            if let Some(mut stdin) = stdin {
-                // A command need not read its input.
-                let _ = stdin.write_all(self.input).await;
-            }
-        };
-        let ending = alongside(child.wait(), join(feeding, tail.fill(&mut output)));
-        let status = tokio::select! {
-            status = ending => status.map_err(CommandError::from),
-            () = tokio::time::sleep(*timeout) => Err(CommandError::TimedOut(*timeout)),
-            () = self.stop.cancelled() => Err(CommandError::Stopped),
-        };
-        if status.is_ok() {
-            // As after a provisioner, a service that the command started on purpose lives on.
-            guard.kill().await?;
-        } else {
-            // Waiting closes the guard's input, at which it kills the group.
-            guard.wait().await?;
+/// `environment` is all that it gets.
+pub async fn run(
+    Command { program, arguments, folder, timeout }: &Command,
+    environment: &Environment,
+    input: &[u8],
+    stop: &CancellationToken,
+) -> Finished {
+    let mut process = tokio::process::Command::new(program);
+    process.args(arguments).current_dir(folder).env_clear().envs(environment);
+    let (mut tail, mut is_cut) = (VecDeque::new(), false);
+    let keep = |line: &[u8]| {
+        tail.extend(line);
+        is_cut |= tail.drain(..tail.len().saturating_sub(TAIL_BYTES)).len() > 0;
+    };
+    let abort = async {
+        let timed_out = stop.run_until_cancelled(tokio::time::sleep(*timeout)).await;
+        timed_out.map_or(CommandError::Stopped, |()| CommandError::TimedOut(*timeout))
+    };
+    let status = command::run(process, input, Until::Exit, keep, abort).await;
+    let status = status.map_err(|error| match error {
+        command::CommandError::Aborted { why, .. } => why,
+        command::CommandError::Io(cause) => {
+            CommandError::Unrunnable(io::Error::other(format!("{}: {cause}", program.display())))
         }
-        if tokio::time::timeout(LINGER, tail.fill(&mut output)).await.is_err() {
-            // With the pipe closed, what is left running would die at its next output.
-            tokio::spawn(async move { tokio::io::copy(&mut output, &mut tokio::io::sink()).await });
-        }
-        status
+    });
+    let mut output = String::from_utf8_lossy(tail.make_contiguous()).into_owned();
+    // A line that is cut is left out, since half a secret could not be masked.
+    if is_cut {
+        output = format!("…\n{}", output.split_once('\n').map_or("", |(_, rest)| rest));
     }
-}
-
-#[derive(Default)]
-struct Tail {
-    bytes: VecDeque<u8>,
-    is_cut: bool,
-}
-
-impl Tail {
-    async fn fill(&mut self, output: &mut pipe::Receiver) {
-        let mut chunk = vec![0; TAIL_BYTES];
-        while let Ok(length @ 1..) = output.read(&mut chunk).await {
-            self.bytes.extend(chunk.iter().take(length));
-            let excess = self.bytes.len().saturating_sub(TAIL_BYTES);
-            self.bytes.drain(..excess);
-            self.is_cut |= excess > 0;
-        }
-    }
-
-    /// Leaves out a line that is cut, since half a secret could not be masked.
-    fn into_text(mut self) -> String {
-        let text = String::from_utf8_lossy(self.bytes.make_contiguous());
-        if self.is_cut {
-            let whole = text.split_once('\n').map_or("", |(_, rest)| rest);
-            format!("…\n{whole}").trim_end().to_owned()
-        } else {
-            text.trim_end().to_owned()
-        }
-    }
+    Finished { status, output: output.trim_end().to_owned() }
 }
 
 #[cfg(test)]
 mod tests {
+    use tokio::io::AsyncReadExt;
+
     use super::*;
 
     const GENEROUS: Duration = Duration::from_secs(60);
@@ -142,15 +78,7 @@ mod tests {
         let environment = environment.map(|(name, value)| (name.into(), value.into())).into();
         // More than a pipe holds.
         let input = &vec![b'x'; 1 << 20];
-        Invocation {
-            command: &command,
-            folder: &command.folder,
-            environment: &environment,
-            input,
-            stop,
-        }
-        .run()
-        .await
+        run(&command, &environment, input, stop).await
     }
 
     #[tokio::test]

@@ -1,68 +1,33 @@
-//! Everything outside the state that shapes a plan.
-
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+//! Reads a stack's inputs from its settings, and remembers which part of Git they came from.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value as Json;
 
 use super::producers::Outputs;
-use crate::lang::Diagnostic;
-use crate::module::{self, Assignment};
+use crate::runner::{InputPaths, Inputs, Variable, Versions};
 use crate::settings::{self, SecretError, Settings, Stack};
 use crate::source::Environment;
-use crate::source::git::{Checkout, Commit};
-use crate::state::Output;
-use crate::value::{Marks, json};
+use crate::source::git::Commit;
+use crate::store::Memo;
 
-/// The inputs of the last run that applied whole or planned empty. Stored data has this form.
+/// What the last plan of the desired inputs read.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Baseline {
-    pub inputs: Inputs,
-    /// The version of each provider that the configuration uses, by source.
-    pub providers: BTreeMap<String, String>,
-    /// What each remote module's source resolved to.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub modules: BTreeMap<String, String>,
+pub struct InputFingerprint {
+    pub inputs_digest: Vec<u8>,
+    /// The first commit that had these inputs.
+    pub origin: Commit,
+    /// The last commit that is known to have them.
+    pub latest: String,
+    #[serde(rename = "footprint")]
+    pub input_paths: InputPaths,
 }
 
-/// Secrets in `env` are credentials, not inputs: a plan of the baseline gets today's.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Inputs {
-    pub repository: String,
-    /// What is checked out.
-    pub commit: Commit,
-    /// An earlier commit since which none has touched the stack. It is what makes inputs the same.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    origin: Option<Commit>,
-    pub path: PathBuf,
-    pub workspace: String,
-    pub plain_env: BTreeMap<String, String>,
-    pub var_files: Vec<PathBuf>,
-    variables: BTreeMap<String, Variable>,
-    /// `TF_VAR_*`, from wherever they came.
-    from_environment: BTreeMap<String, String>,
+impl Memo for InputFingerprint {
+    const SUBJECT: &'static str = "reading";
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Variable {
-    Plain(Json),
-    Secret(String),
-    /// Of another stack.
-    Output(Output),
-}
-
-/// A hidden mark changes no plan, so it makes no new input.
-impl PartialEq for Variable {
-    fn eq(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Plain(own), Self::Plain(other)) => own == other,
-            (Self::Secret(own), Self::Secret(other)) => own == other,
-            (Self::Output(own), Self::Output(other)) => own.unmarked() == other.unmarked(),
-            _ => false,
-        }
-    }
+/// Those that were first chosen for a stack, so that a new release never changes a plan unasked.
+impl Memo for Versions {
+    const SUBJECT: &'static str = "versions";
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -75,126 +40,41 @@ pub enum InputsError {
     NoOutput { variable: String, stack: String, output: String },
 }
 
-impl Inputs {
-    /// Reads the stack's secrets afresh. Also gives the environment that it had to build for that.
-    pub fn of(
-        settings: &Settings,
-        stack: &Stack,
-        commit: &Commit,
-        outputs: &Outputs,
-    ) -> Result<(Self, Environment), InputsError> {
-        let variables = settings.variables_of(stack)?.into_iter().map(|(name, value)| {
-            let variable = match value {
-                settings::Variable::Plain(json) => Variable::Plain(json),
-                settings::Variable::Secret(text) => Variable::Secret(text.expose().to_owned()),
-                settings::Variable::Output { stack, output } => {
-                    let found = outputs.get(&(stack.clone(), output.clone())).cloned();
-                    let variable = name.clone();
-                    Variable::Output(found.ok_or(InputsError::NoOutput {
-                        variable,
-                        stack,
-                        output,
-                    })?)
+/// Reads the stack's secrets afresh. Also gives the environment that it had to build for that.
+pub fn read(
+    settings: &Settings,
+    stack: &Stack,
+    commit: &Commit,
+    outputs: &Outputs,
+) -> Result<(Inputs, Environment), InputsError> {
+    let variables = settings.variables_of(stack)?.into_iter().map(|(variable, value)| {
+        let value = match value {
+            settings::Variable::Plain(json) => Variable::Plain(json),
+            settings::Variable::Secret(text) => Variable::Secret(text.expose().to_owned()),
+            settings::Variable::Output { stack, output } => {
+                match outputs.get(&(stack.clone(), output.clone())) {
+                    Some(found) => Variable::Output(found.clone()),
+                    None => return Err(InputsError::NoOutput { variable, stack, output }),
                 }
-            };
-            Ok((name, variable))
-        });
-        let environment = settings.environment_of(stack)?;
-        let from_environment = environment
-            .iter()
-            .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()))
-            .filter(|(name, _): &(String, _)| name.starts_with("TF_VAR_"));
-        let inputs = Self {
-            repository: stack.repository.clone(),
-            commit: commit.clone(),
-            origin: None,
-            path: stack.path.clone(),
-            workspace: stack.workspace.clone(),
-            plain_env: stack.plain_env(),
-            var_files: stack.var_files.clone(),
-            variables: variables.collect::<Result<_, InputsError>>()?,
-            from_environment: from_environment.collect(),
+            }
         };
-        Ok((inputs, environment))
-    }
-
-    pub fn origin(&self) -> &Commit {
-        self.origin.as_ref().unwrap_or(&self.commit)
-    }
-
-    pub fn date_from(&mut self, origin: &Commit) {
-        self.origin = (*origin != self.commit).then(|| origin.clone());
-    }
-
-    /// The inputs as they were when they first appeared, and as digests cover them.
-    pub fn at_origin(&self) -> Self {
-        let mut first = Self { commit: self.origin().clone(), origin: None, ..self.clone() };
-        for variable in first.variables.values_mut() {
-            if let Variable::Output(output) = variable {
-                *output = output.unmarked();
-            }
-        }
-        first
-    }
-
-    pub fn is_like(&self, other: &Self) -> bool {
-        self.at_origin() == other.at_origin()
-    }
-
-    /// Those of other stacks.
-    pub fn outputs(&self) -> impl Iterator<Item = &Output> {
-        self.variables.values().filter_map(|variable| match variable {
-            Variable::Output(output) => Some(output),
-            _ => None,
-        })
-    }
-
-    pub fn secret_vars(&self) -> impl Iterator<Item = &str> {
-        self.variables.values().filter_map(|variable| match variable {
-            Variable::Secret(text) => Some(text.as_str()),
-            _ => None,
-        })
-    }
-
-    /// The `TF_VAR_*` that are neither written out in the settings nor inherited.
-    pub fn secret_tf_vars(&self, stack: &Stack) -> impl Iterator<Item = &str> {
-        let named = self.from_environment.iter().filter(|(name, _)| stack.sets_env(name));
-        named.filter(|(name, _)| !self.plain_env.contains_key(*name)).map(|(_, text)| text.as_str())
-    }
-
-    pub fn for_loader(&self, checkout: &Checkout) -> Result<module::Inputs, Diagnostic> {
-        let files = self.var_files.iter().map(|file| {
-            if checkout.tracked.contains(file) {
-                return Ok(Assignment::File(checkout.root.join(file)));
-            }
-            let (file, commit) = (file.display(), &self.commit.id);
-            Err(Diagnostic::error(format!(
-                "the var file `{file}` does not exist in commit {commit}"
-            )))
-        });
-        let variables = self.variables.iter().map(|(name, variable)| {
-            let name = name.as_str().into();
-            Ok(match variable {
-                Variable::Secret(text) => {
-                    Assignment::Text { name, text: text.clone(), sensitive: true }
-                }
-                Variable::Output(Output { value, sensitive }) => {
-                    let marks = if *sensitive { Marks::SENSITIVE } else { Marks::NONE };
-                    Assignment::Value { name, value: value.clone().with_marks(marks) }
-                }
-                Variable::Plain(plain) => {
-                    let invalid =
-                        |error| Diagnostic::error(format!("`vars.{name}` is invalid: {error}"));
-                    Assignment::Value { value: json::infer(plain).map_err(invalid)?, name }
-                }
-            })
-        });
-        let environment =
-            self.from_environment.iter().map(|(name, text)| (name.into(), text.into()));
-        Ok(module::Inputs {
-            workspace: self.workspace.clone(),
-            environment: environment.collect(),
-            assignments: files.chain(variables).collect::<Result<_, _>>()?,
-        })
-    }
+        Ok((variable, value))
+    });
+    let environment = settings.environment_of(stack)?;
+    let from_environment = environment
+        .iter()
+        .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()))
+        .filter(|(name, _): &(String, _)| name.starts_with("TF_VAR_"));
+    let inputs = Inputs {
+        repository: stack.repository.clone(),
+        commit: commit.clone(),
+        origin: None,
+        path: stack.path.clone(),
+        workspace: stack.workspace.clone(),
+        plain_env: stack.plain_env(),
+        var_files: stack.var_files.clone(),
+        variables: variables.collect::<Result<_, InputsError>>()?,
+        from_environment: from_environment.collect(),
+    };
+    Ok((inputs, environment))
 }

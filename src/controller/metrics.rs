@@ -8,8 +8,8 @@ use prometheus::{
     TextEncoder,
 };
 
-use super::quick::QuickCheckResult;
 use super::setup::Setup;
+use crate::runner::QuickCheckResult;
 use crate::store::{CheckResult, Page, RunStatus, StackStatus, Store, StoreError, Trigger};
 
 const SECONDS: [f64; 14] =
@@ -23,7 +23,7 @@ pub struct Metrics {
     pub git_fetches: IntCounterVec,
     pub notifications: IntCounterVec,
     pub provider_calls: IntCounterVec,
-    pub quick_checks: IntCounterVec,
+    quick_checks: IntCounterVec,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -46,7 +46,7 @@ impl Metrics {
             Opts::new("aplomb_quick_checks_total", "What quick checks concluded."),
             &["result"],
         )?;
-        for result in QuickCheckResult::LABELS {
+        for result in ["same", "closer", "throttled"] {
             quick_checks.with_label_values(&[result]);
         }
         Ok(Self {
@@ -79,12 +79,21 @@ impl Metrics {
         })
     }
 
+    pub fn count_quick_check(&self, result: QuickCheckResult) {
+        let label = match result {
+            QuickCheckResult::Same => "same",
+            QuickCheckResult::Miss(_) => "closer",
+            QuickCheckResult::Throttled => "throttled",
+        };
+        self.quick_checks.with_label_values(&[label]).inc();
+    }
+
     /// In the text format. Of several replicas, one gives each stack.
     pub async fn render(
         &self,
         store: &Store,
         holder: &str,
-        Setup { settings, pool, .. }: &Setup,
+        Setup { settings, runner, .. }: &Setup,
     ) -> Result<String, MetricsError> {
         let own = store.reported_by(holder).await?;
         let mut stacks = store.stacks(&Page::ALL).await?;
@@ -115,7 +124,7 @@ impl Metrics {
         let processes = gauge("aplomb_provider_processes", "Pooled processes.", &["provider"])?;
         let memory =
             gauge("aplomb_provider_memory_bytes", "Their resident memory.", &["provider"])?;
-        for (source, usage) in pool.usage() {
+        for (source, usage) in runner.pool.usage() {
             processes.with_label_values(&[source.to_string()]).set(usage.processes as f64);
             memory.with_label_values(&[source.to_string()]).set(usage.bytes() as f64);
         }

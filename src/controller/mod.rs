@@ -1,21 +1,20 @@
-//! When to look at a stack, what policy allows, and one reconciliation.
+//! When to look at a stack, and what to do about it.
 //!
 //! The loop is level-triggered: a push, a timer or a request only marks a stack as due, and the
 //! reconciliation then reads everything afresh. To follow it, read [`fleet`], which has a worker
-//! for each stack, then [`schedule`], [`quick`] and [`reconcile`].
+//! for each stack, then [`schedule`], [`driver`], [`decide`] and [`reconcile`].
 
-mod attribution;
 mod command;
+mod decide;
 mod digest;
+mod driver;
 mod fleet;
-mod input_paths;
 mod inputs;
 mod keys;
 mod leases;
-mod loops;
 mod metrics;
 mod notify;
-mod policy;
+mod planner;
 mod preview;
 mod producers;
 mod quick;
@@ -23,16 +22,13 @@ mod reconcile;
 mod remote_state;
 mod repository;
 mod roster;
-mod run_environment;
 mod schedule;
 mod secrets;
 mod setup;
 mod spec;
-mod step;
 mod tasks;
 mod timing;
 mod upkeep;
-mod versions;
 mod work_queue;
 
 use std::collections::{BTreeMap, HashMap};
@@ -52,7 +48,6 @@ pub use self::secrets::secrets_of_stack;
 pub use self::setup::Setup;
 use self::work_queue::WorkQueue;
 use crate::settings::Settings;
-use crate::source::providers::Installer;
 use crate::store::{Store, StoreError};
 
 pub struct Controller {
@@ -60,7 +55,6 @@ pub struct Controller {
     store: Store,
     metrics: Metrics,
     leases: Leases,
-    providers: Installer,
     /// What wakes each stack's worker, by name.
     due: Mutex<HashMap<String, Arc<Notify>>>,
     /// Wakes the fleet.
@@ -87,18 +81,15 @@ impl Controller {
         let roster = roster::roster(&settings, &BTreeMap::new(), &store.members().await?);
         store.register(&roster.into_iter().map(|(member, _)| member).collect::<Vec<_>>()).await?;
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let metrics = Metrics::new()?;
         Ok(Arc::new(Self {
             due: Mutex::default(),
             reshuffle: Notify::new(),
             heard: Notify::new(),
-            metrics: Metrics::new()?,
             leases,
-            providers: Installer::new(
-                Some(settings.data_dir.join("cache/providers")),
-                std::env::vars_os().collect(),
-            ),
             work_queue: WorkQueue::new(cores),
-            setup: Mutex::new(Arc::new(Setup::new(settings, None))),
+            setup: Mutex::new(Arc::new(Setup::new(settings, None, &metrics))),
+            metrics,
             store,
         }))
     }
@@ -120,7 +111,7 @@ impl Controller {
             tracing::error!("{panic}");
         }
         helpers.shutdown().await;
-        self.setup().pool.close();
+        self.setup().runner.pool.close();
         if let Err(error) = self.store.release(Some(&self.leases.holder)).await {
             tracing::warn!("the leases are left to run out: {error}");
         }
@@ -135,8 +126,8 @@ impl Controller {
     pub fn reconfigure(&self, mut settings: Settings) {
         let old = self.setup();
         settings.data_dir.clone_from(&old.settings.data_dir);
-        *self.setup.lock() = Arc::new(Setup::new(settings, Some(&old)));
-        old.pool.close();
+        *self.setup.lock() = Arc::new(Setup::new(settings, Some(&old), &self.metrics));
+        old.runner.pool.close();
         self.metrics.settings_valid.set(1);
         self.reshuffle();
     }

@@ -62,7 +62,8 @@ pub async fn may_settle(store: &Store, setup: &Setup, stack: &Stack) -> Result<b
             StackStatus::Blocked => {
                 let waits = |it: &Condition| it.code == CauseCode::WaitsForStack;
                 let stack = store.stack(&producer.name).await?;
-                stack.is_some_and(|it| it.reason.is_some() && !it.conditions.iter().any(waits))
+                stack
+                    .is_some_and(|it| !it.conditions.is_empty() && !it.conditions.iter().any(waits))
             }
             _ => hold(producer, tip.as_deref()).is_some(),
         };

@@ -1,97 +1,61 @@
-//! Gives `terraform_remote_state` the states that have moved into this daemon's stacks.
+//! Answers the runner's questions about this daemon's stacks, for `terraform_remote_state`.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
 use super::{Controller, secrets};
-use crate::lang::{Diagnostic, SecretSet};
-use crate::provider::{Backends, Location};
-use crate::settings::Settings;
-use crate::source::{Environment, HttpBackend};
+use crate::provider::Location;
+use crate::runner::{OtherStacks, SharedState};
 use crate::state::State;
-use crate::store::Snapshot;
+use crate::store::StoreError;
 
 pub struct RemoteStates {
-    controller: Arc<Controller>,
-    unmapped: HttpBackend,
-    gives_secrets: bool,
+    pub controller: Arc<Controller>,
+    /// Whether the stacks that the settings map show their sensitive outputs.
+    pub gives_secrets: bool,
 }
 
 impl RemoteStates {
-    /// `environment` is that of the stack that reads.
-    pub fn new(controller: &Arc<Controller>, environment: &Environment) -> Self {
-        let unmapped = HttpBackend(environment.clone());
-        Self { controller: Arc::clone(controller), unmapped, gives_secrets: true }
+    /// With whether the stack has a state yet. `None` if there is no such stack.
+    async fn shared(&self, name: &str) -> Result<Option<(SharedState, bool)>, StoreError> {
+        let (store, setup) = (&self.controller.store, self.controller.setup());
+        let Some(stack) = store.stack(name).await? else { return Ok(None) };
+        let (snapshot, table) = (store.snapshot(stack.id).await?, stack.table_in(&setup.settings));
+        let secrets =
+            secrets::secrets_of_stack(store, &setup.settings, table, &snapshot.state).await?;
+        let exists = snapshot.exists();
+        let state = State { outputs: snapshot.state.outputs, ..State::default() };
+        Ok(Some((SharedState { state, secrets }, exists)))
     }
-
-    /// Leaves out the sensitive outputs of this daemon's stacks.
-    pub fn without_secrets(self) -> Self {
-        Self { gives_secrets: false, ..self }
-    }
-
-    /// Empty outputs, or the data source's defaults, would plan away whatever uses the real ones.
-    async fn of_stack(
-        &self,
-        settings: &Settings,
-        name: &str,
-        theirs: &SecretSet,
-    ) -> Result<State, Diagnostic> {
-        let mut snapshot = self.snapshot(settings, name, theirs).await?;
-        if !snapshot.exists() {
-            return Err(missing(name, "has no state yet"));
-        }
-        snapshot.state.outputs.retain(|_, output| self.gives_secrets || !output.sensitive);
-        Ok(snapshot.state)
-    }
-
-    /// Adds the stack's secrets to `theirs`.
-    async fn snapshot(
-        &self,
-        settings: &Settings,
-        name: &str,
-        theirs: &SecretSet,
-    ) -> Result<Snapshot, Diagnostic> {
-        let store = &self.controller.store;
-        let stack = store.stack(name).await.map_err(Diagnostic::error)?;
-        let stack = stack.ok_or_else(|| missing(name, "does not exist"))?;
-        let snapshot = store.snapshot(stack.id).await.map_err(Diagnostic::error)?;
-        let known =
-            secrets::secrets_of_stack(store, settings, stack.table_in(settings), &snapshot.state)
-                .await;
-        theirs.absorb(&known.map_err(Diagnostic::error)?);
-        Ok(snapshot)
-    }
-}
-
-fn missing(name: &str, what: &str) -> Diagnostic {
-    Diagnostic::error(format!("`remote_states` leads to the stack `{name}`, which {what}"))
 }
 
 #[async_trait]
-impl Backends for RemoteStates {
-    async fn read(
-        &self,
-        location: &Location,
-        secrets: &SecretSet,
-    ) -> Option<Result<State, Diagnostic>> {
+impl OtherStacks for RemoteStates {
+    /// Empty outputs, or the data source's defaults, would plan away whatever uses the real ones.
+    async fn at(&self, location: &Location) -> Option<Result<SharedState, String>> {
         let setup = self.controller.setup();
-        let mappings = &setup.settings.remote_states;
-        match mappings.iter().find(|mapping| mapping.matches(location)) {
-            Some(mapping) => Some(self.of_stack(&setup.settings, &mapping.stack, secrets).await),
-            None => Some(match self.unmapped.read(location, secrets).await? {
-                Ok(mut state) => self.recognise(&mut state, secrets).await.map(|()| state),
-                Err(error) => Err(error),
-            }),
-        }
+        let name = &setup.settings.remote_states.iter().find(|it| it.matches(location))?.stack;
+        let missing = |what| format!("`remote_states` leads to the stack `{name}`, which {what}");
+        Some(match self.shared(name).await {
+            Ok(Some((mut shared, true))) => {
+                shared.state.outputs.retain(|_, output| self.gives_secrets || !output.sensitive);
+                Ok(shared)
+            }
+            Ok(Some(_)) => Err(missing("has no state yet")),
+            Ok(None) => Err(missing("does not exist")),
+            Err(error) => Err(error.to_string()),
+        })
     }
 
-    /// A stack's state is known by its lineage, whether it was pulled or comes through the API.
-    async fn recognise(&self, state: &mut State, secrets: &SecretSet) -> Result<(), Diagnostic> {
-        let (store, setup) = (&self.controller.store, self.controller.setup());
-        for name in store.with_lineage(&state.lineage).await.map_err(Diagnostic::error)? {
-            state.hide_outputs_like(&self.snapshot(&setup.settings, &name, secrets).await?.state);
-        }
-        Ok(())
+    async fn with_lineage(&self, lineage: &str) -> Result<Vec<SharedState>, String> {
+        let all = async {
+            let mut all = Vec::new();
+            for name in self.controller.store.with_lineage(lineage).await? {
+                all.extend(self.shared(&name).await?.map(|(shared, _)| shared));
+            }
+            Ok::<_, StoreError>(all)
+        };
+        all.await.map_err(|error| error.to_string())
     }
 }

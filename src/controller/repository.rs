@@ -17,7 +17,7 @@ use crate::source::git::{self, Commit, Mirror, Watch};
 pub type Tip = Result<Commit, String>;
 
 pub struct Source {
-    pub mirror: Mirror,
+    pub mirror: Arc<Mirror>,
     settings: Repository,
     /// `None` until the first fetch is over.
     tip: watch::Sender<Option<Tip>>,
@@ -31,7 +31,7 @@ pub struct Source {
 impl Source {
     pub fn new(settings: &Repository, folder: PathBuf) -> Self {
         Self {
-            mirror: Mirror::new(folder, settings.url.clone()),
+            mirror: Arc::new(Mirror::new(folder, settings.url.clone())),
             settings: settings.clone(),
             tip: watch::Sender::new(None),
             last_fetch: Mutex::default(),

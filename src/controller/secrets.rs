@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::inputs::Inputs;
 use super::producers;
 use crate::lang::{SecretSet, Source, constant, syntax};
+use crate::runner::{Inputs, Notes};
 use crate::settings::{Settings, Stack};
 use crate::state::{Output, State};
-use crate::store::{Notes, Store, StoreError};
+use crate::store::{Store, StoreError};
 
 /// Knows the secrets of the stack's `table` and `state`, and those in the outputs that it takes.
 pub async fn secrets_of_stack(
@@ -44,7 +44,10 @@ pub async fn secrets_for_plan(
 /// Adds the secrets of the settings as `inputs` have them.
 pub fn add_given(known_secrets: &SecretSet, stack: &Stack, inputs: &Inputs) {
     inputs.secret_vars().for_each(|text| known_secrets.add(text));
-    inputs.secret_tf_vars(stack).for_each(|text| add_tf_var(known_secrets, text));
+    // Those `TF_VAR_*` that are neither written out in the settings nor inherited.
+    let is_secret = |name: &String| stack.sets_env(name) && !inputs.plain_env.contains_key(name);
+    let tf_vars = inputs.from_environment.iter().filter(|(name, _)| is_secret(name));
+    tf_vars.for_each(|(_, text)| add_tf_var(known_secrets, text));
 }
 
 /// Adds the secrets that only the settings know of: their own, and the attributes that they mask.

@@ -3,22 +3,23 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::metrics::Metrics;
 use super::repository::Source;
 use crate::provider::pool::Pool;
+use crate::runner::Runner;
 use crate::settings::Settings;
-use crate::source::modules::Modules;
+use crate::source::providers::Installer;
 
 pub struct Setup {
     pub settings: Settings,
     /// By repository name.
     pub sources: BTreeMap<String, Arc<Source>>,
-    pub modules: Modules,
-    pub pool: Arc<Pool>,
+    pub runner: Runner,
 }
 
 impl Setup {
     /// A repository that is as it was in `old` goes on being followed without a break.
-    pub fn new(settings: Settings, old: Option<&Self>) -> Self {
+    pub fn new(settings: Settings, old: Option<&Self>, metrics: &Metrics) -> Self {
         let sources = settings.repositories.iter().map(|(name, repository)| {
             let kept = old.filter(|old| old.settings.repositories.get(name) == Some(repository));
             let source = kept.and_then(|old| old.sources.get(name).cloned()).unwrap_or_else(|| {
@@ -27,8 +28,24 @@ impl Setup {
             });
             (name.clone(), source)
         });
-        let pool =
-            Arc::new(Pool::new(settings.pool.clone(), settings.data_dir.join("cache/empty")));
-        Self { sources: sources.collect(), modules: settings.modules(), pool, settings }
+        let sources = BTreeMap::from_iter(sources);
+        let (cache, calls) = (settings.data_dir.join("cache"), metrics.provider_calls.clone());
+        let installer =
+            || Installer::new(Some(cache.join("providers")), std::env::vars_os().collect());
+        let runner = Runner {
+            mirrors: sources
+                .iter()
+                .map(|(name, it)| (name.clone(), Arc::clone(&it.mirror)))
+                .collect(),
+            modules: settings.modules(),
+            providers: old
+                .map_or_else(|| installer().into(), |old| Arc::clone(&old.runner.providers)),
+            pool: Arc::new(Pool::new(settings.pool.clone(), cache.join("empty"))),
+            on_call: Arc::new(move |source, call, succeeded| {
+                let result = if succeeded { "ok" } else { "failed" };
+                calls.with_label_values(&[&source.to_string(), call, result]).inc();
+            }),
+        };
+        Self { settings, sources, runner }
     }
 }

@@ -44,9 +44,8 @@ impl Schedule {
         self.is_requested
     }
 
-    /// For how long it has been due.
-    pub fn overdue(&self) -> Duration {
-        self.next.elapsed()
+    pub fn due_at(&self) -> Instant {
+        self.next
     }
 
     /// From half an interval to a whole one. A beat that is nearer is skipped, in two equal steps.
@@ -132,9 +131,9 @@ mod tests {
             (1, &[checked; 3], &[1, 1, 1]),
             (3600, &[checked; 9], &[5, 10, 20, 40, 80, 160, 320, 600, 600]),
         ];
-        for (interval, work_queue, waits) in cases {
+        for (interval, turns, waits) in cases {
             let mut timing = Schedule::new(0.0);
-            for (&turn, &longest) in work_queue.iter().zip(waits) {
+            for (&turn, &longest) in turns.iter().zip(waits) {
                 timing.after(turn, seconds(interval));
                 let jitter = match turn {
                     WorkResult::Failed { .. } => 0.75,

@@ -25,7 +25,7 @@ pub async fn run(controller: Arc<Controller>) {
 pub async fn sweep_pool(controller: Arc<Controller>) {
     loop {
         tokio::time::sleep(SWEEP_INTERVAL).await;
-        tokio::task::block_in_place(|| controller.setup().pool.sweep());
+        tokio::task::block_in_place(|| controller.setup().runner.pool.sweep());
     }
 }
 

@@ -1,177 +1,295 @@
-//! Which stacks are worked on now. Each queue is first come, first served.
+//! Which stacks are worked on now.
+//!
+//! Each piece of work names the keys that it needs a place under, and each key has so many places.
+//! Of the work that fits, that with the highest priority goes first, and then that which was due first.
 
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use futures_util::future::join;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
-use tokio::time::sleep;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::tasks::alongside;
-use crate::provider::pool::ReadLimit;
+use crate::provider::pool;
+use crate::runner::ReadLimits;
 
-/// Most of a reconciliation is spent waiting for providers.
-const TURNS_PER_CORE: usize = 4;
-const ROUTINE_TURNS_PER_CORE: usize = 2;
-const LONG_TURNS_PER_CORE: usize = 12;
-const CLOUD_PLANS_PER_CORE: usize = 2;
-const LONG_TURN: Duration = Duration::from_secs(3);
-/// After this, a check whose provider hangs no longer counts against the others of that provider.
-const MAX_ADMISSION_TIME: Duration = Duration::from_secs(30);
+/// Work that takes longer, because it is large or its provider is slow, makes way for the next.
+const MAX_SHORT_TIME: Duration = Duration::from_secs(3);
+/// After this, work whose provider hangs no longer counts against the other work of that provider.
+const MAX_PROVIDER_TIME: Duration = Duration::from_secs(30);
 
-pub struct WorkQueue {
-    all: Semaphore,
-    /// Routine checks queue here first. So they hold at most half of `all`, and never queue for long there.
-    routine: Semaphore,
-    /// What a reconciliation that takes long trades its turn for.
-    long: Semaphore,
-    long_routine: Semaphore,
-    /// Stands in for the read limits of stacks that have not been planned here yet.
-    unknown: Arc<Semaphore>,
-    cloud_plans: Semaphore,
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Priority {
+    /// A push or a request.
+    Urgent,
+    /// A routine check of a stack whose read limits are not known yet.
+    FirstCheck,
+    Routine,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Key {
+    Short,
+    /// Neither routine work nor the rest can take all of `Short`.
+    ShortShare {
+        is_routine: bool,
+    },
+    Long {
+        is_routine: bool,
+    },
+    Reads(pool::Key),
+    FirstCheck,
+    CloudPlan,
+}
+
+pub struct WorkQueue {
+    cores: usize,
+    state: Mutex<State>,
+}
+
+/// The number tells apart work that is due at the same instant.
+type Rank = (Priority, Instant, u64);
+
+#[derive(Default)]
+struct State {
+    taken: HashMap<Key, usize>,
+    /// By the keys that they need, so that finding the next takes no walk through all of them.
+    waiting: BTreeMap<Vec<Key>, BTreeMap<Rank, oneshot::Sender<()>>>,
+    count: u64,
+}
+
+/// A place under each of some keys, or in the queue for them, until it is dropped.
 pub struct Permit<'a> {
-    long: &'a Semaphore,
-    permits: [Option<SemaphorePermit<'a>>; 2],
-    admissions: Vec<OwnedSemaphorePermit>,
+    queue: &'a WorkQueue,
+    keys: Mutex<Vec<Key>>,
+    rank: Rank,
 }
 
 impl WorkQueue {
     pub fn new(cores: usize) -> Self {
-        Self {
-            all: Semaphore::new(cores * TURNS_PER_CORE),
-            routine: Semaphore::new(cores * ROUTINE_TURNS_PER_CORE),
-            unknown: Arc::new(Semaphore::new(cores)),
-            cloud_plans: Semaphore::new(cores * CLOUD_PLANS_PER_CORE),
-            long: Semaphore::new(cores * LONG_TURNS_PER_CORE),
-            long_routine: Semaphore::new(cores * LONG_TURNS_PER_CORE),
-        }
+        Self { cores, state: Mutex::default() }
     }
 
-    /// A fresh process of a cloud's provider takes over a hundred megabytes, so few plan at once.
+    fn places(&self, key: Key) -> usize {
+        let for_each_core = match key {
+            // Most of a reconciliation is spent waiting for providers.
+            Key::Short => 4,
+            Key::ShortShare { is_routine: true } => 2,
+            Key::ShortShare { is_routine: false } => 3,
+            Key::Long { .. } => 12,
+            // Further checks would only wait for reads, and keep other stacks from their turns.
+            Key::Reads(_) => return 4,
+            Key::FirstCheck => 1,
+            // A fresh process of a cloud's provider takes over a hundred megabytes.
+            Key::CloudPlan => 2,
+        };
+        for_each_core * self.cores
+    }
+
+    /// Work that leaves the queue and comes back with the same `due` loses nothing. Only routine
+    /// checks wait for their `read_limits`.
+    pub async fn admit(
+        &self,
+        priority: Priority,
+        due: Instant,
+        read_limits: &ReadLimits,
+    ) -> Permit<'_> {
+        let mut keys =
+            vec![Key::Short, Key::ShortShare { is_routine: priority == Priority::Routine }];
+        match priority {
+            Priority::Urgent => {}
+            Priority::FirstCheck => keys.push(Key::FirstCheck),
+            Priority::Routine => keys.extend(read_limits.iter().copied().map(Key::Reads)),
+        }
+        self.take(keys, priority, due).await
+    }
+
     pub async fn cloud_plan<T>(&self, plan: impl Future<Output = T>) -> T {
-        let permit = self.cloud_plans.acquire().await;
+        let permit = self.take(vec![Key::CloudPlan], Priority::Urgent, Instant::now()).await;
         let leaving = async {
-            sleep(MAX_ADMISSION_TIME).await;
-            drop(permit);
+            sleep(MAX_PROVIDER_TIME).await;
+            permit.release(|_| true);
         };
         alongside(plan, leaving).await
     }
 
-    /// For a push or a request.
-    pub async fn urgent(&self) -> Permit<'_> {
-        let permits = [self.all.acquire().await.ok(), None];
-        Permit { long: &self.long, permits, admissions: Vec::new() }
+    async fn take(&self, keys: Vec<Key>, priority: Priority, due: Instant) -> Permit<'_> {
+        let (sender, admitted) = oneshot::channel();
+        let permit = {
+            let mut state = self.state.lock();
+            state.count += 1;
+            let rank = (priority, due, state.count);
+            state.waiting.entry(keys.clone()).or_default().insert(rank, sender);
+            self.dispatch(&mut state);
+            Permit { queue: self, keys: Mutex::new(keys), rank }
+        };
+        // Only dropping the permit drops the sender unused.
+        let _ = admitted.await;
+        permit
     }
 
-    /// For a check that will read under `limits`, if those are known.
-    pub async fn routine(&self, limits: Option<Vec<Arc<ReadLimit>>>) -> Permit<'_> {
-        let mut admissions = Vec::new();
-        // Waiting in both queues, first checks would hardly get through once the others fill theirs.
-        let Some(limits) = limits else {
-            admissions.extend(Arc::clone(&self.unknown).acquire_owned().await);
-            return Permit { admissions, ..self.urgent().await };
-        };
-        for limit in limits {
-            admissions.extend(limit.admit().await);
+    fn dispatch(&self, state: &mut State) {
+        while let Some(keys) = self.next(state) {
+            keys.iter().for_each(|key| *state.taken.entry(*key).or_default() += 1);
+            let first = state.waiting.get_mut(&keys).and_then(BTreeMap::pop_first);
+            first.into_iter().for_each(|(_, sender)| _ = sender.send(()));
         }
-        let permits = [self.routine.acquire().await.ok(), self.all.acquire().await.ok()];
-        Permit { long: &self.long_routine, permits, admissions }
+    }
+
+    /// The keys of the first work that fits.
+    fn next(&self, state: &mut State) -> Option<Vec<Key>> {
+        state.waiting.retain(|_, alike| !alike.is_empty());
+        let firsts = state.waiting.iter().map(|(keys, alike)| (alike.keys().next(), keys));
+        // Work that needs two read limits keeps a place under each, or both might never be free at once.
+        let mut kept = HashMap::<Key, usize>::new();
+        for (_, keys) in BTreeMap::from_iter(firsts) {
+            let used = |key| state.taken.get(key).unwrap_or(&0) + kept.get(key).unwrap_or(&0);
+            if keys.iter().all(|key| used(key) < self.places(*key)) {
+                return Some(keys.clone());
+            }
+            let reads = keys.iter().filter(|key| matches!(key, Key::Reads(_)));
+            reads.for_each(|key| *kept.entry(*key).or_default() += 1);
+        }
+        None
     }
 }
 
 impl Permit<'_> {
-    /// Work that takes long, because it is large or its provider is slow, makes way for the next.
-    /// Once `urgent` is cancelled, it waits for no read limit.
+    /// Once `urgent` is cancelled, the work waits for no read limit, and so needs no place under one.
     pub async fn spend<T>(self, work: impl Future<Output = T>, urgent: &CancellationToken) -> T {
+        let is_short = |key| matches!(key, Key::Short | Key::ShortShare { .. });
+        let (priority, due, _) = self.rank;
         let trading = async {
-            sleep(LONG_TURN).await;
-            let long = self.long.acquire().await;
-            drop(self.permits);
+            sleep(MAX_SHORT_TIME).await;
+            let long = Key::Long { is_routine: priority == Priority::Routine };
+            let long = self.queue.take(vec![long], priority, due).await;
+            self.release(is_short);
             long
         };
         let leaving = async {
-            urgent.run_until_cancelled(sleep(MAX_ADMISSION_TIME)).await;
-            drop(self.admissions);
+            urgent.run_until_cancelled(sleep(MAX_PROVIDER_TIME)).await;
+            self.release(|key| !is_short(key));
         };
         alongside(work, join(trading, leaving)).await
+    }
+
+    fn release(&self, is_released: impl Fn(Key) -> bool) {
+        let mut state = self.queue.state.lock();
+        for key in self.keys.lock().extract_if(.., |key| is_released(*key)) {
+            state.taken.entry(key).and_modify(|count| *count -= 1);
+        }
+        state.taken.retain(|_, count| *count > 0);
+        self.queue.dispatch(&mut state);
+    }
+}
+
+impl Drop for Permit<'_> {
+    fn drop(&mut self) {
+        let keys = self.keys.get_mut();
+        let mut state = self.queue.state.lock();
+        // Work that leaves the queue has taken nothing.
+        if state.waiting.get_mut(keys).and_then(|alike| alike.remove(&self.rank)).is_some() {
+            keys.clear();
+        }
+        drop(state);
+        self.release(|_| true);
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::num::NonZeroU32;
-
+    use Priority::{FirstCheck, Routine, Urgent};
     use futures_util::future::join_all;
-    use tokio::time::Instant;
 
     use super::*;
+    use crate::provider::pool::KeyBuilder;
 
-    /// The seconds until `permit` comes, behind `count` routine checks of `seconds` each.
-    async fn wait_behind(
-        work_queue: &WorkQueue,
-        (count, seconds, limits): (usize, u64, &[Arc<ReadLimit>]),
-        permit: impl Future<Output = Permit<'_>>,
-    ) -> u64 {
-        let check = async |_| {
-            let permit = work_queue.routine(Some(limits.to_vec())).await;
-            let work = async { sleep(Duration::from_secs(seconds)).await };
-            permit.spend(work, &CancellationToken::new()).await;
-        };
-        let waiting = async {
-            sleep(Duration::from_millis(1)).await;
-            let began = Instant::now();
-            drop(permit.await);
-            began.elapsed().as_secs_f64().round() as u64
-        };
-        tokio::join!(join_all((0..count).map(check)), waiting).1
+    /// One for each letter.
+    fn limits(names: &str) -> ReadLimits {
+        names.bytes().map(|name| KeyBuilder::default().with([name]).finish()).collect()
+    }
+
+    /// A priority, its read limits, and how many seconds it takes.
+    type Work = (Priority, &'static str, u64);
+
+    async fn run(queue: &WorkQueue, (priority, names, seconds): Work, due: Instant) {
+        let permit = queue.admit(priority, due, &limits(names)).await;
+        let work = async { sleep(Duration::from_secs(seconds)).await };
+        permit.spend(work, &CancellationToken::new()).await;
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_push_goes_ahead_of_routine_checks_which_wait_in_order() {
-        let work_queue = WorkQueue::new(1);
-        assert_eq!(wait_behind(&work_queue, (100, 1, &[]), work_queue.urgent()).await, 0);
-        assert_eq!(wait_behind(&work_queue, (100, 600, &[]), work_queue.urgent()).await, 0);
-        assert_eq!(
-            wait_behind(&work_queue, (100, 1, &[]), work_queue.routine(Some(vec![]))).await,
-            50
-        );
-        assert_eq!(wait_behind(&work_queue, (100, 1, &[]), work_queue.routine(None)).await, 0);
+    async fn work_waits_only_for_what_needs_the_same_places() {
+        // Cores, so many pieces of work, the work that comes after them, and its wait in seconds.
+        let cases: [(_, _, Work, _, _); 9] = [
+            (1, 100, (Routine, "", 1), (Urgent, ""), 0),
+            (1, 100, (Routine, "", 600), (Urgent, ""), 0),
+            (1, 100, (Routine, "", 1), (Routine, ""), 50),
+            (1, 100, (Routine, "", 1), (FirstCheck, ""), 0),
+            (1, 100, (Urgent, "", 1), (Routine, ""), 0),
+            (1, 100, (FirstCheck, "", 1), (Urgent, ""), 0),
+            (1, 2, (Routine, "", 600), (Routine, ""), 3),
+            (4, 100, (Routine, "a", 2), (Routine, "b"), 0),
+            (4, 4, (Routine, "a", 600), (Routine, "a"), 30),
+        ];
+        for (index, (cores, count, work, (priority, names), expected)) in
+            cases.into_iter().enumerate()
+        {
+            let (queue, began) = (WorkQueue::new(cores), Instant::now());
+            let waiting = async {
+                sleep(Duration::from_millis(1)).await;
+                run(&queue, (priority, names, 0), Instant::now()).await;
+                began.elapsed().as_secs()
+            };
+            let (_, waited) =
+                tokio::join!(join_all((0..count).map(|_| run(&queue, work, began))), waiting);
+            assert_eq!(waited, expected, "case {index}");
+            assert!(queue.state.lock().taken.is_empty());
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn work_that_leaves_and_comes_back_keeps_its_place() {
+        let (queue, due) = (WorkQueue::new(1), Instant::now());
+        let later = due + Duration::from_millis(1);
+        let leaving = async {
+            sleep(Duration::from_millis(1)).await;
+            let first_try = run(&queue, (Routine, "", 0), due);
+            tokio::time::timeout(Duration::from_millis(500), first_try).await.unwrap_err();
+            run(&queue, (Routine, "", 0), due).await;
+            due.elapsed().as_secs()
+        };
+        let others = join_all((0..100).map(|_| run(&queue, (Routine, "", 1), later)));
+        assert_eq!(tokio::join!(others, leaving).1, 1);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn work_under_two_read_limits_is_not_passed_by_later_work_under_one() {
+        let (queue, due) = (&WorkQueue::new(16), Instant::now());
+        let later = due + Duration::from_millis(1);
+        // Their checks never end at the same time.
+        let others = |name, delay| async move {
+            sleep(Duration::from_millis(delay)).await;
+            join_all((0..100).map(|_| run(queue, (Routine, name, 2), later))).await;
+        };
+        let both = async {
+            sleep(Duration::from_millis(1100)).await;
+            run(queue, (Routine, "ab", 0), due).await;
+            due.elapsed().as_secs()
+        };
+        assert_eq!(tokio::join!(others("a", 0), others("b", 1000), both).2, 3);
     }
 
     #[tokio::test(start_paused = true)]
     async fn cloud_plans_go_two_for_each_core_unless_they_hang() {
         for (seconds, all_done) in [(10, 30), (600, 660)] {
-            let (work_queue, began) = (WorkQueue::new(1), Instant::now());
-            let plan =
-                |_| work_queue.cloud_plan(async { sleep(Duration::from_secs(seconds)).await });
+            let (queue, began) = (WorkQueue::new(1), Instant::now());
+            let plan = |_| queue.cloud_plan(async { sleep(Duration::from_secs(seconds)).await });
             join_all((0..6).map(plan)).await;
             assert_eq!(began.elapsed().as_secs(), all_done);
         }
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn large_stacks_make_way_for_a_small_one() {
-        let work_queue = WorkQueue::new(1);
-        assert_eq!(
-            wait_behind(&work_queue, (2, 600, &[]), work_queue.routine(Some(vec![]))).await,
-            3
-        );
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn checks_that_wait_for_one_read_limit_leave_turns_to_the_others() {
-        let (work_queue, limits) = (WorkQueue::new(4), [Arc::new(ReadLimit::new(NonZeroU32::MIN))]);
-        assert_eq!(
-            wait_behind(&work_queue, (100, 2, &limits), work_queue.routine(Some(vec![]))).await,
-            0
-        );
-        assert_eq!(
-            wait_behind(&work_queue, (4, 600, &limits), work_queue.routine(Some(limits.to_vec())))
-                .await,
-            30
-        );
     }
 }

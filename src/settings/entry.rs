@@ -4,7 +4,6 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use clap::ValueEnum;
-use jiff::SignedDuration;
 use toml::de::DeValue;
 
 use super::error::Problem;
@@ -125,10 +124,10 @@ impl<'a> Entry<'a> {
     }
 
     pub fn duration(&self) -> Result<Duration, Problem> {
-        const FORM: &str = r#"a duration such as "30s", "5m" or "1h30m""#;
+        const FORM: &str = r#"a duration such as "30s", "1h30m" or "2d""#;
         let text = self.value.as_str().ok_or_else(|| self.expected(FORM))?;
-        let duration: SignedDuration =
-            text.parse().map_err(|_| self.problem(format!("must be {FORM}, not {text:?}")))?;
+        let invalid = || self.problem(format!("must be {FORM}, not {text:?}"));
+        let duration = super::parse_duration(text).ok_or_else(invalid)?;
         Duration::try_from(duration)
             .ok()
             .filter(|duration| (MIN_DURATION..=MAX_DURATION).contains(duration))

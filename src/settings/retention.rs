@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use jiff::Span;
-
 use super::entry::{Entry, Section};
 use super::error::Problem;
 
@@ -38,9 +36,7 @@ fn period(entry: &Entry<'_>) -> Result<Option<Duration>, Problem> {
 }
 
 fn parse(text: &str) -> Option<Duration> {
-    // Months and years need a date to start from.
-    let length = text.parse::<Span>().ok()?.to_duration(jiff::civil::date(2001, 1, 1)).ok()?;
-    let length = Duration::from_secs(length.as_secs().try_into().ok()?);
+    let length = Duration::from_secs(super::parse_duration(text)?.as_secs().try_into().ok()?);
     (SHORTEST..=MAX_DURATION).contains(&length).then_some(length)
 }
 

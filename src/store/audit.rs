@@ -3,8 +3,6 @@
 use std::cell::Cell;
 
 use jiff::Timestamp;
-use schemars::JsonSchema;
-use serde::Serialize;
 use serde_json::Value as Json;
 use sqlx::PgConnection;
 
@@ -25,19 +23,14 @@ pub struct AuditEntry<'a> {
 }
 
 /// Something that a person did, or was refused.
-#[derive(Serialize, JsonSchema, sqlx::FromRow)]
+#[derive(sqlx::FromRow)]
 pub struct AuditRecord {
     pub id: i64,
-    at: Time,
-    actor: String,
-    action: String,
-    /// Its name today.
-    stack: Option<String>,
-    #[sqlx(skip)]
-    #[schemars(extend("type" = "object"))]
-    detail: Json,
-    #[serde(skip)]
-    detail_text: String,
+    pub at: Time,
+    pub actor: String,
+    pub action: String,
+    pub stack: Option<String>,
+    pub detail: Json,
 }
 
 pub struct AuditFilter {
@@ -74,8 +67,8 @@ impl Store {
         page: &Page<i64>,
     ) -> Result<Vec<AuditRecord>, StoreError> {
         let bound = |time: Option<Timestamp>| time.map(|it| Time(it.max(Timestamp::UNIX_EPOCH)));
-        let mut records: Vec<AuditRecord> = sqlx::query_as(
-            "SELECT audit_log.*, stacks.name AS stack, detail::text AS detail_text
+        let records = sqlx::query_as(
+            "SELECT audit_log.*, stacks.name AS stack
              FROM audit_log LEFT JOIN stacks ON stacks.id = stack_id
              WHERE ($1::text[] IS NULL OR stacks.name ~ ANY($1) OR stack_id IS NULL AND actor = $2)
                  AND ($3::bigint IS NULL OR stack_id = $3)
@@ -99,10 +92,6 @@ impl Store {
         .bind(page.limit)
         .fetch_all(&self.pool)
         .await?;
-        for record in &mut records {
-            record.detail = serde_json::from_str(&record.detail_text)
-                .map_err(|_| StoreError::Malformed(format!("audit/{}", record.id)))?;
-        }
         Ok(records)
     }
 }
@@ -113,15 +102,13 @@ pub(super) async fn record(
     stack: Option<StackId>,
     entry: &AuditEntry<'_>,
 ) -> Result<(), StoreError> {
-    sqlx::query(
-        "INSERT INTO audit_log (actor, action, stack_id, detail) VALUES ($1, $2, $3, $4::text::jsonb)",
-    )
-    .bind(entry.actor)
-    .bind(entry.action)
-    .bind(stack)
-    .bind(entry.detail.to_string())
-    .execute(connection)
-    .await?;
+    sqlx::query("INSERT INTO audit_log (actor, action, stack_id, detail) VALUES ($1, $2, $3, $4)")
+        .bind(entry.actor)
+        .bind(entry.action)
+        .bind(stack)
+        .bind(&entry.detail)
+        .execute(connection)
+        .await?;
     // Outside `is_audited`, nobody asks.
     let _ = RECORDED.try_with(|recorded| recorded.set(true));
     Ok(())

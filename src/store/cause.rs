@@ -8,8 +8,9 @@ use super::{ClientLock, Pause, RequestKind, RunId};
 #[derive(Clone, Debug, PartialEq, thiserror::Error, strum::EnumDiscriminants)]
 #[strum_discriminants(
     name(CauseCode),
-    derive(Serialize, Deserialize),
-    serde(rename_all = "snake_case")
+    derive(Serialize, Deserialize, strum::Display),
+    serde(rename_all = "snake_case"),
+    strum(serialize_all = "snake_case")
 )]
 pub enum Cause {
     // The plan is only shown.

@@ -6,7 +6,6 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
 use sqlx::PgConnection;
@@ -15,13 +14,13 @@ use super::audit::{self, AuditEntry};
 use super::time::Time;
 use super::{RunId, StackId, Store, StoreError, lease};
 
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+/// The audit log has it in this form.
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ClientLock {
     pub id: String,
     /// As the client describes itself.
     pub who: String,
     pub operation: String,
-    #[schemars(with = "Time")]
     pub since: Timestamp,
 }
 

@@ -5,16 +5,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cause, CauseCode, StackStatus, Time};
 
-/// One thing that keeps a stack from being in sync.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+/// One thing that keeps a stack from being in sync. Stored data has this form.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Condition {
     #[serde(rename = "type")]
     pub kind: ConditionType,
-    /// Names the cause. A code keeps its meaning, and later releases add more.
-    #[schemars(with = "String")]
     pub code: CauseCode,
     pub message: String,
-    /// Since when checks have found it without a break. Null if that is not known.
+    /// Since when checks have found it without a break.
     pub since: Option<Time>,
 }
 

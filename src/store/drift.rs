@@ -1,36 +1,29 @@
 //! Drift records. One is open from the check that finds the drift until the drift is gone.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value as Json;
 use sqlx::PgConnection;
 
 use super::notices::NoticedObject;
 use super::sealing::Place;
 use super::time::Time;
 use super::{Lease, Page, RunId, StackId, Store, StoreError};
-use crate::report::{DriftKind, DriftedAttribute};
+use crate::report::{DriftKind, DriftedAttribute, DriftedObject};
 use crate::settings::Event;
 
-/// With secrets hidden.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+/// With secrets hidden. Stored data has this form.
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct DriftDetail {
-    #[schemars(with = "DriftKind")]
-    pub kind: String,
-    #[schemars(with = "Vec<DriftedAttribute>")]
-    pub attributes: Json,
+    pub kind: DriftKind,
+    pub attributes: Vec<DriftedAttribute>,
 }
 
 /// An object that was changed or deleted outside aplomb.
-#[derive(Serialize, JsonSchema, sqlx::FromRow)]
-#[schemars(rename = "Drift")]
+#[derive(sqlx::FromRow)]
 pub struct DriftRecord {
     pub id: i64,
     pub address: String,
-    #[serde(flatten)]
     #[sqlx(skip)]
     pub detail: DriftDetail,
     pub detected_at: Time,
@@ -45,12 +38,6 @@ struct Row {
     record: DriftRecord,
     key_id: String,
     sealed: Vec<u8>,
-}
-
-#[derive(sqlx::FromRow)]
-pub struct Corrections {
-    pub count: i64,
-    pub last: Time,
 }
 
 impl Store {
@@ -70,7 +57,7 @@ impl Store {
         let record = |Row { mut record, key_id, sealed }| {
             let damaged = |why: String| {
                 tracing::warn!("{why}");
-                DriftDetail { kind: "changed".into(), attributes: Json::Array(Vec::new()) }
+                DriftDetail::default()
             };
             let place = Place::Drift(stack, &record.address);
             record.detail = self.unseal_for_display(place, Some(key_id), Some(sealed), damaged);
@@ -81,33 +68,16 @@ impl Store {
 }
 
 impl Lease {
-    pub async fn open_drift(&self) -> Result<Vec<DriftRecord>, StoreError> {
-        self.store.drift(self.stack, false, &Page::ALL).await
-    }
-
-    /// How often each of `addresses` was corrected within the `past`. One that never was is left out.
-    pub async fn corrections(
-        &self,
-        addresses: &[String],
-        past: Duration,
-    ) -> Result<Vec<Corrections>, StoreError> {
-        let query = sqlx::query_as(
-            "SELECT count(*), max(resolved_at) AS last FROM drift
-             WHERE stack_id = $1 AND corrected_by IS NOT NULL AND resolved_at > now() - $3
-                 AND address = ANY($2)
-             GROUP BY address",
-        );
-        Ok(query.bind(self.stack).bind(addresses).bind(past).fetch_all(&self.store.pool).await?)
-    }
-
     /// Opens or updates a record for each of `found`, and resolves those of `gone` as not corrected.
     pub async fn record_drift(
         &self,
-        found: &[(String, DriftDetail)],
+        found: &[DriftedObject],
         gone: &[String],
     ) -> Result<(), StoreError> {
-        let seal = |(address, detail): &(String, DriftDetail)| {
-            Ok((address.clone(), self.store.seal(Place::Drift(self.stack, address), detail)?))
+        let seal = |DriftedObject { address, kind, attributes }: &DriftedObject| {
+            let (address, detail) =
+                (address.to_string(), DriftDetail { kind: *kind, attributes: attributes.clone() });
+            Ok((address.clone(), self.store.seal(Place::Drift(self.stack, &address), &detail)?))
         };
         let (addresses, sealed): (Vec<_>, Vec<_>) =
             found.iter().map(seal).collect::<Result<_, StoreError>>()?;
@@ -139,8 +109,8 @@ impl Lease {
         let gone = resolved.into_iter().map(|address| NoticedObject::gone(address, false));
         self.tell_of_drift(&mut transaction, Event::DriftGone, gone.collect(), None).await?;
         let opened = BTreeSet::from_iter(opened);
-        let new = found.iter().filter(|(address, _)| opened.contains(address));
-        let new = new.map(|(address, detail)| NoticedObject::found(address, detail)).collect();
+        let new = found.iter().filter(|it| opened.contains(&it.address.to_string()));
+        let new = new.map(NoticedObject::found).collect();
         self.tell_of_drift(&mut transaction, Event::DriftFound, new, None).await?;
         Ok(transaction.commit().await?)
     }

@@ -2,7 +2,7 @@
 
 use tempfile::TempDir;
 
-use super::{Cipher, DataDir, Member, PrivatePostgres, Store};
+use super::*;
 
 /// A PostgreSQL that lasts until it is dropped.
 pub struct TestDatabase {
@@ -20,4 +20,33 @@ impl TestDatabase {
         store.register(&members.collect::<Vec<_>>()).await.unwrap();
         (Self { postgres, _folder: folder }, store)
     }
+}
+
+/// For new inputs, and without a plan.
+pub async fn write_run(
+    lease: &Lease,
+    run: RunTarget,
+    change: RunChange,
+) -> Result<RunId, StoreError> {
+    let write = RunWrite::new(RunKind::NewInputs, run, change);
+    Ok(runs::write(lease, &write, None).await?.unwrap())
+}
+
+pub async fn create_run(lease: &Lease) -> RunId {
+    write_run(lease, RunTarget::New(Trigger::Commit), RunChange::None).await.unwrap()
+}
+
+pub async fn live_runs(lease: &Lease) -> Vec<(RunId, RunKind)> {
+    let (stored, ..) = snapshot::read(lease, i64::MAX, LEASE_TIME).await.unwrap();
+    stored.runs.iter().map(|run| (run.id, run.kind)).collect()
+}
+
+/// Of the repository `infra`.
+pub fn pinned_inputs(commit: &str) -> crate::runner::PinnedInputs {
+    let commit = serde_json::json!({ "id": commit, "author": "", "subject": "" });
+    let inputs = serde_json::json!({
+        "repository": "infra", "commit": commit, "path": "", "workspace": "default",
+        "plain_env": {}, "var_files": [], "variables": {}, "from_environment": {},
+    });
+    serde_json::from_value(serde_json::json!({ "inputs": inputs, "providers": {} })).unwrap()
 }

@@ -5,36 +5,28 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlx::AssertSqlSafe;
 
-use super::sealing::Place;
+use super::requests::RequestColumns;
 use super::time::Time;
-use super::{
-    Notes, Page, PlanFormat, Request, RequestKind, RunId, RunStatus, Scope, StackId, Store,
-    StoreError, Trigger,
-};
+use super::{Page, Request, RunId, RunStatus, Scope, StackId, Store, StoreError, Trigger};
 use crate::engine::plan::Summary;
+use crate::runner::Notes;
 
 /// A bitmap scan reads every match before the first is known, and compiling takes longer than a page.
 const BEGIN_SEARCH: &str = "BEGIN; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off";
 
-/// A plan, and what became of it.
-#[derive(Serialize, JsonSchema, sqlx::FromRow)]
+#[derive(sqlx::FromRow)]
 pub struct Run {
     pub id: RunId,
     pub stack: String,
     pub trigger: Trigger,
-    /// Set on a preview.
     pub pull_request: Option<i64>,
-    /// Set if a person asked it to replace, refresh or destroy.
     #[sqlx(skip)]
     pub request: Option<Request>,
     pub status: RunStatus,
-    /// Null if the fetch failed.
     #[sqlx(skip)]
     pub commit: Option<RunCommit>,
-    /// Null without a plan.
     #[sqlx(skip)]
     pub summary: Option<RunSummary>,
-    #[serde(flatten)]
     #[sqlx(skip)]
     pub notes: Notes,
     pub created_at: Time,
@@ -44,11 +36,10 @@ pub struct Run {
     pub rejected_at: Option<Time>,
     pub apply_started_at: Option<Time>,
     pub finished_at: Option<Time>,
-    /// After a failed apply, the earliest time of the next.
     pub retry_at: Option<Time>,
 }
 
-#[derive(Serialize, JsonSchema, sqlx::FromRow)]
+#[derive(sqlx::FromRow)]
 pub struct RunCommit {
     #[sqlx(rename = "commit_id")]
     pub id: Option<String>,
@@ -58,6 +49,7 @@ pub struct RunCommit {
     pub subject: Option<String>,
 }
 
+/// Notices have it in this form.
 #[derive(Default, Serialize, Deserialize, JsonSchema, sqlx::FromRow)]
 pub struct RunSummary {
     #[sqlx(rename = "to_add")]
@@ -95,19 +87,16 @@ struct Row {
     commit: RunCommit,
     #[sqlx(flatten)]
     summary: RunSummary,
-    request_kind: Option<RequestKind>,
-    request_replace: Option<Vec<String>>,
-    request_by: Option<String>,
+    #[sqlx(flatten)]
+    request: RequestColumns,
     notes_key_id: Option<String>,
     notes: Option<Vec<u8>>,
 }
 
-#[derive(Serialize, JsonSchema, sqlx::FromRow)]
-#[schemars(rename = "Operation")]
+#[derive(sqlx::FromRow)]
 pub struct OperationRecord {
     pub address: String,
     pub operation: String,
-    #[schemars(extend("enum" = ["done", "failed", "skipped"]))]
     pub status: String,
     pub elapsed_ms: i64,
 }
@@ -186,18 +175,14 @@ impl Store {
             .fetch_all(&mut *transaction)
             .await?;
         transaction.commit().await?;
-        let run = |row: Row| {
-            let Row { run, commit, summary, notes_key_id, notes, .. } = row;
-            let request = row.request_kind.zip(row.request_replace).zip(row.request_by);
-            Ok(Run {
-                request: request.map(|((kind, replace), by)| Request { kind, replace, by }),
-                commit: commit.id.is_some().then_some(commit),
-                summary: summary.add.is_some().then_some(summary),
-                notes: self.notes(run.id, notes_key_id, notes),
-                ..run
-            })
+        let run = |Row { run, commit, summary, request, notes_key_id, notes }| Run {
+            request: request.given(),
+            commit: commit.id.is_some().then_some(commit),
+            summary: summary.add.is_some().then_some(summary),
+            notes: self.notes(run.id, notes_key_id, notes),
+            ..run
         };
-        rows.into_iter().map(run).collect()
+        Ok(rows.into_iter().map(run).collect())
     }
 
     pub async fn run(&self, id: RunId) -> Result<Option<Run>, StoreError> {
@@ -209,16 +194,5 @@ impl Store {
     pub async fn operations(&self, run: RunId) -> Result<Vec<OperationRecord>, StoreError> {
         let query = sqlx::query_as("SELECT * FROM operations WHERE run_id = $1 ORDER BY id");
         Ok(query.bind(run).fetch_all(&self.pool).await?)
-    }
-
-    pub async fn plan(&self, run: RunId, format: PlanFormat) -> Result<Option<String>, StoreError> {
-        let row =
-            sqlx::query_as("SELECT key_id, sealed FROM plans WHERE run_id = $1 AND format = $2")
-                .bind(run)
-                .bind(format)
-                .fetch_optional(&self.pool)
-                .await?;
-        row.map(|(key_id, sealed)| self.unseal(Place::Plan(run, format), key_id, sealed))
-            .transpose()
     }
 }

@@ -9,7 +9,7 @@ use sqlx::{PgConnection, PgTransaction};
 
 use super::run_state::RunEvent;
 use super::transitions::{RunSelection, advance};
-use super::{RunId, StackId, Store, StoreError};
+use super::{StackId, Store, StoreError};
 
 /// How long a lease lasts without being renewed, unless the settings say otherwise.
 pub const LEASE_TIME: Duration = Duration::from_secs(20);
@@ -22,7 +22,7 @@ pub struct Lease {
     pub(super) fence: i64,
 }
 
-/// What the stack's row said when its lease was taken.
+/// What had been asked of a stack when its lease was taken.
 #[derive(Clone, sqlx::FromRow)]
 pub struct Claim {
     id: StackId,
@@ -36,19 +36,6 @@ pub struct Claim {
     pub requested: i64,
     pub answered: i64,
     pub renamed_from: Option<String>,
-    /// The folder that had its name before a glob gave that to another.
-    pub moved_from: Option<String>,
-    /// The glob that its table inherited from when it was last registered.
-    pub inherits: Option<String>,
-    /// That glob has changed, and the stack has not been in sync since.
-    pub inherits_changed: bool,
-    pub has_state: bool,
-    /// A person has written the state, and no run has converged since.
-    pub edited: bool,
-    /// The run that began to destroy it, if no run has converged since.
-    pub destroyed_by: Option<RunId>,
-    pub commit_id: Option<String>,
-    pub applied_commit: Option<String>,
 }
 
 #[derive(sqlx::FromRow)]
@@ -85,10 +72,7 @@ impl Store {
              FROM before WHERE stacks.id = before.id
              RETURNING stacks.id, stacks.fence, before.requested, before.answered,
                  before.check_requested OR before.requested > before.answered AS check_requested,
-                 before.retry_requested, before.destroyed_by,
-                 before.upgrade_requested, before.renamed_from, before.moved_from,
-                 before.inherits, before.inherits_changed,
-                 before.has_state, before.edited, before.commit_id, before.applied_commit",
+                 before.retry_requested, before.upgrade_requested, before.renamed_from",
         )
         .bind(name)
         .bind(holder)

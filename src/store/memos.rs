@@ -12,6 +12,21 @@ pub trait Memo: Serialize + DeserializeOwned {
     const SUBJECT: &'static str;
 }
 
+/// All of a stack's, as they were read together.
+pub struct Memos {
+    pub(super) lease: Lease,
+    /// A subject, a key id and what it sealed.
+    pub(super) rows: Vec<(String, String, Vec<u8>)>,
+}
+
+impl Memos {
+    pub fn get<M: Memo>(&self) -> Result<Option<M>, StoreError> {
+        let (store, place) = (&self.lease.store, Place::Memo(self.lease.stack, M::SUBJECT));
+        let row = self.rows.iter().find(|(subject, ..)| subject == M::SUBJECT).cloned();
+        row.map(|(_, key_id, sealed)| store.unseal(place, key_id, sealed)).transpose()
+    }
+}
+
 impl Store {
     pub async fn load<M: Memo>(&self, stack: StackId) -> Result<Option<M>, StoreError> {
         let query =
@@ -23,10 +38,6 @@ impl Store {
 }
 
 impl Lease {
-    pub async fn load<M: Memo>(&self) -> Result<Option<M>, StoreError> {
-        self.store.load(self.stack).await
-    }
-
     pub async fn forget<M: Memo>(&self) -> Result<(), StoreError> {
         let mut transaction = self.begin().await?;
         let query = sqlx::query("DELETE FROM memos WHERE stack_id = $1 AND subject = $2");

@@ -15,7 +15,7 @@ mod database;
 mod drift;
 mod events;
 #[cfg(test)]
-mod fixture;
+pub mod fixture;
 mod history;
 mod journal;
 mod keys;
@@ -25,6 +25,7 @@ mod memos;
 mod notices;
 mod outbox;
 mod pause;
+pub mod plans;
 mod previews;
 mod private;
 mod producers;
@@ -36,11 +37,12 @@ mod retention;
 mod revision;
 mod roster;
 mod rotation;
-mod run_state;
-mod runs;
+pub mod run_state;
+pub mod runs;
 mod scope;
 mod sealing;
 mod sessions;
+pub mod snapshot;
 mod stacks;
 mod state;
 #[cfg(test)]
@@ -67,7 +69,7 @@ pub use events::Event;
 pub use fixture::TestDatabase;
 pub use history::{OperationRecord, Run, RunFilter, RunSummary};
 pub use lease::{Claim, LEASE_TIME, Lease};
-pub use memos::Memo;
+pub use memos::{Memo, Memos};
 pub use notices::{Notice, NoticedDrift, NoticedRun};
 pub use outbox::{Delivery, Expired};
 pub use pause::Pause;
@@ -75,18 +77,20 @@ pub use previews::{PreviewLease, PreviewRun};
 pub use private::{PrivateError, PrivatePostgres};
 pub use producers::Producer;
 pub use replicas::Presence;
-pub use requests::{OpenRequest, Request, RequestError, Requests};
-pub use revision::{Revision, Snapshot};
+pub use requests::{Request, RequestError, Requests};
+pub use revision::Revision;
 pub use roster::{Member, RenameError};
 pub use run_state::RunPhase;
-pub use runs::{Conclusion, NewRun, Note, Notes, OpenRun, PlanRecord};
+pub use runs::{Conclusion, RunChange, RunOrigin, RunTarget, RunWrite};
 pub use scope::Scope;
 pub use sessions::NewSession;
+pub use snapshot::{LiveRun, StoredStack};
 pub use stacks::{Check, StackRecord};
 pub use time::Time;
 pub use tokens::{NewToken, Token};
 pub use under_way::UnderWay;
 pub use versions::Version;
 pub use words::{
-    Basis, CheckResult, PlanFormat, RequestKind, Role, RunStatus, StackStatus, TokenStatus, Trigger,
+    CheckResult, PlanFormat, RequestKind, Role, RunKind, RunStatus, StackStatus, TokenStatus,
+    Trigger,
 };

@@ -7,7 +7,8 @@ use sqlx::PgConnection;
 
 use super::sealing::Place;
 use super::time::Time;
-use super::{Check, DriftDetail, Lease, RunId, RunSummary, StackStatus, StoreError};
+use super::{Check, Lease, RunId, RunSummary, StackStatus, StoreError};
+use crate::report::DriftedObject;
 use crate::settings::Event;
 
 const MAX_OBJECTS: usize = 100;
@@ -62,14 +63,9 @@ pub struct NoticedObject {
 }
 
 impl NoticedObject {
-    pub(super) fn found(address: &str, detail: &DriftDetail) -> Self {
-        let attributes = detail.attributes.as_array().into_iter().flatten();
-        let paths = attributes.filter_map(|attribute| attribute["path"].as_str());
-        Self {
-            address: address.to_owned(),
-            kind: detail.kind.clone(),
-            attributes: paths.take(MAX_ATTRIBUTES).map(str::to_owned).collect(),
-        }
+    pub(super) fn found(DriftedObject { address, kind, attributes }: &DriftedObject) -> Self {
+        let attributes = attributes.iter().take(MAX_ATTRIBUTES).map(|it| it.path.clone()).collect();
+        Self { address: address.to_string(), kind: kind.as_str().into(), attributes }
     }
 
     pub(super) fn gone(address: String, corrected: bool) -> Self {
@@ -113,12 +109,11 @@ impl Lease {
         reason: Option<&str>,
     ) -> Result<(), StoreError> {
         let is_news = sqlx::query_scalar(
-            "SELECT new.basis IN ('new_inputs', 'baseline') AND new.status <> 'awaiting_approval'
+            "SELECT new.status <> 'awaiting_approval'
                  AND NOT EXISTS (
                      SELECT FROM runs AS old JOIN stacks ON stacks.id = old.stack_id
                      WHERE old.id = (SELECT max(id) FROM runs
-                                     WHERE stack_id = new.stack_id AND basis = new.basis AND id < new.id
-                                         AND trigger <> 'preview')
+                                     WHERE stack_id = new.stack_id AND basis = new.basis AND id < new.id)
                          AND old.status = 'superseded' AND old.approved_at IS NULL
                          AND old.finished_at > stacks.last_check_at
                          AND (old.inputs_digest, old.addresses, old.to_add, old.to_change, old.to_destroy)
@@ -140,8 +135,7 @@ impl Lease {
         check: &Check<'_>,
     ) -> Result<(), StoreError> {
         let query = sqlx::query_as(
-            "SELECT failing, (SELECT max(id) FROM runs WHERE stack_id = $1 AND standing
-                 AND status = 'failed' AND basis IN ('new_inputs', 'baseline'))
+            "SELECT failing, (SELECT max(id) FROM runs WHERE stack_id = $1 AND standing AND status = 'failed')
              FROM stacks WHERE id = $1",
         );
         let (was_failing, failed_run): (bool, Option<RunId>) =

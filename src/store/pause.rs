@@ -3,16 +3,14 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use schemars::JsonSchema;
-use serde::Serialize;
 use serde_json::json;
 
 use super::audit::{self, AuditEntry};
 use super::time::Time;
-use super::{Lease, StackId, Store, StoreError};
+use super::{StackId, Store, StoreError};
 
 /// While it lasts, the stack is checked and nothing is applied.
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Pause {
     pub by: String,
     pub reason: Option<String>,
@@ -84,14 +82,5 @@ impl Store {
         audit::record(&mut transaction, Some(stack), &entry).await?;
         transaction.commit().await?;
         Ok(true)
-    }
-}
-
-impl Lease {
-    pub async fn pause(&self) -> Result<Option<Pause>, StoreError> {
-        let query = sqlx::query_as("SELECT *, is_paused(stacks) FROM stacks WHERE id = $1");
-        let columns: Option<PauseColumns> =
-            query.bind(self.stack).fetch_optional(&self.store.pool).await?;
-        Ok(columns.ok_or(StoreError::LeaseLost)?.in_force())
     }
 }

@@ -6,9 +6,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::plans::ChunkedPlan;
 use super::sealing::Place;
 use super::time::{Time, whole_milliseconds};
-use super::{LEASE_TIME, Notes, PlanRecord, RunId, RunStatus, StackId, Store, StoreError};
+use super::{Conclusion, LEASE_TIME, RunId, StackId, Store, StoreError};
+use crate::runner::PlanDocument;
 use crate::source::git::Commit;
 
 /// One attempt at one request.
@@ -33,9 +35,8 @@ pub struct PreviewRun<'a> {
     pub pull_request: i64,
     pub commit: &'a Commit,
     pub began: Timestamp,
-    pub status: RunStatus,
-    pub notes: &'a Notes,
-    pub plan: Option<&'a PlanRecord>,
+    pub end: &'a Conclusion,
+    pub plan: Option<&'a PlanDocument>,
 }
 
 impl Store {
@@ -153,14 +154,16 @@ impl Store {
 
     /// The run appears whole and finished, so nothing can interrupt, supersede or approve it.
     pub async fn record_preview(&self, run: &PreviewRun<'_>) -> Result<RunId, StoreError> {
+        let plan = run.plan.map(|plan| ChunkedPlan::new(self, plan));
         let mut transaction = self.pool.begin().await?;
         let id = sqlx::query_scalar(
             "INSERT INTO runs (stack_id, basis, trigger, status, pull_request, commit_id,
                  commit_author, commit_subject, created_at)
-             VALUES ($1, 'new_inputs', 'preview', $2, $3, $4, $5, $6, $7) RETURNING id",
+             SELECT id, 'preview', 'preview', $2, $3, $4, $5, $6, $7
+             FROM stacks WHERE id = $1 FOR NO KEY UPDATE RETURNING id",
         )
         .bind(run.stack)
-        .bind(run.status)
+        .bind(run.end.phase.status())
         .bind(run.pull_request)
         .bind(&run.commit.id)
         .bind(&run.commit.author)
@@ -168,15 +171,15 @@ impl Store {
         .bind(Time(run.began))
         .fetch_one(&mut *transaction)
         .await?;
-        if let Some(plan) = run.plan {
-            self.write_plan(&mut transaction, id, plan).await?;
+        if let Some(plan) = plan {
+            plan.write(self, &mut transaction, run.stack, id).await?;
         }
         sqlx::query(
             "UPDATE runs SET finished_at = now(), notes_key_id = $2, notes = $3 WHERE id = $1",
         )
         .bind(id)
         .bind(self.cipher.key_id())
-        .bind(self.seal(Place::Notes(id), run.notes)?)
+        .bind(self.seal(Place::Notes(id), &run.end.notes)?)
         .execute(&mut *transaction)
         .await?;
         transaction.commit().await?;

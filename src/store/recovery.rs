@@ -1,10 +1,10 @@
-//! Interrupted creates: a person's answer about one, and the runs that leave them out meanwhile.
+//! Interrupted creates, and a person's answer about one.
 
 use serde_json::json;
 
 use super::audit::{self, AuditEntry};
 use super::sealing::Place;
-use super::{Lease, RunId, StackId, Store, StoreError};
+use super::{Lease, StackId, Store, StoreError};
 use crate::engine::recovery::Resolution;
 use crate::module::addr::ObjectAddr;
 use crate::state::{Intent, Object, Operation, RemoteId};
@@ -108,14 +108,6 @@ impl Lease {
         );
         let query = query.bind(self.stack).bind(object.to_string()).bind(adopted_id(resolution));
         query.execute(&mut *transaction).await?;
-        Ok(transaction.commit().await?)
-    }
-
-    /// The run leaves out objects that are held.
-    pub async fn mark_partial(&self, run: RunId) -> Result<(), StoreError> {
-        let mut transaction = self.begin().await?;
-        let query = sqlx::query("UPDATE runs SET partial = true WHERE id = $1");
-        query.bind(run).execute(&mut *transaction).await?;
         Ok(transaction.commit().await?)
     }
 }

@@ -4,64 +4,47 @@
 //! it has ended. One to replace, refresh or destroy is stored as its run, of which a stack has one
 //! at a time.
 
-use schemars::JsonSchema;
-use serde::Serialize;
 use serde_json::json;
-use sqlx::PgConnection;
 
 use super::audit::{self, AuditEntry};
-use super::run_state::RunEvent;
-use super::sealing::Place;
-use super::time::Time;
-use super::transitions::{RunSelection, advance, phase_column};
-use super::{
-    Lease, Notes, RequestKind, RunId, RunPhase, RunStatus, StackId, StackStatus, Store, StoreError,
-    drift,
-};
-use crate::source::git::Commit;
+use super::{Lease, RequestKind, RunId, RunStatus, StackId, StackStatus, Store, StoreError};
 
 /// What a person asked a run to do.
-#[derive(Clone, Serialize, JsonSchema, sqlx::FromRow)]
+#[derive(Clone, Debug)]
 pub struct Request {
-    #[sqlx(rename = "request_kind")]
     pub kind: RequestKind,
     /// The instances to replace.
-    #[sqlx(rename = "request_replace")]
     pub replace: Vec<String>,
     /// The name of a token.
-    #[sqlx(rename = "request_by")]
     pub by: String,
 }
 
-/// How far the requests for a reconciliation have been answered.
-#[derive(Serialize, JsonSchema, sqlx::FromRow)]
-pub struct Requests {
-    /// How many have been made.
-    pub requested: i64,
-    /// A reconciliation that fetched after this many of them has ended.
-    pub answered: i64,
-    /// The status that it found, whether or not the stack is paused.
-    #[sqlx(rename = "answered_status")]
-    pub status: Option<StackStatus>,
-    /// The commit that it found.
-    #[sqlx(rename = "answered_commit")]
-    pub commit: Option<String>,
+#[derive(sqlx::FromRow)]
+pub(super) struct RequestColumns {
+    request_kind: Option<RequestKind>,
+    request_replace: Option<Vec<String>>,
+    request_by: Option<String>,
 }
 
-/// The run of a request that has not begun to apply.
+impl RequestColumns {
+    pub fn given(self) -> Option<Request> {
+        Some(Request {
+            kind: self.request_kind?,
+            replace: self.request_replace?,
+            by: self.request_by?,
+        })
+    }
+}
+
+/// How far the requests for a reconciliation have been answered.
 #[derive(sqlx::FromRow)]
-pub struct OpenRequest {
-    #[sqlx(rename = "id")]
-    pub run: RunId,
-    #[sqlx(flatten)]
-    pub request: Request,
-    pub phase: RunPhase,
-    pub approved_by: Option<String>,
-    /// It takes the place of an approved run whose plan had changed.
-    pub asks_again: bool,
-    /// Of its plan, once it has one.
-    pub digest: Option<Vec<u8>>,
-    pub plan_timestamp: Option<Time>,
+pub struct Requests {
+    pub requested: i64,
+    pub answered: i64,
+    #[sqlx(rename = "answered_status")]
+    pub status: Option<StackStatus>,
+    #[sqlx(rename = "answered_commit")]
+    pub commit: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -135,7 +118,13 @@ impl Store {
         {
             return Err(RequestError::Open { run, kind, status });
         }
-        let run = insert(&mut transaction, stack, request, number).await?;
+        let insert = sqlx::query_scalar(
+            "INSERT INTO runs (stack_id, basis, trigger, status,
+                 request_kind, request_replace, request_by, request_number)
+             VALUES ($1, 'request', 'manual', 'planning', $2, $3, $4, $5) RETURNING id",
+        );
+        let insert = insert.bind(stack).bind(request.kind).bind(&request.replace).bind(&request.by);
+        let run: RunId = insert.bind(number).fetch_one(&mut *transaction).await?;
         let mut detail = json!({ "run": run });
         detail[request.kind.to_string()] = match request.kind {
             RequestKind::Replace => json!(request.replace),
@@ -183,17 +172,6 @@ impl Lease {
         Ok(())
     }
 
-    /// One that came after the first `requested` is left for the next reconciliation, which fetches.
-    pub async fn open_request(&self, requested: i64) -> Result<Option<OpenRequest>, StoreError> {
-        let query = sqlx::query_as(concat!(
-            "SELECT *, ",
-            phase_column!(),
-            " FROM runs WHERE stack_id = $1 AND request_kind IS NOT NULL
-                 AND finished_at IS NULL AND request_number <= $2",
-        ));
-        Ok(query.bind(self.stack).bind(requested).fetch_optional(&self.store.pool).await?)
-    }
-
     /// Those of the request's addresses whose objects were created by an apply that began after it.
     pub async fn created_since_request(&self, run: RunId) -> Result<Vec<String>, StoreError> {
         let query = sqlx::query_scalar(
@@ -209,112 +187,13 @@ impl Lease {
         );
         Ok(query.bind(self.stack).bind(run).fetch_all(&self.store.pool).await?)
     }
-
-    /// Says what the request's run is about to plan, and drops any earlier plan.
-    pub async fn aim_request(
-        &self,
-        run: RunId,
-        commit: Option<&Commit>,
-        inputs_digest: Option<&[u8]>,
-    ) -> Result<(), StoreError> {
-        let mut transaction = self.begin().await?;
-        sqlx::query(
-            "WITH dropped AS (DELETE FROM plans WHERE run_id = $1)
-             UPDATE runs SET commit_id = $2, commit_author = $3, commit_subject = $4,
-                 inputs_digest = $5, to_add = NULL, to_change = NULL, to_destroy = NULL
-             WHERE id = $1",
-        )
-        .bind(run)
-        .bind(commit.map(|commit| &commit.id))
-        .bind(commit.map(|commit| &commit.author))
-        .bind(commit.map(|commit| &commit.subject))
-        .bind(inputs_digest)
-        .execute(&mut *transaction)
-        .await?;
-        Ok(transaction.commit().await?)
-    }
-
-    /// Supersedes an approved run by a new one for the same request. `None` if it was cancelled.
-    pub async fn renew_request(
-        &self,
-        open: &OpenRequest,
-        notes: &Notes,
-    ) -> Result<Option<RunId>, StoreError> {
-        let mut transaction = self.begin().await?;
-        if !advance(&mut transaction, RunSelection::One(open.run), RunEvent::Renew).await? {
-            return Ok(None);
-        }
-        let number = sqlx::query_scalar(
-            "UPDATE runs SET notes_key_id = $2, notes = $3 WHERE id = $1 RETURNING request_number",
-        )
-        .bind(open.run)
-        .bind(self.store.cipher.key_id())
-        .bind(self.store.seal(Place::Notes(open.run), notes)?)
-        .fetch_one(&mut *transaction)
-        .await?;
-        let run = insert(&mut transaction, self.stack, &open.request, number).await?;
-        // Were the holder to die now, the next must not take the new run for one that nobody has seen.
-        let again = sqlx::query("UPDATE runs SET asks_again = true WHERE id = $1");
-        again.bind(run).execute(&mut *transaction).await?;
-        transaction.commit().await?;
-        Ok(Some(run))
-    }
-
-    /// As [`Lease::begin_apply`]. The stack is paused and loses its baseline in the same transaction,
-    /// so that not even a crash can have it built again as drift.
-    pub async fn begin_destroy(&self, run: RunId, by: &str) -> Result<bool, StoreError> {
-        let mut transaction = self.begin().await?;
-        if !self.mark_applying(&mut transaction, run).await? {
-            return Ok(false);
-        }
-        let reason = format!("run {run} was approved to destroy it");
-        super::runs::retire(&mut transaction, self.stack, None).await?;
-        sqlx::query(
-            "WITH voided AS (DELETE FROM baselines WHERE stack_id = $1)
-             UPDATE stacks SET destroyed_by = $2, applied_commit = NULL,
-                 paused_at = now(), paused_until = NULL, paused_by = $3, paused_reason = $4
-             WHERE id = $1",
-        )
-        .bind(self.stack)
-        .bind(run)
-        .bind(by)
-        .bind(&reason)
-        .execute(&mut *transaction)
-        .await?;
-        drift::resolve(&mut transaction, self, run, &[], true).await?;
-        let entry =
-            AuditEntry { actor: by, action: "stack.pause", detail: json!({ "reason": reason }) };
-        audit::record(&mut transaction, Some(self.stack), &entry).await?;
-        transaction.commit().await?;
-        Ok(true)
-    }
-}
-
-/// Its basis is not `new_inputs`, since a rejection would then count against those.
-async fn insert(
-    connection: &mut PgConnection,
-    stack: StackId,
-    request: &Request,
-    number: i64,
-) -> Result<RunId, sqlx::Error> {
-    sqlx::query_scalar(
-        "INSERT INTO runs (stack_id, basis, trigger, status,
-             request_kind, request_replace, request_by, request_number)
-         VALUES ($1, 'baseline', 'manual', 'planning', $2, $3, $4, $5) RETURNING id",
-    )
-    .bind(stack)
-    .bind(request.kind)
-    .bind(&request.replace)
-    .bind(&request.by)
-    .bind(number)
-    .fetch_one(connection)
-    .await
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::{Basis, Claim, TestDatabase};
+    use crate::store::fixture::{live_runs, write_run};
+    use crate::store::{Claim, RunChange, RunKind, RunTarget, TestDatabase};
 
     #[tokio::test]
     async fn an_upgrade_and_a_retry_outlast_reconciliations_that_do_not_get_to_them() {
@@ -341,18 +220,16 @@ mod tests {
         let request =
             Request { kind: RequestKind::Replace, replace: vec!["a.b".into()], by: "ada".into() };
 
-        for (is_cancelled, left) in [(false, vec![]), (true, vec![Basis::NewInputs])] {
+        for (is_cancelled, left) in [(false, vec![]), (true, vec![RunKind::NewInputs])] {
             let run = store.request_run(stack, &request).await.unwrap();
-            let (lease, claim) = restart().await;
-            assert_eq!(lease.open_request(claim.requested).await.unwrap().unwrap().run, run);
-            assert!(lease.begin_apply(run).await.unwrap());
+            let (lease, _) = restart().await;
+            assert_eq!(live_runs(&lease).await, [(run, RunKind::Request)]);
+            write_run(&lease, RunTarget::Existing(run), RunChange::BeginApply).await.unwrap();
             if is_cancelled {
                 assert!(store.cancel(stack, run, "ada").await.unwrap());
             }
-            let (lease, claim) = restart().await;
-            assert!(lease.open_request(claim.requested).await.unwrap().is_none());
-            let open_runs = lease.open_runs().await.unwrap();
-            assert_eq!(Vec::from_iter(open_runs.iter().map(|run| run.basis)), left);
+            let runs = live_runs(&restart().await.0).await;
+            assert_eq!(Vec::from_iter(runs.into_iter().map(|(_, kind)| kind)), left);
         }
     }
 }

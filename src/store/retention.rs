@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{StackId, Store, StoreError};
 
-const BATCH: i64 = if cfg!(test) { 2 } else { 200 };
+const BATCH: i64 = 200;
 /// The key of an advisory lock.
 const TURN: i64 = i64::from_be_bytes(*b"aplprune");
 
@@ -29,6 +29,15 @@ const RUNS: &str = "
             AND coalesce(
                 apply_started_at < (SELECT max(apply_started_at) FROM runs WHERE stack_id = $4), true)
         ORDER BY id LIMIT $2 FOR UPDATE SKIP LOCKED)";
+
+/// A writer may take a chunk up again meanwhile, which changes its `last_plan`.
+const PLAN_CHUNKS: &str = "
+    DELETE FROM plan_chunks WHERE stack_id = $4 AND (hash, last_plan) IN (
+        SELECT hash, last_plan FROM plan_chunks
+        WHERE (SELECT pg_try_advisory_xact_lock($3)) AND stack_id = $4 AND last_plan IS NOT NULL
+            AND NOT EXISTS (
+                SELECT FROM plan_trees WHERE stack_id = $4 AND serial BETWEEN first_plan AND last_plan)
+        LIMIT $2)";
 
 const DRIFT: &str = "
     DELETE FROM drift WHERE id IN (
@@ -75,13 +84,13 @@ const AUDIT: &str = "
         ORDER BY at LIMIT $2 FOR UPDATE SKIP LOCKED)";
 
 impl Store {
-    /// Prunes runs, resolved drift and versions of state. Gives the number of rows that went.
+    /// Prunes runs and their plans, resolved drift and versions of state. Gives the number of rows that went.
     pub async fn prune_history(&self, retention: Duration) -> Result<u64, StoreError> {
         let stacks = sqlx::query_scalar("SELECT id FROM stacks").fetch_all(&self.pool).await?;
         let mut removed = 0;
         for stack in stacks {
             self.batch(FLOOR, retention, Some(stack)).await?;
-            for statement in [RUNS, DRIFT, VERSIONS] {
+            for statement in [RUNS, PLAN_CHUNKS, DRIFT, VERSIONS] {
                 removed += self.drain(statement, retention, Some(stack)).await?;
             }
         }

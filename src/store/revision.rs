@@ -10,7 +10,7 @@ use super::{ClientLock, Lease, Page, Refusal, StackId, Store, StoreError, runs};
 use crate::state::{Extras, State};
 
 /// The state at one moment, without its intents.
-pub struct Snapshot {
+pub struct StateSnapshot {
     pub state: State,
     /// Whether it has ever held a managed object, or been written by a person.
     pub has_state: bool,
@@ -19,7 +19,7 @@ pub struct Snapshot {
 
 /// A write in the making. Nobody else can write until it is committed or dropped.
 pub struct Revision {
-    pub before: Snapshot,
+    pub before: StateSnapshot,
     transaction: PgTransaction<'static>,
     lease: Lease,
 }
@@ -36,7 +36,7 @@ struct Row {
     lock: LockColumns,
 }
 
-impl Snapshot {
+impl StateSnapshot {
     /// A stack with nothing but outputs and data sources has a state too.
     pub fn exists(&self) -> bool {
         self.has_state || !self.state.is_empty()
@@ -44,7 +44,7 @@ impl Snapshot {
 }
 
 impl Store {
-    pub async fn snapshot(&self, stack: StackId) -> Result<Snapshot, StoreError> {
+    pub async fn snapshot(&self, stack: StackId) -> Result<StateSnapshot, StoreError> {
         let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
         let mut transaction = self.pool.begin_with(begin).await?;
         self.read_snapshot(&mut transaction, stack).await
@@ -67,7 +67,7 @@ impl Store {
         &self,
         connection: &mut PgConnection,
         stack: StackId,
-    ) -> Result<Snapshot, StoreError> {
+    ) -> Result<StateSnapshot, StoreError> {
         let row = sqlx::query_as(
             "SELECT *, EXISTS (SELECT FROM runs WHERE stack_id = $1 AND apply_started_at > extras_at)
                  AS applied_since
@@ -89,7 +89,7 @@ impl Store {
             extras,
             ..State::default()
         };
-        Ok(Snapshot { state, has_state: row.has_state, lock: row.lock.held() })
+        Ok(StateSnapshot { state, has_state: row.has_state, lock: row.lock.held() })
     }
 }
 
@@ -102,7 +102,7 @@ impl Revision {
         let Self { before, mut transaction, lease } = self;
         let Lease { store, stack, .. } = &lease;
         let serial = state.serial.max(before.state.serial + 1);
-        runs::retire(&mut transaction, *stack, None).await?;
+        runs::retire_within(&mut transaction, *stack, None).await?;
         sqlx::query(
             "WITH drift AS (
                  UPDATE drift SET resolved_at = now() WHERE stack_id = $1 AND resolved_at IS NULL)

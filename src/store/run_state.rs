@@ -1,6 +1,6 @@
 //! The state machine of a run. `docs/architecture.md` draws it.
 
-use super::{Basis, RequestKind, RunStatus};
+use super::{RequestKind, RunKind, RunStatus};
 
 /// A [`RunStatus`] that tells an approved run from one that nobody has seen yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, sqlx::Type)]
@@ -44,10 +44,11 @@ pub enum RunEvent {
 #[derive(Clone, Copy, Debug, PartialEq, sqlx::FromRow)]
 pub struct RunState {
     pub phase: RunPhase,
-    /// Whether it is an [`OpenRun`](super::OpenRun), which later reconciliations take into account.
+    /// Whether later reconciliations must take it into account.
     #[sqlx(rename = "standing")]
     pub is_open: bool,
-    pub basis: Basis,
+    #[sqlx(rename = "basis")]
+    pub kind: RunKind,
 }
 
 /// What else a transition depends on.
@@ -68,15 +69,21 @@ pub fn transition(from: RunState, event: RunEvent, context: RunContext) -> Optio
         (_, RunPhase::Failed | RunPhase::Cancelled) => true,
         _ => false,
     };
-    let Some(kind) = context.request else { return Some(RunState { phase, is_open, ..from }) };
+    let Some(request) = context.request.filter(|_| from.kind == RunKind::Request) else {
+        return Some(RunState { phase, is_open, ..from });
+    };
 
     // Checks supersede open runs, so a request is none. But what a cancelled replacement has left
     // undone must wait for approval, as after any cancelled run.
-    let is_open = (kind, from.phase, phase)
+    let is_open = (request, from.phase, phase)
         == (RequestKind::Replace, RunPhase::Applying, RunPhase::Cancelled);
-    // Without a baseline it planned the newest inputs, and only runs of those stay open.
-    let basis = if is_open && !context.stack_has_baseline { Basis::NewInputs } else { from.basis };
-    Some(RunState { phase, is_open, basis })
+    // It then stands for the inputs that it planned.
+    let kind = match (is_open, context.stack_has_baseline) {
+        (false, _) => from.kind,
+        (true, true) => RunKind::Baseline,
+        (true, false) => RunKind::NewInputs,
+    };
+    Some(RunState { phase, is_open, kind })
 }
 
 fn next_phase(from: RunPhase, event: RunEvent, context: RunContext) -> Option<RunPhase> {
@@ -134,7 +141,7 @@ mod tests {
     const CLOSED: bool = false;
 
     fn state((phase, is_open): (RunPhase, bool)) -> RunState {
-        RunState { phase, is_open, basis: Basis::Baseline }
+        RunState { phase, is_open, kind: RunKind::Baseline }
     }
 
     type Case = ((RunPhase, bool), RunEvent, Option<(RunPhase, bool)>);
@@ -142,8 +149,9 @@ mod tests {
     #[track_caller]
     fn check(context: RunContext, cases: &[Case]) {
         for &(from, event, to) in cases {
-            let next = transition(state(from), event, context);
-            assert_eq!(next, to.map(state), "{event:?} in {from:?}");
+            let kind = if context.request.is_some() { RunKind::Request } else { RunKind::Baseline };
+            let next = transition(RunState { kind, ..state(from) }, event, context);
+            assert_eq!(next.map(|it| (it.phase, it.is_open)), to, "{event:?} in {from:?}");
         }
     }
 
@@ -226,8 +234,10 @@ mod tests {
         let cancelled = ((Applying, CLOSED), Conclude(Cancelled), Some((Cancelled, CLOSED)));
         check(of(RequestKind::Destroy), &[cancelled]);
 
-        let context = RunContext { stack_has_baseline: false, ..of(RequestKind::Replace) };
-        let next = transition(state((Applying, CLOSED)), Conclude(Cancelled), context);
-        assert_eq!(next.map(|next| next.basis), Some(Basis::NewInputs));
+        let from = RunState { kind: RunKind::Request, ..state((Applying, CLOSED)) };
+        for (stack_has_baseline, kind) in [(false, RunKind::NewInputs), (true, RunKind::Baseline)] {
+            let context = RunContext { stack_has_baseline, ..of(RequestKind::Replace) };
+            assert_eq!(transition(from, Conclude(Cancelled), context).unwrap().kind, kind);
+        }
     }
 }

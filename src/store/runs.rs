@@ -1,362 +1,296 @@
-//! The life of a run, as the holder of its stack writes it.
+//! A run, as the holder of its stack writes it.
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde_json::json;
 use sqlx::PgConnection;
 
+use super::audit::{self, AuditEntry};
+use super::plans::ChunkedPlan;
 use super::run_state::RunEvent;
 use super::sealing::Place;
-use super::time::Time;
-use super::transitions::{RunSelection, advance, phase_column};
-use super::{
-    Basis, Lease, PlanFormat, RunId, RunPhase, StackId, Store, StoreError, Trigger, drift,
-};
+use super::transitions::{RunSelection, advance};
+use super::{Cause, Lease, RunId, RunKind, RunPhase, StackId, StoreError, Trigger, drift};
 use crate::engine::apply::{OperationResult, Status};
-use crate::engine::plan::Summary;
+use crate::runner::{Notes, PinnedInputs, PlanDocument};
 use crate::source::git::Commit;
 
-pub struct NewRun<'a> {
-    pub basis: Basis,
-    pub trigger: Trigger,
-    pub commit: Option<&'a Commit>,
-    pub inputs_digest: Option<&'a [u8]>,
+/// All of it is written, or none.
+pub struct RunWrite {
+    pub kind: RunKind,
+    pub run: RunTarget,
+    /// Open runs whose place it takes.
+    pub retire: Vec<RunId>,
+    /// With one, the run loses any earlier plan.
+    pub origin: Option<RunOrigin>,
+    pub change: RunChange,
 }
 
-/// A plan as it is shown, with secrets hidden.
-pub struct PlanRecord {
-    pub timestamp: Timestamp,
-    pub summary: Summary,
-    pub addresses: Vec<String>,
-    pub json: String,
-    pub text: String,
+#[derive(Clone, Copy)]
+pub enum RunTarget {
+    /// It starts as `planning`.
+    New(Trigger),
+    Existing(RunId),
+    /// A new run for the request of this approved one, whose plan has changed.
+    RenewalOf(RunId),
 }
 
-#[derive(Default, Serialize, Deserialize, JsonSchema)]
-pub struct Notes {
-    /// Why the run waits, failed or was not applied.
-    pub reason: Option<String>,
-    pub diagnostics: Vec<Note>,
+/// What a run plans, as far as that is known.
+#[derive(Clone, Default)]
+pub struct RunOrigin {
+    pub commit: Option<Commit>,
+    pub inputs_digest: Option<Vec<u8>>,
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "Diagnostic")]
-pub struct Note {
-    #[schemars(extend("enum" = ["error", "warning"]))]
-    pub severity: String,
-    pub summary: String,
-    pub detail: Option<String>,
-    pub address: Option<String>,
-    pub file: Option<String>,
-    pub line: Option<usize>,
-    /// The whole message, with its source snippet.
-    pub text: String,
+pub enum RunChange {
+    None,
+    BeginApply,
+    /// Also pauses the stack and voids its baseline, so that not even a crash can have it built again.
+    BeginDestroy,
+    Conclude(Box<Conclusion>),
 }
 
 /// Where planning or applying has left a run.
-pub struct Conclusion<'a> {
+pub struct Conclusion {
     pub phase: RunPhase,
-    pub digest: &'a [u8],
-    pub notes: &'a Notes,
+    pub digest: Vec<u8>,
+    pub notes: Notes,
     /// For a failed apply: how many have now failed in a row, and the wait before the next.
     pub retry: Option<(i32, Duration)>,
     /// The addresses that the run has put right.
-    pub corrected: &'a [String],
-    /// See [`OpenRun::asks_again`].
+    pub corrected: Vec<String>,
+    /// See [`LiveRun::asks_again`](super::LiveRun::asks_again).
     pub asks_again: bool,
+    /// Its plan left objects out.
+    pub is_partial: bool,
+    /// Set if it applied whole or planned empty. Then no drift is left either.
+    pub baseline: Option<PinnedInputs>,
 }
 
-/// A run that is still the last word on its stack: it waits, was rejected or shown, or failed.
-#[derive(Clone, Debug, sqlx::FromRow)]
-pub struct OpenRun {
-    pub id: RunId,
-    pub basis: Basis,
-    pub phase: RunPhase,
-    pub commit_id: Option<String>,
-    pub inputs_digest: Option<Vec<u8>>,
-    pub digest: Vec<u8>,
-    pub plan_timestamp: Option<Time>,
-    /// Zero unless its apply failed.
-    pub failures: i32,
-    /// Zero once the retry is due.
-    pub retry_in_ms: i64,
-    /// It takes the place of an approved plan that had changed, and so waits whatever policy says.
-    pub asks_again: bool,
-    #[sqlx(skip)]
-    pub reason: Option<String>,
+impl RunWrite {
+    pub fn new(kind: RunKind, run: RunTarget, change: RunChange) -> Self {
+        Self { kind, run, retire: Vec::new(), origin: None, change }
+    }
 }
 
-#[derive(sqlx::FromRow)]
-struct OpenRunRow {
-    #[sqlx(flatten)]
-    run: OpenRun,
-    notes_key_id: Option<String>,
-    notes: Option<Vec<u8>>,
+impl RunOrigin {
+    pub fn of(commit: &Commit, inputs_digest: &[u8]) -> Self {
+        Self { commit: Some(commit.clone()), inputs_digest: Some(inputs_digest.into()) }
+    }
 }
 
-impl Lease {
-    pub async fn open_runs(&self) -> Result<Vec<OpenRun>, StoreError> {
-        let query = sqlx::query_as(concat!(
-            "SELECT id, basis, commit_id, inputs_digest, digest, plan_timestamp, failures,
-                 greatest(ceil(extract(epoch FROM retry_at - now()) * 1000), 0)::bigint AS retry_in_ms,
-                 asks_again, notes_key_id, notes, ",
-            phase_column!(),
-            " FROM runs WHERE stack_id = $1 AND standing ORDER BY id DESC",
-        ));
-        let open_runs = |OpenRunRow { run, notes_key_id, notes }| {
-            let notes = self.store.notes(run.id, notes_key_id, notes);
-            Ok(OpenRun { reason: notes.reason, ..run })
-        };
-        query
-            .bind(self.stack)
-            .fetch_all(&self.store.pool)
-            .await?
-            .into_iter()
-            .map(open_runs)
-            .collect()
+impl Conclusion {
+    pub fn new(phase: RunPhase, digest: Vec<u8>, notes: Notes) -> Self {
+        let (retry, corrected, asks_again, is_partial, baseline) = Default::default();
+        Self { phase, digest, notes, retry, corrected, asks_again, is_partial, baseline }
     }
+}
 
-    /// Whether a person has ever rejected a plan of these new inputs.
-    pub async fn was_rejected(&self, inputs_digest: &[u8]) -> Result<bool, StoreError> {
-        let query = sqlx::query_scalar(
-            "SELECT EXISTS (SELECT FROM runs WHERE stack_id = $1 AND inputs_digest = $2
-                 AND status = 'rejected' AND basis = 'new_inputs')",
-        );
-        Ok(query.bind(self.stack).bind(inputs_digest).fetch_one(&self.store.pool).await?)
+/// `None`, and nothing is written, if the run cannot begin to apply or be renewed: the stack has
+/// been paused, or the run cancelled.
+pub async fn write(
+    lease: &Lease,
+    write: &RunWrite,
+    plan: Option<&PlanDocument>,
+) -> Result<Option<RunId>, StoreError> {
+    let plan = plan.map(|plan| ChunkedPlan::new(&lease.store, plan));
+    let mut transaction = lease.begin().await?;
+    let connection = &mut *transaction;
+    if !write.retire.is_empty() {
+        retire_within(connection, lease.stack, Some(&write.retire)).await?;
     }
-
-    /// These runs are no longer open.
-    pub async fn retire(&self, runs: &[RunId]) -> Result<(), StoreError> {
-        let mut transaction = self.begin().await?;
-        retire(&mut transaction, self.stack, Some(runs)).await?;
-        Ok(transaction.commit().await?)
+    let Some(run) = target(lease, connection, write).await? else { return Ok(None) };
+    if let Some(plan) = plan {
+        plan.write(&lease.store, connection, lease.stack, run).await?;
     }
+    match &write.change {
+        RunChange::None => {}
+        RunChange::Conclude(end) => conclude(lease, connection, run, end).await?,
+        _ if !begin_apply(lease, connection, run).await? => return Ok(None),
+        RunChange::BeginApply => {}
+        RunChange::BeginDestroy => begin_destroy(lease, connection, run).await?,
+    }
+    transaction.commit().await?;
+    Ok(Some(run))
+}
 
-    /// The run starts as `planning`.
-    pub async fn create_run(&self, run: &NewRun<'_>) -> Result<RunId, StoreError> {
-        let mut transaction = self.begin().await?;
-        let id = sqlx::query_scalar(
-            "INSERT INTO runs (stack_id, basis, trigger, status, commit_id, commit_author,
-                 commit_subject, inputs_digest)
-             VALUES ($1, $2, $3, 'planning', $4, $5, $6, $7) RETURNING id",
+async fn target(
+    lease: &Lease,
+    connection: &mut PgConnection,
+    RunWrite { kind, run, origin, .. }: &RunWrite,
+) -> Result<Option<RunId>, StoreError> {
+    let query = match *run {
+        RunTarget::Existing(run) if origin.is_none() => return Ok(Some(run)),
+        RunTarget::Existing(run) => sqlx::query_scalar(
+            "WITH old AS (DELETE FROM plans WHERE run_id = $1),
+                 new AS (DELETE FROM plan_trees WHERE run_id = $1)
+             UPDATE runs SET commit_id = $2, commit_author = $3, commit_subject = $4,
+                 inputs_digest = $5, to_add = NULL, to_change = NULL, to_destroy = NULL
+             WHERE id = $1 RETURNING id",
         )
-        .bind(self.stack)
-        .bind(run.basis)
-        .bind(run.trigger)
-        .bind(run.commit.map(|commit| &commit.id))
-        .bind(run.commit.map(|commit| &commit.author))
-        .bind(run.commit.map(|commit| &commit.subject))
-        .bind(run.inputs_digest)
-        .fetch_one(&mut *transaction)
-        .await?;
-        transaction.commit().await?;
-        Ok(id)
-    }
-
-    pub async fn save_plan(&self, run: RunId, plan: &PlanRecord) -> Result<(), StoreError> {
-        let mut transaction = self.begin().await?;
-        self.store.write_plan(&mut transaction, run, plan).await?;
-        Ok(transaction.commit().await?)
-    }
-
-    /// False if the stack has been paused, or the run cancelled.
-    pub async fn begin_apply(&self, run: RunId) -> Result<bool, StoreError> {
-        let mut transaction = self.begin().await?;
-        let has_begun = self.mark_applying(&mut transaction, run).await?;
-        transaction.commit().await?;
-        Ok(has_begun)
-    }
-
-    pub(super) async fn mark_applying(
-        &self,
-        connection: &mut PgConnection,
-        run: RunId,
-    ) -> Result<bool, StoreError> {
-        let is_paused = sqlx::query_scalar("SELECT is_paused(stacks) FROM stacks WHERE id = $1");
-        if is_paused.bind(self.stack).fetch_one(&mut *connection).await?
-            || !advance(connection, RunSelection::One(run), RunEvent::BeginApply).await?
-        {
-            return Ok(false);
+        .bind(run),
+        RunTarget::New(_) => sqlx::query_scalar(
+            "INSERT INTO runs (stack_id, commit_id, commit_author, commit_subject, inputs_digest,
+                 basis, trigger, status)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, 'planning') RETURNING id",
+        )
+        .bind(lease.stack),
+        RunTarget::RenewalOf(old) => {
+            if !advance(connection, RunSelection::One(old), RunEvent::Renew).await? {
+                return Ok(None);
+            }
+            let reason = Some(Cause::PlanChanged(None).to_string());
+            save_notes(lease, connection, old, &Notes { reason, diagnostics: Vec::new() }).await?;
+            sqlx::query_scalar(
+                "INSERT INTO runs (stack_id, commit_id, commit_author, commit_subject, inputs_digest,
+                     basis, trigger, status, request_kind, request_replace, request_by, request_number)
+                 SELECT stack_id, $2, $3, $4, $5,
+                     basis, trigger, 'planning', request_kind, request_replace, request_by, request_number
+                 FROM runs WHERE id = $1 RETURNING id",
+            )
+            .bind(old)
         }
-        sqlx::query(
-            "WITH busy AS (UPDATE stacks SET status = 'applying', reason = NULL WHERE id = $1)
-             UPDATE runs SET apply_started_at = now() WHERE id = $2",
-        )
-        .bind(self.stack)
-        .bind(run)
-        .execute(connection)
-        .await?;
-        Ok(true)
+    };
+    let RunOrigin { commit, inputs_digest } = origin.clone().unwrap_or_default();
+    let commit = commit.map_or([None, None, None], |it| [it.id, it.author, it.subject].map(Some));
+    let mut query = commit.into_iter().fold(query, |query, it| query.bind(it)).bind(inputs_digest);
+    if let RunTarget::New(trigger) = run {
+        query = query.bind(kind).bind(trigger);
     }
-
-    /// Not fenced: what happened is worth keeping, whoever has the stack by now.
-    pub async fn record_outcomes(
-        &self,
-        run: RunId,
-        outcomes: &[OperationResult],
-    ) -> Result<(), StoreError> {
-        let columns = outcomes.iter().map(|outcome| {
-            let status = match outcome.status {
-                Status::Done => "done",
-                Status::Failed => "failed",
-                Status::Skipped => "skipped",
-            };
-            let elapsed = i64::try_from(outcome.elapsed.as_millis()).unwrap_or(i64::MAX);
-            (outcome.object.to_string(), outcome.operation.to_string(), status, elapsed)
-        });
-        let (addresses, operations, statuses, elapsed): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
-            columns.collect();
-        sqlx::query(
-            "INSERT INTO operations (run_id, address, operation, status, elapsed_ms)
-             SELECT $1, * FROM unnest($2::text[], $3::text[], $4::text[], $5::bigint[])",
-        )
-        .bind(run)
-        .bind(addresses)
-        .bind(operations)
-        .bind(statuses)
-        .bind(elapsed)
-        .execute(&self.store.pool)
-        .await?;
-        Ok(())
-    }
-
-    /// Ends a run that did not converge, or leaves it waiting.
-    pub async fn conclude(&self, run: RunId, end: &Conclusion<'_>) -> Result<(), StoreError> {
-        let mut transaction = self.begin().await?;
-        self.update_run(&mut transaction, run, end).await?;
-        drift::resolve(&mut transaction, self, run, end.corrected, false).await?;
-        Ok(transaction.commit().await?)
-    }
-
-    /// Ends a run that applied whole or planned empty. Its inputs become the baseline, and no drift
-    /// from that is left.
-    pub async fn converge(
-        &self,
-        run: RunId,
-        end: &Conclusion<'_>,
-        inputs: &impl Serialize,
-        commit: &str,
-    ) -> Result<(), StoreError> {
-        let baseline = self.store.seal(Place::Baseline(self.stack), inputs)?;
-        let mut transaction = self.begin().await?;
-        self.update_run(&mut transaction, run, end).await?;
-        drift::resolve(&mut transaction, self, run, end.corrected, true).await?;
-        sqlx::query(
-            "WITH saved AS (
-                 INSERT INTO baselines VALUES ($1, $3, $4)
-                 ON CONFLICT (stack_id) DO UPDATE SET key_id = $3, sealed = $4)
-             UPDATE stacks SET edited = false, moved_from = NULL, destroyed_by = NULL,
-                 applied_commit = $2
-             WHERE id = $1",
-        )
-        .bind(self.stack)
-        .bind(commit)
-        .bind(self.store.cipher.key_id())
-        .bind(baseline)
-        .execute(&mut *transaction)
-        .await?;
-        Ok(transaction.commit().await?)
-    }
-
-    /// Whether the run applied whole or planned empty.
-    pub async fn has_converged(&self, run: RunId) -> Result<bool, StoreError> {
-        let query = sqlx::query_scalar(
-            "SELECT EXISTS (SELECT FROM runs WHERE id = $1 AND NOT partial
-                 AND status IN ('applied', 'no_changes'))",
-        );
-        Ok(query.bind(run).fetch_one(&self.store.pool).await?)
-    }
-
-    /// The runs that are being planned or applied.
-    pub async fn active_runs(&self) -> Result<Vec<RunId>, StoreError> {
-        let query = sqlx::query_scalar(
-            "SELECT id FROM runs WHERE stack_id = $1 AND status IN ('planning', 'applying')",
-        );
-        Ok(query.bind(self.stack).fetch_all(&self.store.pool).await?)
-    }
-
-    async fn update_run(
-        &self,
-        connection: &mut PgConnection,
-        run: RunId,
-        end: &Conclusion<'_>,
-    ) -> Result<(), StoreError> {
-        if end.phase == RunPhase::AwaitingApproval {
-            self.tell_of_wait(connection, run, end.notes.reason.as_deref()).await?;
-        }
-        if !advance(connection, RunSelection::One(run), RunEvent::Conclude(end.phase)).await? {
-            return Ok(());
-        }
-        sqlx::query(
-            "UPDATE runs SET digest = $2, notes_key_id = $3, notes = $4, failures = $5,
-                 retry_at = now() + $6, asks_again = $7
-             WHERE id = $1",
-        )
-        .bind(run)
-        .bind(end.digest)
-        .bind(self.store.cipher.key_id())
-        .bind(self.store.seal(Place::Notes(run), end.notes)?)
-        .bind(end.retry.map_or(0, |(failures, _)| failures))
-        .bind(end.retry.map(|(_, wait)| wait))
-        .bind(end.asks_again)
-        .execute(connection)
-        .await?;
-        Ok(())
-    }
+    Ok(Some(query.fetch_one(connection).await?))
 }
 
-impl Store {
-    pub(super) fn notes(
-        &self,
-        run: RunId,
-        key_id: Option<String>,
-        sealed: Option<Vec<u8>>,
-    ) -> Notes {
-        let damaged = |reason| Notes { reason: Some(reason), diagnostics: Vec::new() };
-        self.unseal_for_display(Place::Notes(run), key_id, sealed, damaged)
-    }
+async fn begin_apply(
+    lease: &Lease,
+    connection: &mut PgConnection,
+    run: RunId,
+) -> Result<bool, StoreError> {
+    let unless_paused = sqlx::query(
+        "WITH begun AS (UPDATE runs SET apply_started_at = now() WHERE id = $2)
+         UPDATE stacks SET status = 'applying', reason = NULL WHERE id = $1 AND NOT is_paused(stacks)",
+    );
+    Ok(unless_paused.bind(lease.stack).bind(run).execute(&mut *connection).await?.rows_affected()
+        > 0
+        && advance(connection, RunSelection::One(run), RunEvent::BeginApply).await?)
+}
 
-    pub(super) async fn write_plan(
-        &self,
-        connection: &mut PgConnection,
-        run: RunId,
-        plan: &PlanRecord,
-    ) -> Result<(), StoreError> {
-        let count = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
-        let json = self.seal(Place::Plan(run, PlanFormat::Json), &plan.json)?;
-        let text = self.seal(Place::Plan(run, PlanFormat::Text), &plan.text)?;
-        sqlx::query(
-            "WITH saved AS (INSERT INTO plans VALUES ($1, 'json', $2, $3), ($1, 'text', $2, $4))
-             UPDATE runs SET plan_timestamp = $5, addresses = $6,
-                 to_add = $7, to_change = $8, to_destroy = $9,
-                 to_forget = $10, to_import = $11, to_move = $12
-             WHERE id = $1",
-        )
-        .bind(run)
-        .bind(self.cipher.key_id())
-        .bind(json)
-        .bind(text)
-        .bind(Time(plan.timestamp))
-        .bind(&plan.addresses)
-        .bind(count(plan.summary.add))
-        .bind(count(plan.summary.change))
-        .bind(count(plan.summary.destroy))
-        .bind(count(plan.summary.forget))
-        .bind(count(plan.summary.import))
-        .bind(count(plan.summary.moves))
-        .execute(connection)
-        .await?;
-        Ok(())
+async fn begin_destroy(
+    lease: &Lease,
+    connection: &mut PgConnection,
+    run: RunId,
+) -> Result<(), StoreError> {
+    let reason = format!("run {run} was approved to destroy it");
+    retire_within(connection, lease.stack, None).await?;
+    // Without an approval this finds no row, and fails.
+    let pause = sqlx::query_scalar(
+        "WITH voided AS (DELETE FROM baselines WHERE stack_id = $1)
+         UPDATE stacks SET destroyed_by = $2, applied_commit = NULL,
+             paused_at = now(), paused_until = NULL, paused_by = approved_by, paused_reason = $3
+         FROM runs WHERE stacks.id = $1 AND runs.id = $2 AND approved_by IS NOT NULL
+         RETURNING paused_by",
+    );
+    let by: String =
+        pause.bind(lease.stack).bind(run).bind(&reason).fetch_one(&mut *connection).await?;
+    drift::resolve(connection, lease, run, &[], true).await?;
+    let entry =
+        AuditEntry { actor: &by, action: "stack.pause", detail: json!({ "reason": reason }) };
+    audit::record(connection, Some(lease.stack), &entry).await
+}
+
+async fn conclude(
+    lease: &Lease,
+    connection: &mut PgConnection,
+    run: RunId,
+    end: &Conclusion,
+) -> Result<(), StoreError> {
+    let Lease { store, stack, .. } = lease;
+    if end.phase == RunPhase::AwaitingApproval {
+        lease.tell_of_wait(connection, run, end.notes.reason.as_deref()).await?;
     }
+    if advance(connection, RunSelection::One(run), RunEvent::Conclude(end.phase)).await? {
+        let (failures, wait) = end.retry.unzip();
+        let query = sqlx::query(
+            "UPDATE runs SET digest = $2, failures = coalesce($3, 0), retry_at = now() + $4,
+                 asks_again = $5, partial = $6
+             WHERE id = $1",
+        );
+        let query = query.bind(run).bind(&end.digest).bind(failures).bind(wait);
+        query.bind(end.asks_again).bind(end.is_partial).execute(&mut *connection).await?;
+        save_notes(lease, connection, run, &end.notes).await?;
+    }
+    drift::resolve(connection, lease, run, &end.corrected, end.baseline.is_some()).await?;
+    let Some(baseline) = &end.baseline else { return Ok(()) };
+    let query = sqlx::query(
+        "WITH saved AS (
+             INSERT INTO baselines VALUES ($1, $3, $4)
+             ON CONFLICT (stack_id) DO UPDATE SET key_id = $3, sealed = $4)
+         UPDATE stacks SET edited = false, moved_from = NULL, destroyed_by = NULL, applied_commit = $2
+         WHERE id = $1",
+    );
+    let query = query.bind(stack).bind(&baseline.inputs.commit.id).bind(store.cipher.key_id());
+    query.bind(store.seal(Place::Baseline(*stack), baseline)?).execute(connection).await?;
+    Ok(())
+}
+
+async fn save_notes(
+    Lease { store, .. }: &Lease,
+    connection: &mut PgConnection,
+    run: RunId,
+    notes: &Notes,
+) -> Result<(), StoreError> {
+    let query = sqlx::query("UPDATE runs SET notes_key_id = $2, notes = $3 WHERE id = $1");
+    let query = query.bind(run).bind(store.cipher.key_id());
+    query.bind(store.seal(Place::Notes(run), notes)?).execute(connection).await?;
+    Ok(())
+}
+
+/// These runs are no longer open.
+pub async fn retire(lease: &Lease, runs: &[RunId]) -> Result<(), StoreError> {
+    let mut transaction = lease.begin().await?;
+    retire_within(&mut transaction, lease.stack, Some(runs)).await?;
+    Ok(transaction.commit().await?)
 }
 
 /// Closes the stack's open runs, or `only` some. One that waits or is approved is superseded.
-pub(super) async fn retire(
+pub(super) async fn retire_within(
     connection: &mut PgConnection,
     stack: StackId,
     only: Option<&[RunId]>,
 ) -> Result<(), StoreError> {
     advance(connection, RunSelection::Open(stack, only), RunEvent::Retire).await.map(drop)
+}
+
+/// Not fenced: what happened is worth keeping, whoever has the stack by now.
+pub async fn record_operations(
+    lease: &Lease,
+    run: RunId,
+    results: &[OperationResult],
+) -> Result<(), StoreError> {
+    let columns = results.iter().map(|result| {
+        let status = match result.status {
+            Status::Done => "done",
+            Status::Failed => "failed",
+            Status::Skipped => "skipped",
+        };
+        let elapsed = i64::try_from(result.elapsed.as_millis()).unwrap_or(i64::MAX);
+        (result.object.to_string(), result.operation.to_string(), status, elapsed)
+    });
+    let (addresses, operations, statuses, elapsed): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
+        columns.collect();
+    let query = sqlx::query(
+        "INSERT INTO operations (run_id, address, operation, status, elapsed_ms)
+         SELECT $1, * FROM unnest($2::text[], $3::text[], $4::text[], $5::bigint[])",
+    );
+    let query = query.bind(run).bind(addresses).bind(operations).bind(statuses).bind(elapsed);
+    query.execute(&lease.store.pool).await?;
+    Ok(())
+}
+
+/// Whether the run applied whole or planned empty.
+pub async fn has_converged(lease: &Lease, run: RunId) -> Result<bool, StoreError> {
+    let query = sqlx::query_scalar(
+        "SELECT EXISTS (SELECT FROM runs WHERE id = $1 AND NOT partial
+             AND status IN ('applied', 'no_changes'))",
+    );
+    Ok(query.bind(run).fetch_one(&lease.store.pool).await?)
 }

@@ -4,13 +4,13 @@ use std::fmt;
 
 use regex::Regex;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 const MAX_PATTERNS: usize = 32;
 const MAX_PATTERN_LENGTH: usize = 200;
 
 /// Globs over the names of stacks, with `*` and `?`. The default has none, and is no limit.
-#[derive(Clone, Debug, Default, Serialize, JsonSchema, sqlx::Type)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema, sqlx::Type)]
 #[sqlx(transparent, no_pg_array)]
 #[schemars(description = "Globs over the names of stacks, or null for all stacks.")]
 pub struct Scope(Option<Vec<String>>);
@@ -38,6 +38,11 @@ impl Scope {
             "minItems": 1,
             "maxItems": MAX_PATTERNS,
         })
+    }
+
+    /// `None` for all stacks.
+    pub fn patterns(&self) -> Option<&[String]> {
+        self.0.as_deref()
     }
 
     pub fn of(patterns: Vec<String>) -> Result<Self, ScopeError> {

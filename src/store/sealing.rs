@@ -1,12 +1,16 @@
 //! Encrypts a record for the one place where it is stored.
 
 use std::fmt;
+use std::io::Read;
 
+use flate2::Compression;
+use flate2::bufread::{DeflateDecoder, DeflateEncoder};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::cipher::Sealed;
 use super::{PlanFormat, RunId, StackId, Store, StoreError};
+use crate::runner::Notes;
 
 /// Where a sealed value belongs. It opens nowhere else.
 #[derive(Clone, Copy)]
@@ -24,7 +28,10 @@ pub(super) enum Place<'a> {
     Notes(RunId),
     Preview(i64),
     DigestKey,
+    /// As format 1 stored it.
     Plan(RunId, PlanFormat),
+    PlanTree(RunId),
+    PlanChunk(StackId, &'a str),
 }
 
 impl Store {
@@ -47,6 +54,36 @@ impl Store {
         let place = place.to_string();
         let json = self.cipher.open(place.as_bytes(), &Sealed { key_id, bytes })?;
         serde_json::from_slice(&json).map_err(|_| StoreError::Malformed(place))
+    }
+
+    pub(super) fn seal_compressed(
+        &self,
+        place: Place<'_>,
+        bytes: &[u8],
+    ) -> Result<Vec<u8>, StoreError> {
+        let compressed = read(DeflateEncoder::new(bytes, Compression::new(3)), place)?;
+        Ok(self.cipher.seal(place.to_string().as_bytes(), &compressed)?.bytes)
+    }
+
+    pub(super) fn unseal_compressed(
+        &self,
+        place: Place<'_>,
+        key_id: String,
+        bytes: Vec<u8>,
+    ) -> Result<Vec<u8>, StoreError> {
+        let compressed =
+            self.cipher.open(place.to_string().as_bytes(), &Sealed { key_id, bytes })?;
+        read(DeflateDecoder::new(&*compressed), place)
+    }
+
+    pub(super) fn notes(
+        &self,
+        run: RunId,
+        key_id: Option<String>,
+        sealed: Option<Vec<u8>>,
+    ) -> Notes {
+        let damaged = |reason| Notes { reason: Some(reason), diagnostics: Vec::new() };
+        self.unseal_for_display(Place::Notes(run), key_id, sealed, damaged)
     }
 
     /// For what is only shown: one damaged row must not fail a list, the metrics or a check.
@@ -76,6 +113,12 @@ impl Store {
     }
 }
 
+fn read(mut reader: impl Read, place: Place<'_>) -> Result<Vec<u8>, StoreError> {
+    let mut bytes = Vec::new();
+    reader.read_to_end(&mut bytes).map_err(|_| StoreError::Malformed(place.to_string()))?;
+    Ok(bytes)
+}
+
 /// Stored data depends on this text.
 impl fmt::Display for Place<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -94,6 +137,8 @@ impl fmt::Display for Place<'_> {
             Self::Notice(stack) => write!(f, "stack/{}/notice", stack.0),
             Self::Notes(run) => write!(f, "run/{run}/notes"),
             Self::Plan(run, format) => write!(f, "run/{run}/plan/{format}"),
+            Self::PlanTree(run) => write!(f, "run/{run}/plan"),
+            Self::PlanChunk(stack, hash) => write!(f, "stack/{}/plan-chunk/{hash}", stack.0),
         }
     }
 }

@@ -1,7 +1,6 @@
 //! A stack's row: what its last reconciliation found, and its counters.
 
 use jiff::Timestamp;
-use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::client_lock::LockColumns;
@@ -16,33 +15,23 @@ use super::{
     RunStatus, Scope, StackId, StackStatus, Store, StoreError, Trigger, derive_reason,
     derive_status,
 };
-use crate::settings::{Settings, Stack, StackPolicy};
+use crate::settings::{Settings, Stack};
 
-/// A root module that the daemon looks after.
-#[derive(Serialize, JsonSchema, sqlx::FromRow)]
-#[schemars(rename = "Stack")]
+/// The API's `Stack` says what its fields mean.
+#[derive(sqlx::FromRow)]
 pub struct StackRecord {
-    #[serde(skip)]
     pub id: StackId,
     pub name: String,
     pub status: StackStatus,
-    /// Why it is not in sync.
     #[sqlx(skip)]
     pub reason: Option<String>,
-    /// What keeps it from being in sync. `status` and `reason` follow from these.
     #[sqlx(skip)]
     pub conditions: Vec<Condition>,
-    /// The last that was seen on its branch or tag.
     pub commit: Option<String>,
-    /// The last that applied whole, planned empty or left the stack alone.
     pub applied_commit: Option<String>,
-    /// The number of managed objects.
     pub resources: i64,
-    /// The number of objects with open drift.
     pub drifted: i64,
-    /// When a check last succeeded.
     pub last_check_at: Option<Time>,
-    /// The addresses with an open intent, but for those of an apply that is running.
     pub uncertain: Vec<String>,
     #[sqlx(skip)]
     pub pause: Option<Pause>,
@@ -50,17 +39,11 @@ pub struct StackRecord {
     pub path: Option<String>,
     #[sqlx(flatten)]
     pub requests: Requests,
-    /// The policy in force. Null once the settings no longer have the stack.
-    #[sqlx(skip)]
-    pub settings: Option<StackPolicy>,
     /// The table of the settings whose glob found it.
-    #[serde(skip)]
     pub pattern: Option<String>,
     /// Why it is no longer looked after.
-    #[serde(skip)]
     #[sqlx(skip)]
     pub vanished: Option<String>,
-    #[serde(skip)]
     #[sqlx(flatten)]
     pub counts: Counts,
 }

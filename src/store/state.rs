@@ -1,6 +1,5 @@
-//! Reading a stack's state and its baseline.
+//! Reading a stack's state.
 
-use serde::de::DeserializeOwned;
 use sqlx::PgExecutor;
 
 use super::sealing::Place;
@@ -96,14 +95,5 @@ impl Lease {
             intents: intents.into_iter().map(|intent| (intent.id, intent)).collect(),
             ..State::default()
         })
-    }
-
-    pub async fn baseline<T: DeserializeOwned>(&self) -> Result<Option<T>, StoreError> {
-        let row = sqlx::query_as("SELECT key_id, sealed FROM baselines WHERE stack_id = $1")
-            .bind(self.stack)
-            .fetch_optional(&self.store.pool)
-            .await?;
-        row.map(|(key_id, sealed)| self.store.unseal(Place::Baseline(self.stack), key_id, sealed))
-            .transpose()
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
+use super::fixture::{create_run, pinned_inputs, write_run};
 use super::*;
 use crate::module::addr::ObjectAddr;
 use crate::state::{Attributes, Edit, Intent, Journal, Object, Operation, Output};
@@ -51,16 +52,6 @@ fn put(at: &str, attributes: &str) -> Edit {
         other: Default::default(),
     };
     Edit::Put(address(at), object.into())
-}
-
-async fn create_run(lease: &Lease) -> RunId {
-    let run = NewRun {
-        basis: Basis::NewInputs,
-        trigger: Trigger::Commit,
-        commit: None,
-        inputs_digest: None,
-    };
-    lease.create_run(&run).await.unwrap()
 }
 
 #[tokio::test]
@@ -129,18 +120,18 @@ async fn stored_state_follows_its_edits_and_is_bound_to_its_rows_and_key() {
 async fn a_holder_that_was_replaced_writes_nothing_and_a_partial_apply_voids_the_baseline() {
     let mut fixture = Fixture::new().await;
     let old = fixture.lease("old").await.unwrap();
-    let notes = Notes::default();
-    let end = Conclusion {
-        phase: RunPhase::Applied,
-        digest: &[],
-        notes: &notes,
-        retry: None,
-        corrected: &[],
-        asks_again: false,
+    let converge = async |run, commit| {
+        let end = Conclusion::new(RunPhase::Applied, Vec::new(), Default::default());
+        let end = Conclusion { baseline: Some(pinned_inputs(commit)), ..end };
+        write_run(&old, RunTarget::Existing(run), RunChange::Conclude(end.into())).await
     };
-    old.converge(create_run(&old).await, &end, &"inputs", "commit").await.unwrap();
-    let run = create_run(&old).await;
-    old.begin_apply(run).await.unwrap();
+    let baseline = async |lease| {
+        let (_, baseline, _) = snapshot::read(lease, 0, LEASE_TIME).await.unwrap();
+        baseline.map(|baseline| baseline.inputs.commit.id)
+    };
+    converge(create_run(&old).await, "first").await.unwrap();
+    let run =
+        write_run(&old, RunTarget::New(Trigger::Commit), RunChange::BeginApply).await.unwrap();
     assert!(fixture.lease("new").await.is_none());
 
     // A lease that ran out goes on for as long as nobody takes it.
@@ -153,15 +144,12 @@ async fn a_holder_that_was_replaced_writes_nothing_and_a_partial_apply_voids_the
     assert!(fixture.store.renew("old").await.unwrap().is_empty());
     let late = old.journal(Some(run), true).commit(vec![put("a.two", "2")]).await;
     assert!(late.unwrap_err().to_string().contains("taken over"));
-    assert!(matches!(
-        old.converge(run, &end, &"other", "commit").await,
-        Err(StoreError::LeaseLost)
-    ));
+    assert!(matches!(converge(run, "other").await, Err(StoreError::LeaseLost)));
     assert_eq!(new.state().await.unwrap().objects.len(), 1);
-    assert_eq!(new.baseline::<String>().await.unwrap().as_deref(), Some("inputs"));
+    assert_eq!(baseline(&new).await.as_deref(), Some("first"));
 
     new.journal(None, true).commit(vec![put("a.two", "2")]).await.unwrap();
-    assert_eq!(new.baseline::<String>().await.unwrap(), None);
+    assert_eq!(baseline(&new).await, None);
     fixture.store.release(Some("new")).await.unwrap();
     assert!(fixture.lease("old").await.is_some());
 }
@@ -224,7 +212,14 @@ async fn a_person_writes_only_when_nothing_is_uncertain_and_ends_what_the_daemon
     // A revision that is given up leaves the lease as it was.
     lease.journal(None, false).commit(vec![Edit::Close(id), put("a.one", "1")]).await.unwrap();
     drop(store.revise(stack, None).await.unwrap());
-    lease.record_drift(&[("a.one".into(), DriftDetail::default())], &[]).await.unwrap();
+    let (address, kind) = ("a.one".parse().unwrap(), Default::default());
+    lease
+        .record_drift(
+            &[crate::report::DriftedObject { address, kind, attributes: Vec::new() }],
+            &[],
+        )
+        .await
+        .unwrap();
 
     let revision = store.revise(stack, None).await.unwrap();
     let mut state = revision.before.state.clone();

@@ -15,7 +15,8 @@ pub(super) fn whole_milliseconds(time: Duration) -> Duration {
     Duration::new(time.as_secs(), time.subsec_millis() * 1_000_000)
 }
 
-/// A `timestamptz`. On the wire, that is microseconds since the year 2000.
+/// A `timestamptz`. On the wire, that is microseconds since the year 2000. The crate jiff-sqlx
+/// would do this, but only for jiff 0.2.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(inline, description = "", extend("format" = "date-time"))]
 pub struct Time(#[schemars(with = "String")] pub Timestamp);

@@ -1,8 +1,6 @@
 //! Named API tokens. Only the hash of a secret is kept, and the database's clock decides expiry.
 
 use jiff::Timestamp;
-use schemars::JsonSchema;
-use serde::Serialize;
 use serde_json::json;
 
 use super::audit::{self, AuditEntry};
@@ -10,17 +8,17 @@ use super::time::Time;
 use super::{Page, Role, Scope, Store, StoreError, TokenStatus};
 
 /// A named token, without its secret.
-#[derive(Serialize, JsonSchema, sqlx::FromRow)]
+#[derive(sqlx::FromRow)]
 pub struct Token {
     pub name: String,
     pub role: Role,
     pub stacks: Scope,
     pub status: TokenStatus,
-    created_at: Time,
-    created_by: String,
-    expires_at: Option<Time>,
-    revoked_at: Option<Time>,
-    revoked_by: Option<String>,
+    pub created_at: Time,
+    pub created_by: String,
+    pub expires_at: Option<Time>,
+    pub revoked_at: Option<Time>,
+    pub revoked_by: Option<String>,
 }
 
 pub struct NewToken {
@@ -37,12 +35,6 @@ struct Filter<'a> {
     name: Option<&'a str>,
     /// Keeps the tokens that it covers.
     within: Option<&'a Scope>,
-}
-
-impl Token {
-    pub fn expires_at(&self) -> Option<Timestamp> {
-        self.expires_at.map(|time| time.0)
-    }
 }
 
 impl Store {

@@ -76,7 +76,7 @@ pub(super) async fn advance(
         .bind(id)
         .bind(status)
         .bind(next.is_open)
-        .bind(next.basis)
+        .bind(next.kind)
         .bind(RunStatus::FINAL.contains(&status))
         .execute(&mut *connection)
         .await?;

@@ -4,8 +4,6 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use schemars::JsonSchema;
-use serde::Serialize;
 use serde_json::Value as Json;
 
 use super::sealing::Place;
@@ -14,22 +12,15 @@ use super::{Page, RunId, StackId, Store, StoreError};
 use crate::state::State;
 
 /// An entry in the history of a stack's state.
-#[derive(Serialize, JsonSchema, sqlx::FromRow)]
-#[schemars(rename = "StateVersion")]
+#[derive(sqlx::FromRow)]
 pub struct Version {
-    serial: i64,
-    at: Time,
-    /// `run`, `refresh`, or what a person did.
-    action: String,
-    by: Option<String>,
-    run: Option<RunId>,
-    /// How many managed objects and outputs were written or removed.
-    changed: i64,
-    #[sqlx(skip)]
-    detail: Json,
-    #[serde(skip)]
-    detail_text: String,
-    #[serde(skip)]
+    pub serial: i64,
+    pub at: Time,
+    pub action: String,
+    pub by: Option<String>,
+    pub run: Option<RunId>,
+    pub changed: i64,
+    pub detail: Json,
     entry: i64,
 }
 
@@ -83,7 +74,7 @@ impl Store {
                      coalesce(split_part(action, '.', 2),
                          CASE WHEN run_id IS NULL THEN 'refresh' ELSE 'run' END) AS action,
                      actor AS by, run_id AS run, coalesce(changed, 0) AS changed,
-                     coalesce(detail - 'serial', '{}')::text AS detail_text
+                     coalesce(detail - 'serial', '{}') AS detail
                  FROM written FULL JOIN deeds
                      ON deeds.serial = written.serial AND action <> 'state.unlock') AS versions
              WHERE ($2::bigint IS NULL OR (serial, entry) < ($2, $3))
@@ -92,12 +83,7 @@ impl Store {
         );
         let (serial, entry) = page.after.map(|key| (key.serial, key.entry)).unzip();
         let query = query.bind(stack).bind(serial).bind(entry).bind(page.limit);
-        let mut versions: Vec<Version> = query.fetch_all(&self.pool).await?;
-        for version in &mut versions {
-            version.detail = serde_json::from_str(&version.detail_text)
-                .map_err(|_| StoreError::Malformed(format!("audit/{}", version.entry)))?;
-        }
-        Ok(versions)
+        Ok(query.fetch_all(&self.pool).await?)
     }
 
     /// The managed objects and the outputs as they were, under today's lineage. `None` if nothing

@@ -72,10 +72,13 @@ words! {
 }
 
 words! {
-    /// Which inputs a run planned. A run of each kind can wait at the same time.
-    Basis {
+    /// What a run plans. A run of each kind can wait at the same time.
+    RunKind {
         NewInputs = "new_inputs",
         Baseline = "baseline",
+        /// A person's request to replace, refresh or destroy.
+        Request = "request",
+        Preview = "preview",
     }
 }
 

@@ -12,7 +12,8 @@ use super::session::Visitor;
 use super::stack::{Tab, tab};
 use super::values::value;
 use crate::api::App;
-use crate::api::contents::{RedactedState, Resource};
+use crate::api::contents::RedactedState;
+use crate::api::types::Resource;
 use crate::store;
 
 const PAGE_SIZE: usize = 100;

@@ -1,10 +1,10 @@
 //! Drift: what was expected beside what was found.
 
 use maud::{Markup, html};
-use serde_json::Value as Json;
 
 use super::parts::{ago, badge, visible};
 use super::values::{differences, value};
+use crate::report::DriftedAttribute;
 use crate::store::DriftRecord;
 
 const MAX_STRETCHES: usize = 20;
@@ -14,7 +14,7 @@ pub fn open(record: &DriftRecord) -> Markup {
         article #(format!("open-{}", record.id)) .card {
             header {
                 h3 { code { (visible(&record.address)) } }
-                (badge("warn", &record.detail.kind))
+                (badge("warn", record.detail.kind.as_str()))
                 span.quiet { "found " (ago(record.detected_at)) }
             }
             (sides(record))
@@ -23,7 +23,7 @@ pub fn open(record: &DriftRecord) -> Markup {
 }
 
 pub fn sides(record: &DriftRecord) -> Markup {
-    let attributes = record.detail.attributes.as_array().map_or(&[][..], Vec::as_slice);
+    let attributes = &record.detail.attributes;
     html! {
         table.sides {
             thead { tr { th { "Attribute" } th { "Expected" } th { "Actual" } } }
@@ -37,12 +37,12 @@ pub fn sides(record: &DriftRecord) -> Markup {
     }
 }
 
-fn rows(attribute: &Json) -> Markup {
-    let sides = [&attribute["expected"], &attribute["actual"]];
+fn rows(attribute: &DriftedAttribute) -> Markup {
+    let sides = [&attribute.expected, &attribute.actual];
     let stretches = differences(sides);
     let is_long = stretches.is_some();
     let stretches = stretches.unwrap_or_else(|| vec![sides.map(value)]);
-    let path = visible(attribute["path"].as_str().unwrap_or_default());
+    let path = visible(&attribute.path);
     html! {
         @for (at, [expected, actual]) in stretches.iter().take(MAX_STRETCHES).enumerate() {
             tr.long[is_long] {

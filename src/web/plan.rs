@@ -8,8 +8,10 @@ use super::parts::{self, Pager, badge};
 use super::session::Visitor;
 use crate::api::App;
 use crate::api::problem::Problem;
-use crate::report::{Entry, FORCES_REPLACEMENT, Line, Outline};
-use crate::store::{PlanFormat, RunId};
+use crate::engine::plan::Action;
+use crate::report::{Entry, FORCES_REPLACEMENT, Line, LineKind, Outline};
+use crate::store::RunId;
+use crate::store::plans::{self, ShownPlan};
 
 const PAGE_SIZE: usize = 100;
 
@@ -28,17 +30,19 @@ enum Kind {
 }
 
 impl Kind {
-    fn of(entry: &Entry<'_>) -> Self {
-        match entry.sign() {
-            "-" => Self::Destroy,
-            "-/+" | "+/-" | "./+" => Self::Replace,
-            "." => Self::Forget,
-            "~" => Self::Update,
-            "+" => Self::Create,
-            "<=" => Self::Read,
-            _ if entry.title.ends_with(" will be imported") => Self::Import,
-            _ if entry.title.ends_with(" has a new address") => Self::Move,
-            _ => Self::Other,
+    fn of(entry: &Entry) -> Self {
+        match entry.action {
+            Action::Delete => Self::Destroy,
+            Action::DeleteThenCreate | Action::CreateThenDelete | Action::ForgetThenCreate => {
+                Self::Replace
+            }
+            Action::Forget => Self::Forget,
+            Action::Update => Self::Update,
+            Action::Create => Self::Create,
+            Action::Read => Self::Read,
+            Action::NoOp if entry.is_import => Self::Import,
+            Action::NoOp => Self::Move,
+            Action::Open => Self::Other,
         }
     }
 
@@ -63,13 +67,16 @@ pub async fn text(
     Path(id): Path<RunId>,
 ) -> Result<String, Problem> {
     visitor.run(&app, id).await?;
-    let text = app.store.plan(id, PlanFormat::Text).await?;
+    let text = plans::shown(&app.store, id).await?.map(ShownPlan::text);
     text.ok_or_else(|| Problem::not_found(format!("run {id} has no plan")))
 }
 
-/// `text` was made printable when it was written.
-pub fn render(id: RunId, text: &str, page: Option<usize>) -> Markup {
-    let Outline { drift, mut changes, outputs } = Outline::of(text);
+/// Its text was made printable when it was written.
+pub fn render(id: RunId, plan: ShownPlan, page: Option<usize>) -> Markup {
+    let Outline { drift, mut changes, outputs, .. } = match plan {
+        ShownPlan::Outline(outline) => outline,
+        ShownPlan::Text(text) => return html! { h2 { "Plan" } div.card { pre.diff { (text) } } },
+    };
     changes.sort_by_key(Kind::of);
     let pager = Pager::new(page, PAGE_SIZE, changes.len());
     html! {
@@ -101,7 +108,7 @@ pub fn render(id: RunId, text: &str, page: Option<usize>) -> Markup {
     }
 }
 
-fn entry(badge: Markup, entry: &Entry<'_>) -> Markup {
+fn entry(badge: Markup, entry: &Entry) -> Markup {
     html! {
         details.card.entry open {
             summary data-row { (badge) " " code { (entry.title) } }
@@ -111,21 +118,26 @@ fn entry(badge: Markup, entry: &Entry<'_>) -> Markup {
     }
 }
 
-fn diff(lines: &[Line<'_>]) -> Markup {
+fn diff(lines: &[Line]) -> Markup {
+    // A heredoc that comes or goes as a whole has its sign only on the line that opens it.
+    let signs = lines.iter().scan("", |opening, line| {
+        if line.kind != LineKind::Heredoc {
+            *opening = if line.sign == "~" { "" } else { &line.sign };
+        }
+        Some(if line.sign.is_empty() { *opening } else { &line.sign })
+    });
     html! {
         pre.diff {
-            @for Line { sign, text, forces_replacement, .. } in lines {
-                @let class = match *sign {
+            @for (line, sign) in lines.iter().zip(signs) {
+                @let class = match sign {
                     "+" => "add",
                     "-" | "-/+" | "+/-" => "destroy",
                     "~" => "change",
                     _ => "same",
                 };
                 span.(class) {
-                    @match text.strip_suffix(FORCES_REPLACEMENT).filter(|_| *forces_replacement) {
-                        Some(text) => { (text) mark { (FORCES_REPLACEMENT) } }
-                        None => (text),
-                    }
+                    (line)
+                    @if line.forces_replacement { mark { (FORCES_REPLACEMENT) } }
                     "\n"
                 }
             }

@@ -11,9 +11,8 @@ use super::parts::{self, ago, badge, count, exactly, roughly, run_tone, sentence
 use super::session::Visitor;
 use super::{Page, plan, runs, stack};
 use crate::api::App;
-use crate::store::{
-    Note, OperationRecord, PlanFormat, Run, RunId, RunStatus, Time, Trigger, UnderWay,
-};
+use crate::runner::Note;
+use crate::store::{OperationRecord, Run, RunId, RunStatus, Time, Trigger, UnderWay, plans};
 
 const MAX_OPERATIONS: usize = 200;
 
@@ -33,7 +32,7 @@ pub async fn page(
     let run = visitor.run(&app, id).await?;
     let stack = visitor.stack(&app, &run.stack).await?;
     let waits = matches!(run.status, RunStatus::AwaitingApproval | RunStatus::Planning);
-    let text = app.store.plan(id, PlanFormat::Text).await?;
+    let shown = plans::shown(&app.store, id).await?;
     let operations = app.store.operations(id).await?;
     let is_busy = run.status == RunStatus::Applying;
     let under_way = app.store.under_way(id).await?;
@@ -55,8 +54,8 @@ pub async fn page(
         }
         @if is_busy || !operations.is_empty() { (progress(&run, &under_way, &operations)) }
         section #plan {
-            @match &text {
-                Some(text) => (plan::render(id, text, page)),
+            @match shown {
+                Some(shown) => (plan::render(id, shown, page)),
                 None => { h2 { "Plan" } div.card { (no_plan(&run)) } }
             }
         }

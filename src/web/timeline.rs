@@ -116,7 +116,7 @@ fn of_run(run: &Run) -> Markup {
 
 fn of_drift(record: &DriftRecord) -> Markup {
     let title = html! {
-        strong { "Drift" } " " code { (visible(&record.address)) } " was " (record.detail.kind)
+        strong { "Drift" } " " code { (visible(&record.address)) } " was " (record.detail.kind.as_str())
     };
     let body = html! {
         @if let Some(Time(end)) = record.resolved_at {

@@ -25,7 +25,7 @@ const PAUSE: Backoff =
     Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(30) };
 const MAX_SILENCE: Duration = Duration::from_secs(30);
 /// For one request. No attempt follows once this much has been spent.
-const MAX_TRANSFER_TIME: Duration = Duration::from_secs(if cfg!(test) { 6 } else { 3600 });
+const MAX_TRANSFER_TIME: Duration = Duration::from_secs(3600);
 const MAX_REDIRECTS: usize = 10;
 const MAX_DOCUMENT_BYTES: u64 = 16 << 20;
 const MAX_DOWNLOAD_BYTES: u64 = 2 << 30;
@@ -127,25 +127,36 @@ pub struct Client {
     /// They go wherever a token would.
     headers: HeaderMap,
     document_limit: u64,
+    time_limit: Duration,
 }
 
 impl Client {
     pub fn new(environment: &Environment) -> Self {
-        let agent = agent_config().timeout_global(Some(MAX_TRANSFER_TIME)).build().new_agent();
+        Self::within(environment, MAX_TRANSFER_TIME)
+    }
+
+    fn within(environment: &Environment, time_limit: Duration) -> Self {
+        let agent = agent_config().timeout_global(Some(time_limit)).build().new_agent();
         let (environment, headers) = (environment.clone(), HeaderMap::new());
-        Self { agent, environment, headers, document_limit: MAX_DOCUMENT_BYTES }
+        Self { agent, environment, headers, document_limit: MAX_DOCUMENT_BYTES, time_limit }
     }
 
     /// For a server that has credentials and certificates of its own, and large documents.
     pub fn for_state(environment: &Environment, tls: TlsConfig, headers: HeaderMap) -> Self {
         let config = agent_config().tls_config(tls).timeout_global(Some(MAX_TRANSFER_TIME));
         let (agent, environment) = (config.build().new_agent(), environment.clone());
-        Self { agent, environment, headers, document_limit: crate::state::MAX_FILE_BYTES as u64 }
+        Self {
+            agent,
+            environment,
+            headers,
+            document_limit: crate::state::MAX_FILE_BYTES as u64,
+            time_limit: MAX_TRANSFER_TIME,
+        }
     }
 
     /// The bearer `token` goes only to the scheme, host and port of `url`.
     pub fn get(&self, url: &Url, token: Option<&str>) -> Result<Document, Error> {
-        retrying(url, || {
+        retrying(url, self.time_limit, || {
             let (url, response) = self.follow(url, token)?;
             let (head, content) = response.into_parts();
             let mut body = Vec::new();
@@ -162,7 +173,7 @@ impl Client {
         file: &Path,
         progress: Progress,
     ) -> Result<(), Error> {
-        retrying(url, || {
+        retrying(url, self.time_limit, || {
             let (_, response) = self.follow(url, token)?;
             let mut file = File::create(file).map_err(Cause::Store)?;
             copy(response.into_body(), &mut file, MAX_DOWNLOAD_BYTES, progress)
@@ -251,8 +262,12 @@ fn without_address(cause: ureq::Error) -> Cause {
     }
 }
 
-fn retrying<T>(url: &Url, mut attempt: impl FnMut() -> Result<T, Cause>) -> Result<T, Error> {
-    let (mut attempts, deadline) = (1, Instant::now() + MAX_TRANSFER_TIME);
+fn retrying<T>(
+    url: &Url,
+    time_limit: Duration,
+    mut attempt: impl FnMut() -> Result<T, Cause>,
+) -> Result<T, Error> {
+    let (mut attempts, deadline) = (1, Instant::now() + time_limit);
     loop {
         match attempt() {
             Ok(result) => return Ok(result),

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use jiff::Timestamp;
-use serde_json::json;
 
-use super::output::{Column, joined, text, time};
+use super::output::{Column, or_blank, text, time};
 use super::{Api, Output};
+use crate::api::types::{AuditRecord, Token, TokenRequest, TokenWithSecret};
 use crate::cli::values::{duration, moment, word_of};
 use crate::lang::Diagnostic;
 use crate::store::Role;
@@ -68,25 +68,22 @@ pub struct AuditArguments {
     output: Output,
 }
 
-const TOKENS: [Column; 6] = [
-    ("NAME", |token| text(&token["name"])),
-    ("ROLE", |token| text(&token["role"])),
-    ("STATUS", |token| text(&token["status"])),
-    ("EXPIRES", |token| time(&token["expires_at"])),
-    ("MADE BY", |token| text(&token["created_by"])),
-    ("STACKS", |token| match &token["stacks"] {
-        patterns if patterns.is_null() => "(all)".into(),
-        patterns => joined(patterns),
-    }),
+const TOKENS: [Column<Token>; 6] = [
+    ("NAME", |token| token.name.clone()),
+    ("ROLE", |token| token.role.to_string()),
+    ("STATUS", |token| token.status.to_string()),
+    ("EXPIRES", |token| time(token.expires_at)),
+    ("MADE BY", |token| token.created_by.clone()),
+    ("STACKS", |token| token.stacks.patterns().map_or("(all)".into(), |all| all.join(" "))),
 ];
 
-const ENTRIES: [Column; 5] = [
-    ("TIME", |entry| time(&entry["at"])),
-    ("ACTOR", |entry| text(&entry["actor"])),
-    ("ACTION", |entry| text(&entry["action"])),
-    ("STACK", |entry| text(&entry["stack"])),
+const ENTRIES: [Column<AuditRecord>; 5] = [
+    ("TIME", |entry| time(entry.at)),
+    ("ACTOR", |entry| entry.actor.clone()),
+    ("ACTION", |entry| entry.action.clone()),
+    ("STACK", |entry| or_blank(entry.stack.as_ref())),
     ("DETAIL", |entry| {
-        let fields = entry["detail"].as_object().into_iter().flatten();
+        let fields = entry.detail.as_object().into_iter().flatten();
         let given = fields.filter(|(_, value)| !value.is_null());
         given.map(|(name, value)| format!("{name}={}", text(value))).collect::<Vec<_>>().join(" ")
     }),
@@ -101,14 +98,15 @@ pub fn token(
             let end = expires_in.map(|lifetime| Timestamp::now().checked_add(lifetime));
             let end = end.transpose().map_err(|_| Diagnostic::error("--expires-in is too long"))?;
             let stacks = (!stacks.is_empty()).then_some(stacks);
-            let wish = json!({ "name": name, "role": role, "stacks": stacks, "expires_at": end });
-            let answer = api.at(&["tokens"]).post(&wish)?;
+            let role = serde_json::from_value(role.into()).map_err(Diagnostic::error)?;
+            let request = TokenRequest { name, role, stacks, expires_at: end };
+            let answer: TokenWithSecret = api.at(&["tokens"]).post(&request)?;
             // Nothing but the secret, so that a shell can capture it.
-            output.lines(&answer, vec![text(&answer["token"])])
+            output.lines(&answer, vec![answer.token.clone()])
         }
-        Command::List => output.table(api.at(&["tokens"]).items(None)?, &TOKENS),
+        Command::List => output.table(&api.at(&["tokens"]).items(None)?, &TOKENS),
         Command::Revoke { name } => {
-            let answer = api.at(&["tokens", &name, "revoke"]).post_bytes(&[])?;
+            let answer: Token = api.at(&["tokens", &name, "revoke"]).post_bytes(&[])?;
             output.lines(&answer, vec![format!("`{name}` is revoked.")])
         }
     }
@@ -117,5 +115,5 @@ pub fn token(
 pub fn audit(api: &Api, arguments: AuditArguments) -> Result<(), Diagnostic> {
     let AuditArguments { stack, actor, action, since, until, limit, output } = arguments;
     let call = api.at(&["audit"]).with("stack", stack).with("actor", actor).with("action", action);
-    output.table(call.with("since", since).with("until", until).items(Some(limit))?, &ENTRIES)
+    output.table(&call.with("since", since).with("until", until).items(Some(limit))?, &ENTRIES)
 }

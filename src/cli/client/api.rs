@@ -2,12 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use serde_json::Value as Json;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value as Json, json};
 use ureq::Agent;
 use ureq::http::{Method, Request, header};
 use url::{Host, Url};
 
 use crate::api::AdminToken;
+use crate::api::types::List;
 use crate::lang::Diagnostic;
 use crate::settings::{self, DEFAULT_LISTEN};
 use crate::source::http;
@@ -112,26 +115,27 @@ impl Call<'_> {
         self
     }
 
-    pub fn get(self) -> Result<Json, Trouble> {
+    pub fn get<T: DeserializeOwned>(self) -> Result<T, Trouble> {
         self.json(&self.send(Method::GET, &[])?)
     }
 
-    pub fn post(self, body: &Json) -> Result<Json, Trouble> {
-        self.post_bytes(body.to_string().as_bytes())
+    pub fn post<T: DeserializeOwned>(self, body: &impl Serialize) -> Result<T, Trouble> {
+        self.post_bytes(json!(body).to_string().as_bytes())
     }
 
-    pub fn post_bytes(self, body: &[u8]) -> Result<Json, Trouble> {
+    pub fn post_bytes<T: DeserializeOwned>(self, body: &[u8]) -> Result<T, Trouble> {
         self.json(&self.send(Method::POST, body)?)
     }
 
     /// The items of a list, from as many pages as it takes.
-    pub fn items(self, most: Option<usize>) -> Result<Vec<Json>, Trouble> {
+    pub fn items<T: DeserializeOwned>(self, most: Option<usize>) -> Result<Vec<T>, Trouble> {
         let (mut items, mut cursor, most) = (Vec::new(), None, most.unwrap_or(usize::MAX));
         while items.len() < most {
             let limit = PAGE_SIZE.min(most - items.len());
-            let page = self.clone().with("limit", Some(limit)).with("cursor", cursor).get()?;
-            items.extend(page["items"].as_array().ok_or_else(|| self.foreign())?.iter().cloned());
-            cursor = page["next"].as_str().map(str::to_owned);
+            let page: List<T> =
+                self.clone().with("limit", Some(limit)).with("cursor", cursor).get()?;
+            items.extend(page.items);
+            cursor = page.next;
             if cursor.is_none() {
                 break;
             }
@@ -187,14 +191,10 @@ impl Call<'_> {
         })
     }
 
-    fn json(&self, text: &str) -> Result<Json, Trouble> {
-        serde_json::from_str(text).map_err(|_| self.foreign())
-    }
-
-    pub fn foreign(&self) -> Trouble {
+    fn json<T: DeserializeOwned>(&self, text: &str) -> Result<T, Trouble> {
         let base = &self.api.base;
         let summary = format!("{base} does not answer as an aplomb daemon of this release does");
-        Trouble::lasting(Diagnostic::error(summary))
+        serde_json::from_str(text).map_err(|_| Trouble::lasting(Diagnostic::error(summary)))
     }
 }
 

@@ -1,12 +1,14 @@
 //! An answer of the API, as JSON or for people.
 
 use anstyle::Style;
-use serde_json::Value as Json;
+use serde::Serialize;
+use serde_json::{Value as Json, json};
 
 use crate::cli::console;
 use crate::cli::paint::{self, BOLD, Line, PLAIN};
 use crate::lang::Diagnostic;
 use crate::report::printable;
+use crate::store::Time;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Output {
@@ -16,25 +18,33 @@ pub struct Output {
 }
 
 /// A heading, and the cell that an item has under it.
-pub type Column = (&'static str, fn(&Json) -> String);
+pub type Column<T> = (&'static str, fn(&T) -> String);
 
 impl Output {
     pub fn is_json(self) -> bool {
         self.json
     }
 
-    pub fn lines(self, answer: &Json, lines: Vec<impl Into<Line>>) -> Result<(), Diagnostic> {
+    pub fn lines(
+        self,
+        answer: &impl Serialize,
+        lines: Vec<impl Into<Line>>,
+    ) -> Result<(), Diagnostic> {
         if self.json {
-            return console::print_json(&format!("{answer:#}\n"));
+            return console::print_json(&format!("{:#}\n", json!(answer)));
         }
         console::print_lines(&Vec::from_iter(lines.into_iter().map(Into::into)))
     }
 
     /// As JSON, it is an array.
-    pub fn table(self, items: Vec<Json>, columns: &[Column]) -> Result<(), Diagnostic> {
-        let lines = table(&items, columns);
-        self.lines(&items.into(), lines)
+    pub fn table<T: Serialize>(self, items: &[T], columns: &[Column<T>]) -> Result<(), Diagnostic> {
+        self.lines(&items, table(items, columns))
     }
+}
+
+/// Nothing for `None`.
+pub fn or_blank(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
 }
 
 /// A string without its quotes, and nothing for null.
@@ -47,25 +57,16 @@ pub fn text(value: &Json) -> String {
 }
 
 /// To the second.
-pub fn time(value: &Json) -> String {
-    let time = text(value).parse::<jiff::Timestamp>();
-    time.map(|time| format!("{time:.0}")).unwrap_or_default()
+pub fn time(time: impl Into<Option<Time>>) -> String {
+    or_blank(time.into().map(|Time(time)| format!("{time:.0}")))
 }
 
-pub fn short_commit(id: &Json) -> String {
-    text(id).chars().take(8).collect()
-}
-
-pub fn each<T>(list: &Json, make: impl Fn(&Json) -> T) -> Vec<T> {
-    list.as_array().into_iter().flatten().map(make).collect()
-}
-
-pub fn joined(list: &Json) -> String {
-    each(list, text).join(" ")
+pub fn short_commit(id: Option<&str>) -> String {
+    id.unwrap_or_default().chars().take(8).collect()
 }
 
 /// One item, with a line for each cell that is not empty. Further lines of a cell are indented.
-pub fn fields(item: &Json, columns: &[Column]) -> Vec<Line> {
+pub fn fields<T>(item: &T, columns: &[Column<T>]) -> Vec<Line> {
     let width = columns.iter().map(|(heading, _)| heading.len()).max().unwrap_or(0);
     let mut lines = Vec::new();
     for (heading, cell) in columns {
@@ -78,7 +79,7 @@ pub fn fields(item: &Json, columns: &[Column]) -> Vec<Line> {
     lines
 }
 
-pub fn table(items: &[Json], columns: &[Column]) -> Vec<Line> {
+pub fn table<T>(items: &[T], columns: &[Column<T>]) -> Vec<Line> {
     // Each with the spaces that it owes, which only a further cell makes it write.
     let mut rows = vec![(Line::default(), 0); items.len() + 1];
     for (heading, cell) in columns {
@@ -109,8 +110,6 @@ fn style(heading: &str, cell: &str) -> Style {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn plain(lines: Vec<Line>) -> Vec<String> {
@@ -126,7 +125,7 @@ mod tests {
 
     #[test]
     fn a_cell_of_several_lines_cannot_pass_for_another_field() {
-        let columns: [Column; 2] = [("A", |it| text(&it["a"])), ("Bee", |it| text(&it["b"]))];
+        let columns: [Column<Json>; 2] = [("A", |it| text(&it["a"])), ("Bee", |it| text(&it["b"]))];
         assert_eq!(
             plain(fields(&json!({ "a": "one\nBee  two" }), &columns)),
             ["A    one", "     Bee  two"]

@@ -5,18 +5,17 @@ use std::process::ExitCode;
 
 use clap::Args;
 use jiff::Timestamp;
-use serde::Deserialize;
+use serde::Serialize;
 use serde_json::Value as Json;
-use ureq::http::Method;
 
-use super::output::{Column, each, fields, joined, short_commit, table, text, time};
+use super::output::{Column, fields, or_blank, short_commit, table, time};
 use super::wait::Wait;
 use super::{Api, Output};
+use crate::api::types::{Operation, Run, RunInFull};
 use crate::cli::paint::{self, Line};
 use crate::cli::values::{moment, word_of};
 use crate::lang::Diagnostic;
-use crate::store::RunSummary;
-use crate::store::{RunStatus, Trigger};
+use crate::store::{RunId, RunStatus, Time, Trigger};
 
 #[derive(Args)]
 pub struct Search {
@@ -60,42 +59,49 @@ pub struct Approve {
     wait: Wait,
 }
 
-const RUNS: [Column; 8] = [
-    ("RUN", |run| text(&run["id"])),
-    ("STACK", |run| text(&run["stack"])),
-    ("STATUS", |run| text(&run["status"])),
-    ("TRIGGER", |run| match run["request"]["kind"].as_str() {
-        Some(kind) => format!("{} {kind}", text(&run["trigger"])),
-        None => text(&run["trigger"]),
+#[derive(Serialize)]
+struct RunWithPlan {
+    #[serde(flatten)]
+    run: RunInFull,
+    plan: Option<Json>,
+}
+
+const RUNS: [Column<Run>; 8] = [
+    ("RUN", |run| run.id.to_string()),
+    ("STACK", |run| run.stack.clone()),
+    ("STATUS", |run| run.status.to_string()),
+    ("TRIGGER", |run| match &run.request {
+        Some(request) => format!("{} {}", run.trigger, request.kind),
+        None => run.trigger.to_string(),
     }),
-    ("TIME", |run| time(&run["created_at"])),
+    ("TIME", |run| time(run.created_at)),
     ("PLAN", summary),
-    ("COMMIT", |run| short_commit(&run["commit"]["id"])),
-    ("SUBJECT", |run| text(&run["commit"]["subject"])),
+    ("COMMIT", |run| short_commit(commit_id(run))),
+    ("SUBJECT", |run| or_blank(run.commit.as_ref().and_then(|it| it.subject.as_ref()))),
 ];
 
-const RUN: [Column; 14] = [
-    ("Run", |run| text(&run["id"])),
-    ("Stack", |run| text(&run["stack"])),
-    ("Status", |run| text(&run["status"])),
-    ("Reason", |run| text(&run["reason"])),
-    ("Trigger", |run| text(&run["trigger"])),
-    ("Request", |run| request(&run["request"])),
-    ("Commit", |run| text(&run["commit"]["id"])),
-    ("Author", |run| text(&run["commit"]["author"])),
-    ("Subject", |run| text(&run["commit"]["subject"])),
-    ("Created", |run| time(&run["created_at"])),
-    ("Approved", |run| signature(&run["approved_by"], &run["approved_at"])),
-    ("Rejected", |run| signature(&run["rejected_by"], &run["rejected_at"])),
-    ("Finished", |run| time(&run["finished_at"])),
-    ("Retry", |run| time(&run["retry_at"])),
+const RUN: [Column<Run>; 14] = [
+    ("Run", |run| run.id.to_string()),
+    ("Stack", |run| run.stack.clone()),
+    ("Status", |run| run.status.to_string()),
+    ("Reason", |run| or_blank(run.reason.as_ref())),
+    ("Trigger", |run| run.trigger.to_string()),
+    ("Request", request),
+    ("Commit", |run| or_blank(commit_id(run))),
+    ("Author", |run| or_blank(run.commit.as_ref().and_then(|it| it.author.as_ref()))),
+    ("Subject", |run| or_blank(run.commit.as_ref().and_then(|it| it.subject.as_ref()))),
+    ("Created", |run| time(run.created_at)),
+    ("Approved", |run| signature(run.approved_by.as_ref(), run.approved_at)),
+    ("Rejected", |run| signature(run.rejected_by.as_ref(), run.rejected_at)),
+    ("Finished", |run| time(run.finished_at)),
+    ("Retry", |run| time(run.retry_at)),
 ];
 
-const OPERATIONS: [Column; 4] = [
-    ("ADDRESS", |it| text(&it["address"])),
-    ("OPERATION", |it| text(&it["operation"])),
-    ("STATUS", |it| text(&it["status"])),
-    ("TIME", |it| format!("{} ms", it["elapsed_ms"])),
+const OPERATIONS: [Column<Operation>; 4] = [
+    ("ADDRESS", |it| it.address.clone()),
+    ("OPERATION", |it| it.operation.clone()),
+    ("STATUS", |it| it.status.clone()),
+    ("TIME", |it| format!("{} ms", it.elapsed_ms)),
 ];
 
 pub fn list(api: &Api, search: Search) -> Result<(), Diagnostic> {
@@ -105,34 +111,31 @@ pub fn list(api: &Api, search: Search) -> Result<(), Diagnostic> {
         None => api.at(&["runs"]),
     };
     let call = call.with("status", status).with("trigger", trigger).with("commit", commit);
-    output.table(call.with("address", address).with("since", since).items(Some(limit))?, &RUNS)
+    output.table(&call.with("address", address).with("since", since).items(Some(limit))?, &RUNS)
 }
 
 pub fn show(api: &Api, One { run, output }: One) -> Result<(), Diagnostic> {
     let id = run.to_string();
-    let mut run = api.at(&["runs", &id]).get()?;
-    let plan = run["summary"].is_object().then(|| api.at(&["runs", &id, "plan"]));
+    let full: RunInFull = api.at(&["runs", &id]).get()?;
+    let (run, has_plan) = (&full.run, full.run.summary.is_some());
     if output.is_json() {
-        let plan = plan.map(|call| call.get()).transpose()?;
-        if let Some(run) = run.as_object_mut() {
-            run.insert("plan".into(), plan.into());
-        }
-        return output.lines(&run, Vec::<Line>::new());
+        let plan = has_plan.then(|| api.at(&["runs", &id, "plan"]).get()).transpose()?;
+        return output.lines(&RunWithPlan { run: full, plan }, Vec::<Line>::new());
     }
-    let mut parts = vec![fields(&run, &RUN)];
-    if let Some(plan) = plan {
-        parts.push(paint::plan(&plan.with("format", Some("text")).send(Method::GET, &[])?));
+    let mut parts = vec![fields(run, &RUN)];
+    if has_plan {
+        parts.push(paint::plan(&api.at(&["runs", &id, "plan", "lines"]).get::<Vec<_>>()?));
     }
-    if let Some(operations) = run["operations"].as_array().filter(|it| !it.is_empty()) {
-        parts.push(table(operations, &OPERATIONS));
+    if !full.operations.is_empty() {
+        parts.push(table(&full.operations, &OPERATIONS));
     }
-    parts.push(diagnostics(&run));
-    if run["status"] == "awaiting_approval" {
+    parts.push(diagnostics(run));
+    if run.status == RunStatus::AwaitingApproval {
         let answers = format!("Answer with `aplomb approve {id}` or `aplomb reject {id}`.");
         parts.push(vec![answers.into()]);
     }
     parts.retain(|part| !part.is_empty());
-    output.lines(&run, parts.join(&Line::default()))
+    output.lines(&full, parts.join(&Line::default()))
 }
 
 pub fn approve(api: &Api, Approve { one, wait }: Approve) -> Result<ExitCode, Diagnostic> {
@@ -140,9 +143,9 @@ pub fn approve(api: &Api, Approve { one, wait }: Approve) -> Result<ExitCode, Di
         return answer(api, one, "approve", "Approved").map(|()| ExitCode::SUCCESS);
     }
     let id = one.run.to_string();
-    let watch = wait.watch(api, &text(&api.at(&["runs", &id]).get()?["stack"]))?;
-    api.at(&["runs", &id, "approve"]).post_bytes(&[])?;
-    watch.finish(Some(one.run), one.output)
+    let watch = wait.watch(api, &api.at(&["runs", &id]).get::<Run>()?.stack)?;
+    api.at(&["runs", &id, "approve"]).post_bytes::<Run>(&[])?;
+    watch.finish(Some(RunId(one.run.cast_signed())), one.output)
 }
 
 pub fn reject(api: &Api, one: One) -> Result<(), Diagnostic> {
@@ -150,13 +153,13 @@ pub fn reject(api: &Api, one: One) -> Result<(), Diagnostic> {
 }
 
 pub fn cancel(api: &Api, One { run, output }: One) -> Result<(), Diagnostic> {
-    let answer = api.at(&["runs", &run.to_string(), "cancel"]).post_bytes(&[])?;
-    output.lines(&answer, vec![format!("Asked run {run} of `{}` to stop.", text(&answer["stack"]))])
+    let answer: Run = api.at(&["runs", &run.to_string(), "cancel"]).post_bytes(&[])?;
+    output.lines(&answer, vec![format!("Asked run {run} of `{}` to stop.", answer.stack)])
 }
 
 fn answer(api: &Api, One { run, output }: One, verb: &str, done: &str) -> Result<(), Diagnostic> {
-    let answer = api.at(&["runs", &run.to_string(), verb]).post_bytes(&[])?;
-    let line = format!("{done} run {run} of `{}` ({}).", text(&answer["stack"]), summary(&answer));
+    let answer: Run = api.at(&["runs", &run.to_string(), verb]).post_bytes(&[])?;
+    let line = format!("{done} run {run} of `{}` ({}).", answer.stack, summary(&answer));
     output.lines(&answer, vec![line])
 }
 
@@ -164,24 +167,27 @@ pub fn invitation(run: impl Display) -> String {
     format!("Run {run} waits. Read it with `aplomb show {run}`.")
 }
 
-pub fn diagnostics(run: &Json) -> Vec<Line> {
-    let notes = each(&run["diagnostics"], |note| paint::diagnostic(&text(&note["text"])));
-    notes.join(&Line::default())
+pub fn diagnostics(run: &Run) -> Vec<Line> {
+    Vec::from_iter(run.diagnostics.iter().map(|it| paint::diagnostic(&it.text)))
+        .join(&Line::default())
 }
 
-fn request(request: &Json) -> String {
-    let Some(kind) = request["kind"].as_str() else { return String::new() };
-    let what = format!("{kind} {}", joined(&request["replace"]));
-    format!("{}, by {}", what.trim_end(), text(&request["by"]))
+pub fn commit_id(run: &Run) -> Option<&str> {
+    run.commit.as_ref()?.id.as_deref()
 }
 
-pub fn summary(run: &Json) -> String {
-    let summary = RunSummary::deserialize(&run["summary"]).unwrap_or_default();
-    let Some(counts) = summary.counts() else { return String::new() };
+fn request(run: &Run) -> String {
+    let Some(request) = &run.request else { return String::new() };
+    let what = format!("{} {}", request.kind, request.replace.join(" "));
+    format!("{}, by {}", what.trim_end(), request.by)
+}
+
+pub fn summary(run: &Run) -> String {
+    let Some(counts) = run.counts() else { return String::new() };
     let signs = format!("+{} ~{} -{}", counts.add, counts.change, counts.destroy);
     counts.of_state_alone().fold(signs, |all, (count, verb)| format!("{all}, {count} to {verb}"))
 }
 
-fn signature(by: &Json, at: &Json) -> String {
-    by.as_str().map(|by| format!("{} by {by}", time(at))).unwrap_or_default()
+fn signature(by: Option<&String>, at: Option<Time>) -> String {
+    or_blank(by.map(|by| format!("{} by {by}", time(at))))
 }

@@ -4,12 +4,13 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Args;
-use serde_json::json;
 
 use super::wait::Wait;
 use super::{Api, OneStack, Output};
+use crate::api::types::{self, Requested, Stack};
 use crate::cli::values::{duration, moment};
 use crate::lang::Diagnostic;
+use crate::store::StackStatus;
 
 #[derive(Args)]
 pub struct Reconcile {
@@ -79,23 +80,19 @@ pub struct Resolve {
 
 pub fn resolve(api: &Api, arguments: Resolve) -> Result<(), Diagnostic> {
     let Resolve { stack, address, id, retry, output } = arguments;
-    let body = json!({ "address": address, "id": id, "retry": retry });
-    let answer = api.at(&["stacks", &stack, "resolve"]).post(&body)?;
+    let body = types::Resolve { address: address.clone(), id, retry };
+    let answer: Stack = api.at(&["stacks", &stack, "resolve"]).post(&body)?;
     let what = if retry { "may be created again" } else { "will be adopted" };
     output.lines(&answer, vec![format!("{address} {what}. See `aplomb status {stack}`.")])
 }
 
 pub fn reconcile(api: &Api, arguments: Reconcile) -> Result<ExitCode, Diagnostic> {
     let Reconcile { stack, upgrade, replace, refresh_only, destroy, wait, output } = arguments;
-    let body = match (replace.as_slice(), refresh_only, destroy) {
-        ([_, ..], ..) => json!({ "replace": replace }),
-        (_, true, _) => json!({ "refresh_only": true }),
-        (_, _, true) => json!({ "destroy": true }),
-        _ => json!({ "upgrade": upgrade }),
-    };
+    let replace = (!replace.is_empty()).then_some(replace);
+    let body = types::Reconcile { upgrade, replace, refresh_only, destroy };
     let watch = wait.is_wanted().then(|| wait.watch(api, &stack)).transpose()?;
-    let answer = api.at(&["stacks", &stack, "reconcile"]).post(&body)?;
-    let line = match (watch, answer["run"].as_u64()) {
+    let answer: Requested = api.at(&["stacks", &stack, "reconcile"]).post(&body)?;
+    let line = match (watch, answer.run) {
         (Some(watch), run) => return watch.finish(run, output),
         (None, None) => format!("`{stack}` is due now."),
         (None, Some(run)) => {
@@ -106,24 +103,25 @@ pub fn reconcile(api: &Api, arguments: Reconcile) -> Result<ExitCode, Diagnostic
 }
 
 pub fn rename(api: &Api, Rename { old, new, output }: Rename) -> Result<(), Diagnostic> {
-    let answer = api.at(&["stacks", &old, "rename"]).post(&json!({ "name": new }))?;
+    let answer: Stack =
+        api.at(&["stacks", &old, "rename"]).post(&types::Rename { name: new.clone() })?;
     output.lines(&answer, vec![format!("`{new}` now has the state and history of `{old}`.")])
 }
 
 pub fn pause(api: &Api, arguments: Pause) -> Result<(), Diagnostic> {
     let Pause { stack, reason, until, duration, output } = arguments;
     let duration = duration.map(|it| format!("{}ms", it.as_millis()));
-    let body = json!({ "reason": reason, "until": until, "for": duration });
-    let answer = api.at(&["stacks", &stack, "pause"]).post(&body)?;
+    let body = types::Pause { reason, until, duration };
+    let answer: Stack = api.at(&["stacks", &stack, "pause"]).post(&body)?;
     let mut lines =
         vec![format!("`{stack}` is paused. It is still checked, and nothing is applied.")];
-    if answer["status"] == "applying" {
+    if answer.status == StackStatus::Applying {
         lines.push("An apply that had begun is still running.".into());
     }
     output.lines(&answer, lines)
 }
 
 pub fn resume(api: &Api, OneStack { stack, output }: OneStack) -> Result<(), Diagnostic> {
-    let answer = api.at(&["stacks", &stack, "resume"]).post(&json!({}))?;
+    let answer: Stack = api.at(&["stacks", &stack, "resume"]).post_bytes(b"{}")?;
     output.lines(&answer, vec![format!("`{stack}` is no longer paused.")])
 }

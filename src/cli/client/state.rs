@@ -4,11 +4,13 @@ use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
-use serde_json::{Value as Json, json};
 use ureq::http::Method;
 
-use super::output::{Column, each, joined, text, time};
+use super::output::{Column, text, time};
 use super::{Api, OneStack, Output};
+use crate::api::types::{
+    ClientLock, Move, Moved, Removal, Removed, Resource, Rollback, RolledBack, StateVersion, Stored,
+};
 use crate::cli::console;
 use crate::lang::Diagnostic;
 use crate::module::addr::{ObjectAddr, Selector};
@@ -89,11 +91,11 @@ enum Command {
     },
 }
 
-const HISTORY: [Column; 5] = [
-    ("SERIAL", |version| text(&version["serial"])),
-    ("TIME", |version| time(&version["at"])),
+const HISTORY: [Column<StateVersion>; 5] = [
+    ("SERIAL", |version| version.serial.to_string()),
+    ("TIME", |version| time(version.at)),
     ("BY", author),
-    ("CHANGED", |version| text(&version["changed"])),
+    ("CHANGED", |version| version.changed.to_string()),
     ("ACTION", deed),
 ];
 
@@ -102,8 +104,8 @@ pub fn run(api: &Api, Arguments { command, output }: Arguments) -> Result<(), Di
     match command {
         Command::Push { stack, file, force } => {
             let call = state(&stack, &[]).with("force", force.then_some(true));
-            let answer = call.post_bytes(&read(file.as_deref())?)?;
-            let [serial, objects, outputs] = ["serial", "objects", "outputs"].map(|it| &answer[it]);
+            let answer: Stored = call.post_bytes(&read(file.as_deref())?)?;
+            let Stored { serial, objects, outputs, .. } = answer;
             let line = format!(
                 "The state of {stack} is at serial {serial} (objects: {objects}, outputs: {outputs})."
             );
@@ -117,43 +119,38 @@ pub fn run(api: &Api, Arguments { command, output }: Arguments) -> Result<(), Di
             }
         }
         Command::List { stack, addresses } => {
-            let mut items = api.at(&["stacks", &stack, "resources"]).items(None)?;
+            let mut items: Vec<Resource> = api.at(&["stacks", &stack, "resources"]).items(None)?;
             let is_chosen =
                 |addr: ObjectAddr| addresses.iter().any(|it| it.contains(&addr.instance));
-            items.retain(|it| {
-                addresses.is_empty() || text(&it["address"]).parse().is_ok_and(is_chosen)
-            });
-            let lines = Vec::from_iter(items.iter().map(|item| text(&item["address"])));
-            output.lines(&items.into(), lines)
+            items.retain(|it| addresses.is_empty() || it.address.parse().is_ok_and(is_chosen));
+            let lines = Vec::from_iter(items.iter().map(|item| item.address.clone()));
+            output.lines(&items, lines)
         }
         Command::History { stack, limit } => {
-            output.table(state(&stack, &["history"]).items(Some(limit))?, &HISTORY)
+            output.table(&state(&stack, &["history"]).items(Some(limit))?, &HISTORY)
         }
         Command::Rm { stack, addresses, dry_run } => {
-            let request = json!({ "addresses": addresses, "dry_run": dry_run });
-            let answer = state(&stack, &["rm"]).post(&request)?;
+            let answer: Removed = state(&stack, &["rm"]).post(&Removal { addresses, dry_run })?;
             let verb = if dry_run { "Would remove" } else { "Removed" };
-            let lines = each(&answer["removed"], |addr| format!("{verb} {}", text(addr)));
-            output.lines(&answer, lines)
+            output.lines(&answer, answer.removed.iter().map(|it| format!("{verb} {it}")).collect())
         }
         Command::Mv { stack, from, to, dry_run } => {
-            let request = json!({ "from": from, "to": to, "dry_run": dry_run });
-            let answer = state(&stack, &["mv"]).post(&request)?;
+            let answer: Moved = state(&stack, &["mv"]).post(&Move { from, to, dry_run })?;
             let verb = if dry_run { "Would move" } else { "Moved" };
-            let line = |it: &Json| format!("{verb} {} to {}", text(&it["from"]), text(&it["to"]));
-            output.lines(&answer, each(&answer["moved"], line))
+            let lines = answer.moved.iter().map(|it| format!("{verb} {} to {}", it.from, it.to));
+            output.lines(&answer, lines.collect())
         }
         Command::Rollback { stack, serial } => {
-            let answer = state(&stack, &["rollback"]).post(&json!({ "serial": serial }))?;
-            let line = format!("Stored version {serial} again, as serial {}.", answer["serial"]);
+            let answer: RolledBack = state(&stack, &["rollback"]).post(&Rollback { serial })?;
+            let line = format!("Stored version {serial} again, as serial {}.", answer.serial);
             output.lines(&answer, vec![line])
         }
     }
 }
 
 pub fn unlock(api: &Api, OneStack { stack, output }: OneStack) -> Result<(), Diagnostic> {
-    let lock = api.at(&["stacks", &stack, "unlock"]).post_bytes(&[])?;
-    let line = format!("Freed the lock {} of {}.", text(&lock["id"]), text(&lock["who"]));
+    let lock: ClientLock = api.at(&["stacks", &stack, "unlock"]).post_bytes(&[])?;
+    let line = format!("Freed the lock {} of {}.", lock.id, lock.who);
     output.lines(&lock, vec![line])
 }
 
@@ -173,24 +170,28 @@ fn read(file: Option<&Path>) -> Result<Vec<u8>, Diagnostic> {
     Ok(bytes)
 }
 
-fn author(version: &Json) -> String {
-    match (version["by"].as_str(), version["run"].as_i64()) {
-        (Some(name), _) => name.to_owned(),
+fn author(version: &StateVersion) -> String {
+    match (&version.by, version.run) {
+        (Some(name), _) => name.clone(),
         (None, Some(run)) => format!("run {run}"),
         (None, None) => "aplomb".to_owned(),
     }
 }
 
-fn deed(version: &Json) -> String {
-    let (action, detail) = (text(&version["action"]), &version["detail"]);
+/// Each action has a `detail` of its own.
+fn deed(StateVersion { action, detail, .. }: &StateVersion) -> String {
     let client = detail["lock"]["who"].as_str();
     match (action.as_str(), client) {
         ("push", Some(client)) => format!("push from {client}"),
         ("push", None) if detail["forced"] == true => "push --force".to_owned(),
         ("unlock", Some(client)) => format!("unlock of {client}"),
-        ("rm", _) => format!("rm {}", joined(&detail["addresses"])),
+        ("rm", _) => format!(
+            "rm {}",
+            Vec::from_iter(detail["addresses"].as_array().into_iter().flatten().map(text))
+                .join(" ")
+        ),
         ("mv", _) => format!("mv {} {}", text(&detail["from"]), text(&detail["to"])),
         ("rollback", _) => format!("rollback to {}", detail["to"]),
-        _ => action,
+        _ => action.clone(),
     }
 }

@@ -1,14 +1,13 @@
 //! The commands that show how stacks stand.
 
 use clap::Args;
-use serde::Deserialize;
-use serde_json::Value as Json;
 
-use super::output::{Column, each, fields, joined, short_commit, table, text, time};
+use super::output::{Column, fields, or_blank, short_commit, table, text, time};
 use super::{Api, OneStack, Output, runs};
+use crate::api::types::{self, Run, Stack};
 use crate::cli::paint::Line;
 use crate::lang::Diagnostic;
-use crate::settings::StackPolicy;
+use crate::report::DriftedAttribute;
 
 #[derive(Args)]
 pub struct Status {
@@ -29,73 +28,68 @@ pub struct Drift {
     output: Output,
 }
 
-const STACKS: [Column; 7] = [
-    ("STACK", |stack| text(&stack["name"])),
-    ("STATUS", |stack| text(&stack["status"])),
-    ("COMMIT", |stack| short_commit(&stack["commit"])),
-    ("RESOURCES", |stack| text(&stack["resources"])),
-    ("DRIFTED", |stack| text(&stack["drifted"])),
-    ("APPLY", |stack| text(&stack["settings"]["apply"])),
-    ("REASON", |stack| text(&stack["reason"]).lines().next().unwrap_or_default().into()),
+const STACKS: [Column<Stack>; 7] = [
+    ("STACK", |stack| stack.name.clone()),
+    ("STATUS", |stack| stack.status.to_string()),
+    ("COMMIT", |stack| short_commit(stack.commit.as_deref())),
+    ("RESOURCES", |stack| stack.resources.to_string()),
+    ("DRIFTED", |stack| stack.drifted.to_string()),
+    ("APPLY", |stack| text(&serde_json::json!(stack.settings.as_ref().map(|it| it.apply)))),
+    ("REASON", |stack| or_blank(stack.reason.as_ref().and_then(|it| it.lines().next()))),
 ];
 
-const STACK: [Column; 12] = [
-    ("Stack", |stack| text(&stack["name"])),
-    ("Status", |stack| text(&stack["status"])),
-    ("Reason", |stack| text(&stack["reason"])),
-    ("Repository", |stack| text(&stack["repository"])),
-    ("Path", |stack| text(&stack["path"])),
-    ("Commit", |stack| text(&stack["commit"])),
-    ("Applied", |stack| text(&stack["applied_commit"])),
-    ("Checked", |stack| time(&stack["last_check_at"])),
-    ("Resources", |stack| text(&stack["resources"])),
-    ("Drifted", |stack| text(&stack["drifted"])),
-    ("Uncertain", |stack| joined(&stack["uncertain"])),
-    ("Policy", |stack| {
-        let policy = StackPolicy::deserialize(&stack["settings"]);
-        policy.map(|policy| policy.lines().join("\n")).unwrap_or_default()
-    }),
+const STACK: [Column<Stack>; 12] = [
+    ("Stack", |stack| stack.name.clone()),
+    ("Status", |stack| stack.status.to_string()),
+    ("Reason", |stack| or_blank(stack.reason.as_ref())),
+    ("Repository", |stack| or_blank(stack.repository.as_ref())),
+    ("Path", |stack| or_blank(stack.path.as_ref())),
+    ("Commit", |stack| or_blank(stack.commit.as_ref())),
+    ("Applied", |stack| or_blank(stack.applied_commit.as_ref())),
+    ("Checked", |stack| time(stack.last_check_at)),
+    ("Resources", |stack| stack.resources.to_string()),
+    ("Drifted", |stack| stack.drifted.to_string()),
+    ("Uncertain", |stack| stack.uncertain.join(" ")),
+    ("Policy", |stack| or_blank(stack.settings.as_ref().map(|it| it.lines().join("\n")))),
 ];
 
-const DRIFT: [Column; 7] = [
-    ("ADDRESS", |drift| text(&drift["address"])),
-    ("KIND", |drift| text(&drift["kind"])),
-    ("DETECTED", |drift| time(&drift["detected_at"])),
-    ("RESOLVED", |drift| time(&drift["resolved_at"])),
-    ("ATTRIBUTE", |row| text(&row["path"])),
-    ("EXPECTED", |row| row.get("expected").map(Json::to_string).unwrap_or_default()),
-    ("ACTUAL", |row| row.get("actual").map(Json::to_string).unwrap_or_default()),
-];
+/// One for each attribute. Only an object's first has the object.
+type DriftRow<'a> = (Option<&'a types::Drift>, Option<&'a DriftedAttribute>);
 
-const OUTPUTS: [Column; 2] =
-    [("NAME", |output| text(&output["name"])), ("VALUE", |output| text(&output["value"]))];
+const OUTPUTS: [Column<types::Output>; 2] =
+    [("NAME", |output| output.name.clone()), ("VALUE", |output| text(&output.value))];
 
 pub fn status(api: &Api, Status { stack, output }: Status) -> Result<(), Diagnostic> {
-    let Some(name) = stack else { return output.table(api.at(&["stacks"]).items(None)?, &STACKS) };
-    let stack = api.at(&["stacks", &name]).get()?;
+    let Some(name) = stack else { return output.table(&api.at(&["stacks"]).items(None)?, &STACKS) };
+    let stack: Stack = api.at(&["stacks", &name]).get()?;
     let mut lines = fields(&stack, &STACK);
     let waiting = api.at(&["stacks", &name, "runs"]).with("status", Some("awaiting_approval"));
-    for run in waiting.items(None)? {
-        lines.extend([Line::default(), runs::invitation(&run["id"]).into()]);
+    for run in waiting.items::<Run>(None)? {
+        lines.extend([Line::default(), runs::invitation(run.id).into()]);
     }
     output.lines(&stack, lines)
 }
 
 pub fn drift(api: &Api, Drift { stack, all, output }: Drift) -> Result<(), Diagnostic> {
     let call = api.at(&["stacks", &stack, "drift"]).with("all", all.then_some(true));
-    let records = call.items(None)?;
-    let lines = table(&Vec::from_iter(records.iter().flat_map(drift_rows)), &DRIFT);
-    output.lines(&records.into(), lines)
+    let records: Vec<types::Drift> = call.items(None)?;
+    let columns: [Column<DriftRow>; 7] = [
+        ("ADDRESS", |(drift, _)| or_blank(drift.map(|it| &it.address))),
+        ("KIND", |(drift, _)| or_blank(drift.map(|it| it.kind.as_str()))),
+        ("DETECTED", |(drift, _)| time(drift.map(|it| it.detected_at))),
+        ("RESOLVED", |(drift, _)| time(drift.and_then(|it| it.resolved_at))),
+        ("ATTRIBUTE", |(_, attribute)| or_blank(attribute.map(|it| &it.path))),
+        ("EXPECTED", |(_, attribute)| or_blank(attribute.map(|it| &it.expected))),
+        ("ACTUAL", |(_, attribute)| or_blank(attribute.map(|it| &it.actual))),
+    ];
+    output.lines(&records, table(&Vec::from_iter(records.iter().flat_map(drift_rows)), &columns))
 }
 
-/// One for each attribute. The first also has the object's own fields.
-fn drift_rows(record: &Json) -> Vec<Json> {
-    let mut rows = each(&record["attributes"], Json::clone);
-    let Some(Json::Object(first)) = rows.first_mut() else { return vec![record.clone()] };
-    first.extend(record.as_object().cloned().unwrap_or_default());
-    rows
+fn drift_rows(drift: &types::Drift) -> impl Iterator<Item = DriftRow<'_>> {
+    let others = drift.attributes.iter().skip(1).map(|attribute| (None, Some(attribute)));
+    std::iter::once((Some(drift), drift.attributes.first())).chain(others)
 }
 
 pub fn outputs(api: &Api, OneStack { stack, output }: OneStack) -> Result<(), Diagnostic> {
-    output.table(api.at(&["stacks", &stack, "outputs"]).items(None)?, &OUTPUTS)
+    output.table(&api.at(&["stacks", &stack, "outputs"]).items(None)?, &OUTPUTS)
 }

@@ -1,21 +1,23 @@
 //! `--wait`: follows a stack until a reconciliation that began after a request has ended.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use clap::Args;
 use serde::Serialize;
-use serde_json::{Value as Json, json};
+use serde_json::json;
 
 use super::api::Trouble;
-use super::output::{each, short_commit, text};
-use super::runs::{diagnostics, summary};
+use super::output::{or_blank, short_commit};
+use super::runs::{commit_id, diagnostics, summary};
 use super::{Api, Output};
+use crate::api::types::{Run, RunInFull, Stack};
 use crate::cli::paint::{BOLD, Line};
 use crate::cli::progress::{News, Progress, seconds};
 use crate::cli::values::duration;
 use crate::lang::Diagnostic;
+use crate::store::{RequestKind, RunId, RunStatus, StackStatus, Trigger};
 
 pub const EXIT_STATUSES: &str = "With --wait, the exit status is 0 if it has converged, 1 if the \
     request was not made, 2 if it has\nfailed, 3 if it waits for a person or a guard, and 4 if the \
@@ -43,7 +45,7 @@ pub struct Wait {
 enum WaitResult {
     Converged = 0,
     Failed = 2,
-    HeldCreate = 3,
+    Held = 3,
     TimedOut = 4,
 }
 
@@ -55,9 +57,10 @@ pub struct Watch {
     timeout: Duration,
     /// The number of the request, or of a later one.
     number: Option<i64>,
-    stack: Json,
+    /// As it was last read.
+    stack: Option<Stack>,
     /// Each run's status, and how many of its operations have been told of.
-    runs: HashMap<i64, (String, usize)>,
+    runs: BTreeMap<i64, (RunStatus, usize)>,
 }
 
 impl Wait {
@@ -73,23 +76,22 @@ impl Wait {
             began,
             timeout,
             number: None,
-            stack: Json::Null,
-            runs: HashMap::new(),
+            stack: None,
+            runs: BTreeMap::new(),
         };
-        let known = |run: &Json| Some((run["id"].as_i64()?, (text(&run["status"]), 0)));
-        watch.runs = watch.newest_runs()?.iter().filter_map(known).collect();
+        watch.runs = watch.newest_runs()?.iter().map(|run| (run.id.0, (run.status, 0))).collect();
         Ok(watch)
     }
 }
 
 impl Watch {
     /// With a `run`, the outcome is that run's and not the whole stack's.
-    pub fn finish(mut self, run: Option<u64>, output: Output) -> Result<ExitCode, Diagnostic> {
+    pub fn finish(mut self, run: Option<RunId>, output: Output) -> Result<ExitCode, Diagnostic> {
         let progress = Progress::start(&format!("Waiting for `{}`", self.name));
         let (mut pause, mut last_trouble) = (FIRST_POLL, None);
         let (outcome, run) = loop {
             match self.poll(run, &progress) {
-                Ok(Some(run)) => break (outcome(&self.stack["requests"]["status"], &run), run),
+                Ok(Some(ended)) => break ended,
                 Ok(None) => last_trouble = None,
                 // The request is stored, so a daemon that restarts will still answer it.
                 Err(Trouble { error, is_transient: true }) => {
@@ -102,24 +104,27 @@ impl Watch {
             }
             let left = self.timeout.saturating_sub(self.began.elapsed());
             if left.is_zero() {
-                break (WaitResult::TimedOut, Json::Null);
+                break (WaitResult::TimedOut, None);
             }
             std::thread::sleep(pause.min(left));
             pause = SLOWEST_POLL.min(pause + pause / 8);
         };
         drop(progress);
         let answer = json!({ "outcome": outcome, "stack": self.stack, "run": run });
-        output.lines(&answer, self.last_words(outcome, &run))?;
+        output.lines(&answer, self.last_words(outcome, run.as_ref().map(|it| &it.run)))?;
         Ok(ExitCode::from(outcome as u8))
     }
 
-    /// Once the request is answered, gives the run, or null if there is none.
-    fn poll(&mut self, run: Option<u64>, progress: &Progress) -> Result<Option<Json>, Trouble> {
-        let call = self.api.at(&["stacks", &self.name]);
-        self.stack = call.clone().get()?;
-        let count = |name| self.stack["requests"][name].as_i64().ok_or_else(|| call.foreign());
-        let is_answered = count("answered")? >= *self.number.get_or_insert(count("requested")?);
-        let status = text(&self.stack["status"]);
+    /// Once the request is answered, gives the outcome, and the run if there is one.
+    fn poll(
+        &mut self,
+        run: Option<RunId>,
+        progress: &Progress,
+    ) -> Result<Option<(WaitResult, Option<RunInFull>)>, Trouble> {
+        let Stack { status, requests, .. } =
+            self.stack.insert(self.api.at(&["stacks", &self.name]).get()?);
+        let is_answered = requests.answered >= *self.number.get_or_insert(requests.requested);
+        let found = requests.status;
         progress.tell(News::Caption(format!("Waiting for `{}`, which is {status}", self.name)));
         // After the stack, so that no run that led to its status is missed.
         for run in self.newest_runs()?.iter().rev() {
@@ -128,139 +133,161 @@ impl Watch {
                 progress.tell(News::Remark(news));
             }
         }
-        Ok(match run {
-            _ if !is_answered => None,
-            // What held it up may have gone since the answer.
-            Some(run) => Some(self.api.at(&["runs", &run.to_string()]).get()?)
-                .filter(|run| run["status"] != "applying"),
-            None => Some(Json::Null),
-        })
+        if !is_answered {
+            return Ok(None);
+        }
+        let full = run.map(|id| self.in_full(id)).transpose()?;
+        let run = full.as_ref().map(|it| &it.run);
+        // What held it up may have gone since the answer.
+        let is_over = run.is_none_or(|run| run.status != RunStatus::Applying);
+        let ended = run
+            .map(|run| (run.status, run.request.as_ref().map(|it| it.kind), run.reason.is_some()));
+        Ok(is_over.then(|| (outcome(found, ended), full)))
     }
 
-    fn newest_runs(&self) -> Result<Vec<Json>, Trouble> {
-        let mut runs = self.api.at(&["stacks", &self.name, "runs"]).items(Some(RUNS))?;
-        runs.retain(|run| run["trigger"] != "preview");
+    fn in_full(&self, run: RunId) -> Result<RunInFull, Trouble> {
+        self.api.at(&["runs", &run.to_string()]).get()
+    }
+
+    fn newest_runs(&self) -> Result<Vec<Run>, Trouble> {
+        let mut runs: Vec<Run> = self.api.at(&["stacks", &self.name, "runs"]).items(Some(RUNS))?;
+        runs.retain(|run| run.trigger != Trigger::Preview);
         Ok(runs)
     }
 
-    fn news_of(&mut self, run: &Json) -> Result<Vec<Line>, Trouble> {
-        let (id, status) = (run["id"].as_i64().unwrap_or_default(), text(&run["status"]));
-        let (known, told) = self.runs.entry(id).or_default();
+    fn news_of(&mut self, run: &Run) -> Result<Vec<Line>, Trouble> {
+        let (known, mut told) = self.runs.get(&run.id.0).map_or((None, 0), |it| (Some(it.0), it.1));
         let plan = Some(summary(run)).filter(|it| !it.is_empty()).map(|it| format!(" ({it})"));
-        let heading = |status: &str| {
-            Line::from(format!("Run {id}: ")).status(status).plain(plan.clone().unwrap_or_default())
+        let heading = |status: RunStatus| {
+            Line::from(format!("Run {}: ", run.id))
+                .status(&status.to_string())
+                .plain(or_blank(plan.as_ref()))
         };
-        let (has_moved, is_applying) = (*known != status, status == "applying");
+        let (has_moved, is_applying) =
+            (known != Some(run.status), run.status == RunStatus::Applying);
         let mut lines = Vec::new();
-        if is_applying || (has_moved && run["apply_started_at"].is_string()) {
-            let full = self.api.at(&["runs", &id.to_string()]).get()?;
-            let operations = each(&full["operations"], |it| {
-                let [address, operation] = [&it["address"], &it["operation"]].map(text);
-                Line::from(format!("  {address}: {operation} ")).status(&text(&it["status"]))
-            });
+        if is_applying || (has_moved && run.apply_started_at.is_some()) {
+            let operations = self.in_full(run.id)?.operations;
             // Also if it was over between two polls, or its operations would pass for another run's.
-            lines.extend((known != "applying").then(|| heading("applying")));
-            let old = std::mem::replace(told, operations.len());
-            lines.extend(operations.into_iter().skip(old));
+            lines
+                .extend((known != Some(RunStatus::Applying)).then(|| heading(RunStatus::Applying)));
+            let new = operations.iter().skip(std::mem::replace(&mut told, operations.len()));
+            lines.extend(new.map(|it| {
+                Line::from(format!("  {}: {} ", it.address, it.operation)).status(&it.status)
+            }));
         }
         if has_moved && !is_applying {
-            lines.push(heading(&status));
-            if status == "failed" {
+            lines.push(heading(run.status));
+            if run.status == RunStatus::Failed {
                 lines.extend(diagnostics(run));
             }
         }
-        *known = status;
+        self.runs.insert(run.id.0, (run.status, told));
         Ok(lines)
     }
 
-    fn last_words(&self, outcome: WaitResult, run: &Json) -> Vec<Line> {
-        let (name, found) = (&self.name, &self.stack["requests"]);
+    fn last_words(&self, outcome: WaitResult, run: Option<&Run>) -> Vec<Line> {
+        let (name, reason) = (&self.name, self.stack.as_ref().and_then(|it| it.reason.as_ref()));
         let at = |commit| match short_commit(commit) {
             commit if commit.is_empty() => ".".to_owned(),
             commit => format!(" at commit {commit}."),
         };
-        let explained = |line: Line, reason: &Json| {
-            let reason = Vec::from_iter(text(reason).lines().map(|it| format!("  {it}").into()));
-            [vec![line], reason].concat()
+        let explained = |line: Line, reason: Option<&String>| {
+            let reason = reason.iter().flat_map(|it| it.lines()).map(|it| format!("  {it}").into());
+            Vec::from_iter(std::iter::once(line).chain(reason))
         };
-        if outcome == WaitResult::TimedOut {
+        let Some(Stack { requests: found, .. }) =
+            self.stack.as_ref().filter(|_| outcome != WaitResult::TimedOut)
+        else {
             let waited = format!("Gave up waiting after {}.", seconds(self.timeout));
             let line =
                 Line::styled(BOLD, waited).plain(format!(" The request to `{name}` stands."));
-            return explained(line, &self.stack["reason"]);
+            return explained(line, reason);
+        };
+        let (mut lines, mut stack_matters) = (Vec::new(), true);
+        if let Some(run) = run {
+            // The reason of an approved run is still why it had to wait.
+            let own = run.reason.as_ref().filter(|_| run.status != RunStatus::Planning);
+            let line = Line::from(format!("Run {} of `{name}` is ", run.id));
+            lines = explained(line.status(&run.status.to_string()).plain(at(commit_id(run))), own);
+            stack_matters =
+                reason.is_some() && (own.is_none() || run.status == RunStatus::Superseded);
         }
-        let mut lines = Vec::new();
-        // The reason of an approved run is still why it had to wait.
-        let is_explained = run["reason"].is_string() && run["status"] != "planning";
-        if !run.is_null() {
-            let line = Line::from(format!("Run {} of `{name}` is ", run["id"]));
-            let line = line.status(&text(&run["status"])).plain(at(&run["commit"]["id"]));
-            lines = explained(line, if is_explained { &run["reason"] } else { &Json::Null });
+        if stack_matters {
+            let line = Line::from(format!("`{name}` is ")).status(&or_blank(found.status));
+            lines.extend(explained(line.plain(at(found.commit.as_deref())), reason));
         }
-        let stack_matters = !is_explained || run["status"] == "superseded";
-        if run.is_null() || (stack_matters && self.stack["reason"].is_string()) {
-            let line = Line::from(format!("`{name}` is ")).status(&text(&found["status"]));
-            lines.extend(explained(line.plain(at(&found["commit"])), &self.stack["reason"]));
-        }
-        if outcome == WaitResult::HeldCreate {
-            let waiting = self.runs.iter().filter(|(_, (status, _))| status == "awaiting_approval");
-            let mut waiting: Vec<_> = waiting.map(|(id, _)| id).collect();
-            waiting.sort();
-            lines.extend(waiting.into_iter().map(|id| super::runs::invitation(id).into()));
+        if outcome == WaitResult::Held {
+            let waiting =
+                self.runs.iter().filter(|(_, (status, _))| *status == RunStatus::AwaitingApproval);
+            lines.extend(waiting.map(|(id, _)| super::runs::invitation(id).into()));
         }
         lines
     }
 }
 
-/// `found` is the status that the reconciliation found. `run` is null unless one was waited for.
-fn outcome(found: &Json, run: &Json) -> WaitResult {
-    match (found.as_str(), run["status"].as_str()) {
+/// `found` is the status that the reconciliation found. Of a `run` that was waited for, it takes
+/// the status, the request, and whether it has a reason.
+fn outcome(
+    found: Option<StackStatus>,
+    run: Option<(RunStatus, Option<RequestKind>, bool)>,
+) -> WaitResult {
+    use RunStatus::{Applied, Cancelled, Failed, Interrupted, NoChanges, Superseded};
+    match (found, run) {
         // Another run may have done its work. None does that of a request.
-        (Some("in_sync"), _) if run["request"].is_null() => WaitResult::Converged,
-        (_, Some("failed" | "interrupted" | "cancelled")) => WaitResult::Failed,
+        (Some(StackStatus::InSync), None | Some((_, None, _))) => WaitResult::Converged,
+        (_, Some((Failed | Interrupted | Cancelled, ..))) => WaitResult::Failed,
         // A module may well be impossible to plan once its objects are gone.
-        (_, Some("applied")) if run["request"]["kind"] == "destroy" => WaitResult::Converged,
-        (Some("failed"), None | Some("applied" | "no_changes" | "superseded")) => {
+        (_, Some((Applied, Some(RequestKind::Destroy), _))) => WaitResult::Converged,
+        (Some(StackStatus::Failed), None | Some((Applied | NoChanges | Superseded, ..))) => {
             WaitResult::Failed
         }
-        // It has left out objects that are held.
-        (_, Some("applied")) if run["reason"].is_string() => WaitResult::HeldCreate,
-        (_, Some("applied" | "no_changes")) => WaitResult::Converged,
-        _ => WaitResult::HeldCreate,
+        // It has left objects out.
+        (_, Some((Applied, _, true))) => WaitResult::Held,
+        (_, Some((Applied | NoChanges, ..))) => WaitResult::Converged,
+        _ => WaitResult::Held,
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use WaitResult::{Converged, Failed, HeldCreate};
+    use RunStatus::{Applied, AwaitingApproval, Interrupted, Planned, Planning, Superseded};
+    use StackStatus::{Blocked, Drifted, InSync, OutOfSync};
+    use WaitResult::{Converged, Failed, Held};
 
     use super::*;
 
     #[test]
     fn only_what_was_waited_for_counts_as_converged() {
-        let usual = |status| json!({ "status": status, "request": null });
-        let requested = |status| json!({ "status": status, "request": {} });
+        let usual = |status| Some((status, None, false));
+        let requested = |status| Some((status, Some(RequestKind::Replace), false));
         let cases = [
-            ("in_sync", Json::Null, Converged),
-            ("failed", Json::Null, Failed),
-            ("drifted", Json::Null, HeldCreate),
-            ("blocked", Json::Null, HeldCreate),
-            ("in_sync", usual("interrupted"), Converged),
-            ("awaiting_approval", usual("superseded"), HeldCreate),
-            ("out_of_sync", usual("planning"), HeldCreate),
-            ("failed", usual("applied"), Failed),
-            ("blocked", json!({ "status": "applied", "reason": "some was left out" }), HeldCreate),
-            ("blocked", usual("applied"), Converged),
-            ("out_of_sync", requested("applied"), Converged),
-            ("failed", requested("applied"), Failed),
-            ("failed", json!({ "status": "applied", "request": { "kind": "destroy" } }), Converged),
-            ("in_sync", requested("failed"), Failed),
-            ("in_sync", requested("interrupted"), Failed),
-            ("in_sync", requested("planned"), HeldCreate),
-            ("failed", requested("awaiting_approval"), HeldCreate),
+            (InSync, None, Converged),
+            (StackStatus::Failed, None, Failed),
+            (Drifted, None, Held),
+            (Blocked, None, Held),
+            (InSync, usual(Interrupted), Converged),
+            (StackStatus::AwaitingApproval, usual(Superseded), Held),
+            (OutOfSync, usual(Planning), Held),
+            (StackStatus::Failed, usual(Applied), Failed),
+            (Blocked, Some((Applied, None, true)), Held),
+            (Blocked, usual(Applied), Converged),
+            (OutOfSync, requested(Applied), Converged),
+            (StackStatus::Failed, requested(Applied), Failed),
+            (StackStatus::Failed, Some((Applied, Some(RequestKind::Destroy), false)), Converged),
+            (InSync, requested(RunStatus::Failed), Failed),
+            (InSync, requested(Interrupted), Failed),
+            (InSync, requested(Planned), Held),
+            (StackStatus::Failed, requested(AwaitingApproval), Held),
         ];
         for (found, run, expected) in cases {
-            assert_eq!(outcome(&json!(found), &run), expected, "{found} with {run}");
+            assert_eq!(outcome(Some(found), run), expected, "{found} with {run:?}");
         }
+    }
+
+    #[test]
+    fn json_has_the_documented_words() {
+        let all = [Converged, Failed, Held, WaitResult::TimedOut];
+        assert_eq!(json!(all), json!(["converged", "failed", "held", "timed_out"]));
     }
 }

@@ -7,7 +7,8 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::comment::{self, Report};
-use super::survey::Proposal;
+use super::plan::preview;
+use super::survey::{Proposal, affected_stacks};
 use crate::controller::Controller;
 use crate::controller::leases::RENEWAL_INTERVAL;
 use crate::controller::setup::Setup;
@@ -156,8 +157,8 @@ impl Attempt {
         };
         let proposal = Proposal { base, head, merged };
         let mut sections = Vec::new();
-        for affected in self.affected_stacks(mirror, &proposal).await? {
-            sections.push(self.preview(&affected, &proposal, deadline).await?);
+        for affected in affected_stacks(self, mirror, &proposal).await? {
+            sections.push(preview(self, &affected, &proposal, deadline).await?);
         }
         Ok(Report::of_stacks(lease, &proposal.head, sections))
     }

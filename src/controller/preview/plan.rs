@@ -1,6 +1,7 @@
-//! The preview of one stack.
+//! The preview of one stack. It holds no lease, so it carries out only commands that store nothing.
 
 use std::ffi::OsStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -10,197 +11,226 @@ use super::attempt::{Attempt, PreviewError};
 use super::comment::{PreviewStatus, Section};
 use super::folder::Scratch;
 use super::survey::{AffectedStack, Proposal};
-use crate::controller::inputs::{Inputs, InputsError};
-use crate::controller::producers::{self, Outputs};
-use crate::controller::reconcile::{notes, plan_record};
-use crate::controller::remote_state::RemoteStates;
-use crate::controller::run_environment::RunEnvironmentBuilder;
+use crate::controller::decide::{
+    Command, Desired, Ending, Failure, Loaded, Report, Reports, Snapshot, Wakeup,
+};
+use crate::controller::driver::{Abort, Executor, drive};
+use crate::controller::inputs::{self, InputsError};
+use crate::controller::planner::{Planner, Session};
+use crate::controller::producers;
 use crate::controller::secrets::{add_given, hide_in_notes, secrets_of_stack};
-use crate::controller::versions::Versions;
-use crate::engine::plan::{PlanOptions, Volatile};
-use crate::engine::{self, Plan};
-use crate::lang::{Diagnostic, Diagnostics, SecretSet};
-use crate::report::{self, Redactor, Secrets};
+use crate::lang::{Diagnostic, SecretSet};
+use crate::runner::{Errors, Folders, Inputs, LoadError, PlanDocument, Signals, VersionChoice};
 use crate::settings::Stack;
 use crate::source::git::Commit;
 use crate::state::State;
-use crate::store::{PlanRecord, PreviewRun, RunStatus};
+use crate::store::{PreviewRun, RunOrigin, RunPhase, StackId, StoreError};
 
 /// How long providers have to end their calls before they are killed.
 const GRACE: Duration = Duration::from_secs(5);
+const TOO_LATE: &str = "the pull request took longer than `previews.timeout`";
 
-/// What the database has for a stack's plan.
-struct Given<'a> {
-    state: &'a State,
-    versions: &'a Versions,
-    outputs: &'a Outputs,
+struct PreviewExecutor<'a> {
+    /// It gets the stack's settings for previews when the inputs are read.
+    planner: Planner,
+    real: &'a Stack,
+    id: Option<StackId>,
+    pull_request: i64,
+    commit: Commit,
+    state: State,
+    secrets: SecretSet,
+    scratch: Option<Scratch>,
+    session: Option<Session>,
+    plan: Option<PlanDocument>,
 }
 
-impl Attempt {
-    /// Plans the stack, and records that as a run.
-    pub(super) async fn preview(
-        &self,
-        affected: &AffectedStack,
-        proposal: &Proposal,
-        deadline: Instant,
-    ) -> Result<Section, PreviewError> {
-        let (AffectedStack { stack, id, vanishes }, store) = (affected, &self.controller.store);
-        let section =
-            |outcome, text, run| Section { stack: stack.name.clone(), outcome, text, run };
-        if *vanishes {
-            return Ok(section(PreviewStatus::Vanishes, String::new(), None));
-        }
-        let began = Timestamp::now();
-        let (state, versions) = match *id {
-            Some(id) => (store.snapshot(id).await?.state, store.load(id).await?),
-            None => (State::default(), None),
-        };
-        let commit = Commit { id: proposal.merged.clone(), ..proposal.head.clone() };
-        let versions = versions.unwrap_or_default();
-        let mut outputs = producers::outputs(store, stack).await?;
-        outputs.retain(|_, output| !output.sensitive);
-        let known_secrets =
-            secrets_of_stack(store, &self.setup.settings, Some(stack), &state).await?;
-        let planned = match self.setup.settings.preview_secrets_of(stack) {
-            Ok(secrets) => {
-                secrets.iter().for_each(|secret| known_secrets.add(secret.expose()));
-                let given = Given { state: &state, versions: &versions, outputs: &outputs };
-                let planned = self.plan(stack, &commit, given, &known_secrets, deadline).await;
-                planned.map_err(|errors| known_secrets.hide_in(errors))
-            }
-            Err(error) => Err(Diagnostic::error(error).into()),
-        };
-        if self.stop.is_cancelled() {
-            return Err(PreviewError::Stopped);
-        }
-
-        let (status, outcome, mut notes) = match &planned {
-            Ok(plan) if plan.is_empty() => {
-                (RunStatus::NoChanges, PreviewStatus::Same, notes(None, plan.warnings.iter()))
-            }
-            Ok(plan) => {
-                let reason = format!("a preview of pull request {}", self.lease.number);
-                let notes = notes(Some(reason), plan.warnings.iter());
-                (RunStatus::Planned, PreviewStatus::Changes(plan.summary()), notes)
-            }
-            Err(errors) => (
-                RunStatus::Failed,
-                PreviewStatus::Failed,
-                notes(Some(errors.to_string()), errors.iter()),
-            ),
-        };
-        hide_in_notes(&known_secrets, &mut notes);
-        let plan = planned.ok().map(|plan| record(&plan, &known_secrets));
-        let mut run = None;
-        if let Some(stack) = *id {
-            let (pull_request, commit) = (self.lease.number, &proposal.head);
-            let (notes, plan) = (&notes, plan.as_ref());
-            let ended = PreviewRun { stack, pull_request, commit, began, status, notes, plan };
-            run = Some(store.record_preview(&ended).await?);
-        }
-        let shown = plan.filter(|_| status == RunStatus::Planned).map(|plan| plan.text);
-        let texts = shown.into_iter().chain(notes.diagnostics.into_iter().map(|note| note.text));
-        Ok(section(outcome, texts.collect::<Vec<_>>().join("\n"), run))
+/// Plans the stack, and records that as a run.
+pub async fn preview(
+    Attempt { controller, setup, lease, stop }: &Attempt,
+    AffectedStack { stack, id, vanishes }: &AffectedStack,
+    proposal: &Proposal,
+    deadline: Instant,
+) -> Result<Section, PreviewError> {
+    let section = |outcome, text, run| Section { stack: stack.name.clone(), outcome, text, run };
+    if *vanishes {
+        return Ok(section(PreviewStatus::Vanishes, String::new(), None));
     }
-
-    async fn plan(
-        &self,
-        real: &Stack,
-        commit: &Commit,
-        Given { state, versions, outputs }: Given<'_>,
-        known_secrets: &SecretSet,
-        deadline: Instant,
-    ) -> Result<Plan, Diagnostics> {
-        let Self { controller, setup, .. } = self;
-        let late = || Diagnostic::error("the pull request took longer than `previews.timeout`");
-        if Instant::now() >= deadline || self.stop.is_cancelled() {
-            return Err(late().into());
-        }
-        let scratch = Scratch::new(&setup.settings, &real.name).map_err(|error| {
-            Diagnostic::error(format!("cannot copy the stack's working folder: {error}"))
-        })?;
-        let (stack, lacking) = real.for_preview(&scratch.home());
-        if !lacking.is_empty() {
-            return Err(Diagnostic::error(format!(
-                "a preview gets none of the stack's secrets, so `preview.vars` needs a value for: {}",
-                lacking.join(", ")
-            ))
-            .into());
-        }
-        let given = Inputs::of(&setup.settings, &stack, commit, outputs);
-        let (inputs, environment) = given.map_err(|error| match error {
-            InputsError::NoOutput { variable, .. } => Diagnostic::error(format!(
-                "`vars.{variable}` takes an output that is sensitive or does not exist yet, so `preview.vars` needs a value for it"
-            )),
-            other => Diagnostic::error(other),
-        })?;
-        add_given(known_secrets, &stack, &inputs);
-        // Evaluation does not yield, so the deadline is watched from another task.
-        let stop = self.stop.child_token();
-        let _ends_the_watch = stop.clone().drop_guard();
-        let watched = stop.clone();
-        tokio::spawn(async move {
-            watched.run_until_cancelled(sleep_until(deadline)).await;
-            watched.cancel();
-        });
-        let readable = &[stack.readable_paths.as_slice(), &[scratch.home()]].concat();
-        let user_home = environment.get(OsStr::new("HOME")).map(Into::into);
-        let builder = RunEnvironmentBuilder {
+    let (began, store, pull_request) = (Timestamp::now(), &controller.store, lease.number);
+    let state = match *id {
+        Some(id) => store.snapshot(id).await?.state,
+        None => State::default(),
+    };
+    let signals = Signals { stop: stop.child_token(), ..Signals::default() };
+    signals.urgent.cancel();
+    if Instant::now() >= deadline {
+        signals.stop.cancel();
+    }
+    // Evaluation does not yield, so the deadline is watched from another task.
+    let (watched, _ends_the_watch) = (signals.stop.clone(), signals.stop.clone().drop_guard());
+    tokio::spawn(async move {
+        watched.run_until_cancelled(sleep_until(deadline)).await;
+        watched.cancel();
+    });
+    let (controller, setup) = (Arc::clone(controller), Arc::clone(setup));
+    let mut executor = PreviewExecutor {
+        secrets: secrets_of_stack(store, &setup.settings, Some(stack), &state).await?,
+        planner: Planner {
             controller,
             setup,
-            stack: &stack,
-            inputs: &inputs,
-            baseline: None,
-            versions,
-            readable,
-            user_home,
-            stop: &stop,
-        };
-        let (checkout, configuration, _) = builder.load(scratch.working_folder(), false)?;
-        let remote_states = RemoteStates::new(controller, &environment).without_secrets();
-        let (_, run_environment) = builder.build(
-            state,
-            checkout,
-            configuration,
-            environment,
-            remote_states,
-            known_secrets,
-        )?;
+            stack: Arc::new(stack.clone()),
+            signals,
+            own_folders: None,
+        },
+        real: stack,
+        id: *id,
+        pull_request,
+        commit: Commit { id: proposal.merged.clone(), ..proposal.head.clone() },
+        state,
+        scratch: None,
+        session: None,
+        plan: None,
+    };
+    let mut end = match drive(&mut executor).await {
+        Ok((Ending::Previewed(end), _)) if !stop.is_cancelled() => end,
+        Err(Abort::Store(error)) => return Err(error.into()),
+        _ => return Err(PreviewError::Stopped),
+    };
 
-        let context = run_environment.context(&stack, &stop);
-        let redactor = Redactor { secrets: run_environment.secrets(), patterns: &real.mask };
-        let options = PlanOptions {
-            retry_creates: stack.retry_creates,
-            timestamp: Timestamp::now(),
-            ignored: stack.ignore_drift.clone(),
-            volatile: Volatile::Warn,
-            ..PlanOptions::default()
-        };
-        let overdue = async {
-            stop.cancelled().await;
-            sleep(GRACE).await;
-        };
-        let planned = tokio::select! {
-            plan = engine::plan(&run_environment.configuration, state, options, &context) => {
-                Some(plan.map(|plan| redactor.plan(&plan)))
+    hide_in_notes(&executor.secrets, &mut end.notes);
+    let (commit, plan, mut run) = (&proposal.head, executor.plan.as_ref(), None);
+    if let Some(stack) = *id {
+        let ended = PreviewRun { stack, pull_request, commit, began, end: &end, plan };
+        run = Some(store.record_preview(&ended).await?);
+    }
+    let (outcome, shown) = match (end.phase, plan) {
+        (RunPhase::Planned, Some(plan)) => {
+            (PreviewStatus::Changes(plan.summary), Some(plan.outline.text()))
+        }
+        (RunPhase::NoChanges, _) => (PreviewStatus::Same, None),
+        _ => (PreviewStatus::Failed, None),
+    };
+    let texts = shown.into_iter().chain(end.notes.diagnostics.into_iter().map(|note| note.text));
+    Ok(section(outcome, texts.collect::<Vec<_>>().join("\n"), run))
+}
+
+impl Executor for PreviewExecutor<'_> {
+    async fn snapshot(&mut self) -> Result<Snapshot, Abort> {
+        let wakeup = Wakeup { pull_request: Some(self.pull_request), ..Wakeup::default() };
+        Ok(Snapshot { wakeup, ..Snapshot::default() })
+    }
+
+    async fn execute(&mut self, command: Command, reports: &Reports) -> Result<Report, Abort> {
+        let desired = reports.desired.as_ref().and_then(|desired| desired.inputs.as_ref().ok());
+        Ok(match (command, desired, self.session.clone()) {
+            (Command::ReadInputs, ..) => {
+                let inputs = self.read_inputs().await?.map(|inputs| (inputs, Vec::new()));
+                let inputs = inputs.map_err(|cause| self.failure(Errors::saying(cause)));
+                Report::Desired(Box::new(Desired {
+                    inputs,
+                    is_unchanged: false,
+                    unsettled_producer: None,
+                }))
             }
-            () = overdue => None,
-        };
-        planned.filter(|_| !stop.is_cancelled()).ok_or_else(late)?.map_err(|mut errors| {
-            let withheld = real.env_withheld_from_previews().join(", ");
-            if !withheld.is_empty() {
-                errors.push(Diagnostic::warning(format!(
-                    "a preview does not get the stack's `env`, and `preview.env` has no {withheld}"
-                )));
+            (Command::Load, Some((inputs, _)), _) => {
+                Report::Loaded(Box::new(self.load(inputs).await?))
             }
-            errors
+            (Command::Plan(order), _, Some(session)) => {
+                let stop = &self.planner.signals.stop;
+                let overdue = async {
+                    stop.cancelled().await;
+                    sleep(GRACE).await;
+                };
+                let planned = tokio::select! {
+                    (planned, _) = self.planner.plan(&session, &order, &self.state) => Some(planned),
+                    () = overdue => None,
+                };
+                let planned = match planned.filter(|_| !stop.is_cancelled()) {
+                    Some(Ok((planned, handle))) => {
+                        self.plan = Some(handle.document(true));
+                        Ok(planned)
+                    }
+                    Some(Err(failure)) => Err(self.with_hint(failure)),
+                    None => Err(self.failure(Errors::saying(TOO_LATE))),
+                };
+                Report::Planned(order.kind, Box::new(planned))
+            }
+            _ => unreachable!("a preview only reads its inputs, loads them and plans"),
         })
     }
 }
 
-fn record(plan: &Plan, known_secrets: &SecretSet) -> PlanRecord {
-    let (mut json, text) =
-        (report::json(plan, Secrets::Hidden), known_secrets.hide(&report::text(plan)));
-    known_secrets.hide_in_json(&mut json);
-    plan_record(plan, &json, text)
+impl PreviewExecutor<'_> {
+    /// The inner error says why there are none.
+    async fn read_inputs(&mut self) -> Result<Result<Inputs, String>, StoreError> {
+        let mut outputs = producers::outputs(&self.planner.controller.store, self.real).await?;
+        outputs.retain(|_, output| !output.sensitive);
+        Ok(self.leave_credentials_out(&outputs))
+    }
+
+    fn leave_credentials_out(&mut self, outputs: &producers::Outputs) -> Result<Inputs, String> {
+        let (settings, real) = (&self.planner.setup.settings, self.real);
+        let secrets = settings.preview_secrets_of(real).map_err(|error| error.to_string())?;
+        secrets.iter().for_each(|secret| self.secrets.add(secret.expose()));
+        if self.planner.signals.stop.is_cancelled() {
+            return Err(TOO_LATE.into());
+        }
+        let scratch = Scratch::new(settings, &real.name)
+            .map_err(|error| format!("cannot copy the stack's working folder: {error}"))?;
+        let (stack, lacking) = real.for_preview(&scratch.home());
+        if !lacking.is_empty() {
+            let lacking = lacking.join(", ");
+            return Err(format!(
+                "a preview gets none of the stack's secrets, so `preview.vars` needs a value for: {lacking}"
+            ));
+        }
+        let given = inputs::read(settings, &stack, &self.commit, outputs);
+        let (inputs, environment) = given.map_err(|error| match error {
+            InputsError::NoOutput { variable, .. } => format!(
+                "`vars.{variable}` takes an output that is sensitive or does not exist yet, so `preview.vars` needs a value for it"
+            ),
+            other => other.to_string(),
+        })?;
+        add_given(&self.secrets, &stack, &inputs);
+        self.planner.own_folders = Some(Folders {
+            working: scratch.working_folder(),
+            readable: [stack.readable_paths.as_slice(), &[scratch.home()]].concat(),
+            home: environment.get(OsStr::new("HOME")).map(Into::into),
+        });
+        (self.planner.stack, self.scratch) = (Arc::new(stack), Some(scratch));
+        Ok(inputs)
+    }
+
+    async fn load(&mut self, inputs: &Inputs) -> Result<Result<Loaded, Failure>, StoreError> {
+        let versions = match self.id {
+            Some(id) => self.planner.controller.store.load(id).await?,
+            None => None,
+        };
+        let versions =
+            VersionChoice::Remembered { versions: versions.unwrap_or_default(), afresh: false };
+        let secrets = SecretSet::default();
+        secrets.absorb(&self.secrets);
+        Ok(match self.planner.load(inputs, versions, &self.state, secrets, false) {
+            Ok(session) => Ok(Loaded {
+                target: self.session.insert(session).target.clone(),
+                predecessor: None,
+            }),
+            Err(LoadError::Failed(errors)) => Err(self.failure(errors)),
+            Err(LoadError::OtherState { sign, .. }) => Err(self.failure(Errors::saying(sign))),
+        })
+    }
+
+    fn failure(&self, errors: Errors) -> Failure {
+        self.planner.failure(RunOrigin::default(), errors)
+    }
+
+    fn with_hint(&self, mut failure: Failure) -> Failure {
+        let withheld = self.real.env_withheld_from_previews().join(", ");
+        if !withheld.is_empty() {
+            let hint = format!(
+                "a preview does not get the stack's `env`, and `preview.env` has no {withheld}"
+            );
+            failure.errors.notes.diagnostics.push((&Diagnostic::warning(hint)).into());
+        }
+        failure
+    }
 }

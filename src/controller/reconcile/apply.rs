@@ -1,197 +1,229 @@
-//! Applies a plan, and records how far it got.
+//! Writes runs, and has the runner apply their plans.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::time::Duration;
 
-use tokio::sync::mpsc;
+use jiff::Timestamp;
+use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
-use super::planning::Planned;
-use super::record::{conclusion, notes};
-use super::running::Running;
-use super::{Abort, Job, ReconcileResult, Reconciliation};
+use super::Job;
+use super::plans::Plans;
+use crate::controller::decide::{
+    Applied, ApplyOrder, HookChange, PendingHook, Planned, Record, Report, Reports, Snapshot,
+};
+use crate::controller::driver::Abort;
+use crate::controller::planner::Planner;
 use crate::controller::tasks::alongside;
 use crate::controller::timing::backoff;
-use crate::controller::versions::Versions;
-use crate::engine::apply::{ApplyReport, Event, OperationResult, Status};
-use crate::engine::{self, Context};
-use crate::lang::Diagnostics;
-use crate::report;
+use crate::engine::apply::{OperationResult, Status};
+use crate::module::addr::ObjectAddr;
+use crate::runner::{ApplyEvent, ApplyReport, PlanHandle};
 use crate::state::Operation;
-use crate::store::{Basis, Conclusion, Notes, RunId, RunPhase};
+use crate::store::{
+    self, Conclusion, Lease, Memos, RunChange, RunId, RunKind, RunPhase, Time, UnderWay,
+};
 
-/// How many outcomes one statement saves at most.
-const OUTCOME_BATCH: usize = 1000;
+/// How many results one statement saves at most.
+const MAX_RESULTS: usize = 1000;
+/// Progress is saved at most this often, so a quick apply writes none and a large one little.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
-/// An apply that nobody has cut short. It has failed if its notes have a reason.
-pub struct Attempt {
-    pub notes: Notes,
-    /// The addresses that it has put right.
-    corrected: Vec<String>,
+/// What an apply is busy with. Intents cannot tell, since a provisioner runs without one.
+type Running = watch::Sender<BTreeMap<(ObjectAddr, Operation), Timestamp>>;
+
+/// Stops the reconciliation if the store refuses.
+pub async fn record(
+    job: &Job,
+    plans: &mut Plans<'_>,
+    snapshot: &Snapshot,
+    Record { write, saves_plan, wakes_consumers }: &Record,
+) -> Result<RunId, Abort> {
+    let end = if let RunChange::Conclude(end) = &write.change { Some(end) } else { None };
+    match end.map(|end| &end.baseline) {
+        Some(Some(baseline)) if write.kind == RunKind::NewInputs => {
+            plans.save_versions(baseline.versions()).await?;
+        }
+        // A run is being planned or applied, which is no routine.
+        None => job.planner.signals.urgent.cancel(),
+        Some(_) => {}
+    }
+    let plan = saves_plan.then(|| plans.handle(write.kind).document(false));
+    let run = store::runs::write(&job.lease, write, plan.as_ref()).await?.ok_or(Abort::Stopped)?;
+    if let Some(end) = end {
+        let had_begun =
+            snapshot.stored.runs.iter().any(|it| (it.id, it.phase) == (run, RunPhase::Applying));
+        job.span(Some(run)).in_scope(|| log(end, had_begun));
+    }
+    if *wakes_consumers {
+        job.wake_consumers().await?;
+    }
+    Ok(run)
 }
 
-impl Attempt {
-    pub fn conclusion<'a>(&'a self, phase: RunPhase, planned: &'a Planned) -> Conclusion<'a> {
-        Conclusion { corrected: &self.corrected, ..conclusion(phase, &planned.digest, &self.notes) }
+fn log(end: &Conclusion, had_begun: bool) {
+    let (status, reason) = (end.phase.status(), &end.notes.reason);
+    match (end.phase, &end.baseline) {
+        (_, Some(it)) => tracing::info!(commit = it.inputs.commit.id, %status, "converged"),
+        (RunPhase::Applied, _) => tracing::info!(reason, "applied"),
+        (RunPhase::Failed, _) if had_begun => tracing::error!(reason, "the apply failed"),
+        (RunPhase::Failed, _) => tracing::error!(reason, "cannot plan"),
+        _ if had_begun => tracing::warn!(reason, "{status}; what was done is saved"),
+        _ => tracing::info!(%status, reason, "not applying"),
     }
 }
 
-impl Reconciliation<'_> {
-    /// `success` is the run's phase if all goes well.
-    pub(super) async fn apply(
-        &mut self,
-        basis: Basis,
-        planned: &Planned,
-        run: RunId,
-        success: RunPhase,
-        failures: i32,
-    ) -> Result<ReconcileResult, Abort> {
-        let Planned { plan, what, .. } = planned;
-        let (lease, commit) = (&self.job.lease, &what.inputs.commit.id);
-        let applies = success == RunPhase::Applied;
-        self.job.schedule_after_apply(run, commit, applies).await?;
-        let mut attempt = self.attempt(basis, planned, run, applies).await?;
-
-        if let Some(reason) = attempt.notes.reason.clone() {
-            let failures = failures.saturating_add(1);
-            let wait = backoff(failures);
-            let end = attempt.conclusion(RunPhase::Failed, planned);
-            lease.conclude(run, &Conclusion { retry: Some((failures, wait)), ..end }).await?;
-            tracing::error!(reason, "the apply failed");
-            self.note_held(&lease.state().await?, &planned.run_environment);
-            return Ok(ReconcileResult::failed_apply(reason, wait));
+pub async fn apply(
+    job: &Job,
+    plans: &mut Plans<'_>,
+    snapshot: &Snapshot,
+    memos: &Memos,
+    ApplyOrder { begin, failures, hook }: ApplyOrder,
+    reports: &Reports,
+) -> Result<Report, Abort> {
+    let Job { planner: Planner { controller, setup, stack, signals, .. }, lease, .. } = job;
+    let (kind, changes) = (begin.write.kind, !matches!(begin.write.change, RunChange::None));
+    let (planned, name, glob) = (reports.planned(kind).clone(), &stack.name, stack.glob.as_deref());
+    // A reload may have changed the stack's guards.
+    if changes
+        && controller.setup().settings.table_of(name, glob) != setup.settings.table_of(name, glob)
+    {
+        return Err(Abort::Stopped);
+    }
+    let run = record(job, plans, snapshot, &begin).await?;
+    let commit = planned.target.pinned.inputs.commit.id.clone();
+    if changes {
+        let count = planned.report.changes.len();
+        job.span(Some(run)).in_scope(|| tracing::info!(commit, objects = count, "applying"));
+    }
+    match hook {
+        HookChange::Keep => {}
+        HookChange::Cancel => lease.forget::<PendingHook>().await?,
+        HookChange::Schedule(last_failure) => {
+            lease.save(&PendingHook { run, commit, last_failure }).await?
         }
-        self.save_fingerprint(planned).await?;
-        if !plan.held.is_empty() {
-            lease.mark_partial(run).await?;
-            attempt.notes.reason = Some("what is held was left out".into());
-            lease.conclude(run, &attempt.conclusion(success, planned)).await?;
-            return Ok(ReconcileResult::in_sync(applies));
-        }
-        if basis == Basis::NewInputs {
-            self.save_versions(Versions::of(what)).await?;
-        }
-        lease.converge(run, &attempt.conclusion(success, planned), what, commit).await?;
-        if basis == Basis::NewInputs || planned.changes_outputs() {
-            self.job.tell_consumers().await?;
-        }
-        tracing::info!(commit, status = %success.status(), "converged");
-        Ok(ReconcileResult::in_sync(applies))
     }
 
-    /// Concludes the run, and aborts, only if it is cancelled or interrupted. Unless it `applies`, it
-    /// only saves the refresh.
-    pub(super) async fn attempt(
-        &self,
-        basis: Basis,
-        planned: &Planned,
-        run: RunId,
-        applies: bool,
-    ) -> Result<Attempt, Abort> {
-        let Job { controller, lease, .. } = self.job;
-        if applies {
-            let (summary, commit) = (planned.plan.summary(), &planned.what.inputs.commit.id);
-            self.job.urgent.cancel();
-            tracing::info!(commit, summary.add, summary.change, summary.destroy, "applying");
-        }
-        let timer = applies.then(|| controller.metrics.apply_duration.start_timer());
-        let ApplyReport { outcomes, diagnostics, .. } =
-            self.run_engine(basis, planned, Some(run)).await;
-        drop(timer);
-
-        let reason = diagnostics.has_errors().then(|| diagnostics.to_string());
-        let notes = notes(reason, diagnostics.iter().chain(planned.shown.warnings.iter()));
-        let mut attempt = Attempt { notes, corrected: put_right(&outcomes) };
-        if !diagnostics.has_errors() {
-            return Ok(attempt);
-        }
-        if let Some(by) = lease.cancelled_by(run).await? {
-            attempt.notes.reason = Some(format!("cancelled by {by}"));
-            lease.conclude(run, &attempt.conclusion(RunPhase::Cancelled, planned)).await?;
-            tracing::warn!(by, "cancelled; what was done is saved");
-            controller.wake(&self.job.stack.name);
-            return Err(Abort::Stopped);
-        }
-        if self.job.stop.is_cancelled() && outcomes.iter().all(|it| it.status != Status::Failed) {
-            lease.conclude(run, &attempt.conclusion(RunPhase::Interrupted, planned)).await?;
-            tracing::warn!("interrupted; what was done is saved");
-            return Err(Abort::Stopped);
-        }
-        Ok(attempt)
+    let timer = changes.then(|| controller.metrics.apply_duration.start_timer());
+    let report =
+        run_engine(job, kind, plans.handle(kind), Some(run)).instrument(job.span(Some(run))).await;
+    drop(timer);
+    let mut cancelled_by = None;
+    match report.notes.reason {
+        Some(_) => cancelled_by = lease.cancelled_by(run).await?,
+        None if kind == RunKind::Request => {}
+        // An apply may read more files than its plan.
+        None => plans.save_fingerprint(&planned.target, memos, reports).await?,
     }
-
-    async fn pass_on_cancellation(&self, run: Option<RunId>, context: &Context<'_>) {
-        self.job.cancellation(run).await;
-        context.stop.cancel();
-        context.interrupt.cancel();
+    if changes {
+        plans.forget_plans();
     }
+    let (failures, was_stopped) = (failures.saturating_add(1), signals.stop.is_cancelled());
+    let retry = (failures, backoff(failures));
+    Ok(Report::Applied(Box::new(Applied {
+        kind,
+        run,
+        planned,
+        report,
+        cancelled_by,
+        was_stopped,
+        retry,
+    })))
+}
 
-    /// Saves each outcome as it comes, so that a killed daemon leaves an account of its run.
-    pub(super) async fn run_engine(
-        &self,
-        basis: Basis,
-        planned: &Planned,
-        run: Option<RunId>,
-    ) -> ApplyReport {
-        let (plan, lease) = (&planned.plan, &self.job.lease);
-        if plan.is_empty() && plan.refreshed.is_empty() && plan.base.intents.is_empty() {
-            return ApplyReport { outcomes: Vec::new(), diagnostics: Diagnostics::default() };
+pub async fn save_refresh(
+    job: &Job,
+    kind: RunKind,
+    planned: &Planned,
+    handle: &PlanHandle,
+) -> Result<Report, Abort> {
+    let error = run_engine(job, kind, handle, None).await.notes.reason;
+    match &error {
+        Some(_) if job.planner.signals.stop.is_cancelled() => return Err(Abort::Stopped),
+        Some(error) => tracing::warn!("the refresh was not saved: {error}"),
+        // In an empty plan, only an output's hidden marks can have changed.
+        None if planned.report.refresh.sets_outputs => job.wake_consumers().await?,
+        None => {}
+    }
+    Ok(Report::RefreshSaved(kind, error))
+}
+
+/// Saves each operation's result as it comes, so that a killed daemon leaves an account of its run.
+async fn run_engine(
+    job: &Job,
+    kind: RunKind,
+    handle: &PlanHandle,
+    run: Option<RunId>,
+) -> ApplyReport {
+    let (lease, running) = (&job.lease, Running::default());
+    let journal = lease.journal(run, kind == RunKind::NewInputs);
+    let (stop, interrupt) = (job.planner.signals.stop.child_token(), CancellationToken::new());
+    let (finished, mut results) = mpsc::unbounded_channel();
+    let cancelling = async {
+        job.cancellation(run).await;
+        stop.cancel();
+        interrupt.cancel();
+    };
+    let observer = {
+        let running = &running;
+        move |event| observe(event, running, &finished)
+    };
+    let applying = alongside(handle.apply(&journal, observer, &stop, &interrupt), async {
+        tokio::join!(cancelling, publish(lease, run, &running))
+    });
+    let saving = async {
+        let mut batch = Vec::new();
+        while results.recv_many(&mut batch, MAX_RESULTS).await > 0 {
+            if let Some(run) = run
+                && let Err(error) = store::runs::record_operations(lease, run, &batch).await
+            {
+                tracing::warn!("the run's list of operations is incomplete: {error}");
+            }
+            batch.clear();
         }
-        let journal = lease.journal(run, basis == Basis::NewInputs);
-        let (finished, mut outcomes) = mpsc::unbounded_channel();
-        let applying = async {
-            let finished = finished;
-            let running = Running::default();
-            let observer = |event: Event<'_>| {
-                running.note(&event);
-                observe(&event, &finished);
+    };
+    tokio::join!(applying, saving).0
+}
+
+fn observe(
+    event: ApplyEvent,
+    running: &Running,
+    finished: &mpsc::UnboundedSender<OperationResult>,
+) {
+    match event {
+        ApplyEvent::Started { object, operation } => {
+            tracing::debug!(address = %object, %operation, "started");
+            running.send_modify(|all| _ = all.insert((object, operation), Timestamp::now()));
+        }
+        ApplyEvent::Provisioner { object, line } => tracing::info!(address = %object, "{line}"),
+        ApplyEvent::Finished(result) => {
+            let OperationResult { object, operation, status, elapsed } = &result;
+            if *status != Status::Skipped {
+                let word = if *status == Status::Done { "done" } else { "failed" };
+                tracing::info!(address = %object, %operation, ?elapsed, "{word}");
+            }
+            running.send_modify(|all| _ = all.remove(&(object.clone(), *operation)));
+            let _ = finished.send(result);
+        }
+    }
+}
+
+/// Never ends, if there is a run.
+async fn publish(lease: &Lease, run: Option<RunId>, running: &Running) {
+    let (Some(run), mut changes) = (run, running.subscribe()) else { return };
+    while changes.changed().await.is_ok() {
+        tokio::time::sleep(PROGRESS_INTERVAL).await;
+        let under_way =
+            |((object, operation), since): (&(ObjectAddr, Operation), &Timestamp)| UnderWay {
+                address: object.to_string(),
+                operation: operation.to_string(),
+                since: Time(*since),
             };
-            let context =
-                planned.run_environment.context(&self.job.stack, &self.job.stop.child_token());
-            let report = alongside(engine::apply(plan, &journal, &observer, &context), async {
-                tokio::join!(self.pass_on_cancellation(run, &context), running.publish(lease, run))
-            })
-            .await;
-            for skipped in report.outcomes.iter().filter(|it| it.status == Status::Skipped) {
-                let _ = finished.send(skipped.clone());
-            }
-            report
-        };
-        let saving = async {
-            let mut batch = Vec::new();
-            while outcomes.recv_many(&mut batch, OUTCOME_BATCH).await > 0 {
-                if let Some(run) = run
-                    && let Err(error) = lease.record_outcomes(run, &batch).await
-                {
-                    tracing::warn!("the run's list of operations is incomplete: {error}");
-                }
-                batch.clear();
-            }
-        };
-        tokio::join!(applying, saving).0
-    }
-}
-
-fn observe(event: &Event<'_>, finished: &mpsc::UnboundedSender<OperationResult>) {
-    match *event {
-        Event::Started { object, operation } => {
-            tracing::debug!(address = %object, %operation, "started")
-        }
-        Event::Provisioner { object, line } => {
-            tracing::info!(address = %object, "{}", report::printable(line));
-        }
-        Event::Finished(OperationResult { status: Status::Skipped, .. }) => {}
-        Event::Finished(outcome @ OperationResult { object, operation, status, elapsed }) => {
-            let word = if *status == Status::Done { "done" } else { "failed" };
-            tracing::info!(address = %object, %operation, ?elapsed, "{word}");
-            let _ = finished.send(outcome.clone());
+        let all = Vec::from_iter(changes.borrow_and_update().iter().map(under_way));
+        if let Err(error) = lease.record_under_way(run, &all).await {
+            tracing::debug!("cannot record what is under way: {error}");
+            changes.mark_changed();
         }
     }
-}
-
-/// The objects that were created or updated, with nothing of theirs left undone.
-fn put_right(outcomes: &[OperationResult]) -> Vec<String> {
-    let undone: BTreeSet<_> =
-        outcomes.iter().filter(|it| it.status != Status::Done).map(|it| &it.object).collect();
-    let written =
-        outcomes.iter().filter(|it| matches!(it.operation, Operation::Create | Operation::Update));
-    written.filter(|it| !undone.contains(&it.object)).map(|it| it.object.to_string()).collect()
 }

@@ -1,341 +1,229 @@
-//! One reconciliation: plan the stack, measure its drift, and do what policy allows.
-//!
-//! A stack has one working folder, and planning may write there. So a plan is applied only if it is
-//! the last one that was made.
+//! Carries out the commands of one reconciliation, under the stack's lease.
 
-mod after_apply;
 mod apply;
-mod arrival;
+mod commands;
 mod desired;
-mod drift;
-mod evaluate;
-mod execute;
-mod planning;
-mod prepare;
-mod record;
+mod plans;
 mod recover;
-mod request;
-mod result;
-mod running;
-mod stabilize;
 
-use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
-use tokio_util::sync::CancellationToken;
+use tokio::task::JoinError;
 use tracing::Span;
 
-use self::planning::{Failure, Planned};
-use self::prepare::Preparation;
-pub use self::record::{after_panic, notes, plan_record};
-use self::recover::Adopted;
-use self::result::Recheck;
-pub use self::result::ReconcileResult;
-use super::Controller;
-use super::input_paths::InputFingerprint;
-use super::inputs::{Baseline, Inputs};
-use super::loops::Stuck;
-use super::policy::{self, Deferral, PolicyCommandResult};
-use super::quick::{CachedPlan, PlanCache};
+use self::plans::Plans;
+use super::decide::{
+    self, Adopted, CORRECTION_MEMORY, Command, Ending, PendingHook, Policy, PolicyCommandResult,
+    ReconcileResult, Report, Reports, Snapshot, Wakeup,
+};
+use super::driver::{Abort, Executor, drive};
+use super::planner::Planner;
+use super::quick::{CachedInputs, PlanCache};
 use super::repository::Tip;
 use super::secrets::secrets_of_stack;
-use super::setup::Setup;
-use super::step::Step;
-use super::timing::WorkResult;
-use super::versions::Versions;
-use crate::engine::recovery::HeldCreate;
+use super::timing::MAX_RETRY_DELAY;
 use crate::lang::SecretSet;
-use crate::provider::pool::ReadLimit;
-use crate::settings::Stack;
-use crate::source::modules::Pins;
-use crate::store::{Basis, Cause, Claim, Lease, OpenRun, RunId, StackStatus, StoreError};
+use crate::runner::{Inputs, ReadLimits};
+use crate::state::State;
+use crate::store::{
+    self, Cause, Claim, Conclusion, ConditionType, Lease, Memos, RunChange, RunId, RunPhase,
+    RunTarget, RunWrite, StackStatus, StoreError,
+};
 
 const CANCEL_POLL: Duration = Duration::from_millis(500);
 
+/// What stays the same throughout a reconciliation.
 pub struct Job {
-    pub controller: Arc<Controller>,
-    pub setup: Arc<Setup>,
-    pub stack: Arc<Stack>,
+    pub planner: Planner,
     pub lease: Lease,
     pub claim: Claim,
     pub tip: Tip,
-    /// Nothing but a push has made the stack due.
-    pub only_pushed: bool,
-    /// Cancelled once the work is urgent. Until then it is a routine check, and keeps to the read limits.
-    pub urgent: CancellationToken,
-    pub stop: CancellationToken,
+    pub wakeup: Wakeup,
 }
 
-/// How a reconciliation ended.
-pub struct Ending {
-    pub result: ReconcileResult,
+pub struct Reconciled {
+    pub ending: Ending,
     /// Set if quick checks can take over from here.
     pub plan_cache: Option<Box<PlanCache>>,
-    pub read_limits: Vec<Arc<ReadLimit>>,
-}
-
-impl From<ReconcileResult> for Ending {
-    fn from(result: ReconcileResult) -> Self {
-        Self { result, plan_cache: None, read_limits: Vec::new() }
-    }
-}
-
-/// Why a reconciliation ended without a result.
-pub enum Abort {
-    Stopped,
-    Store(StoreError),
-}
-
-impl From<StoreError> for Abort {
-    fn from(error: StoreError) -> Self {
-        Self::Store(error)
-    }
-}
-
-struct Reconciliation<'a> {
-    job: &'a Job,
-    /// What the repository and the settings ask for.
-    desired: Result<Inputs, Box<Failure>>,
-    /// Why new inputs must wait for a stack that this one depends on.
-    unsettled_producer: Option<Cause>,
-    fingerprint: Option<InputFingerprint>,
-    stuck: Stuck,
-    versions: Versions,
-    open_runs: Vec<OpenRun>,
-    /// The addresses with open drift.
-    drifted: BTreeSet<String>,
-    /// Whether `drifted` was brought up to date in this reconciliation.
-    drift_is_recorded: bool,
-    /// The run that was opened for new inputs before they were planned.
-    opened: Option<RunId>,
-    /// What `policy_command` has said, by the digest of the plan.
-    command_results: HashMap<Vec<u8>, PolicyCommandResult>,
-    recheck: Recheck,
-    /// The interrupted creates that wait for a person.
-    held: Vec<HeldCreate>,
-    /// The last plan, while the working folder is as that saw it.
-    cached_plan: Option<CachedPlan>,
-    /// What the desired inputs' remote modules resolved to.
-    desired_modules: Option<Pins>,
     /// Those of the last plan, even if it failed.
-    read_limits: Vec<Arc<ReadLimit>>,
+    pub read_limits: ReadLimits,
 }
 
-/// How planning went, with what is to be done about it.
-enum Verdict {
-    Failed(Box<Failure>),
-    /// It cannot be planned yet.
-    Blocked(Cause),
-    Planned(Box<Planned>, Step),
+struct StackExecutor<'a> {
+    job: &'a Job,
+    policy: Arc<Policy>,
+    /// What the last snapshot was made from.
+    last: Option<(Snapshot, Memos)>,
+    /// The desired inputs as they were read, before they were dated from an earlier commit.
+    read: Option<Inputs>,
+    plans: Plans<'a>,
 }
 
 impl Job {
-    /// Whether a reload has changed the stack's settings, and so perhaps its guards.
-    fn is_outdated(&self) -> bool {
-        let (name, glob) = (&self.stack.name, self.stack.glob.as_deref());
-        self.controller.setup().settings.table_of(name, glob)
-            != self.setup.settings.table_of(name, glob)
-    }
-
-    /// The secrets of the stack as it is stored now.
-    async fn known_secrets(&self) -> Result<SecretSet, StoreError> {
-        let (store, state) = (&self.controller.store, self.lease.state().await?);
-        secrets_of_stack(store, &self.setup.settings, Some(&self.stack), &state).await
-    }
-
-    /// The stack is in sync, so neither an adoption nor inherited settings have changed anything.
-    async fn end_holds_until_in_sync(&self) -> Result<(), StoreError> {
-        if self.lease.load::<Adopted>().await?.is_some() {
-            self.lease.forget::<Adopted>().await?;
+    /// Blocks at times, so it needs a thread of its own.
+    pub async fn run(&self) -> Result<Reconciled, Abort> {
+        let Planner { controller, setup, stack, .. } = &self.planner;
+        let policy = Arc::new(Policy::of(&setup.settings, stack));
+        let mut executor =
+            StackExecutor { job: self, policy, last: None, read: None, plans: Plans::new(self) };
+        let (mut ending, reports) = drive(&mut executor).await?;
+        let StackExecutor { read, mut plans, .. } = executor;
+        let (read_limits, mut plan_cache) = (std::mem::take(&mut plans.read_limits), None);
+        if let Ending::Checked(result) = &mut ending {
+            result.is_movable &= result.status() == StackStatus::InSync
+                && controller.leases.has_surplus()
+                && plans.session().is_some_and(|it| !it.stack.has_local_files());
+            // What has failed may work the next time, and `policy_command` may change its mind.
+            let denies = |it: &PolicyCommandResult| matches!(it, PolicyCommandResult::Deny(_));
+            let is_transient =
+                result.needs_backoff() || reports.policy_commands.values().any(denies);
+            if let Some(read) = read.filter(|_| !is_transient)
+                && let Some((plan, planned, versions)) = plans.into_cache(&reports)
+            {
+                let inputs = CachedInputs { read, planned, versions };
+                plan_cache =
+                    PlanCache::new(&self.planner, &self.lease, plan, inputs, result).await?;
+            }
         }
-        if self.claim.inherits_changed {
-            self.lease.accept_inherited(self.stack.inherits.as_deref()).await?;
+        Ok(Reconciled { ending, plan_cache, read_limits })
+    }
+
+    async fn secrets_of(&self, state: &State) -> Result<SecretSet, StoreError> {
+        let Planner { controller, setup, stack, .. } = &self.planner;
+        secrets_of_stack(&controller.store, &setup.settings, Some(stack), state).await
+    }
+
+    /// Returns once someone has cancelled the run, through whichever replica.
+    async fn cancellation(&self, run: Option<RunId>) {
+        let Some(run) = run else { return std::future::pending().await };
+        loop {
+            tokio::time::sleep(CANCEL_POLL).await;
+            if let Ok(Some(_)) = self.lease.cancelled_by(run).await {
+                return;
+            }
+        }
+    }
+
+    /// Has the stacks that depend on this one planned.
+    async fn wake_consumers(&self) -> Result<(), StoreError> {
+        let Planner { controller, setup, stack, .. } = &self.planner;
+        let tables = setup.settings.consumers(stack);
+        if !tables.is_empty() {
+            let names = controller.store.request_checks(&tables).await?;
+            names.iter().for_each(|name| controller.wake(name));
         }
         Ok(())
     }
 
-    /// Why nothing at all may be changed just now.
-    async fn standstill(&self) -> Result<Option<Deferral>, StoreError> {
-        let pause = self.lease.pause().await?.map(Deferral::from);
-        Ok(policy::standstill(pause, &self.stack.windows, Timestamp::now()))
-    }
-
-    /// Returns once someone has cancelled the run, through whichever replica, and says who.
-    async fn cancellation(&self, run: Option<RunId>) -> String {
-        let Some(run) = run else { return std::future::pending().await };
-        loop {
-            tokio::time::sleep(CANCEL_POLL).await;
-            if let Ok(Some(by)) = self.lease.cancelled_by(run).await {
-                return by;
-            }
-        }
-    }
-
-    /// `None` if there was only a commit to record. Blocks at times, so it needs a thread of its own.
-    pub async fn run(&self) -> Result<Option<Ending>, Abort> {
-        self.follow_rename().await?;
-        let running = self.lease.take_late_results(self.stack.operation_timeout).await?;
-        if !running.is_empty() {
-            return Ok(Some(ReconcileResult::calls_running(running).into()));
-        }
-        let (mut fingerprint, mut baseline) =
-            (self.lease.load().await?, self.lease.baseline().await?);
-        let desired = self.desired(&mut fingerprint, &mut baseline).await?;
-        if self.only_pushed && desired.as_before {
-            return Ok(None);
-        }
-        let drift = self.lease.open_drift().await?;
-        let is_held = desired.inputs.as_ref().is_err_and(|failure| failure.wait.is_some());
-        // An answer must cover the outputs that a producer is about to change.
-        let is_asked = self.claim.requested > self.claim.answered;
-        let mut reconciliation = Reconciliation {
-            job: self,
-            recheck: Recheck {
-                at: None,
-                producers: desired.unsettled_producer.clone().filter(|_| is_held || is_asked),
-            },
-            desired: desired.inputs,
-            unsettled_producer: desired.unsettled_producer,
-            stuck: self.lease.load().await?.unwrap_or_default(),
-            command_results: HashMap::new(),
-            versions: self.versions(baseline.as_ref()).await?,
-            fingerprint,
-            open_runs: self.lease.open_runs().await?,
-            drifted: drift.into_iter().map(|record| record.address).collect(),
-            drift_is_recorded: false,
-            opened: None,
-            held: Vec::new(),
-            cached_plan: None,
-            desired_modules: None,
-            read_limits: Vec::new(),
-        };
-        let result = reconciliation.run(baseline).await?;
-        let read_limits = reconciliation.read_limits.clone();
-        let plan_cache = reconciliation.into_plan_cache(&result, desired.asked).await?;
-        Ok(Some(Ending { result, plan_cache, read_limits }))
+    /// Puts the stack and the run side by side on each line of the log.
+    fn span(&self, run: Option<RunId>) -> Span {
+        let (stack, run) = (&self.planner.stack.name, run.map(|run| run.0));
+        tracing::error_span!(parent: None, "reconcile", stack, run)
     }
 }
 
-impl Reconciliation<'_> {
-    async fn into_plan_cache(
-        self,
-        result: &ReconcileResult,
-        asked: Option<Inputs>,
-    ) -> Result<Option<Box<PlanCache>>, StoreError> {
-        // What has failed may work the next time, and `policy_command` may change its mind.
-        let is_transient = matches!(result.turn(), WorkResult::Failed { .. })
-            || self
-                .command_results
-                .values()
-                .any(|command_result| matches!(command_result, PolicyCommandResult::Deny(_)));
-        let Some(cached_plan) = self.cached_plan.filter(|_| !is_transient) else { return Ok(None) };
-        let Some(cached_plan) = cached_plan.caught_up(&self.job.lease).await? else {
-            return Ok(None);
+impl Executor for StackExecutor<'_> {
+    async fn snapshot(&mut self) -> Result<Snapshot, Abort> {
+        let Job { planner, lease, claim, wakeup, .. } = self.job;
+        let (stored, baseline, memos) =
+            store::snapshot::read(lease, claim.requested, CORRECTION_MEMORY).await?;
+        let mut snapshot = Snapshot {
+            policy: Arc::clone(&self.policy),
+            wakeup: wakeup.clone(),
+            stored,
+            baseline: baseline.map(|pinned| planner.target(pinned)),
+            stuck: memos.get()?.unwrap_or_default(),
+            adopted: memos.get()?.unwrap_or_default(),
+            ..Snapshot::default()
         };
-        let is_desired = self.desired.is_ok_and(|desired| desired == cached_plan.what.inputs)
-            && self.desired_modules.as_ref() == Some(&cached_plan.what.modules);
-        let versions = is_desired.then_some(self.versions);
-        Ok(Some(Box::new(PlanCache::new(
-            self.job,
-            cached_plan,
-            &result.repeated(),
-            asked,
-            versions,
-        ))))
+        if let Some(pending) = memos.get::<PendingHook>()? {
+            let has_converged = store::runs::has_converged(lease, pending.run).await?;
+            snapshot.hook = Some((pending, has_converged));
+        }
+        if let Some(run) = snapshot.request_run() {
+            snapshot.created_since_request = lease.created_since_request(run.id).await?;
+        }
+        self.last = Some((snapshot.clone(), memos));
+        Ok(snapshot)
     }
 
-    async fn run(&mut self, baseline: Option<Baseline>) -> Result<ReconcileResult, Abort> {
-        let request = self.job.lease.open_request(self.job.claim.requested).await?;
-        let mut waiting = Vec::new();
-        if let Some(open) = request.as_ref().filter(|open| request::goes_first(open)) {
-            waiting = Box::pin(self.serve(open, None)).await?;
-        }
-        let result = self.converge(baseline).await?;
-        let result = self.with_held(result).await?;
-        if result.status() == StackStatus::InSync {
-            self.job.end_holds_until_in_sync().await?;
-        }
-        let mut result = self.after_apply(result).await?;
-        if let Some(open) = request.as_ref().filter(|open| !request::goes_first(open)) {
-            waiting = Box::pin(self.serve(open, Some(result.status()))).await?;
-        }
-        result.recheck = self.recheck.clone();
-        Ok(result.led_by(waiting))
-    }
-
-    async fn converge(&mut self, baseline: Option<Baseline>) -> Result<ReconcileResult, Abort> {
-        let desired = self.prepare_desired().await?;
-        let basis = match baseline {
-            None => Basis::NewInputs,
-            Some(baseline) if desired.as_ref().is_ok_and(|desired| desired.what == baseline) => {
-                Basis::Baseline
+    async fn execute(&mut self, command: Command, reports: &Reports) -> Result<Report, Abort> {
+        let (job, plans) = (self.job, &mut self.plans);
+        let (Job { lease, planner, .. }, (snapshot, memos)) =
+            (job, self.last.as_ref().expect("a snapshot comes before each command"));
+        match command {
+            Command::Fetch => return Err(Abort::NeedsFetch),
+            Command::TakeLateResults => {
+                let running = lease.take_late_results(planner.stack.operation_timeout).await?;
+                return Ok(Report::RunningCalls(running));
             }
-            Some(baseline) => return self.move_on_from(&baseline, desired).await,
-        };
-        self.retire(|run| run.basis != basis).await?;
-        let plan_result = self.plan(basis, desired).await?;
-        // Without a baseline the way forward may undo drift too, which must not go unreported.
-        if let (Basis::NewInputs, Ok(planned)) = (basis, &plan_result) {
-            self.record_drift(planned).await?;
+            Command::ReadInputs => {
+                let desired;
+                (desired, self.read) = desired::read(job, snapshot, memos.get()?).await?;
+                return Ok(Report::Desired(Box::new(desired)));
+            }
+            Command::Load => return plans.load_desired(snapshot, memos, reports).await,
+            Command::Plan(order) => return plans.plan(&order, memos, reports).await,
+            Command::RunPolicyCommand(kind) => {
+                return commands::policy_command(job, reports.planned(kind), plans.handle(kind))
+                    .await;
+            }
+            Command::Retire(runs) => store::runs::retire(lease, &runs).await?,
+            Command::RecordDrift { kind, gone } => {
+                let found = &reports.planned(kind).report.drift;
+                lease.record_drift(found, &gone).await?;
+                for (address, kind) in
+                    found.iter().map(|it| (it.address.to_string(), it.kind.as_str()))
+                {
+                    if !snapshot.stored.drift.contains_key(&address) {
+                        tracing::warn!(address, kind, "found drift");
+                    }
+                }
+                return Ok(Report::DriftRecorded(kind));
+            }
+            Command::SaveStuck(stuck) => lease.save(&stuck).await?,
+            Command::Record(record) => drop(apply::record(job, plans, snapshot, &record).await?),
+            Command::SaveRefresh(kind) => {
+                return apply::save_refresh(job, kind, reports.planned(kind), plans.handle(kind))
+                    .await;
+            }
+            Command::Apply(order) => {
+                return apply::apply(job, plans, snapshot, memos, *order, reports).await;
+            }
+            Command::ListInterruptedCreates => {
+                return Ok(Report::Advice(recover::advice(job, plans.session(), memos).await?));
+            }
+            Command::EndHolds => {
+                lease.forget::<Adopted>().await?;
+                lease.accept_inherited(planner.stack.inherits.as_deref()).await?;
+            }
+            Command::RunHook => return commands::after_apply(job, memos.get()?).await,
+            Command::ForgetHook => lease.forget::<PendingHook>().await?,
+            Command::Finish(_) => {}
         }
-        let verdict = self.evaluate_policy(basis, plan_result).await?;
-        self.apply_until_stable(basis, verdict).await
+        Ok(Report::Done)
     }
+}
 
-    /// New inputs go first if they may, since they can adopt a change that would count as drift.
-    /// While they wait or are broken, the baseline is kept true.
-    async fn move_on_from(
-        &mut self,
-        baseline: &Baseline,
-        desired: Preparation,
-    ) -> Result<ReconcileResult, Abort> {
-        let plan_result = self.plan(Basis::NewInputs, desired).await?;
-        let mut new = self.evaluate_policy(Basis::NewInputs, plan_result).await?;
-        if let Verdict::Planned(planned, step) = &new
-            && step.converges()
-            && planned.plan.drift.is_empty()
-            && self.drifted.is_empty()
-        {
-            return self.apply_until_stable(Basis::NewInputs, new).await;
-        }
-
-        let prepared = self.prepare(baseline.inputs.clone(), Some(baseline)).await?;
-        let old = self.plan(Basis::Baseline, prepared).await?;
-        if let Verdict::Planned(planned, _) = new {
-            new = self.evaluate_policy(Basis::NewInputs, Ok(planned)).await?;
-        }
-        if matches!(&new, Verdict::Planned(_, step) if step.converges()) {
-            let new = self.plan_again().await?;
-            return self.apply_until_stable(Basis::NewInputs, new).await;
-        }
-
-        let old = self.evaluate_policy(Basis::Baseline, old).await?;
-        let corrects = matches!(old, Verdict::Planned(_, Step::Apply { .. }));
-        let of_baseline = self.apply_until_stable(Basis::Baseline, old).await?;
-        if corrects {
-            new = self.plan_again().await?;
-        }
-        let of_new = self.apply_until_stable(Basis::NewInputs, new).await?;
-        Ok(if of_new.status() == StackStatus::InSync { of_new } else { of_baseline.beside(of_new) })
+/// Fails whatever was running when a reconciliation panicked.
+pub async fn after_panic(lease: &Lease, panic: &JoinError) -> Result<Reconciled, StoreError> {
+    tracing::error!("{panic}");
+    for run in store::snapshot::read(lease, i64::MAX, Duration::ZERO).await?.0.runs {
+        // A run that has ended or waits takes no conclusion.
+        let failed = decide::conclusion(RunPhase::Failed, Cause::InternalError.to_string());
+        let failed = Conclusion { retry: Some((1, MAX_RETRY_DELAY)), ..failed };
+        let write = RunWrite::new(
+            run.kind,
+            RunTarget::Existing(run.id),
+            RunChange::Conclude(failed.into()),
+        );
+        store::runs::write(lease, &write, None).await?;
     }
-
-    async fn plan_again(&mut self) -> Result<Verdict, Abort> {
-        let desired = self.prepare_desired().await?;
-        let plan_result = self.plan(Basis::NewInputs, desired).await?;
-        self.evaluate_policy(Basis::NewInputs, plan_result).await
-    }
-
-    /// Puts the stack and the run side by side on each line of the log.
-    fn span(&self, run: Option<RunId>) -> Span {
-        let (stack, run) = (&self.job.stack.name, run.map(|run| run.0));
-        tracing::error_span!(parent: None, "reconcile", stack, run)
-    }
-
-    async fn retire(&mut self, is_over: impl Fn(&OpenRun) -> bool) -> Result<(), StoreError> {
-        let over: Vec<_> =
-            self.open_runs.extract_if(.., |run| is_over(run)).map(|run| run.id).collect();
-        if over.is_empty() { Ok(()) } else { self.job.lease.retire(&over).await }
-    }
+    let result = ReconcileResult::unplanned(ConditionType::Failed, Cause::InternalError);
+    Ok(Reconciled {
+        ending: Ending::Checked(result),
+        plan_cache: None,
+        read_limits: ReadLimits::new(),
+    })
 }

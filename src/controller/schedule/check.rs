@@ -4,18 +4,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use jiff::Timestamp;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::Worker;
+use crate::controller::decide::{Ending, ReconcileResult, Wakeup};
+use crate::controller::driver::Abort;
+use crate::controller::planner::Planner;
 use crate::controller::producers;
-use crate::controller::quick::{CacheMiss, QuickCheck, QuickCheckResult};
-use crate::controller::reconcile::{self, Abort, Ending, Job, ReconcileResult};
+use crate::controller::reconcile::{self, Job, Reconciled};
 use crate::controller::spec::StackSpec;
 use crate::controller::tasks::{alongside, on_own_thread};
 use crate::controller::timing::WorkResult;
-use crate::store::{Lease, StoreError};
+use crate::runner::{CacheMiss, QuickCheckResult, Signals};
+use crate::store::{Lease, StoreError, derive_reason};
 
+/// Attributes that no plan would change, such as counters, may move all the time. This limits the
+/// full runs that they cause within one `full_check_interval`.
+const MOVES_PER_FULL_CHECK: u32 = 10;
 /// How long a quick check may hold up news for its own stack.
 const QUICK_CHECK_GRACE: Duration = Duration::from_secs(3);
 
@@ -30,13 +37,9 @@ impl Worker {
         let valid = self.plan_cache.take().filter(|it| it.is_valid(&controller, &spec));
         let Some(mut plan_cache) = valid else { return Ok(None) };
         let stop = self.shutdown.child_token();
-        let quick = QuickCheck {
-            controller: Arc::clone(&controller),
-            spec,
-            last_moves: self.last_moves,
-            urgent: urgent.clone(),
-            stop: stop.clone(),
-        };
+        let signals = Signals { urgent: urgent.clone(), stop: stop.clone() };
+        let between_moves = spec.stack.full_check_interval() / MOVES_PER_FULL_CHECK;
+        let minds_moves = self.last_moves.is_none_or(|last| last.elapsed() >= between_moves);
         // Never twice in a row, or frequent commits would keep a slow check from ever ending.
         let may_cut = !std::mem::take(&mut self.was_cut_short);
         let cutting_short = async {
@@ -46,7 +49,10 @@ impl Worker {
                 stop.cancel();
             }
         };
-        let checking = async move { (Box::pin(quick.run(&mut plan_cache)).await, plan_cache) };
+        let own = Arc::clone(&controller);
+        let checking = async move {
+            (Box::pin(plan_cache.check(&own, &spec, minds_moves, &signals)).await, plan_cache)
+        };
         let checked = alongside(on_own_thread(checking), cutting_short).await;
         if self.shutdown.is_cancelled() {
             return Err(Abort::Stopped);
@@ -59,7 +65,7 @@ impl Worker {
             (self.plan_cache, self.was_cut_short) = (Some(plan_cache), true);
             return Ok(Some(WorkResult::Recorded));
         };
-        controller.metrics.quick_checks.with_label_values(&[result.label()]).inc();
+        controller.metrics.count_quick_check(result);
         match result {
             QuickCheckResult::Same => {}
             QuickCheckResult::Throttled => {
@@ -75,7 +81,7 @@ impl Worker {
                 return Ok(None);
             }
         }
-        Ok(Some(WorkResult::Done(self.plan_cache.insert(plan_cache).sooner())))
+        Ok(Some(WorkResult::Done(self.plan_cache.insert(plan_cache).expires_in())))
     }
 
     /// With `may_skip`, a commit that leaves the stack's inputs alone is only recorded.
@@ -105,54 +111,67 @@ impl Worker {
         self.tenure = Some((lease.clone(), held_since));
         if claim.check_requested {
             urgent.cancel();
-            stop.run_until_cancelled(self.fetch()).await.ok_or(Abort::Stopped)?;
         }
-        let spec = loop {
+        let unanswered = Some(claim.requested).filter(|requested| *requested > claim.answered);
+        let mut must_fetch = claim.check_requested;
+        let (spec, Reconciled { ending, plan_cache: new_cache, read_limits }) = loop {
             let spec = self.spec.borrow_and_update().clone().ok_or(Abort::Stopped)?;
-            if !spec.may_predate(claim.commit_id.as_deref(), held_since) {
-                break spec;
+            self.seen = Some(spec.clone());
+            let StackSpec { setup, stack, source, tip } = spec.clone();
+            let is_as_before = |old: &StackSpec| old.stack == stack && old.tip.is_ok();
+            let wakeup = Wakeup {
+                pull_request: None,
+                only_pushed: may_skip
+                    && !claim.check_requested
+                    && followed.as_ref().is_some_and(is_as_before),
+                must_fetch,
+                owes_answer: unanswered.is_some(),
+                skips_backoff: claim.retry_requested,
+                tip: tip.as_ref().ok().map(|commit| commit.id.clone()),
+                has_fetched_since_takeover: source.has_fetched_since(held_since, &tip),
+            };
+            let signals = Signals { urgent: urgent.clone(), stop: stop.clone() };
+            let controller = Arc::clone(&controller);
+            let planner = Planner { controller, setup, stack, signals, own_folders: None };
+            let job = Job { planner, lease: lease.clone(), claim: claim.clone(), tip, wakeup };
+            match isolated(&lease, async move { Box::pin(job.run()).await }).await {
+                Err(Abort::NeedsFetch) => must_fetch = false,
+                reconciled => break (spec, reconciled?),
             }
             stop.run_until_cancelled(self.fetch()).await.ok_or(Abort::Stopped)?;
         };
-        self.seen = Some(spec.clone());
-
-        let unanswered = Some(claim.requested).filter(|requested| *requested > claim.answered);
-        let job = Job {
-            controller: Arc::clone(&controller),
-            setup: Arc::clone(&spec.setup),
-            stack: Arc::clone(&spec.stack),
-            lease: lease.clone(),
-            only_pushed: may_skip
-                && !claim.check_requested
-                && followed.is_some_and(|old| old.stack == spec.stack && old.tip.is_ok()),
-            claim,
-            tip: spec.tip.clone(),
-            urgent: urgent.clone(),
-            stop,
-        };
-        let Some(Ending { result, plan_cache, read_limits }) =
-            isolated(&lease, async move { Box::pin(job.run()).await }).await?
-        else {
-            self.plan_cache = plan_cache.map(|old| old.under(lease));
-            self.followed = Some(spec);
-            return Ok(WorkResult::Recorded);
+        let result = match ending {
+            Ending::Checked(result) => result,
+            Ending::CommitRecorded => {
+                (self.followed, self.plan_cache) = (Some(spec), plan_cache);
+                self.plan_cache.iter_mut().for_each(|cache| cache.lease = lease.clone());
+                return Ok(WorkResult::Recorded);
+            }
+            Ending::Again | Ending::Previewed(_) => {
+                self.due.notify_one();
+                return Err(Abort::Stopped);
+            }
         };
         self.read_limits = Some(read_limits);
         self.finish(&lease, &result).await?;
         // Whoever waits for this stack also waits for its turn after those that it depends on.
         self.owes_answer = unanswered.is_some()
-            && result.awaited_producers().is_some()
+            && result.awaited_producers.is_some()
             && producers::may_settle(&controller.store, &spec.setup, &spec.stack).await?;
         if let Some(requested) = unanswered.filter(|_| !self.owes_answer) {
             lease.answer_requests(requested, result.status()).await?;
         }
-        if result.is_movable() && controller.leases.shed() {
+        if result.is_movable && controller.leases.shed() {
             tracing::info!("leaving the stack to another replica");
             lease.give_up().await?;
             return Ok(WorkResult::Done(Some(self.patience())));
         }
-        (self.followed, self.plan_cache) = (Some(spec), plan_cache);
-        Ok(result.turn())
+        (self.followed, self.plan_cache) = (Some(spec), new_cache);
+        let sooner = result.expires_in(Timestamp::now());
+        Ok(match result.needs_backoff() {
+            true => WorkResult::Failed { checked: result.looked, sooner },
+            false => WorkResult::Done(sooner),
+        })
     }
 
     /// Waits until the spec has what a new fetch gives.
@@ -178,10 +197,10 @@ impl Worker {
 
     async fn finish(&mut self, lease: &Lease, result: &ReconcileResult) -> Result<(), StoreError> {
         lease.finish_check(&result.check()).await?;
-        self.awaited = result.awaited_producers().cloned();
-        let status = Some((result.status(), result.reason()));
+        self.awaited.clone_from(&result.awaited_producers);
+        let reason = derive_reason(&result.conditions);
+        let status = Some((result.status(), reason.clone()));
         if self.logged != status {
-            let reason = result.reason();
             tracing::info!(status = %result.status(), reason, "the status has changed");
             self.logged = status;
         }
@@ -192,43 +211,42 @@ impl Worker {
 /// A panic fails only this reconciliation.
 async fn isolated(
     lease: &Lease,
-    work: impl Future<Output = Result<Option<Ending>, Abort>> + Send + 'static,
-) -> Result<Option<Ending>, Abort> {
+    work: impl Future<Output = Result<Reconciled, Abort>> + Send + 'static,
+) -> Result<Reconciled, Abort> {
     match on_own_thread(work).await {
         Ok(ending) => ending,
-        Err(panic) => Ok(Some(reconcile::after_panic(lease, &panic).await?.into())),
+        Err(panic) => Ok(reconcile::after_panic(lease, &panic).await?),
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::{Basis, NewRun, RunStatus, StackStatus, TestDatabase, Trigger};
+    use crate::store::fixture::create_run;
+    use crate::store::{RunStatus, StackStatus, TestDatabase};
 
     #[tokio::test(flavor = "multi_thread")]
     async fn a_panic_fails_the_run_of_its_own_stack_and_no_other() {
         let (_database, store) = TestDatabase::with_stacks(&["app", "other"]).await;
         let begin = async |name| {
             let (lease, _) = store.acquire(name, "me").await.unwrap().unwrap();
-            let run = NewRun {
-                basis: Basis::NewInputs,
-                trigger: Trigger::Commit,
-                commit: None,
-                inputs_digest: None,
-            };
-            (lease.create_run(&run).await.unwrap(), lease)
+            (create_run(&lease).await, lease)
         };
         let ((run, lease), (other_run, _other_lease)) = (begin("app").await, begin("other").await);
 
-        let Ok(Some(Ending { result, .. })) = isolated(&lease, async { panic!("a bug") }).await
+        let Ok(Reconciled { ending: Ending::Checked(result), .. }) =
+            isolated(&lease, async { panic!("a bug") }).await
         else {
-            panic!("a panic must give a finding");
+            panic!("a panic must give a result");
         };
         assert_eq!(result.status(), StackStatus::Failed);
-        assert!(result.reason().unwrap().contains("aplomb has a bug"));
+        assert!(derive_reason(&result.conditions).unwrap().contains("aplomb has a bug"));
         lease.finish_check(&result.check()).await.unwrap();
         assert_eq!(store.run(run).await.unwrap().unwrap().status, RunStatus::Failed);
         assert_eq!(store.run(other_run).await.unwrap().unwrap().status, RunStatus::Planning);
-        assert!(matches!(isolated(&lease, async { Ok(None) }).await, Ok(None)));
+        assert!(matches!(
+            isolated(&lease, async { Err(Abort::Stopped) }).await,
+            Err(Abort::Stopped)
+        ));
     }
 }

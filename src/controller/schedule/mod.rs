@@ -6,26 +6,25 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, FutureExt, join};
+use futures_util::FutureExt;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::driver::Abort;
 use super::leases::RENEWAL_INTERVAL;
 use super::quick::PlanCache;
-use super::reconcile::Abort;
 use super::spec::StackSpec;
 use super::tasks::alongside;
 use super::timing::{Schedule, WorkResult};
-use super::work_queue::{Permit, WorkQueue};
+use super::work_queue::Priority;
 use super::{Controller, producers};
-use crate::provider::pool::ReadLimit;
+use crate::runner::ReadLimits;
 use crate::store::{Cause, Lease, StackStatus, StoreError};
 
 /// The longest wait before another try when the database or the lease was not to be had.
 pub const MAX_LEASE_RETRY_DELAY: Duration = Duration::from_secs(5);
 
-const MAX_ABSENCE: Duration = Duration::from_secs(5);
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Worker {
@@ -47,7 +46,7 @@ pub struct Worker {
     last_moves: Option<Instant>,
     was_cut_short: bool,
     /// Those that the last full run read under. `None` before the first.
-    read_limits: Option<Vec<Arc<ReadLimit>>>,
+    read_limits: Option<ReadLimits>,
     /// Why it waits for stacks that it depends on.
     awaited: Option<Cause>,
     /// Someone's request is answered only once that wait is over, or needs a person.
@@ -86,13 +85,11 @@ impl Worker {
 
     pub async fn run(mut self) {
         let mut timing = Schedule::new(fastrand::f64());
-        let (controller, mut place) = (Arc::clone(&self.controller), None);
         while let Some(interval) = self.interval().await {
             // Boxed, as is the work on other threads, so that a thousand idle workers stay small.
-            let turn = match Box::pin(self.turn(&timing, &controller.work_queue, &mut place)).await
-            {
+            let turn = match Box::pin(self.turn(&timing)).await {
                 Ok(turn) => turn,
-                Err(Abort::Stopped) => {
+                Err(Abort::Stopped | Abort::NeedsFetch) => {
                     WorkResult::Done(Some(RENEWAL_INTERVAL.min(self.patience())))
                 }
                 Err(Abort::Store(error @ StoreError::LeaseLost)) => {
@@ -104,9 +101,6 @@ impl Worker {
                     WorkResult::Done(Some(self.patience()))
                 }
             };
-            if !matches!(turn, WorkResult::Recorded) || self.spec.borrow().is_none() {
-                place = None;
-            }
             timing.after(turn, interval);
             let mut spec = self.spec.clone();
             tokio::select! {
@@ -154,39 +148,25 @@ impl Worker {
         Some(spec.await?.ok()?.as_ref()?.stack.check_interval())
     }
 
-    /// `place` is that in the routine queue. It outlasts the recording of a commit, or else a busy
-    /// repository could keep a stack at the queue's end for good.
-    async fn turn<'a>(
-        &mut self,
-        timing: &Schedule,
-        work_queue: &'a WorkQueue,
-        place: &mut Option<BoxFuture<'a, Permit<'a>>>,
-    ) -> Result<WorkResult, Abort> {
+    async fn turn(&mut self, timing: &Schedule) -> Result<WorkResult, Abort> {
         let controller = Arc::clone(&self.controller);
         let spec = self.spec.borrow_and_update().clone().ok_or(Abort::Stopped)?;
         let has_news = self.seen.replace(spec.clone()).is_some_and(|seen| seen != spec);
         let is_routine = !has_news && !timing.is_requested();
         let mut news = pin!(self.news());
-        let (queued, urgent) = (Instant::now(), CancellationToken::new());
-        let permit = async {
-            if !is_routine {
-                return alongside(work_queue.urgent(), giving_up(place)).await;
-            }
-            let permit = place
-                .get_or_insert_with(|| Box::pin(work_queue.routine(self.read_limits.clone())))
-                .await;
-            *place = None;
-            permit
+        let (priority, due) = match &self.read_limits {
+            _ if !is_routine => (Priority::Urgent, Instant::now()),
+            None => (Priority::FirstCheck, timing.due_at()),
+            Some(_) => (Priority::Routine, timing.due_at()),
         };
+        let (read_limits, urgent) =
+            (self.read_limits.clone().unwrap_or_default(), CancellationToken::new());
         let permit = tokio::select! {
-            permit = permit => permit,
+            permit = controller.work_queue.admit(priority, due, &read_limits) => permit,
             () = &mut news, if is_routine => return Ok(WorkResult::Recorded),
             () = self.shutdown.cancelled() => return Err(Abort::Stopped),
         };
-        controller
-            .metrics
-            .queue_delay
-            .observe(queued.elapsed().max(timing.overdue()).as_secs_f64());
+        controller.metrics.queue_delay.observe(due.min(timing.due_at()).elapsed().as_secs_f64());
 
         let escalating = async {
             if is_routine {
@@ -203,7 +183,7 @@ impl Worker {
             self.reconcile(may_skip, &urgent).await
         };
         // Boxed, so that those in the queue do not each hold room for it.
-        alongside(permit.spend(work, &urgent), join(escalating, giving_up(place))).boxed().await
+        alongside(permit.spend(work, &urgent), escalating).boxed().await
     }
 
     /// Ends at a request or at a new spec, and leaves either to be acted on.
@@ -216,10 +196,4 @@ impl Worker {
             }
         }
     }
-}
-
-/// A turn that comes up for `place` meanwhile is lost to others, so that is not kept for long.
-async fn giving_up(place: &mut Option<impl Sized>) {
-    tokio::time::sleep(MAX_ABSENCE).await;
-    *place = None;
 }

@@ -108,6 +108,7 @@ fn requests_that_succeed(daemon: &Daemon) -> Json {
         "listRuns": first_page,
         "listResources": [{ "path": { "name": "edited" } }],
         "getRun": [{ "path": run("app") }, { "path": run("broken") }],
+        "getPlanLines": [{ "path": run("app") }],
         "getPlan": [{ "path": run("app") }, { "path": run("app"), "query": { "format": "text" } }],
         "approveRun": [{ "path": run("wanted") }],
         "rejectRun": [{ "path": run("unwanted") }],

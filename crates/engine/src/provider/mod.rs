@@ -2,6 +2,7 @@
 
 mod builtin;
 mod checking;
+pub mod command;
 mod guard;
 mod plugin;
 pub mod pool;
@@ -17,7 +18,6 @@ use jiff::Timestamp;
 
 pub use builtin::{Backends, Location};
 pub use checking::{Answers, Checking, Depth};
-pub use guard::guard_command;
 pub use plugin::{SchemaCache, wire};
 pub use processes::{Binary, Processes};
 pub use schema::{

@@ -6,7 +6,7 @@ use super::secrets::{is_secret, output_sides, secret_places};
 use crate::engine::plan::{Action, Change, Plan};
 use crate::value::{Data, Path, Step, Value};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Difference {
     /// Of an object, or `output.NAME`.
     pub address: String,

@@ -9,6 +9,7 @@ use crate::state::{Attributes, Intent};
 const NAMES: [&str; 6] = ["id", "name", "bucket", "identifier", "function_name", "path"];
 
 /// The parts of the commands that resolve it, quoted for a shell.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct Advice {
     pub address: String,
     /// `ID` if the plan does not reveal it.

@@ -12,12 +12,14 @@ mod stored;
 mod text;
 
 pub use differences::{Difference, differences};
-pub use drift::{DriftKind, DriftedAttribute, drift};
+pub use drift::{DriftKind, DriftedAttribute, DriftedObject, drift};
 pub use held::Advice;
 pub use json::{hidden_json, json, policy_json};
 pub use redact::Redactor;
 pub use secrets::Secrets;
-pub use text::{Entry, FORCES_REPLACEMENT, Line, Outline, lines, outputs_text, printable, text};
+pub use text::{
+    Entry, FORCES_REPLACEMENT, Line, LineKind, Outline, outline, outputs_text, printable,
+};
 
 use crate::engine::plan::{Action, Change, Goal, Plan};
 use crate::module::addr::Mode;

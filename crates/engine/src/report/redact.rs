@@ -128,7 +128,7 @@ mod tests {
     use super::*;
     use crate::engine::plan::Action;
     use crate::report::fixture::{drifted, object, output, plan_of};
-    use crate::report::{Secrets, drift, json, text};
+    use crate::report::{Secrets, drift, json, outline};
 
     #[test]
     fn what_a_way_names_in_the_elements_of_a_set_becomes_a_secret() {
@@ -171,7 +171,7 @@ mod tests {
         let whole = json(&shown, Secrets::Hidden).to_string();
         assert!(whole.contains("plain") && stored["tags"]["open"] == "plain");
         let drift = json!(drift(&shown)).to_string();
-        for outlet in [whole, text(&shown), drift, stored.to_string()] {
+        for outlet in [whole, outline(&shown).text(), drift, stored.to_string()] {
             for secret in ["hunter2", "masked-", "q1", "q2", "q3", "q4"] {
                 assert!(outlet.contains(HIDDEN) && !outlet.contains(secret), "{secret}: {outlet}");
             }

@@ -29,7 +29,7 @@ use crate::value::Name;
 /// The largest state file that is taken over the network.
 pub const MAX_FILE_BYTES: usize = 256 << 20;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct State {
     /// Tells this state from any other that happens to have the same serial.
     pub lineage: String,
@@ -39,6 +39,8 @@ pub struct State {
     pub outputs: BTreeMap<Name, Output>,
     /// Provider calls that began and whose result was never recorded.
     pub intents: BTreeMap<Uuid, Intent>,
+    /// Only a state file has them.
+    #[serde(skip)]
     pub extras: Extras,
 }
 

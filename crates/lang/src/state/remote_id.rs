@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 use super::{Attributes, Object};
 
 /// What names an object among those of its resource type.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RemoteId {
     id: String,
     /// Tells apart objects of one id in different accounts, projects or regions.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use git2::{ErrorCode, Oid, Repository};
 use parking_lot::Mutex;
 
-use super::remote::Remote;
+use super::remote::{MAX_DOWNLOAD_TIME, Remote};
 use super::repair::{self, Inspection};
 use super::{Access, GitError, RemoteUrl, Target, submodules};
 use crate::disk;
@@ -60,7 +60,8 @@ impl Mirror {
         if before.is_none() {
             self.tidy().map_err(GitError::disk(&self.folder))?;
         }
-        let remote = Remote { url: &self.url, access, home: &self.url };
+        let remote =
+            Remote { url: &self.url, access, home: &self.url, time_limit: MAX_DOWNLOAD_TIME };
         let doubted = self.doubted.lock().clone();
         let mut fetched = update(&self.folder, &remote, target, before);
         if let Err(damage) = self.inspect(fetched.as_ref().ok().map(|it| it.0), before, &doubted) {

@@ -17,8 +17,8 @@ use super::{Access, GitError, RemoteUrl, Target};
 
 const CONNECT_TIMEOUT_MS: i32 = 15_000;
 /// How long a server may stay silent.
-const SILENCE_TIMEOUT_MS: i32 = if cfg!(test) { 5_000 } else { 60_000 };
-const MAX_DOWNLOAD_TIME: Duration = Duration::from_secs(if cfg!(test) { 8 } else { 3600 });
+const SILENCE_TIMEOUT_MS: i32 = 60_000;
+pub const MAX_DOWNLOAD_TIME: Duration = Duration::from_secs(3600);
 
 struct Failure {
     cause: String,
@@ -31,6 +31,8 @@ pub struct Remote<'a> {
     pub access: &'a Access,
     /// The repository that `access` was given for. For a submodule it differs from `url`.
     pub home: &'a RemoteUrl,
+    /// For each download.
+    pub time_limit: Duration,
 }
 
 impl Remote<'_> {
@@ -76,11 +78,12 @@ impl Remote<'_> {
         refspecs: Vec<String>,
     ) -> Result<Option<String>, Failure> {
         let (url, access, home) = (self.url.clone(), self.access.clone(), self.home.clone());
-        let (folder, deadline) = (folder.to_owned(), Instant::now() + MAX_DOWNLOAD_TIME);
+        let time_limit = self.time_limit;
+        let (folder, deadline) = (folder.to_owned(), Instant::now() + time_limit);
         let (report, outcome) = mpsc::channel();
         let work = move || {
             let (remote, login) = (
-                Remote { url: &url, access: &access, home: &home },
+                Remote { url: &url, access: &access, home: &home, time_limit },
                 Login::new(&access, &home, &url),
             );
             let head = Repository::open_bare(folder)
@@ -93,12 +96,12 @@ impl Remote<'_> {
         let failure = |cause| Failure { cause, is_refusal: false };
         let thread = thread::Builder::new().name("git-fetch".into()).spawn(work);
         thread.map_err(|error| failure(error.to_string()))?;
-        match outcome.recv_timeout(MAX_DOWNLOAD_TIME) {
+        match outcome.recv_timeout(time_limit) {
             Ok(head) if head.is_ok() || Instant::now() < deadline => head,
             Err(RecvTimeoutError::Disconnected) => Err(failure("the download panicked".into())),
             _ => Err(failure(format!(
                 "it took longer than the limit of {} minutes",
-                MAX_DOWNLOAD_TIME.as_secs() / 60
+                time_limit.as_secs() / 60
             ))),
         }
     }

@@ -122,6 +122,7 @@ fn a_download_that_trickles_for_ever_meets_the_deadline_once() {
         }
     });
     let file = tempfile::NamedTempFile::new().unwrap();
-    let error = client().download(&url, None, file.path(), &mut |_, _| ()).unwrap_err();
+    let client = Client::within(&Environment::new(), Duration::from_secs(2));
+    let error = client.download(&url, None, file.path(), &mut |_, _| ()).unwrap_err();
     assert!(error.attempts == 1 && error.to_string().contains("timeout"), "{error}");
 }

@@ -1,14 +1,12 @@
 //! Applying a plan, with each result in the journal before anything that depends on it starts.
 
 mod applier;
-mod command;
 mod operation;
 mod progress;
 mod provisioner;
 
 use std::time::Duration;
 
-pub use command::group_guard;
 pub use progress::{ApplyReport, Event, Observer, OperationResult, Status};
 
 use super::{Context, Plan};

@@ -22,7 +22,7 @@ pub enum Event<'a> {
     Finished(&'a OperationResult),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct OperationResult {
     pub object: ObjectAddr,
     pub operation: Operation,

@@ -1,19 +1,18 @@
 //! Running the `local-exec` provisioners of an object.
 
 use std::collections::VecDeque;
-use std::io;
 use std::time::Duration;
 
 use tokio::process::Command;
 
 use super::Event;
 use super::applier::Applier;
-use super::command::run_to_end;
 use crate::engine::instance_context::InstanceContext;
 use crate::engine::program::Provisioning;
 use crate::engine::run::{Done, EvalScope};
 use crate::lang::{Diagnostic, Severity};
 use crate::module::addr::ObjectAddr;
+use crate::provider::command::{self, CommandError, Until};
 use crate::value::Value;
 
 const LINES_IN_ERROR: usize = 20;
@@ -103,24 +102,28 @@ impl Applier<'_> {
             tell(&format!("running: {script}"));
         }
         let mut tail = VecDeque::new();
-        let keep = |line: String| {
+        let keep = |line: &[u8]| {
             if !hidden {
+                let line = String::from_utf8_lossy(line).trim_end().to_owned();
                 tell(&line);
                 tail.push_back(line);
                 tail.drain(..tail.len().saturating_sub(LINES_IN_ERROR));
             }
         };
-        match run_to_end(command, keep, self.out_of_time()).await {
+        match command::run(command, &[], Until::OutputCloses, keep, self.out_of_time()).await {
             Ok(status) if status.success() => Ok(()),
             Ok(status) => {
                 Err(Diagnostic::error(format!("the provisioner's command failed with {status}"))
                     .detail(Vec::from(tail).join("\n")))
             }
-            Err(error) if error.kind() == io::ErrorKind::TimedOut => {
-                Err(Diagnostic::error(format!("the provisioner's command was killed: {error}"))
+            Err(CommandError::Aborted { mut why, had_exited }) => {
+                if had_exited {
+                    why += "; it had exited, but a process that it started kept its output open";
+                }
+                Err(Diagnostic::error(format!("the provisioner's command was killed: {why}"))
                     .detail(Vec::from(tail).join("\n")))
             }
-            Err(error) => Err(Diagnostic::error(format!(
+            Err(CommandError::Io(error)) => Err(Diagnostic::error(format!(
                 "the provisioner's command could not be run: {error}"
             ))),
         }

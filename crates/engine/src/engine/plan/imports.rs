@@ -9,7 +9,7 @@ use crate::lang::{Diagnostic, Diagnostics, Span};
 use crate::module::addr::{InstanceAddr, InstanceKey, Selector};
 use crate::module::blocks::{Import, ImportBy};
 use crate::state::Object;
-use crate::value::{Type, Value};
+use crate::value::{Data, Type, Value};
 
 /// What an `import` block asks of one instance.
 #[derive(Clone)]
@@ -96,7 +96,7 @@ impl Planner<'_> {
         let InstanceContext { provider, kind, .. } = subject;
         let (ImportBy::Id(given) | ImportBy::Identity(given)) = by;
         let blank =
-            Object { import_secrets: hidden_strings(given), ..Object::blank(subject.instance) };
+            Object { import_secrets: hidden_texts(given), ..Object::blank(subject.instance) };
         // Before the provider is asked, since its errors quote the id.
         blank.add_secrets_to(self.run.context.secrets);
         let found = match by {
@@ -125,10 +125,12 @@ impl Planner<'_> {
     }
 }
 
-fn hidden_strings(value: &Value) -> Vec<String> {
-    let inherit = |child: &Value| hidden_strings(&child.clone().with_marks(value.marks()));
-    match value.as_str() {
-        Some(text) => Vec::from_iter(value.marks().is_hidden().then(|| text.to_owned())),
-        None => value.children().flat_map(inherit).collect(),
-    }
+fn hidden_texts(value: &Value) -> Vec<String> {
+    let inherit = |child: &Value| hidden_texts(&child.clone().with_marks(value.marks()));
+    let text = match value.data() {
+        Data::String(text) => text.to_string(),
+        Data::Number(number) => number.to_string(),
+        _ => return value.children().flat_map(inherit).collect(),
+    };
+    Vec::from_iter(value.marks().is_hidden().then_some(text))
 }

@@ -37,7 +37,8 @@ pub struct PlanOptions {
 }
 
 /// What becomes of values from `timestamp()`, `plantimestamp()`, `uuid()` and `bcrypt()`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Volatile {
     /// They are new in every plan.
     #[default]
@@ -48,7 +49,8 @@ pub enum Volatile {
     Keep,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Goal {
     #[default]
     Converge,
@@ -109,7 +111,8 @@ pub struct Change {
     pub private: Vec<u8>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Action {
     NoOp,
     Create,

@@ -6,7 +6,7 @@ use super::{Action, Change, Plan};
 use crate::module::addr::Mode;
 
 /// A replacement is one to add and one to destroy.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Summary {
     pub add: usize,
     pub change: usize,

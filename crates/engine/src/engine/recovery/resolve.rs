@@ -15,7 +15,8 @@ use crate::module::Configuration;
 use crate::module::addr::{Mode, ObjectAddr};
 use crate::state::{Edit, Object, State};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Resolution {
     /// The object exists, and this is its id for an import.
     Adopt(String),

@@ -29,7 +29,7 @@ const PLACE_SETTINGS: [&str; 11] = [
 ];
 
 /// Where a data source says that a state is.
-#[derive(Clone)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Location {
     pub backend: String,
     pub workspace: String,

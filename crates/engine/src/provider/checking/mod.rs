@@ -4,6 +4,7 @@
 mod answers;
 mod watched;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -36,9 +37,9 @@ struct Check {
     pool: Arc<Pool>,
     answers: Arc<Answers>,
     /// Once it is cancelled, reads no longer wait for their limits.
-    hurry: CancellationToken,
+    urgent: CancellationToken,
     lent: Mutex<Vec<Arc<Member>>>,
-    read_limits: Mutex<Vec<Arc<ReadLimit>>>,
+    read_limits: Mutex<BTreeSet<Key>>,
     was_throttled: AtomicBool,
 }
 
@@ -48,26 +49,23 @@ impl Checking {
         processes: &Arc<Processes>,
         pool: &Arc<Pool>,
         answers: &Arc<Answers>,
-        hurry: &CancellationToken,
+        urgent: &CancellationToken,
     ) -> Self {
         Self(Arc::new(Check {
             depth,
             processes: Arc::clone(processes),
             pool: Arc::clone(pool),
             answers: Arc::clone(answers),
-            hurry: hurry.clone(),
+            urgent: urgent.clone(),
             lent: Mutex::default(),
             read_limits: Mutex::default(),
             was_throttled: AtomicBool::new(false),
         }))
     }
 
-    /// Those that the plan was under, each once and in an order that is the same for all stacks.
-    pub fn read_limits(&self) -> Vec<Arc<ReadLimit>> {
-        let mut limits = self.0.read_limits.lock().clone();
-        limits.sort_by_key(Arc::as_ptr);
-        limits.dedup_by_key(|limit| Arc::as_ptr(limit));
-        limits
+    /// Those that the plan was under.
+    pub fn read_limits(&self) -> BTreeSet<Key> {
+        self.0.read_limits.lock().clone()
     }
 
     pub fn was_throttled(&self) -> bool {
@@ -147,8 +145,8 @@ impl Providers for Checking {
             Ok(scope) => scope,
             Err(error) => return Reply::failed(error),
         };
-        let limit = check.pool.read_limit(&check.processes, source, scope);
-        check.read_limits.lock().extend(limit.clone());
+        let (key, limit) = check.pool.read_limit(&check.processes, source, scope).unzip();
+        check.read_limits.lock().extend(key);
         let reply = match check.depth {
             Depth::Full => check.processes.configured(source, config).await,
             Depth::Quick => check.borrow(source, Some(config), scope).await,

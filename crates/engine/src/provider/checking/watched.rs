@@ -70,7 +70,7 @@ impl Watched {
 
     async fn wait_to_read(&self) {
         if let Some(limit) = &self.limit {
-            self.check.hurry.run_until_cancelled(limit.read()).await;
+            self.check.urgent.run_until_cancelled(limit.read()).await;
         }
     }
 

@@ -32,7 +32,9 @@ const USUAL_FILES: [&str; 12] = [
 const LARGEST_READ: u64 = 64 << 10;
 const MAX_PATH_LENGTH: usize = 4096;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct Key([u8; 32]);
 
 #[derive(Default)]

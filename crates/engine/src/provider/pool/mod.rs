@@ -26,7 +26,7 @@ use crate::value::Value;
 const MAX_PROCESSES: usize = 128;
 
 pub struct Pool {
-    pub(super) rules: Rules,
+    pub rules: Rules,
     /// The working folder of shared processes. Nothing is in it, so they see no stack's files.
     empty_folder: PathBuf,
     members: Mutex<HashMap<Key, Arc<Member>>>,
@@ -137,7 +137,7 @@ impl Pool {
 
     /// Retires what is too old or too large, and then what does not fit. Blocks while those end.
     pub fn sweep(&self) {
-        self.read_limits.lock().retain(|_, limit| Arc::strong_count(limit) > 1);
+        self.read_limits.lock().retain(|_, limit| Arc::strong_count(limit) > 1 || !limit.is_idle());
         self.draining.lock().retain(|member| member.strong_count() > 0);
         let mut members = Vec::from_iter(self.members.lock().values().cloned());
         members.extract_if(.., |member| self.is_spent(member)).for_each(|it| self.retire(&it));
@@ -169,11 +169,12 @@ impl Pool {
         processes: &Processes,
         source: &ProviderSource,
         scope: Key,
-    ) -> Option<Arc<ReadLimit>> {
+    ) -> Option<(Key, Arc<ReadLimit>)> {
         let per_second = self.rules.of(source).reads_per_second?;
         let key = key::of_read_limit(processes, scope);
         let mut limits = self.read_limits.lock();
-        Some(Arc::clone(limits.entry(key).or_insert_with(|| Arc::new(ReadLimit::new(per_second)))))
+        let limit = limits.entry(key).or_insert_with(|| Arc::new(ReadLimit::new(per_second)));
+        Some((key, Arc::clone(limit)))
     }
 
     fn is_spent(&self, member: &Member) -> bool {

@@ -1,18 +1,15 @@
 //! How fast routine checks may read through one provider configuration.
 
 use std::num::NonZeroU32;
-use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep_until};
 
 use crate::provider::Problem;
 
 /// So much unused time is kept, which lets a small stack read all at once.
 const BURST: Duration = Duration::from_secs(2);
-const CHECKS_AT_ONCE: usize = 4;
 const SLOWEST: u32 = 64;
 /// The rate doubles again after each such time without a complaint.
 const RECOVERY: Duration = Duration::from_secs(60);
@@ -31,7 +28,6 @@ const COMPLAINTS: [&str; 9] = [
 pub struct ReadLimit {
     period: Duration,
     state: Mutex<State>,
-    checks: Arc<Semaphore>,
 }
 
 struct State {
@@ -46,13 +42,13 @@ impl ReadLimit {
         Self {
             period: Duration::from_secs(1) / per_second.get(),
             state: Mutex::new(State { paid_until: None, throttled: None }),
-            checks: Arc::new(Semaphore::new(CHECKS_AT_ONCE)),
         }
     }
 
-    /// Further checks would only wait for reads, and meanwhile keep other stacks from their turns.
-    pub async fn admit(&self) -> Option<OwnedSemaphorePermit> {
-        Arc::clone(&self.checks).acquire_owned().await.ok()
+    /// Whether a new limit would do just the same.
+    pub fn is_idle(&self) -> bool {
+        let state = self.state.lock();
+        state.slowdown() == 1 && state.paid_until.is_none_or(|until| until <= Instant::now())
     }
 
     /// Waits until one more read is allowed.

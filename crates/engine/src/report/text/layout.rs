@@ -2,7 +2,7 @@
 
 use super::block::BlockDiff;
 use super::diff::{Diff, Shape};
-use super::page::Page;
+use super::page::{LineKind, Page};
 use super::pair::Sign;
 use crate::lang::HIDDEN;
 
@@ -83,7 +83,9 @@ impl Page {
             }
             Shape::Heredoc(lines) => {
                 self.append("<<-EOT");
-                lines.iter().for_each(|(sign, line)| self.line(depth + 1, sign.symbol(), line));
+                for (sign, line) in lines {
+                    self.line_of(LineKind::Heredoc, depth + 1, sign.symbol(), line);
+                }
                 self.line(depth, "", "EOT");
             }
             Shape::Encoded(inner) => {

@@ -11,8 +11,8 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-pub use outline::{Entry, FORCES_REPLACEMENT, Line, Outline, lines};
-pub use page::printable;
+pub use outline::{Entry, Outline};
+pub use page::{FORCES_REPLACEMENT, Line, LineKind, printable};
 
 use super::secrets::{output_sides, secret_places, secret_places_in_drift};
 use super::{drift, listed_changes};
@@ -27,31 +27,21 @@ use diff::{Diff, Place, attribute_name};
 use page::Page;
 use pair::Pair;
 
-const LEGEND: [(Action, &str, &str); 8] = [
-    (Action::Create, "+", "create"),
-    (Action::Update, "~", "update in place"),
-    (Action::Delete, "-", "destroy"),
-    (Action::DeleteThenCreate, "-/+", "destroy, then create a replacement"),
-    (Action::CreateThenDelete, "+/-", "create a replacement, then destroy"),
-    (Action::Forget, ".", "remove from the state, without destroying"),
-    (Action::ForgetThenCreate, "./+", "create a replacement, and forget the old object"),
-    (Action::Read, "<=", "read during the apply"),
-];
-
-pub fn text(plan: &Plan) -> String {
-    let mut page = Page::default();
-    outside_changes(&mut page, plan);
-    resource_changes(&mut page, plan);
-    output_changes(&mut page, plan);
-    if plan.is_empty() {
-        page.gap();
-        page.prose(match plan.options.goal {
-            Goal::Converge => "No changes. The infrastructure matches the configuration.",
-            Goal::Destroy => "No changes. There is nothing to destroy.",
-            Goal::RefreshOnly => "No changes. The state matches the infrastructure.",
-        });
+pub fn outline(plan: &Plan) -> Outline {
+    // A plan that only refreshes shows all that it found. Any other shows what it would undo.
+    let only_refresh = plan.options.goal == Goal::RefreshOnly;
+    let found = plan.drift.iter().filter(|it| only_refresh || drift::undone(plan, it).is_some());
+    let places = secret_places(plan);
+    let changes = listed_changes(plan).into_iter().filter(|change| change.has_effect());
+    let entry = |it: &Change| resource_change(it, &copied_paths(&it.provider, &places(it)));
+    Outline {
+        goal: plan.options.goal,
+        is_empty: plan.is_empty(),
+        drift: found.map(|drift| outside_change(plan, drift)).collect(),
+        changes: changes.map(entry).collect(),
+        summary: plan.summary(),
+        outputs: output_changes(plan),
     }
-    page.render()
 }
 
 /// Stored outputs, as an apply lists them at its end.
@@ -63,60 +53,27 @@ pub fn outputs_text(outputs: &BTreeMap<Name, Output>) -> String {
         let entry = (attribute_name(name), Diff::of(Pair::of(&value, &value), &Place::default()));
         page.entries(0, &[entry], |_, _| true, false);
     }
-    page.render()
+    page::text(&page.lines)
 }
 
-/// A plan that only refreshes shows all that it found. Any other shows what it would undo.
-fn outside_changes(page: &mut Page, plan: &Plan) {
-    let only_refresh = plan.options.goal == Goal::RefreshOnly;
-    let shown = |found: &&Drift| only_refresh || drift::undone(plan, found).is_some();
-    let found: Vec<_> = plan.drift.iter().filter(shown).collect();
-    if found.is_empty() {
-        return;
-    }
-    page.prose(outline::DRIFT);
-    for drift in found {
-        let secret = secret_places_in_drift(plan, drift);
-        let [stored, actual] =
-            [&drift.stored, &drift.actual].map(|v| v.with_sensitive_paths(&secret));
-        let diff = BlockDiff::of(&drift.kind.block, Pair::of(&stored, &actual), &Place::default());
-        let what = if actual.is_null() { "has been deleted" } else { "has changed" };
-        page.gap();
-        page.prose(format!("  # {} {what}", drift.instance));
-        if let Some(previous) = &drift.previous {
-            page.prose(format!("  # (moved from {previous})"));
-        }
-        resource(page, diff.sign.symbol(), &drift.instance, &diff);
-    }
-    if only_refresh {
-        page.gap();
-        page.prose("An apply records this in the state, and changes no real object.");
+fn outside_change(plan: &Plan, drift: &Drift) -> Entry {
+    let secret = secret_places_in_drift(plan, drift);
+    let [stored, actual] = [&drift.stored, &drift.actual].map(|v| v.with_sensitive_paths(&secret));
+    let diff = BlockDiff::of(&drift.kind.block, Pair::of(&stored, &actual), &Place::default());
+    let (action, what) = match actual.is_null() {
+        true => (Action::Delete, "has been deleted"),
+        false => (Action::Update, "has changed"),
+    };
+    Entry {
+        action,
+        is_import: false,
+        title: printable(&format!("{} {what}", drift.instance)),
+        remarks: drift.previous.iter().map(|it| printable(&format!("moved from {it}"))).collect(),
+        lines: resource(diff.sign.symbol(), &drift.instance, &diff),
     }
 }
 
-fn resource_changes(page: &mut Page, plan: &Plan) {
-    let mut changes = listed_changes(plan);
-    changes.retain(|change| change.has_effect());
-    if changes.is_empty() {
-        return;
-    }
-    page.gap();
-    page.prose(outline::CHANGES);
-    for (action, sign, meaning) in LEGEND {
-        if changes.iter().any(|change| change.action == action) {
-            page.line(1, sign, meaning);
-        }
-    }
-    let places = secret_places(plan);
-    for change in changes {
-        page.gap();
-        resource_change(page, change, &copied_paths(&change.provider, &places(change)));
-    }
-    page.gap();
-    page.prose(format!("Plan: {}.", plan.summary()));
-}
-
-fn resource_change(page: &mut Page, change: &Change, also_secret: &[Path]) {
+fn resource_change(change: &Change, also_secret: &[Path]) -> Entry {
     let object = &change.object;
     let outcome = match change.action {
         Action::NoOp if change.imported.is_some() => "will be imported",
@@ -130,22 +87,25 @@ fn resource_change(page: &mut Page, change: &Change, also_secret: &[Path]) {
         Action::ForgetThenCreate => "must be replaced, and the old object will not be destroyed",
         Action::Delete => "will be destroyed",
     };
-    page.prose(format!("  # {object} {outcome}"));
     let moved = change.previous.as_ref().map(|previous| format!("moved from {previous}"));
     let imported = change
         .imported
         .as_ref()
         .map(|(ImportBy::Id(by) | ImportBy::Identity(by))| format!("imported from {by:?}"));
-    for remark in reason(change).into_iter().chain(moved).chain(imported) {
-        page.prose(format!("  # ({remark})"));
-    }
+    let remarks = reason(change).into_iter().chain(moved).chain(imported);
     let [before, after] =
         [&change.before, &change.after].map(|v| v.with_sensitive_paths(also_secret));
     let after = if change.action == Action::Forget { before.clone() } else { after };
     let place = Place { replace_paths: &change.replace_paths, ..Place::default() };
     let diff = BlockDiff::of(&change.kind.block, Pair::of(&before, &after), &place);
-    let sign = LEGEND.iter().find(|(action, ..)| *action == change.action);
-    resource(page, sign.map_or("", |(_, sign, _)| sign), &object.instance, &diff);
+    let sign = outline::LEGEND.iter().find(|(action, ..)| *action == change.action);
+    Entry {
+        action: change.action,
+        is_import: change.imported.is_some(),
+        title: printable(&format!("{object} {outcome}")),
+        remarks: remarks.map(|remark| printable(&remark)).collect(),
+        lines: resource(sign.map_or("", |(_, sign, _)| sign), &object.instance, &diff),
+    }
 }
 
 fn reason(change: &Change) -> Option<String> {
@@ -177,14 +137,15 @@ fn reason(change: &Change) -> Option<String> {
     })
 }
 
-fn resource(page: &mut Page, sign: &'static str, instance: &InstanceAddr, diff: &BlockDiff) {
-    let resource = &instance.resource;
+fn resource(sign: &str, instance: &InstanceAddr, diff: &BlockDiff) -> Vec<Line> {
+    let (mut page, resource) = (Page::default(), &instance.resource);
     let labels = [&resource.kind, &resource.name].map(|label| quoted(label)).join(" ");
-    page.line(1, sign, format!("{} {labels}", resource.mode.keyword()));
+    page.line(1, sign, &format!("{} {labels}", resource.mode.keyword()));
     page.block(1, diff);
+    page.lines
 }
 
-fn output_changes(page: &mut Page, plan: &Plan) {
+fn output_changes(plan: &Plan) -> Vec<Line> {
     let changed = plan.outputs.iter().filter(|output| output.action != Action::NoOp);
     let compare = changed.map(|output| {
         let [before, after] = output_sides(output);
@@ -199,10 +160,7 @@ fn output_changes(page: &mut Page, plan: &Plan) {
         }
         (attribute_name(&output.name), diff)
     });
-    let entries: Vec<_> = compare.collect();
-    if !entries.is_empty() {
-        page.gap();
-        page.prose(outline::OUTPUTS);
-        page.entries(1, &entries, |_, _| true, true);
-    }
+    let mut page = Page::default();
+    page.entries(1, &Vec::from_iter(compare), |_, _| true, true);
+    page.lines
 }

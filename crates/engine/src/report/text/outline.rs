@@ -1,115 +1,102 @@
-//! Reads a plan's text back into its parts. A run keeps only the text, which pages and terminals colour.
+//! What a plan shows to people, as data. Text, pages and terminals are rendered from it.
+//!
+//! Stored plans have this form.
 
-/// The line that heads each part is left out, as are the legend and the summary.
-#[derive(Debug, Default)]
-pub struct Outline<'a> {
-    pub drift: Vec<Entry<'a>>,
-    pub changes: Vec<Entry<'a>>,
-    pub outputs: Vec<Line<'a>>,
+use serde::{Deserialize, Serialize};
+
+use super::page::{Line, LineKind, Page};
+use crate::engine::plan::{Action, Goal, Summary};
+
+/// With its secrets hidden, and all its text printable.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Outline {
+    pub goal: Goal,
+    /// Whether an apply would change nothing.
+    pub is_empty: bool,
+    pub drift: Vec<Entry>,
+    pub changes: Vec<Entry>,
+    pub summary: Summary,
+    pub outputs: Vec<Line>,
 }
 
 /// What is said of one object.
-#[derive(Debug)]
-pub struct Entry<'a> {
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub action: Action,
+    pub is_import: bool,
     /// Its address, and what happens to it.
-    pub title: &'a str,
-    pub remarks: Vec<&'a str>,
-    pub lines: Vec<Line<'a>>,
+    pub title: String,
+    pub remarks: Vec<String>,
+    pub lines: Vec<Line>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Line<'a> {
-    /// As in the legend, or empty.
-    pub sign: &'a str,
-    /// The same, unless the line only has it from a heredoc that comes or goes as a whole.
-    pub written_sign: &'a str,
-    pub is_in_heredoc: bool,
-    /// The whole line, with its sign.
-    pub text: &'a str,
-    /// It ends with [`FORCES_REPLACEMENT`], and that is no part of a value.
-    pub forces_replacement: bool,
-}
+pub(super) const LEGEND: [(Action, &str, &str); 8] = [
+    (Action::Create, "+", "create"),
+    (Action::Update, "~", "update in place"),
+    (Action::Delete, "-", "destroy"),
+    (Action::DeleteThenCreate, "-/+", "destroy, then create a replacement"),
+    (Action::CreateThenDelete, "+/-", "create a replacement, then destroy"),
+    (Action::Forget, ".", "remove from the state, without destroying"),
+    (Action::ForgetThenCreate, "./+", "create a replacement, and forget the old object"),
+    (Action::Read, "<=", "read during the apply"),
+];
 
-pub(super) const DRIFT: &str = "These objects changed outside of aplomb:";
-pub(super) const CHANGES: &str = "Planned actions:";
-pub(super) const OUTPUTS: &str = "Changes to Outputs:";
-pub const FORCES_REPLACEMENT: &str = " # forces replacement";
+impl Outline {
+    pub fn text(&self) -> String {
+        super::page::text(&self.lines())
+    }
 
-pub fn lines(text: &str) -> impl Iterator<Item = Line<'_>> {
-    let mut signs = Signs::default();
-    text.lines().map(move |text| signs.read(text))
-}
-
-impl<'a> Outline<'a> {
-    pub fn of(text: &'a str) -> Self {
-        let (mut outline, mut part) = (Self::default(), "");
-        for line in lines(text) {
-            if line.text.starts_with(|first| first != ' ') && line.sign.is_empty() {
-                part = line.text;
-                continue;
-            }
-            match part {
-                DRIFT => add(&mut outline.drift, line),
-                CHANGES => add(&mut outline.changes, line),
-                OUTPUTS => outline.outputs.push(line),
-                _ => {}
+    /// The whole plan, with its headings, its legend and its summary.
+    pub fn lines(&self) -> Vec<Line> {
+        let mut page = Page::default();
+        if !self.drift.is_empty() {
+            page.heading("These objects changed outside of aplomb:");
+            self.drift.iter().for_each(|entry| entry.add_to(&mut page));
+            if self.goal == Goal::RefreshOnly {
+                page.heading("An apply records this in the state, and changes no real object.");
             }
         }
-        for entry in outline.drift.iter_mut().chain(&mut outline.changes) {
-            entry.lines.pop_if(|last| last.text.is_empty());
+        if !self.changes.is_empty() {
+            page.heading("Planned actions:");
+            for (action, sign, meaning) in LEGEND {
+                if self.changes.iter().any(|entry| entry.action == action) {
+                    page.line(1, sign, meaning);
+                }
+            }
+            self.changes.iter().for_each(|entry| entry.add_to(&mut page));
+            page.heading(format!("Plan: {}.", self.summary));
         }
-        outline
+        if !self.outputs.is_empty() {
+            page.heading("Changes to Outputs:");
+            page.lines.extend_from_slice(&self.outputs);
+        }
+        if self.is_empty {
+            page.heading(match self.goal {
+                Goal::Converge => "No changes. The infrastructure matches the configuration.",
+                Goal::Destroy => "No changes. There is nothing to destroy.",
+                Goal::RefreshOnly => "No changes. The state matches the infrastructure.",
+            });
+        }
+        page.lines
+    }
+
+    /// All of its text that comes from a configuration, a state or a provider.
+    pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        let entries = self.drift.iter_mut().chain(&mut self.changes).flat_map(|entry| {
+            let lines = entry.lines.iter_mut().map(|line| &mut line.text);
+            std::iter::once(&mut entry.title).chain(&mut entry.remarks).chain(lines)
+        });
+        entries.chain(self.outputs.iter_mut().map(|line| &mut line.text))
     }
 }
 
-impl Entry<'_> {
-    pub fn sign(&self) -> &str {
-        self.lines.first().map_or("", |line| line.sign)
-    }
-}
-
-fn add<'a>(entries: &mut Vec<Entry<'a>>, line: Line<'a>) {
-    match (line.text.strip_prefix("  # "), entries.last_mut()) {
-        (Some(remark), Some(entry)) if remark.starts_with('(') => {
-            entry.remarks.push(remark[1..].strip_suffix(')').unwrap_or(remark));
-        }
-        (Some(title), _) => entries.push(Entry { title, remarks: Vec::new(), lines: Vec::new() }),
-        (None, Some(entry)) => entry.lines.push(line),
-        (None, None) => {}
-    }
-}
-
-/// Finds each line's sign. The text of a heredoc may itself start with what looks like one.
-#[derive(Default)]
-struct Signs<'a> {
-    /// The column in which the open heredoc's `EOT` will stand.
-    heredoc: Option<usize>,
-    /// The lines of a heredoc that comes or goes as a whole have no sign of their own.
-    inherited: &'a str,
-}
-
-impl<'a> Signs<'a> {
-    fn read(&mut self, text: &'a str) -> Line<'a> {
-        let indent = text.len() - text.trim_start_matches(' ').len();
-        if let Some(end) = self.heredoc.filter(|end| indent != *end || text.len() == indent) {
-            let written_sign = text.get(end..end + 4).map_or("", str::trim);
-            let sign = if written_sign.is_empty() { self.inherited } else { written_sign };
-            return Line {
-                sign,
-                written_sign,
-                is_in_heredoc: true,
-                text,
-                forces_replacement: false,
-            };
-        }
-        let word = text[indent..].split(' ').next().unwrap_or_default();
-        let is_sign = (indent + word.len()) % 4 == 3 && word.chars().all(|c| "+-~/.<=".contains(c));
-        let (sign, start) = if is_sign { (word, indent + word.len() + 1) } else { ("", indent) };
-        self.heredoc =
-            text.trim_end_matches(FORCES_REPLACEMENT).ends_with("<<-EOT").then_some(start);
-        self.inherited = if matches!(sign, "+" | "-") { sign } else { "" };
-        let forces_replacement = text.ends_with(FORCES_REPLACEMENT);
-        Line { sign, written_sign: sign, is_in_heredoc: false, text, forces_replacement }
+impl Entry {
+    fn add_to(&self, page: &mut Page) {
+        page.gap();
+        page.lines.push(Line::new(LineKind::Heading, format!("  # {}", self.title)));
+        let remarks = self.remarks.iter().map(|remark| format!("  # ({remark})"));
+        page.lines.extend(remarks.map(|text| Line::new(LineKind::Remark, text)));
+        page.lines.extend_from_slice(&self.lines);
     }
 }
 
@@ -118,9 +105,9 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::engine::plan::{Action, Reason};
+    use crate::engine::plan::Reason;
     use crate::report::fixture::{drifted, plan_of};
-    use crate::report::text;
+    use crate::report::{FORCES_REPLACEMENT, outline};
 
     #[test]
     fn each_action_is_known_by_its_sign_and_keeps_its_remarks() {
@@ -142,19 +129,17 @@ mod tests {
         for (action, before, after, sign, title) in table {
             let mut plan = plan_of(action, before.clone(), after.clone());
             plan.changes[0].reason = Some(Reason::Requested);
-            let text = text(&plan);
-            let [entry] = &Outline::of(&text).changes[..] else { panic!("{text}") };
-            assert_eq!((entry.sign(), entry.title), (sign, title));
+            let [entry] = &outline(&plan).changes[..] else { panic!("{title}") };
+            assert_eq!((&*entry.lines[0].sign, &*entry.title), (sign, title));
             assert_eq!(entry.remarks, ["its replacement was asked for"]);
-            assert_eq!(entry.lines.last().unwrap().text, "    }");
+            assert_eq!(entry.lines.last().unwrap().to_string(), "    }");
         }
     }
 
     #[test]
     fn drift_is_kept_apart_from_the_changes() {
         let plan = plan_of(Action::Update, json!({"size": 5}), json!({"size": 1}));
-        let text = text(&drifted(json!({"size": 1}), plan));
-        let Outline { drift, changes, .. } = Outline::of(&text);
+        let Outline { drift, changes, .. } = outline(&drifted(json!({"size": 1}), plan));
         assert_eq!((drift.len(), changes.len()), (1, 1));
         assert_eq!(drift[0].title, "thing.a has changed");
     }
@@ -163,15 +148,13 @@ mod tests {
     fn a_value_cannot_pass_for_a_sign_or_a_heading() {
         let kept = "  - item\nEOT\n  # thing.b will be destroyed\n\nPlanned actions:\n";
         let [old, new] = ["old\n", "new\n"].map(|last| json!({"name": format!("{kept}{last}")}));
-        let text = text(&plan_of(Action::Update, old, new));
-        let [entry] = &Outline::of(&text).changes[..] else { panic!("{text}") };
-        let signs: Vec<_> = entry.lines.iter().map(|line| line.sign).collect();
-        assert_eq!(signs, ["~", "~", "", "", "", "", "", "-", "+", "", ""], "{text}");
+        let [entry] = &outline(&plan_of(Action::Update, old, new)).changes[..] else { panic!() };
+        let signs: Vec<_> = entry.lines.iter().map(|line| &*line.sign).collect();
+        assert_eq!(signs, ["~", "~", "", "", "", "", "", "-", "+", "", ""]);
 
         let added = json!({"name": format!("a{FORCES_REPLACEMENT}\nb\n")});
-        let text = super::super::text(&plan_of(Action::Create, json!(null), added));
-        let body = Outline::of(&text).changes[0].lines[2];
-        assert!(body.text.ends_with(FORCES_REPLACEMENT) && !body.forces_replacement, "{text}");
-        assert_eq!(body.sign, "+");
+        let body = &outline(&plan_of(Action::Create, json!(null), added)).changes[0].lines[2];
+        assert!(body.text.ends_with(FORCES_REPLACEMENT) && !body.forces_replacement, "{body}");
+        assert_eq!(body.kind, LineKind::Heredoc);
     }
 }

@@ -5,6 +5,10 @@ use crate::engine::plan::OutputChange;
 use crate::report::fixture::{drifted, output, path, plan_of};
 use crate::value::Value;
 
+fn text(plan: &Plan) -> String {
+    outline(plan).text()
+}
+
 /// The lines between the braces of the last resource, less their common indent.
 fn body(plan: &Plan) -> String {
     let text = text(plan);

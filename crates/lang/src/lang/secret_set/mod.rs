@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use aho_corasick::AhoCorasick;
 use parking_lot::Mutex;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value as Json;
 
 use super::{Diagnostic, Diagnostics, Source, Span};
@@ -32,7 +33,7 @@ struct Known {
 }
 
 /// How a text comes from a secret. Of two ways, the later here counts.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 enum Variant {
     /// It is no sign of the secret: a line of a secret template is also in templates that are none.
     Line,
@@ -66,6 +67,19 @@ impl Known {
         let known = self.texts.entry(text).or_insert(variant);
         *known = variant.max(*known);
         self.finder = None;
+    }
+}
+
+/// In clear, for a runner.
+impl Serialize for SecretSet {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.lock().texts.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for SecretSet {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(Mutex::new(Known { texts: BTreeMap::deserialize(deserializer)?, finder: None })))
     }
 }
 

@@ -225,6 +225,7 @@ macro_rules! stored_as_text {
 }
 
 stored_as_text!(
+    AttributePattern,
     ModuleInstance,
     ResourceAddr,
     InstanceAddr,

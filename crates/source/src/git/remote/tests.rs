@@ -20,6 +20,15 @@ fn fetch_error(url: &str) -> String {
     error.to_string()
 }
 
+/// Of a fetch that has two seconds.
+fn late_error(url: &str) -> String {
+    set_timeouts();
+    let scratch = tempfile::tempdir().unwrap();
+    let (url, access) = (&RemoteUrl::parse(url, scratch.path()).unwrap(), &Access::default());
+    let remote = Remote { url, access, home: url, time_limit: Duration::from_secs(2) };
+    remote.fetch(&scratch.path().join("mirror"), &Target::DefaultBranch).unwrap_err().to_string()
+}
+
 #[test]
 fn a_git_server_is_fetched_over_the_network() {
     let origin = Origin::new();
@@ -109,8 +118,11 @@ fn a_token_does_not_follow_a_redirect_to_another_server() {
 #[test]
 fn a_silent_server_times_out() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let error = fetch_error(&format!("http://me:hunter2@{}/a.git", listener.local_addr().unwrap()));
-    assert!(error.contains("timed out"), "{error}");
+    let error = late_error(&format!("http://me:hunter2@{}/a.git", listener.local_addr().unwrap()));
+    assert!(error.contains("took longer than the limit") && !error.contains("hunter2"), "{error}");
+    // SAFETY: it reads a global that only `set_timeouts` writes, and that has returned.
+    let silence = unsafe { git2::opts::get_server_timeout_in_milliseconds() };
+    assert_eq!(silence.unwrap(), 60_000);
 }
 
 #[test]
@@ -123,7 +135,7 @@ fn a_server_that_trickles_for_ever_meets_the_deadline() {
             thread::sleep(std::time::Duration::from_millis(200));
         }
     });
-    let error = fetch_error(&url);
+    let error = late_error(&url);
     assert!(error.contains("took longer than the limit"), "{error}");
 }
 

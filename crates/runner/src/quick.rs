@@ -1,0 +1,178 @@
+//! The quick check: make a plan again from its noted answers, and say whether it comes out the same.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+use std::time::Instant;
+
+use aplomb_engine::engine::plan::{PlanOptions, Selection};
+use aplomb_engine::engine::{self, Context, Plan};
+use aplomb_engine::provider::pool::Loans;
+use aplomb_engine::provider::{Answers, Checking, Depth};
+use aplomb_lang::state::State;
+use aplomb_source::git::Commit;
+use aplomb_source::modules::{self, SHORT_LIFETIME};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::stack::Prepared;
+use crate::{Inputs, Runner, Signals, VersionChoice, Versions, canonical};
+
+/// A plan, with all that it takes to make it again.
+pub struct CachedPlan {
+    prepared: Arc<Prepared>,
+    state: State,
+    options: PlanOptions,
+    answers: Arc<Answers>,
+    is_empty: bool,
+    hashes: Hashes,
+    /// The commit in the working folder, and when it was loaded.
+    checked_out: (String, Instant),
+    /// Whether a quick check has agreed with it.
+    is_confirmed: bool,
+    loans: Loans,
+}
+
+/// They never leave the runner, and so need no key.
+struct Hashes {
+    changes: [u8; 32],
+    /// Of what the refresh learnt that the state does not have.
+    refresh: Option<[u8; 32]>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct CheckSpec {
+    /// What providers would get now, sorted.
+    pub environment: Vec<(OsString, OsString)>,
+    /// Set if the plan is of what the branch has now: its tip, and the stack's versions.
+    pub follows: Option<(Commit, Versions)>,
+    /// Whether [`CacheMiss::Moves`] is of interest.
+    pub minds_moves: bool,
+}
+
+/// All that a quick check can say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum QuickCheckResult {
+    Same,
+    Miss(CacheMiss),
+    /// An API has asked for fewer calls, and a full run would make more.
+    Throttled,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CacheMiss {
+    Inputs,
+    Error,
+    Plan,
+    /// Only values that no plan minds.
+    Moves,
+    /// Someone has acted on the stack, which only the controller can tell.
+    Database,
+}
+
+impl Hashes {
+    fn of(plan: &Plan) -> Self {
+        let hash = |json: serde_json::Value| Sha256::digest(json.to_string()).into();
+        let edits = (!plan.refreshed.is_empty()).then(|| serde_json::json!(plan.refreshed));
+        Self { changes: hash(canonical::plan(plan).into()), refresh: edits.map(hash) }
+    }
+}
+
+impl CachedPlan {
+    pub(crate) fn new(prepared: Arc<Prepared>, plan: Plan, answers: Arc<Answers>) -> Self {
+        Self {
+            checked_out: (prepared.inputs.commit.id.clone(), Instant::now()),
+            prepared,
+            is_empty: plan.is_empty(),
+            hashes: Hashes::of(&plan),
+            options: PlanOptions { selection: Selection::Everything, ..plan.options },
+            state: plan.base,
+            answers,
+            is_confirmed: false,
+            loans: Loans::default(),
+        }
+    }
+
+    /// Of the state that it plans from.
+    pub fn serial(&self) -> u64 {
+        self.state.serial
+    }
+
+    /// Whether it still holds once its refresh is saved.
+    pub fn outlasts_its_refresh(&self) -> bool {
+        self.is_empty && self.state.intents.is_empty()
+    }
+
+    /// Takes the state in which its refresh was saved.
+    pub fn set_state(&mut self, state: State) {
+        (self.state, self.hashes.refresh) = (state, None);
+    }
+
+    /// Changes nothing but the working folder. `None` if it was stopped. Blocks at times.
+    pub async fn check(
+        &mut self,
+        runner: &Runner,
+        spec: CheckSpec,
+        signals: &Signals,
+    ) -> Option<QuickCheckResult> {
+        let environment = spec.environment.iter().map(|(name, value)| (name, value));
+        if !environment.eq(self.prepared.providers.environment())
+            || spec.follows.is_some_and(|tip| !self.loads_the_same(runner, tip, signals))
+        {
+            return Some(QuickCheckResult::Miss(CacheMiss::Inputs));
+        }
+        let Self { prepared, state, options, answers, hashes, .. } = &*self;
+        let Signals { urgent, stop } = signals;
+        let providers =
+            Checking::new(Depth::Quick, &prepared.providers, &prepared.pool, answers, urgent);
+        let context = Context { providers: &providers, ..prepared.context(stop) };
+        // As in a full run, a plan that waits keeps its `plantimestamp()`.
+        let timestamp = if self.is_empty { Timestamp::now() } else { options.timestamp };
+        let options = PlanOptions { timestamp, ..options.clone() };
+        let plan = engine::plan(&prepared.configuration, state, options, &context).await;
+        if stop.is_cancelled() {
+            providers.finish(true, &mut Loans::default());
+            return None;
+        }
+
+        let (result, is_trusted) = match plan.map(|plan| Hashes::of(&plan)) {
+            Err(_) if providers.was_throttled() => (QuickCheckResult::Throttled, true),
+            Err(_) => (QuickCheckResult::Miss(CacheMiss::Error), false),
+            // A process that contradicts the fresh ones just before it may be answering from a cache.
+            Ok(now) if now.changes != hashes.changes => {
+                (QuickCheckResult::Miss(CacheMiss::Plan), self.is_confirmed)
+            }
+            Ok(now) if now.refresh != hashes.refresh && spec.minds_moves => {
+                (QuickCheckResult::Miss(CacheMiss::Moves), true)
+            }
+            Ok(_) => (QuickCheckResult::Same, true),
+        };
+        if result == QuickCheckResult::Same {
+            answers.forget_unused();
+            self.is_confirmed = true;
+        }
+        providers.finish(is_trusted, &mut self.loans);
+        Some(result)
+    }
+
+    /// A module's ref may have moved. And a commit that touches nothing which the configuration
+    /// reads must still be checked out, since a provider may read it.
+    fn loads_the_same(
+        &mut self,
+        runner: &Runner,
+        (tip, versions): (Commit, Versions),
+        signals: &Signals,
+    ) -> bool {
+        let (Prepared { inputs, modules, folders, .. }, (commit, since)) =
+            (&*self.prepared, &self.checked_out);
+        let is_stale = modules::may_move(modules) && since.elapsed() >= SHORT_LIFETIME;
+        if !is_stale && *commit == tip.id {
+            return true;
+        }
+        self.checked_out = (tip.id.clone(), Instant::now());
+        let inputs = Inputs { commit: tip, ..inputs.clone() };
+        let versions = VersionChoice::Remembered { versions, afresh: false };
+        let loaded = runner.check_out(&inputs, &versions, folders, &signals.stop);
+        loaded.is_ok_and(|(_, _, pins)| pins == *modules)
+    }
+}

@@ -1,0 +1,237 @@
+//! What the runner tells the controller. Secrets are hidden, but for [`PlanReport::canonical`].
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use aplomb_engine::engine::apply::OperationResult;
+use aplomb_engine::engine::plan::{Action, Summary};
+use aplomb_engine::provider::pool::Key;
+use aplomb_engine::report::{Difference, DriftedObject, Outline};
+use aplomb_lang::lang::{Diagnostic, Diagnostics};
+use aplomb_lang::module::addr::{InstanceAddr, ObjectAddr, ResourceAddr};
+use aplomb_lang::state::{Operation, RemoteId};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+pub struct LoadReport {
+    /// The version of each provider that the configuration uses, by source.
+    pub providers: BTreeMap<String, String>,
+    /// What each remote module's source resolved to.
+    pub modules: BTreeMap<String, String>,
+    /// The addresses of its resources.
+    pub blocks: Vec<String>,
+    /// Whether a provider is one of a cloud's, whose process is large.
+    pub uses_cloud: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum LoadError {
+    Failed(Errors),
+    /// `sign` names what shows that the stack has a state elsewhere.
+    OtherState {
+        sign: String,
+        blocks: Vec<String>,
+    },
+}
+
+/// What policy needs to know of a plan. Its size follows the change.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct PlanReport {
+    pub timestamp: Timestamp,
+    pub coverage: Coverage,
+    /// Whether an apply would do no more than save the refresh.
+    pub is_empty: bool,
+    /// Those that do something to a managed object.
+    pub changes: Vec<ObjectChange>,
+    pub changes_outputs: bool,
+    /// Also of data sources and outputs.
+    pub differences: Vec<Difference>,
+    /// How many managed objects exist.
+    pub objects: usize,
+    /// What the refresh found, and the plan would undo.
+    pub drift: Vec<DriftedObject>,
+    pub refresh: Refresh,
+    /// The data sources whose answer is new, or is put off until the apply.
+    pub new_answers: BTreeSet<ResourceAddr>,
+    pub warnings: Vec<Note>,
+    /// What an approval binds to, with real values. Store only a keyed digest of it.
+    pub canonical: Vec<String>,
+}
+
+/// Which objects a plan says anything about.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub enum Coverage {
+    #[default]
+    Whole,
+    /// What depends on an omitted object is left out too.
+    Partial { covered: BTreeSet<ObjectAddr>, omitted: Vec<Omission> },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Omission {
+    pub instance: InstanceAddr,
+    pub cause: OmissionCause,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum OmissionCause {
+    CreateInterrupted,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ObjectChange {
+    pub object: ObjectAddr,
+    /// The address that the object had in state, if that was another.
+    pub previous: Option<InstanceAddr>,
+    pub action: Action,
+    /// Every resource that its block depends on, directly or not.
+    pub dependencies: Arc<[ResourceAddr]>,
+    /// Whether the state has it.
+    pub is_stored: bool,
+    pub stored_id: Option<RemoteId>,
+    /// Whether it counts among [`PlanReport::objects`].
+    pub exists: bool,
+}
+
+/// What a plan has read that the state does not have.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Refresh {
+    /// Whether any object has changed or gone, whether or not the plan minds.
+    pub has_moves: bool,
+    pub gone: Vec<InstanceAddr>,
+    pub has_edits: bool,
+    pub sets_outputs: bool,
+    /// Whether saving it ends an interrupted operation.
+    pub closes_intents: bool,
+}
+
+/// The limits on reads that a plan was under.
+pub type ReadLimits = BTreeSet<Key>;
+
+/// A plan as it is stored and shown.
+#[derive(Serialize, Deserialize)]
+pub struct PlanDocument {
+    pub timestamp: Timestamp,
+    pub summary: Summary,
+    /// Of the managed objects that it changes.
+    pub addresses: Vec<String>,
+    pub outline: Outline,
+    /// OpenTofu's JSON plan.
+    pub json: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum ApplyEvent {
+    Started { object: ObjectAddr, operation: Operation },
+    Provisioner { object: ObjectAddr, line: String },
+    Finished(OperationResult),
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct ApplyReport {
+    /// One for each planned operation.
+    pub operations: Vec<OperationResult>,
+    /// They have a reason exactly if the plan was not applied whole.
+    pub notes: Notes,
+}
+
+/// Why something could not be loaded or planned.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Errors {
+    pub notes: Notes,
+    /// Sorted. Unlike a provider's words, which may hold the time, they are the same at each try.
+    pub places: Vec<String>,
+}
+
+/// What is said of a run. Stored data has this form.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Notes {
+    /// Why the run waits, failed or was not applied.
+    pub reason: Option<String>,
+    pub diagnostics: Vec<Note>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Note {
+    /// `error` or `warning`.
+    pub severity: String,
+    pub summary: String,
+    pub detail: Option<String>,
+    pub address: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<usize>,
+    /// The whole message, with its source snippet.
+    pub text: String,
+}
+
+impl Coverage {
+    pub fn is_whole(&self) -> bool {
+        matches!(self, Self::Whole)
+    }
+
+    pub fn covers(&self, address: &str) -> bool {
+        let Self::Partial { covered, .. } = self else { return true };
+        address.parse().is_ok_and(|address| covered.contains(&address))
+    }
+
+    pub fn omitted(&self) -> &[Omission] {
+        match self {
+            Self::Whole => &[],
+            Self::Partial { omitted, .. } => omitted,
+        }
+    }
+}
+
+impl ObjectChange {
+    /// Its address in the state that the plan started from.
+    pub fn stored_as(&self) -> ObjectAddr {
+        let instance = self.previous.as_ref().unwrap_or(&self.object.instance).clone();
+        ObjectAddr { instance, deposed: self.object.deposed.clone() }
+    }
+}
+
+impl Errors {
+    pub fn saying(summary: impl ToString) -> Self {
+        Diagnostics::from(Diagnostic::error(summary)).into()
+    }
+
+    /// The first in one line, and how many more there are.
+    pub fn reason(&self) -> String {
+        self.notes.reason.clone().unwrap_or_default()
+    }
+}
+
+impl From<Diagnostics> for Errors {
+    fn from(all: Diagnostics) -> Self {
+        let place = |error: &Diagnostic| match (&error.span, &error.subject) {
+            (Some(span), _) => span.to_string(),
+            (None, Some(subject)) => subject.clone(),
+            (None, None) => error.summary.clone(),
+        };
+        let mut places = Vec::from_iter(all.iter().filter(|it| it.is_error()).map(place));
+        places.sort();
+        Self { notes: Notes::from(&all), places }
+    }
+}
+
+impl From<&Diagnostics> for Notes {
+    fn from(all: &Diagnostics) -> Self {
+        let reason = all.has_errors().then(|| all.to_string());
+        Self { reason, diagnostics: all.iter().map(Note::from).collect() }
+    }
+}
+
+impl From<&Diagnostic> for Note {
+    fn from(diagnostic: &Diagnostic) -> Self {
+        Self {
+            severity: if diagnostic.is_error() { "error" } else { "warning" }.into(),
+            summary: diagnostic.summary.clone(),
+            detail: diagnostic.detail.clone(),
+            address: diagnostic.subject.clone(),
+            file: diagnostic.span.as_ref().map(|span| span.source().name.clone()),
+            line: diagnostic.span.as_ref().map(|span| span.line()),
+            text: diagnostic.render(),
+        }
+    }
+}

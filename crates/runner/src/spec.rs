@@ -1,0 +1,71 @@
+//! What the controller asks of the runner.
+
+use std::ffi::OsString;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use aplomb_engine::engine::plan::{Goal, Volatile};
+use aplomb_lang::lang::SecretSet;
+use aplomb_lang::module::addr::{AttributePattern, InstanceAddr};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Inputs, Versions};
+
+/// All that it takes to load a stack, but its state.
+#[derive(Serialize, Deserialize)]
+pub struct RunSpec {
+    pub inputs: Inputs,
+    pub versions: VersionChoice,
+    pub folders: Folders,
+    pub settings: EngineSettings,
+    /// All that providers and provisioners get.
+    pub environment: Vec<(OsString, OsString)>,
+    /// Those that a plan cannot find by itself.
+    pub secrets: SecretSet,
+    /// Whether a backend or a committed state file makes the load fail.
+    pub refuses_other_state: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum VersionChoice {
+    Exact(Versions),
+    /// Each stays while the configuration allows it. With `afresh`, no earlier answer of a
+    /// module's server is reused.
+    Remembered {
+        versions: Versions,
+        afresh: bool,
+    },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Folders {
+    /// Where to check out.
+    pub working: PathBuf,
+    /// What may be read besides the checkout.
+    pub readable: Vec<PathBuf>,
+    /// What `~` stands for, if not the daemon's home folder.
+    pub home: Option<PathBuf>,
+}
+
+/// The stack's settings of the same names.
+#[derive(Serialize, Deserialize)]
+pub struct EngineSettings {
+    pub parallelism: NonZeroUsize,
+    pub operation_timeout: Duration,
+    pub mask: Vec<AttributePattern>,
+    pub ignore_drift: Vec<AttributePattern>,
+    pub retry_creates: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PlanSpec {
+    pub goal: Goal,
+    /// Whether a root module that has lost all its files asks for the end of all its objects.
+    pub destroys_if_emptied: bool,
+    pub replace: Vec<InstanceAddr>,
+    /// What `plantimestamp()` gives.
+    pub timestamp: Timestamp,
+    pub volatile: Volatile,
+}

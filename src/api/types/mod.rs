@@ -1,0 +1,30 @@
+//! What the API takes and gives. The command line reads these too, and the store never does.
+
+mod access;
+mod run;
+mod stack;
+mod state;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use self::access::{AuditRecord, Token, TokenWithSecret};
+pub use self::run::{Operation, Run, RunInFull};
+pub use self::stack::{Drift, Requested, Stack};
+pub use self::state::{
+    ClientLock, Moved, MovedInstance, Output, Removed, Resource, RolledBack, StateVersion, Stored,
+};
+pub use super::pause::Pause;
+pub use super::reconcile::Reconcile;
+pub use super::resolve::Resolve;
+pub use super::stacks::Rename;
+pub use super::surgery::{Move, Removal, Rollback};
+pub use super::tokens::TokenRequest;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "{T}List")]
+pub struct List<T> {
+    pub items: Vec<T>,
+    /// The `cursor` of the next page, or null on the last.
+    pub next: Option<String>,
+}

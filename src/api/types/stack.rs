@@ -1,0 +1,136 @@
+//! Stacks and their drift.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::report::{DriftKind, DriftedAttribute};
+use crate::settings::{self, Settings, StackPolicy};
+use crate::store::{self, ConditionType, DriftRecord, RunId, StackRecord, StackStatus, Time};
+
+/// A root module that the daemon looks after.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Stack {
+    pub name: String,
+    pub status: StackStatus,
+    /// Why it is not in sync.
+    pub reason: Option<String>,
+    /// What keeps it from being in sync. `status` and `reason` follow from these.
+    conditions: Vec<Condition>,
+    /// The last that was seen on its branch or tag.
+    pub commit: Option<String>,
+    /// The last that applied whole, planned empty or left the stack alone.
+    pub applied_commit: Option<String>,
+    /// The number of managed objects.
+    pub resources: i64,
+    /// The number of objects with open drift.
+    pub drifted: i64,
+    /// When a check last succeeded.
+    pub last_check_at: Option<Time>,
+    /// The addresses with an open intent, but for those of an apply that is running.
+    pub uncertain: Vec<String>,
+    pause: Option<Pause>,
+    pub repository: Option<String>,
+    pub path: Option<String>,
+    pub requests: Requests,
+    /// The policy in force. Null once the settings no longer have the stack.
+    pub settings: Option<StackPolicy>,
+}
+
+/// The stack, as it is just after the request.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Requested {
+    #[serde(flatten)]
+    pub stack: Stack,
+    /// The run that `replace`, `refresh_only` or `destroy` has opened.
+    pub run: Option<RunId>,
+}
+
+/// One thing that keeps a stack from being in sync.
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct Condition {
+    #[serde(rename = "type")]
+    kind: ConditionType,
+    /// Names the cause. A code keeps its meaning, and later releases add more.
+    code: String,
+    message: String,
+    /// Since when checks have found it without a break. Null if that is not known.
+    since: Option<Time>,
+}
+
+/// While it lasts, the stack is checked and nothing is applied.
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct Pause {
+    by: String,
+    reason: Option<String>,
+    since: Time,
+    until: Option<Time>,
+}
+
+/// How far the requests for a reconciliation have been answered.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Requests {
+    /// How many have been made.
+    pub requested: i64,
+    /// A reconciliation that fetched after this many of them has ended.
+    pub answered: i64,
+    /// The status that it found, whether or not the stack is paused.
+    pub status: Option<StackStatus>,
+    /// The commit that it found.
+    pub commit: Option<String>,
+}
+
+/// An object that was changed or deleted outside aplomb.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Drift {
+    pub id: i64,
+    pub address: String,
+    pub kind: DriftKind,
+    pub attributes: Vec<DriftedAttribute>,
+    pub detected_at: Time,
+    pub resolved_at: Option<Time>,
+    /// The run that undid it.
+    corrected_by: Option<RunId>,
+}
+
+impl Stack {
+    pub fn of(stack: StackRecord, settings: &Settings) -> Self {
+        let settings = stack.table_in(settings).map(settings::Stack::policy);
+        let condition = |store::Condition { kind, code, message, since }| Condition {
+            kind,
+            code: code.to_string(),
+            message,
+            since,
+        };
+        let store::Requests { requested, answered, status, commit } = stack.requests;
+        Self {
+            name: stack.name,
+            status: stack.status,
+            reason: stack.reason,
+            conditions: stack.conditions.into_iter().map(condition).collect(),
+            commit: stack.commit,
+            applied_commit: stack.applied_commit,
+            resources: stack.resources,
+            drifted: stack.drifted,
+            last_check_at: stack.last_check_at,
+            uncertain: stack.uncertain,
+            pause: stack.pause.map(|store::Pause { by, reason, since, until }| Pause {
+                by,
+                reason,
+                since,
+                until,
+            }),
+            repository: stack.repository,
+            path: stack.path,
+            requests: Requests { requested, answered, status, commit },
+            settings,
+        }
+    }
+}
+
+impl From<DriftRecord> for Drift {
+    fn from(record: DriftRecord) -> Self {
+        let DriftRecord { id, address, detail, detected_at, resolved_at, corrected_by } = record;
+        let store::DriftDetail { kind, attributes } = detail;
+        Self { id, address, kind, attributes, detected_at, resolved_at, corrected_by }
+    }
+}

@@ -1,0 +1,111 @@
+//! Has the runner load and plan, for a stack's holder and for previews, and puts the key to its reports.
+
+use std::sync::Arc;
+
+use super::Controller;
+use super::decide::{Failure, PlanOrder, Planned, Target};
+use super::digest;
+use super::remote_state::RemoteStates;
+use super::setup::Setup;
+use crate::lang::SecretSet;
+use crate::runner::{
+    EngineSettings, Errors, Folders, Inputs, LoadError, LoadReport, LoadedStack, PinnedInputs,
+    PlanHandle, ReadLimits, RunSpec, Signals, VersionChoice,
+};
+use crate::settings::Stack;
+use crate::state::State;
+use crate::store::{Cipher, RunOrigin};
+
+pub struct Planner {
+    pub controller: Arc<Controller>,
+    pub setup: Arc<Setup>,
+    pub stack: Arc<Stack>,
+    pub signals: Signals,
+    /// Set for a preview, which also gets no sensitive output of another stack.
+    pub own_folders: Option<Folders>,
+}
+
+/// What is in the working folder.
+#[derive(Clone)]
+pub struct Session {
+    pub target: Target,
+    pub stack: LoadedStack,
+    pub report: Arc<LoadReport>,
+}
+
+impl Planner {
+    /// Blocks.
+    pub fn load(
+        &self,
+        inputs: &Inputs,
+        versions: VersionChoice,
+        state: &State,
+        secrets: SecretSet,
+        refuses_other_state: bool,
+    ) -> Result<Session, LoadError> {
+        let Self { controller, setup, stack, signals, own_folders } = self;
+        let environment = setup.settings.environment_of(&stack.with_plain_env(&inputs.plain_env));
+        let environment = environment.map_err(|error| LoadError::Failed(Errors::saying(error)))?;
+        let spec = RunSpec {
+            inputs: inputs.clone(),
+            versions,
+            folders: own_folders.clone().unwrap_or_else(|| Folders {
+                working: setup.settings.home_of(&stack.name),
+                readable: stack.readable_paths.clone(),
+                home: None,
+            }),
+            settings: EngineSettings {
+                parallelism: stack.parallelism,
+                operation_timeout: stack.operation_timeout,
+                mask: stack.mask.clone(),
+                ignore_drift: stack.ignore_drift.clone(),
+                retry_creates: stack.retry_creates,
+            },
+            environment: environment.into_iter().collect(),
+            secrets,
+            refuses_other_state,
+        };
+        let others = RemoteStates {
+            controller: Arc::clone(controller),
+            gives_secrets: own_folders.is_none(),
+        };
+        let (stack, report) = setup.runner.load(spec, state, Arc::new(others), &signals.stop)?;
+        let (providers, modules) = (report.providers.clone(), report.modules.clone());
+        let target = self.target(PinnedInputs { inputs: inputs.clone(), providers, modules });
+        Ok(Session { target, stack, report: Arc::new(report) })
+    }
+
+    /// Blocks at times.
+    pub async fn plan(
+        &self,
+        session: &Session,
+        PlanOrder { target, spec, .. }: &PlanOrder,
+        state: &State,
+    ) -> (Result<(Planned, PlanHandle), Failure>, ReadLimits) {
+        let (handle, read_limits) = session.stack.plan(spec.clone(), state, &self.signals).await;
+        let planned = |handle: PlanHandle| {
+            let mut report = handle.report();
+            let canonical = std::mem::take(&mut report.canonical);
+            let digest = digest::of_plan(self.cipher(), &target.pinned, &canonical);
+            (Planned::new(target.clone(), digest, report), handle)
+        };
+        (handle.map(planned).map_err(|errors| self.failure(target.origin(), errors)), read_limits)
+    }
+
+    pub fn target(&self, pinned: PinnedInputs) -> Target {
+        Target { inputs_digest: self.digest(&pinned.inputs), pinned }
+    }
+
+    pub fn digest(&self, inputs: &Inputs) -> Vec<u8> {
+        digest::of_inputs(self.cipher(), inputs)
+    }
+
+    pub fn failure(&self, origin: RunOrigin, errors: Errors) -> Failure {
+        let digest = digest::of_failure(self.cipher(), origin.inputs_digest.as_deref(), &errors);
+        Failure { origin, digest, errors, wait: None }
+    }
+
+    fn cipher(&self) -> &Cipher {
+        self.controller.store.cipher()
+    }
+}
