@@ -38,7 +38,7 @@ demo:
 
 test:
 	scripts/setup test
-	cargo test --locked --workspace
+	cargo test --locked
 
 contract:
 	scripts/setup test
@@ -86,7 +86,7 @@ lint:
 	scripts/setup lint
 	cargo fmt --check --all
 	cargo fmt --check --manifest-path fuzz/Cargo.toml
-	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
+	cargo clippy --locked --all-targets --all-features -- -D warnings
 	shellcheck scripts/setup fuzz/run .ci/run examples/after-apply/ansible-inventory examples/production/check-plan
 	ruff check --no-cache tests/contract
 	DENO_NO_UPDATE_CHECK=1 deno lint src/web/assets/app.js

@@ -11,7 +11,7 @@ use super::list::{Cursor, Limit, Paging};
 use super::problem::Problem;
 use super::types::{AuditRecord, List};
 use super::{App, stacks};
-use crate::store::{AuditFilter, Time};
+use crate::store::{self, AuditFilter, Time};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -45,6 +45,6 @@ pub async fn list(
     let Caller { name: reader, stacks: scope, .. } = caller;
     let filter = AuditFilter { reader, scope, stack, actor, action, since, until };
     let paging = Paging { limit, cursor };
-    let records = app.store.audit_log(&filter, &paging.page()?).await?;
+    let records = store::audit::list(&app.store, &filter, &paging.page()?).await?;
     Ok(paging.list(records, |record| record.id.to_string()))
 }

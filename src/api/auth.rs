@@ -9,7 +9,7 @@ use subtle::ConstantTimeEq;
 
 use super::App;
 use super::problem::Problem;
-use crate::store::{DataDir, DataDirError, Role, Scope, Token, TokenStatus};
+use crate::store::{self, DataDir, DataDirError, Role, Scope, Token, TokenStatus};
 
 /// What the secret of a named token starts with, so that a scanner can find one that has leaked.
 pub const PREFIX: &str = "aplomb_";
@@ -108,7 +108,7 @@ pub async fn holder_of(app: &App, offered: &str) -> Result<Caller, Problem> {
     match offered.trim() {
         offered if app.admin_token.is(offered) => Ok(Caller::admin()),
         offered if offered.starts_with(PREFIX) => {
-            admit(app.store.token_with_hash(&hash(offered)).await?)
+            admit(store::tokens::with_hash(&app.store, &hash(offered)).await?)
         }
         _ => admit(None),
     }
@@ -118,7 +118,7 @@ pub async fn holder_of(app: &App, offered: &str) -> Result<Caller, Problem> {
 pub async fn recall(app: &App, name: &str) -> Result<Caller, Problem> {
     match name {
         AdminToken::NAME => Ok(Caller::admin()),
-        _ => admit(app.store.token(name, &Scope::ALL).await?),
+        _ => admit(store::tokens::find(&app.store, name, &Scope::ALL).await?),
     }
 }
 

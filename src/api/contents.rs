@@ -12,7 +12,7 @@ use crate::lang::{HIDDEN, SecretSet};
 use crate::module::addr::{AttributePattern, ObjectAddr};
 use crate::report::Redactor;
 use crate::state::{self, Object};
-use crate::store::{StackRecord, StoreError};
+use crate::store::{self, StackRecord, StoreError};
 
 /// Turns what a stack stores into what a viewer may see.
 pub struct RedactedState {
@@ -28,7 +28,10 @@ impl RedactedState {
     /// Show its own `state`, or what was read before it, so that it knows the secret behind every copy.
     pub async fn of(app: &App, stack: &StackRecord) -> Result<Self, StoreError> {
         let settings = &app.controller.setup().settings;
-        let (state, table) = (app.store.snapshot(stack.id).await?.state, stack.table_in(settings));
+        let (state, table) = (
+            store::revision::snapshot(&app.store, stack.id).await?.state,
+            stack.table_in(settings),
+        );
         let known_secrets = secrets_of_stack(&app.store, settings, table, &state).await?;
         let patterns = table.map(|table| table.mask.clone()).unwrap_or_default();
         Ok(Self { state, patterns, known_secrets, shows_values: table.is_some() })
@@ -66,7 +69,7 @@ pub async fn resources(
     Query(paging): Query<Paging>,
 ) -> Result<Json<List<Resource>>, Problem> {
     let stack = stacks::find(&app, &name).await?;
-    let objects = app.store.objects(stack.id, &paging.page()?).await?;
+    let objects = store::state::objects(&app.store, stack.id, &paging.page()?).await?;
     let redacted = RedactedState::of(&app, &stack).await?;
     let resources = objects.iter().map(|(address, object)| redacted.resource(address, object));
     Ok(paging.list(resources.collect(), |resource: &Resource| resource.address.clone()))
@@ -78,7 +81,7 @@ pub async fn outputs(
     Query(paging): Query<Paging>,
 ) -> Result<Json<List<Output>>, Problem> {
     let stack = stacks::find(&app, &name).await?;
-    let outputs = app.store.outputs(stack.id, &paging.page()?).await?;
+    let outputs = store::state::outputs(&app.store, stack.id, &paging.page()?).await?;
     let redacted = RedactedState::of(&app, &stack).await?;
     let outputs = outputs.into_iter().map(|(name, output)| redacted.output(name, &output));
     Ok(paging.list(outputs.collect(), |output: &Output| output.name.clone()))

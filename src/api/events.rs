@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::App;
 use super::auth::{self, Caller};
-use crate::store::{Event, Store};
+use crate::store::{self, Event, Store};
 
 /// How many events a slow client may fall behind.
 const BACKLOG: usize = 1024;
@@ -59,7 +59,7 @@ impl Feed {
 /// A send fails only while there is no stream.
 async fn relay(store: Store, sender: Sender<Heard>) {
     loop {
-        match store.listen().await {
+        match store::events::listen(&store).await {
             Ok(mut listener) => {
                 let _ = sender.send(Heard::Gap);
                 while let Some(event) = listener.next().await {
@@ -96,7 +96,7 @@ impl Subscription {
                 _ = self.heartbeat.tick() => {
                     auth::recall(&self.app, &self.caller.name).await.ok()?;
                     if let Some(hash) = &self.session {
-                        self.app.store.session(&[hash]).await.ok()??;
+                        store::sessions::find(&self.app.store, &[hash]).await.ok()??;
                     }
                     return Some(sse::Event::DEFAULT_KEEP_ALIVE);
                 }

@@ -191,15 +191,16 @@ impl Route {
             Subject::Stack(name) => Some(name.clone()),
             Subject::Run(id) => {
                 detail["run"] = json!(id);
-                app.store.run(*id).await?.map(|run| run.stack)
+                store::history::run(&app.store, *id).await?.map(|run| run.stack)
             }
             Subject::Neither => None,
         };
         let stack = match name {
-            Some(name) => app.store.stack(&name).await?.map(|stack| stack.id),
+            Some(name) => store::stacks::find(&app.store, &name).await?.map(|stack| stack.id),
             None => None,
         };
-        app.store.audit(stack, &AuditEntry { actor: &caller.name, action, detail }).await
+        store::audit::add(&app.store, stack, &AuditEntry { actor: &caller.name, action, detail })
+            .await
     }
 }
 
@@ -208,10 +209,12 @@ impl Subject {
     async fn check_scope(&self, app: &App, caller: &Caller) -> Result<(), Problem> {
         match self {
             Self::Stack(name) if !caller.stacks.has(name) => Err(stacks::absent(name)),
-            Self::Run(id) if caller.stacks.is_limited() => match app.store.run(*id).await? {
-                Some(run) if caller.stacks.has(&run.stack) => Ok(()),
-                _ => Err(runs::absent(*id)),
-            },
+            Self::Run(id) if caller.stacks.is_limited() => {
+                match store::history::run(&app.store, *id).await? {
+                    Some(run) if caller.stacks.has(&run.stack) => Ok(()),
+                    _ => Err(runs::absent(*id)),
+                }
+            }
             _ => Ok(()),
         }
     }

@@ -8,6 +8,7 @@ use super::App;
 use super::openapi::{Described, Operation};
 use super::problem::Problem;
 use crate::controller::MetricsError;
+use crate::store;
 
 pub struct Metrics(String);
 
@@ -28,7 +29,7 @@ pub async fn alive() -> &'static str {
 }
 
 pub async fn ready(State(app): State<App>) -> Result<&'static str, Problem> {
-    app.store.test_write().await?;
+    store::readiness::test_write(&app.store).await?;
     Ok("ok\n")
 }
 

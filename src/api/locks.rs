@@ -12,7 +12,7 @@ use super::auth::Caller;
 use super::openapi::{Extractor, Operation};
 use super::problem::Problem;
 use super::{App, body, stacks, types};
-use crate::store::{ClientLock, Refusal, StackRecord};
+use crate::store::{self, ClientLock, Refusal, StackRecord};
 
 const MAX_FIELD_LENGTH: usize = 500;
 const ONE_LINE: &str = r"^[^\x00-\x1f\x7f-\x9f]*$";
@@ -41,7 +41,7 @@ pub async fn take(
     let stack = stacks::find(&app, &name).await?;
     let who = if who.is_empty() { caller.name.clone() } else { who };
     let lock = ClientLock { id, who, operation, since: Timestamp::now() };
-    app.store.lock(stack.id, &lock, &caller.name).await?;
+    store::client_lock::lock(&app.store, stack.id, &lock, &caller.name).await?;
     tracing::info!(stack = name, who = lock.who, "a client has locked the state");
     Ok(())
 }
@@ -78,7 +78,7 @@ async fn free(
     forced: bool,
     caller: &Caller,
 ) -> Result<Option<ClientLock>, Problem> {
-    let freed = app.store.unlock(stack.id, id, forced, &caller.name).await?;
+    let freed = store::client_lock::unlock(&app.store, stack.id, id, forced, &caller.name).await?;
     if let Some(ClientLock { who, .. }) = &freed {
         tracing::info!(stack = stack.name, who, by = caller.name, forced, "the state is unlocked");
         app.controller.wake(&stack.name);

@@ -12,7 +12,7 @@ use super::problem::Problem;
 use super::types::Stack;
 use super::{App, stacks};
 use crate::settings::parse_duration;
-use crate::store::Time;
+use crate::store::{self, Time};
 
 const MAX_REASON_LENGTH: usize = 1000;
 
@@ -67,7 +67,7 @@ pub async fn pause(
         )));
     }
     let stack = stacks::find(&app, &name).await?;
-    app.store.pause(stack.id, &caller.name, reason.as_deref(), until).await?;
+    store::pause::begin(&app.store, stack.id, &caller.name, reason.as_deref(), until).await?;
     app.controller.wake(&name);
     Ok(Json(stacks::shown(&app, &name).await?))
 }
@@ -78,7 +78,7 @@ pub async fn resume(
     Path(name): Path<String>,
     Options(Resume {}): Options<Resume>,
 ) -> Result<Json<Stack>, Problem> {
-    if !app.store.resume(stacks::find(&app, &name).await?.id, &caller.name).await? {
+    if !store::pause::end(&app.store, stacks::find(&app, &name).await?.id, &caller.name).await? {
         return Err(Problem::conflict(format!("the stack `{name}` is not paused")));
     }
     app.controller.wake(&name);

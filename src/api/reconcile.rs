@@ -16,7 +16,7 @@ use super::stacks::{find_configured, shown};
 use super::types::Requested;
 use crate::lang::nearest;
 use crate::module::addr::{InstanceAddr, Mode};
-use crate::store::{Request, RequestError, RequestKind};
+use crate::store::{self, Request, RequestError, RequestKind};
 
 /// At most one of these may be given.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -46,15 +46,26 @@ pub async fn reconcile(
     let stack = find_configured(&app, &name).await?.id;
     let run = match request {
         None => {
-            app.store.request_reconciliation(stack, options.upgrade, &caller.name).await?;
+            store::requests::request_reconciliation(
+                &app.store,
+                stack,
+                options.upgrade,
+                &caller.name,
+            )
+            .await?;
             None
         }
         Some(request) => {
-            check_exist(&request.replace, &app.store.managed_addresses(stack).await?)?;
-            Some(app.store.request_run(stack, &request).await.map_err(|error| match error {
-                RequestError::Store(error) => error.into(),
-                RequestError::Open { .. } => Problem::conflict(error),
-            })?)
+            check_exist(
+                &request.replace,
+                &store::requests::managed_addresses(&app.store, stack).await?,
+            )?;
+            Some(store::requests::request_run(&app.store, stack, &request).await.map_err(
+                |error| match error {
+                    RequestError::Store(error) => error.into(),
+                    RequestError::Open { .. } => Problem::conflict(error),
+                },
+            )?)
         }
     };
     app.controller.wake(&name);

@@ -14,6 +14,7 @@ use super::{App, stacks};
 use crate::engine::recovery::Resolution;
 use crate::module::addr::ObjectAddr;
 use crate::state::RemoteId;
+use crate::store;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -48,7 +49,8 @@ pub async fn resolve(
     let stack = stacks::find_configured(&app, &name).await?;
     // The stack's holder checks again, with all that the provider says of the object.
     if let Resolution::Adopt(id) = &resolution
-        && let managed = app.store.managed_of_type(&object.instance.resource.kind).await?
+        && let managed =
+            store::recovery::managed_of_type(&app.store, &object.instance.resource.kind).await?
         && let Some(twin) = managed.iter().find(|it| it.id == RemoteId::given(id))
     {
         return Err(Problem::conflict(match caller.stacks.has(&twin.stack) {
@@ -59,7 +61,7 @@ pub async fn resolve(
             false => "another stack already manages that object".to_owned(),
         }));
     }
-    if !app.store.resolve(stack.id, &object, &resolution, &caller.name).await? {
+    if !store::recovery::resolve(&app.store, stack.id, &object, &resolution, &caller.name).await? {
         return Err(Problem::conflict(format!("`{name}` has no interrupted create of {object}")));
     }
     app.controller.wake(&name);

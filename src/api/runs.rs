@@ -19,7 +19,7 @@ use super::{App, stacks};
 use crate::report::{Line, LineKind};
 use crate::store::plans::{self, ShownPlan};
 use crate::store::{
-    Answer, PlanFormat, RunFilter, RunId, RunStatus, Scope, StackId, Time, Trigger,
+    self, Answer, PlanFormat, RunFilter, RunId, RunStatus, Scope, StackId, Time, Trigger,
 };
 
 #[derive(Deserialize, JsonSchema)]
@@ -98,7 +98,9 @@ async fn search(
     let RunQuery { status, trigger, commit, address, since, limit, cursor } = query;
     let filter = RunFilter { scope, id: None, stack, status, trigger, commit, address, since };
     let paging = Paging { limit, cursor };
-    Ok(paging.list(app.store.runs(&filter, &paging.page()?).await?, |run| run.id.to_string()))
+    Ok(paging.list(store::history::runs(&app.store, &filter, &paging.page()?).await?, |run| {
+        run.id.to_string()
+    }))
 }
 
 pub async fn show(
@@ -106,7 +108,8 @@ pub async fn show(
     Path(id): Path<RunId>,
 ) -> Result<Json<RunInFull>, Problem> {
     let run = find(&app, id).await?;
-    let operations = app.store.operations(id).await?.into_iter().map(Into::into).collect();
+    let operations =
+        store::history::operations(&app.store, id).await?.into_iter().map(Into::into).collect();
     Ok(Json(RunInFull { run, operations }))
 }
 
@@ -162,7 +165,7 @@ pub async fn cancel(
     Path(id): Path<RunId>,
 ) -> Result<Accepted<Run>, Problem> {
     let stack = stacks::find(&app, &find(&app, id).await?.stack).await?;
-    let was_running = app.store.cancel(stack.id, id, &caller.name).await?;
+    let was_running = store::answers::cancel(&app.store, stack.id, id, &caller.name).await?;
     let run = find(&app, id).await?;
     if !was_running {
         return Err(Problem::conflict(match run.status {
@@ -181,7 +184,7 @@ pub async fn cancel(
 
 async fn answer(app: &App, id: RunId, answer: Answer, caller: &Caller) -> Result<Run, Problem> {
     let stack = stacks::find_configured(app, &find(app, id).await?.stack).await?;
-    let waited = app.store.answer(id, answer, &caller.name).await?;
+    let waited = store::answers::answer(&app.store, id, answer, &caller.name).await?;
     let run = find(app, id).await?;
     if !waited {
         let status = run.status;
@@ -199,7 +202,7 @@ async fn answer(app: &App, id: RunId, answer: Answer, caller: &Caller) -> Result
 }
 
 async fn find(app: &App, id: RunId) -> Result<Run, Problem> {
-    app.store.run(id).await?.map(Run::from).ok_or_else(|| absent(id))
+    store::history::run(&app.store, id).await?.map(Run::from).ok_or_else(|| absent(id))
 }
 
 pub fn absent(id: RunId) -> Problem {

@@ -12,7 +12,7 @@ use super::list::{Cursor, Limit, Paging};
 use super::problem::Problem;
 use super::types::{Drift, List, Stack};
 use crate::settings;
-use crate::store::{RenameError, StackRecord};
+use crate::store::{self, RenameError, StackRecord};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -31,7 +31,7 @@ pub async fn list(
     Extension(caller): Extension<Caller>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<List<Stack>>, Problem> {
-    let stacks = app.store.stacks_within(&caller.stacks, &paging.page()?).await?;
+    let stacks = store::stacks::list_within(&app.store, &caller.stacks, &paging.page()?).await?;
     let setup = app.controller.setup();
     let stacks = stacks.into_iter().map(|stack| Stack::of(stack, &setup.settings)).collect();
     Ok(paging.list(stacks, |stack: &Stack| stack.name.clone()))
@@ -50,7 +50,8 @@ pub async fn drift(
     Query(DriftQuery { all, limit, cursor }): Query<DriftQuery>,
 ) -> Result<Json<List<Drift>>, Problem> {
     let paging = Paging { limit, cursor };
-    let records = app.store.drift(find(&app, &name).await?.id, all, &paging.page()?).await?;
+    let records =
+        store::drift::list(&app.store, find(&app, &name).await?.id, all, &paging.page()?).await?;
     Ok(paging.list(records, |record| record.id.to_string()))
 }
 
@@ -76,18 +77,20 @@ pub async fn rename(
             caller.stacks
         )));
     }
-    app.store.rename(&old, &name, &caller.name).await.map_err(|error| match error {
-        RenameError::Store(error) => error.into(),
-        RenameError::Unknown(_) => Problem::not_found(error),
-        _ => Problem::conflict(error),
-    })?;
+    store::roster::rename(&app.store, &old, &name, &caller.name).await.map_err(
+        |error| match error {
+            RenameError::Store(error) => error.into(),
+            RenameError::Unknown(_) => Problem::not_found(error),
+            _ => Problem::conflict(error),
+        },
+    )?;
     app.controller.reshuffle();
     app.controller.wake(&name);
     Ok(Json(shown(&app, &name).await?))
 }
 
 pub async fn find(app: &App, name: &str) -> Result<StackRecord, Problem> {
-    app.store.stack(name).await?.ok_or_else(|| absent(name))
+    store::stacks::find(&app.store, name).await?.ok_or_else(|| absent(name))
 }
 
 pub async fn shown(app: &App, name: &str) -> Result<Stack, Problem> {

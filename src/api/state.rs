@@ -18,7 +18,7 @@ use super::problem::Problem;
 use super::types::{List, StateVersion, Stored};
 use super::{App, body, stacks};
 use crate::state::{self, MAX_FILE_BYTES, Pushed};
-use crate::store::{AuditEntry, Revision, StackRecord};
+use crate::store::{self, AuditEntry, Revision, StackRecord};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -53,7 +53,7 @@ pub async fn pull(
     let stack = stacks::find(&app, &name).await?;
     let state = match serial {
         Some(serial) => version(&app, &stack, serial).await?,
-        None => match app.store.snapshot(stack.id).await? {
+        None => match store::revision::snapshot(&app.store, stack.id).await? {
             // Finding none under its lock, a migrating `tofu` would make up a new lineage.
             snapshot if snapshot.exists() || snapshot.lock.is_some() => snapshot.state,
             _ => return Ok(Pulled(None)),
@@ -61,7 +61,7 @@ pub async fn pull(
     };
     let detail = json!({ "version": state.serial });
     let entry = AuditEntry { actor: &caller.name, action: "state.read", detail };
-    app.store.audit(Some(stack.id), &entry).await?;
+    store::audit::add(&app.store, Some(stack.id), &entry).await?;
     let bytes = spawn_blocking(move || state::encode(&state)).await.map_err(Problem::internal)?;
     Ok(Pulled(Some(bytes.map_err(|_| Problem::internal("a stored object is not JSON"))?)))
 }
@@ -90,7 +90,7 @@ async fn accept(
     let pushed = spawn_blocking(move || Pushed::decode(&bytes)).await.map_err(Problem::internal)?;
     let pushed =
         pushed.map_err(|error| Problem::bad_request(format!("cannot use the state: {error}")))?;
-    let revision = app.store.revise(stack.id, query.lock.as_deref()).await?;
+    let revision = store::revision::revise(&app.store, stack.id, query.lock.as_deref()).await?;
     let before = &revision.before;
     let state = pushed.over(&before.state);
     let answer = |serial| Stored {
@@ -119,7 +119,9 @@ pub async fn history(
     Path(name): Path<String>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<List<StateVersion>>, Problem> {
-    let versions = app.store.versions(stacks::find(&app, &name).await?.id, &paging.page()?).await?;
+    let versions =
+        store::versions::list(&app.store, stacks::find(&app, &name).await?.id, &paging.page()?)
+            .await?;
     Ok(paging.list(versions, |version| version.key().to_string()))
 }
 
@@ -142,7 +144,7 @@ pub(super) async fn version(
     stack: &StackRecord,
     serial: u64,
 ) -> Result<state::State, Problem> {
-    app.store.version(stack.id, serial).await?.ok_or_else(|| {
+    store::versions::find(&app.store, stack.id, serial).await?.ok_or_else(|| {
         let name = &stack.name;
         Problem::not_found(format!(
             "the state of `{name}` has no version {serial}; see `aplomb state history {name}`"

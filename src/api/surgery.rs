@@ -14,7 +14,7 @@ use super::types::{Moved, MovedInstance, Removed, RolledBack};
 use super::{App, stacks};
 use crate::module::addr::Selector;
 use crate::state::{self, SurgeryError};
-use crate::store::AuditEntry;
+use crate::store::{self, AuditEntry};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -88,7 +88,7 @@ pub async fn roll_back(
 ) -> Result<Json<RolledBack>, Problem> {
     let stack = stacks::find(&app, &name).await?;
     let mut state = version(&app, &stack, serial).await?;
-    let revision = app.store.revise(stack.id, None).await?;
+    let revision = store::revision::revise(&app.store, stack.id, None).await?;
     state.lineage.clone_from(&revision.before.state.lineage);
     state.extras.clone_from(&revision.before.state.extras);
     state.extras.forget_last_run();
@@ -106,10 +106,10 @@ async fn operate<T>(
 ) -> Result<(T, Option<u64>), Problem> {
     let stack = stacks::find(app, name).await?;
     let Some(entry) = entry else {
-        let mut state = app.store.snapshot(stack.id).await?.state;
+        let mut state = store::revision::snapshot(&app.store, stack.id).await?.state;
         return Ok((surgery(&mut state).map_err(Problem::conflict)?, None));
     };
-    let revision = app.store.revise(stack.id, None).await?;
+    let revision = store::revision::revise(&app.store, stack.id, None).await?;
     let mut state = revision.before.state.clone();
     let outcome = surgery(&mut state).map_err(Problem::conflict)?;
     Ok((outcome, Some(commit(app, &stack, revision, &state, entry).await?)))

@@ -14,7 +14,7 @@ use super::list::Paging;
 use super::problem::Problem;
 use super::types::{List, Token, TokenWithSecret};
 use crate::settings;
-use crate::store::{NewToken, Role, Scope, Time};
+use crate::store::{self, NewToken, Role, Scope, Time};
 
 /// The history of a state shows the daemon's own writes under the second.
 const RESERVED_NAMES: [&str; 2] = [AdminToken::NAME, "aplomb"];
@@ -39,7 +39,7 @@ pub async fn list(
     Extension(caller): Extension<Caller>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<List<Token>>, Problem> {
-    let tokens = app.store.tokens(&caller.stacks, &paging.page()?).await?;
+    let tokens = store::tokens::list(&app.store, &caller.stacks, &paging.page()?).await?;
     Ok(paging.list(tokens, |token| token.name.clone()))
 }
 
@@ -78,7 +78,7 @@ pub async fn create(
     let secret = format!("{}{}", auth::PREFIX, auth::new_secret()?);
     let expires_at = expires_at.or(caller.expires_at);
     let new = NewToken { name, hash: auth::hash(&secret), role, stacks, expires_at };
-    if !app.store.create_token(&new, &caller.name).await? {
+    if !store::tokens::create(&app.store, &new, &caller.name).await? {
         return Err(Problem::conflict(format!(
             "a token has had the name `{}`, and no name is given twice",
             new.name
@@ -99,12 +99,12 @@ pub async fn revoke(
         ));
     }
     find(&app, &caller, &name).await?;
-    app.store.revoke_token(&name, &caller.name).await?;
+    store::tokens::revoke(&app.store, &name, &caller.name).await?;
     tracing::info!(name, by = caller.name, "revoked a token");
     Ok(Json(find(&app, &caller, &name).await?))
 }
 
 async fn find(app: &App, caller: &Caller, name: &str) -> Result<Token, Problem> {
-    let token = app.store.token(name, &caller.stacks).await?;
+    let token = store::tokens::find(&app.store, name, &caller.stacks).await?;
     token.map(Token::from).ok_or_else(|| Problem::not_found(format!("there is no token `{name}`")))
 }

@@ -18,7 +18,7 @@ use super::schedule::{MAX_LEASE_RETRY_DELAY, Worker};
 use super::setup::Setup;
 use super::spec::StackSpec;
 use crate::source::git::Survey;
-use crate::store::StoreError;
+use crate::store::{self, StoreError};
 
 pub struct Fleet {
     controller: Arc<Controller>,
@@ -93,8 +93,10 @@ impl Fleet {
         block_in_place(|| tips.iter().for_each(|(name, tip)| self.survey(name, tip)));
 
         let (members, stacks): (Vec<_>, Vec<_>) =
-            roster(settings, &self.layouts, &store.members().await?).into_iter().unzip();
-        let gone = store.register(&members).await?;
+            roster(settings, &self.layouts, &store::roster::members(store).await?)
+                .into_iter()
+                .unzip();
+        let gone = store::roster::register(store, &members).await?;
         let present = stacks.into_iter().filter(|stack| !gone.contains(&stack.name));
         let mut desired: HashMap<_, _> = present
             .filter_map(|stack| {
@@ -115,7 +117,7 @@ impl Fleet {
         });
         let changed: Vec<_> = changed.map(|(name, _)| name.as_str()).collect();
         if !changed.is_empty() {
-            store.request_checks(&changed).await?;
+            store::producers::request_checks(store, &changed).await?;
         }
         for name in desired.keys() {
             self.spawn_worker(name);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::store::{Store, StoreError};
+use crate::store::{self, Store, StoreError};
 
 const TICK: Duration = Duration::from_secs(5);
 /// Damage does not heal, and each pass reads every table.
@@ -15,7 +15,7 @@ pub async fn keep(store: Store) {
     let announcing = async {
         loop {
             sleep(TICK).await;
-            if let Err(error) = store.announce_keys().await {
+            if let Err(error) = store::keys::announce_own(&store).await {
                 tracing::debug!("cannot announce the encryption keys: {error}");
             }
         }
@@ -34,8 +34,8 @@ pub async fn keep(store: Store) {
 /// roll-out, each side would undo the other's work.
 async fn rotate(store: &Store) -> Result<Duration, StoreError> {
     let mut wait = TICK;
-    for (key, _) in store.other_keys().await?.into_iter().filter(|(_, in_use)| !in_use) {
-        let rotated = store.rotate_from(&key).await?;
+    for (key, _) in store::keys::others(store).await?.into_iter().filter(|(_, in_use)| !in_use) {
+        let rotated = store::rotation::rotate_from(store, &key).await?;
         if rotated.sealed > 0 {
             tracing::info!(key, values = rotated.sealed, "encrypted again what an old key had");
         }

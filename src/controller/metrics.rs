@@ -7,10 +7,11 @@ use prometheus::{
     CounterVec, GaugeVec, Histogram, HistogramOpts, IntCounterVec, IntGauge, Opts, Registry,
     TextEncoder,
 };
+use strum::VariantArray;
 
 use super::setup::Setup;
 use crate::runner::QuickCheckResult;
-use crate::store::{CheckResult, Page, RunStatus, StackStatus, Store, StoreError, Trigger};
+use crate::store::{self, CheckResult, Page, RunStatus, StackStatus, Store, StoreError, Trigger};
 
 const SECONDS: [f64; 14] =
     [0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 15.0, 60.0, 300.0, 900.0, 3600.0];
@@ -95,10 +96,10 @@ impl Metrics {
         holder: &str,
         Setup { settings, runner, .. }: &Setup,
     ) -> Result<String, MetricsError> {
-        let own = store.reported_by(holder).await?;
-        let mut stacks = store.stacks(&Page::ALL).await?;
+        let own = store::replicas::reported_by(store, holder).await?;
+        let mut stacks = store::stacks::list(store, &Page::ALL).await?;
         stacks.retain(|stack| own.contains(&stack.name));
-        let mut run_counts = store.run_counts().await?;
+        let mut run_counts = store::stacks::run_counts(store).await?;
         run_counts.retain(|(name, ..)| own.contains(name));
 
         let registry = Registry::new();
@@ -114,7 +115,7 @@ impl Metrics {
             "aplomb_other_encryption_keys",
             "Keys that the database needs besides the one that this daemon encrypts with.",
         )?;
-        add(&registry, old_keys)?.set(store.other_keys().await?.len() as i64);
+        add(&registry, old_keys)?.set(store::keys::others(store).await?.len() as i64);
         let gauge = |name, help, labels: &[&str]| {
             add(&registry, GaugeVec::new(Opts::new(name, help), labels)?)
         };
@@ -155,7 +156,7 @@ impl Metrics {
 
         for stack in &stacks {
             let (name, counts) = (stack.name.as_str(), &stack.counts);
-            for each in StackStatus::ALL {
+            for each in StackStatus::VARIANTS.iter().copied() {
                 status
                     .with_label_values(&[name, &each.to_string()])
                     .set(f64::from(each == stack.status));
@@ -184,7 +185,7 @@ impl Metrics {
         let zeros = stacks.iter().flat_map(|stack| {
             let endings =
                 |trigger| RunStatus::FINAL.map(|end| (stack.name.clone(), trigger, end, 0));
-            Trigger::ALL.into_iter().flat_map(endings)
+            Trigger::VARIANTS.iter().copied().flat_map(endings)
         });
         for (name, trigger, end, count) in zeros.chain(run_counts) {
             runs.with_label_values(&[name, trigger.to_string(), end.to_string()])

@@ -48,7 +48,7 @@ pub use self::secrets::secrets_of_stack;
 pub use self::setup::Setup;
 use self::work_queue::WorkQueue;
 use crate::settings::Settings;
-use crate::store::{Store, StoreError};
+use crate::store::{self, Store, StoreError};
 
 pub struct Controller {
     setup: Mutex<Arc<Setup>>,
@@ -78,8 +78,13 @@ impl Controller {
         let leases = Leases::new();
         leases.announce(&store).await?;
         // So that the API knows the stacks before the first fetch is over.
-        let roster = roster::roster(&settings, &BTreeMap::new(), &store.members().await?);
-        store.register(&roster.into_iter().map(|(member, _)| member).collect::<Vec<_>>()).await?;
+        let roster =
+            roster::roster(&settings, &BTreeMap::new(), &store::roster::members(&store).await?);
+        store::roster::register(
+            &store,
+            &roster.into_iter().map(|(member, _)| member).collect::<Vec<_>>(),
+        )
+        .await?;
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let metrics = Metrics::new()?;
         Ok(Arc::new(Self {

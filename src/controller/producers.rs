@@ -6,7 +6,7 @@ use super::setup::Setup;
 use crate::settings::{Settings, Stack};
 use crate::state::Output;
 use crate::store::{
-    Cause, CauseCode, Condition, Producer, ProducerState, StackStatus, Store, StoreError,
+    self, Cause, CauseCode, Condition, Producer, ProducerState, StackStatus, Store, StoreError,
 };
 
 /// By the name of the stack and of the output. One that does not exist is left out.
@@ -22,7 +22,7 @@ async fn ancestors<'a>(
     let (mut names, mut found, mut next) = (BTreeSet::new(), BTreeMap::new(), stack.producers());
     while !next.is_empty() {
         names.extend(&next);
-        let producers = store.producers(&Vec::from_iter(next)).await?;
+        let producers = store::producers::list(store, &Vec::from_iter(next)).await?;
         let tables =
             producers.iter().filter_map(|it| settings.table_of(&it.name, it.pattern.as_deref()));
         next = tables.flat_map(Stack::producers).filter(|name| !names.contains(name)).collect();
@@ -61,7 +61,7 @@ pub async fn may_settle(store: &Store, setup: &Setup, stack: &Stack) -> Result<b
             // It may only be waiting its own turn.
             StackStatus::Blocked => {
                 let waits = |it: &Condition| it.code == CauseCode::WaitsForStack;
-                let stack = store.stack(&producer.name).await?;
+                let stack = store::stacks::find(store, &producer.name).await?;
                 stack
                     .is_some_and(|it| !it.conditions.is_empty() && !it.conditions.iter().any(waits))
             }
@@ -90,7 +90,7 @@ fn tip_of(setup: &Setup, producer: &Producer) -> Option<String> {
 pub async fn outputs(store: &Store, stack: &Stack) -> Result<Outputs, StoreError> {
     let mut outputs = Outputs::new();
     for (producer, name) in stack.outputs_wanted() {
-        let output = store.output(producer, name).await?;
+        let output = store::producers::output(store, producer, name).await?;
         outputs.extend(output.map(|output| ((producer.into(), name.into()), output)));
     }
     Ok(outputs)

@@ -14,7 +14,7 @@ use super::{Controller, inputs, producers};
 use crate::runner::{
     CacheMiss, CachedPlan, CheckSpec, Inputs, QuickCheckResult, Signals, Versions,
 };
-use crate::store::{Lease, StackStatus, StoreError};
+use crate::store::{self, Lease, StackStatus, StoreError};
 
 /// The last full run of a stack.
 pub struct PlanCache {
@@ -103,7 +103,8 @@ impl PlanCache {
         }
         drop(timer);
         if result == Some(QuickCheckResult::Same)
-            && !self.lease.repeat_check(&self.result.check(), self.plan.serial()).await?
+            && !store::stacks::repeat_check(&self.lease, &self.result.check(), self.plan.serial())
+                .await?
         {
             return Ok(Some(QuickCheckResult::Miss(CacheMiss::Database)));
         }

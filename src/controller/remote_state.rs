@@ -8,7 +8,7 @@ use super::{Controller, secrets};
 use crate::provider::Location;
 use crate::runner::{OtherStacks, SharedState};
 use crate::state::State;
-use crate::store::StoreError;
+use crate::store::{self, StoreError};
 
 pub struct RemoteStates {
     pub controller: Arc<Controller>,
@@ -20,8 +20,9 @@ impl RemoteStates {
     /// With whether the stack has a state yet. `None` if there is no such stack.
     async fn shared(&self, name: &str) -> Result<Option<(SharedState, bool)>, StoreError> {
         let (store, setup) = (&self.controller.store, self.controller.setup());
-        let Some(stack) = store.stack(name).await? else { return Ok(None) };
-        let (snapshot, table) = (store.snapshot(stack.id).await?, stack.table_in(&setup.settings));
+        let Some(stack) = store::stacks::find(store, name).await? else { return Ok(None) };
+        let (snapshot, table) =
+            (store::revision::snapshot(store, stack.id).await?, stack.table_in(&setup.settings));
         let secrets =
             secrets::secrets_of_stack(store, &setup.settings, table, &snapshot.state).await?;
         let exists = snapshot.exists();
@@ -51,7 +52,7 @@ impl OtherStacks for RemoteStates {
     async fn with_lineage(&self, lineage: &str) -> Result<Vec<SharedState>, String> {
         let all = async {
             let mut all = Vec::new();
-            for name in self.controller.store.with_lineage(lineage).await? {
+            for name in store::producers::with_lineage(&self.controller.store, lineage).await? {
                 all.extend(self.shared(&name).await?.map(|(shared, _)| shared));
             }
             Ok::<_, StoreError>(all)

@@ -7,7 +7,7 @@ use crate::lang::{SecretSet, Source, constant, syntax};
 use crate::runner::{Inputs, Notes};
 use crate::settings::{Settings, Stack};
 use crate::state::{Output, State};
-use crate::store::{Store, StoreError};
+use crate::store::{self, Store, StoreError};
 
 /// Knows the secrets of the stack's `table` and `state`, and those in the outputs that it takes.
 pub async fn secrets_of_stack(
@@ -85,9 +85,9 @@ async fn add_taken(
     let mut next = Vec::from_iter(stack.outputs_wanted());
     while let Some((name, _)) = next.pop() {
         if seen.insert(name)
-            && let Some(producer) = store.stack(name).await?
+            && let Some(producer) = store::stacks::find(store, name).await?
         {
-            let state = store.snapshot(producer.id).await?.state;
+            let state = store::revision::snapshot(store, producer.id).await?.state;
             state.add_secrets_to(&theirs);
             if let Some(table) = producer.table_in(settings) {
                 add_unmarked(&theirs, settings, table, &state);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Controller;
-use crate::store::StoreError;
+use crate::store::{self, StoreError};
 
 const INTERVAL: Duration = Duration::from_secs(600);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
@@ -33,10 +33,10 @@ async fn prune(controller: &Controller) -> Result<u64, StoreError> {
     let retention = controller.setup().settings.retention;
     let mut rows = 0;
     if let Some(retention) = retention.history {
-        rows += controller.store.prune_history(retention).await?;
+        rows += store::retention::prune_history(&controller.store, retention).await?;
     }
     if let Some(retention) = retention.audit_log {
-        rows += controller.store.prune_audit_log(retention).await?;
+        rows += store::retention::prune_audit_log(&controller.store, retention).await?;
     }
     Ok(rows)
 }

@@ -24,6 +24,7 @@ pub struct Cipher {
     /// Of the key that seals. The others only open.
     key_id: String,
     keys: BTreeMap<String, [u8; 32]>,
+    /// It has the database's own key once the store is open.
     digests: Hmac<Sha256>,
 }
 
@@ -101,7 +102,7 @@ impl Cipher {
         Self {
             key_id: id_of(key),
             keys: [(id_of(key), key)].into(),
-            digests: Hmac::new(&derived_digest_key(key).into()),
+            digests: Hmac::new(&Sha512::digest(key)),
         }
     }
 
@@ -131,17 +132,6 @@ impl Cipher {
         })
     }
 
-    /// For a database that stores none. If it is in use, its digests were made with one that
-    /// follows from its only key.
-    pub(super) fn first_digest_key(&self, in_use: Option<&str>) -> Result<Vec<u8>, CipherError> {
-        let mut key = [0; 64];
-        match in_use {
-            Some(id) => key = derived_digest_key(self.key(id)?),
-            None => getrandom::fill(&mut key).map_err(CipherError::Random)?,
-        }
-        Ok(key.into())
-    }
-
     pub(super) fn digest_with(&mut self, key: &[u8]) -> Result<(), CipherError> {
         self.digests = Hmac::new_from_slice(key).map_err(|_| CipherError::Damaged)?;
         Ok(())
@@ -160,8 +150,7 @@ impl Cipher {
     /// `context` says where the value belongs, such as its table and row. Opening needs the same
     /// context, so a value that is copied to another row is refused.
     pub fn seal(&self, context: &[u8], plaintext: &[u8]) -> Result<Sealed, CipherError> {
-        let mut nonce = [0; NONCE_BYTES];
-        getrandom::fill(&mut nonce).map_err(CipherError::Random)?;
+        let nonce = random::<NONCE_BYTES>()?;
         let payload = Payload { msg: plaintext, aad: context };
         let key = XChaCha20Poly1305::new(&self.key(&self.key_id)?.into());
         let ciphertext =
@@ -187,9 +176,10 @@ fn id_of(key: [u8; 32]) -> String {
     URL_SAFE_NO_PAD.encode(&digest[..9])
 }
 
-/// Stored digests depend on it.
-fn derived_digest_key(key: [u8; 32]) -> [u8; 64] {
-    Sha512::new_with_prefix("aplomb digests").chain_update(key).finalize().into()
+pub(super) fn random<const N: usize>() -> Result<[u8; N], CipherError> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).map_err(CipherError::Random)?;
+    Ok(bytes)
 }
 
 impl Digester {

@@ -12,7 +12,7 @@ use sqlx::PgConnection;
 
 use super::audit::{self, AuditEntry};
 use super::time::Time;
-use super::{RunId, StackId, Store, StoreError, lease};
+use super::{Result, RunId, StackId, Store, StoreError, lease};
 
 /// The audit log has it in this form.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -79,68 +79,71 @@ impl fmt::Display for ClientLock {
     }
 }
 
-impl Store {
-    /// To ask again with the same id is no error, since a client repeats a request that got no answer.
-    pub async fn lock(&self, stack: StackId, lock: &ClientLock, by: &str) -> Result<(), Refusal> {
-        let mut transaction = self.pool.begin().await?;
-        match hold_row(&mut transaction, stack).await? {
-            Some(held) if held.id == lock.id => return Ok(()),
-            Some(held) => return Err(Refusal::Locked(held)),
-            None => shut_out_daemon(&mut transaction, stack).await?,
-        };
-        sqlx::query(
-            "UPDATE stacks SET client_lock = $2, client_lock_who = $3, client_lock_operation = $4,
-                 client_lock_at = $5
-             WHERE id = $1",
-        )
-        .bind(stack)
-        .bind(&lock.id)
-        .bind(&lock.who)
-        .bind(&lock.operation)
-        .bind(Time(lock.since))
-        .execute(&mut *transaction)
-        .await?;
-        let entry = AuditEntry { actor: by, action: "lock.take", detail: json!({ "lock": lock }) };
-        audit::record(&mut transaction, Some(stack), &entry).await?;
-        Ok(transaction.commit().await?)
-    }
+/// To ask again with the same id is no error, since a client repeats a request that got no answer.
+pub async fn lock(
+    store: &Store,
+    stack: StackId,
+    lock: &ClientLock,
+    by: &str,
+) -> Result<(), Refusal> {
+    let mut transaction = store.pool.begin().await?;
+    match hold_row(&mut transaction, stack).await? {
+        Some(held) if held.id == lock.id => return Ok(()),
+        Some(held) => return Err(Refusal::Locked(held)),
+        None => shut_out_daemon(&mut transaction, stack).await?,
+    };
+    sqlx::query(
+        "UPDATE stacks SET client_lock = $2, client_lock_who = $3, client_lock_operation = $4,
+             client_lock_at = $5
+         WHERE id = $1",
+    )
+    .bind(stack)
+    .bind(&lock.id)
+    .bind(&lock.who)
+    .bind(&lock.operation)
+    .bind(Time(lock.since))
+    .execute(&mut *transaction)
+    .await?;
+    let entry = AuditEntry { actor: by, action: "lock.take", detail: json!({ "lock": lock }) };
+    audit::record(&mut transaction, Some(stack), &entry).await?;
+    Ok(transaction.commit().await?)
+}
 
-    /// Frees the lock with this id, or with `None` whichever is held, and gives it. `forced` says
-    /// that it is not its holder who asks.
-    pub async fn unlock(
-        &self,
-        stack: StackId,
-        id: Option<&str>,
-        forced: bool,
-        by: &str,
-    ) -> Result<Option<ClientLock>, Refusal> {
-        let mut transaction = self.pool.begin().await?;
-        let Some(held) = hold_row(&mut transaction, stack).await? else { return Ok(None) };
-        if id.is_some_and(|id| id != held.id) {
-            return Err(Refusal::Locked(held));
-        }
-        let serial: i64 = sqlx::query_scalar(
-            "UPDATE stacks SET client_lock = NULL, client_lock_who = NULL,
-                 client_lock_operation = NULL, client_lock_at = NULL, check_requested = true
-             WHERE id = $1 RETURNING serial",
-        )
-        .bind(stack)
-        .fetch_one(&mut *transaction)
-        .await?;
-        let action = if forced { "state.unlock" } else { "lock.release" };
-        let detail = json!({ "lock": held, "serial": serial });
-        let entry = AuditEntry { actor: by, action, detail };
-        audit::record(&mut transaction, Some(stack), &entry).await?;
-        transaction.commit().await?;
-        Ok(Some(held))
+/// Frees the lock with this id, or with `None` whichever is held, and gives it. `forced` says
+/// that it is not its holder who asks.
+pub async fn unlock(
+    store: &Store,
+    stack: StackId,
+    id: Option<&str>,
+    forced: bool,
+    by: &str,
+) -> Result<Option<ClientLock>, Refusal> {
+    let mut transaction = store.pool.begin().await?;
+    let Some(held) = hold_row(&mut transaction, stack).await? else { return Ok(None) };
+    if id.is_some_and(|id| id != held.id) {
+        return Err(Refusal::Locked(held));
     }
+    let serial: i64 = sqlx::query_scalar(
+        "UPDATE stacks SET client_lock = NULL, client_lock_who = NULL,
+             client_lock_operation = NULL, client_lock_at = NULL, check_requested = true
+         WHERE id = $1 RETURNING serial",
+    )
+    .bind(stack)
+    .fetch_one(&mut *transaction)
+    .await?;
+    let action = if forced { "state.unlock" } else { "lock.release" };
+    let detail = json!({ "lock": held, "serial": serial });
+    let entry = AuditEntry { actor: by, action, detail };
+    audit::record(&mut transaction, Some(stack), &entry).await?;
+    transaction.commit().await?;
+    Ok(Some(held))
 }
 
 /// Locks the stack's row until the transaction ends, and gives the client's lock on it.
 pub(super) async fn hold_row(
     connection: &mut PgConnection,
     stack: StackId,
-) -> Result<Option<ClientLock>, StoreError> {
+) -> Result<Option<ClientLock>> {
     let query = sqlx::query_as("SELECT * FROM stacks WHERE id = $1 FOR NO KEY UPDATE");
     let columns: LockColumns = query.bind(stack).fetch_one(connection).await?;
     Ok(columns.held())

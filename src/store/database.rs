@@ -12,7 +12,7 @@ use sqlx::{Connection, PgConnection, PgPool};
 
 use super::connect::{ConnectError, Servers, takes_writes};
 use super::readiness::LastWrite;
-use super::{Cipher, CipherError};
+use super::{Cipher, CipherError, keys};
 
 const CONNECTIONS: u32 = 16;
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(15);
@@ -72,6 +72,8 @@ pub enum StoreError {
     Cipher(#[from] CipherError),
 }
 
+pub type Result<T, E = StoreError> = std::result::Result<T, E>;
+
 impl StoreError {
     /// Whether the same statement may succeed once the database is back, or has room again.
     pub(super) fn is_transient(&self) -> bool {
@@ -93,7 +95,7 @@ impl StoreError {
 
 impl Store {
     /// Migrates the database, and refuses one that needs a key which `cipher` lacks.
-    pub async fn open(servers: impl Into<Servers>, cipher: Cipher) -> Result<Self, StoreError> {
+    pub async fn open(servers: impl Into<Servers>, cipher: Cipher) -> Result<Self> {
         let servers = Arc::new(servers.into());
         // A pool would retry in silence, and then report a time-out in place of the cause.
         let (mut connection, options) = servers.connect().await?;
@@ -128,14 +130,14 @@ impl Store {
     }
 
     /// A connection outside the pool, to the server that takes writes. The pool follows it there.
-    pub(super) async fn connect(&self) -> Result<PgConnection, StoreError> {
+    pub(super) async fn connect(&self) -> Result<PgConnection> {
         let (connection, options) = self.servers.connect().await?;
         self.pool.set_connect_options(options);
         Ok(connection)
     }
 
     pub async fn close(&self) {
-        if let Err(error) = self.withdraw_keys().await {
+        if let Err(error) = keys::withdraw_own(self).await {
             tracing::debug!("cannot withdraw the encryption keys: {error}");
         }
         self.pool.close().await;

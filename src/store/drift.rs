@@ -8,7 +8,7 @@ use sqlx::PgConnection;
 use super::notices::NoticedObject;
 use super::sealing::Place;
 use super::time::Time;
-use super::{Lease, Page, RunId, StackId, Store, StoreError};
+use super::{Lease, Page, Result, RunId, StackId, Store, notices};
 use crate::report::{DriftKind, DriftedAttribute, DriftedObject};
 use crate::settings::Event;
 
@@ -40,80 +40,71 @@ struct Row {
     sealed: Vec<u8>,
 }
 
-impl Store {
-    /// Newest first.
-    pub async fn drift(
-        &self,
-        stack: StackId,
-        resolved_too: bool,
-        page: &Page<i64>,
-    ) -> Result<Vec<DriftRecord>, StoreError> {
-        let query = sqlx::query_as(
-            "SELECT * FROM drift WHERE stack_id = $1 AND ($2 OR resolved_at IS NULL)
-                 AND ($3::bigint IS NULL OR id < $3)
-             ORDER BY id DESC LIMIT $4",
-        );
-        let query = query.bind(stack).bind(resolved_too).bind(page.after).bind(page.limit);
-        let record = |Row { mut record, key_id, sealed }| {
-            let damaged = |why: String| {
-                tracing::warn!("{why}");
-                DriftDetail::default()
-            };
-            let place = Place::Drift(stack, &record.address);
-            record.detail = self.unseal_for_display(place, Some(key_id), Some(sealed), damaged);
-            Ok(record)
+/// Newest first.
+pub async fn list(
+    store: &Store,
+    stack: StackId,
+    resolved_too: bool,
+    page: &Page<i64>,
+) -> Result<Vec<DriftRecord>> {
+    let query = sqlx::query_as(
+        "SELECT * FROM drift WHERE stack_id = $1 AND ($2 OR resolved_at IS NULL)
+             AND ($3::bigint IS NULL OR id < $3)
+         ORDER BY id DESC LIMIT $4",
+    );
+    let query = query.bind(stack).bind(resolved_too).bind(page.after).bind(page.limit);
+    let record = |Row { mut record, key_id, sealed }| {
+        let damaged = |why: String| {
+            tracing::warn!("{why}");
+            DriftDetail::default()
         };
-        query.fetch_all(&self.pool).await?.into_iter().map(record).collect()
-    }
+        let place = Place::Drift(stack, &record.address);
+        record.detail = store.unseal_for_display(place, Some(key_id), Some(sealed), damaged);
+        Ok(record)
+    };
+    query.fetch_all(&store.pool).await?.into_iter().map(record).collect()
 }
 
-impl Lease {
-    /// Opens or updates a record for each of `found`, and resolves those of `gone` as not corrected.
-    pub async fn record_drift(
-        &self,
-        found: &[DriftedObject],
-        gone: &[String],
-    ) -> Result<(), StoreError> {
-        let seal = |DriftedObject { address, kind, attributes }: &DriftedObject| {
-            let (address, detail) =
-                (address.to_string(), DriftDetail { kind: *kind, attributes: attributes.clone() });
-            Ok((address.clone(), self.store.seal(Place::Drift(self.stack, &address), &detail)?))
-        };
-        let (addresses, sealed): (Vec<_>, Vec<_>) =
-            found.iter().map(seal).collect::<Result<_, StoreError>>()?;
-        let mut transaction = self.begin().await?;
-        let (opened, resolved): (Vec<String>, Vec<String>) = sqlx::query_as(
-            "WITH found AS (SELECT * FROM unnest($3::text[], $4::bytea[]) AS found (address, sealed)),
-             updated AS (
-                 UPDATE drift SET key_id = $2, sealed = found.sealed FROM found
-                 WHERE stack_id = $1 AND resolved_at IS NULL AND drift.address = found.address
-                 RETURNING drift.address),
-             opened AS (
-                 INSERT INTO drift (stack_id, address, key_id, sealed)
-                 SELECT $1, address, $2, sealed FROM found
-                 WHERE address NOT IN (SELECT address FROM updated) RETURNING address),
-             resolved AS (
-                 UPDATE drift SET resolved_at = now()
-                 WHERE stack_id = $1 AND resolved_at IS NULL AND address = ANY($5) RETURNING address)
-             UPDATE stacks SET drift_detected = drift_detected + (SELECT count(*) FROM opened)
-             WHERE id = $1 RETURNING ARRAY(TABLE opened), ARRAY(TABLE resolved)",
-        )
-        .bind(self.stack)
-        .bind(self.store.cipher.key_id())
-        .bind(addresses)
-        .bind(sealed)
-        .bind(gone)
-        .fetch_one(&mut *transaction)
-        .await?;
+/// Opens or updates a record for each of `found`, and resolves those of `gone` as not corrected.
+pub async fn record(lease: &Lease, found: &[DriftedObject], gone: &[String]) -> Result<()> {
+    let seal = |DriftedObject { address, kind, attributes }: &DriftedObject| {
+        let (address, detail) =
+            (address.to_string(), DriftDetail { kind: *kind, attributes: attributes.clone() });
+        Ok((address.clone(), lease.store.seal(Place::Drift(lease.stack, &address), &detail)?))
+    };
+    let (addresses, sealed): (Vec<_>, Vec<_>) = found.iter().map(seal).collect::<Result<_>>()?;
+    let mut transaction = lease.begin().await?;
+    let (opened, resolved): (Vec<String>, Vec<String>) = sqlx::query_as(
+        "WITH found AS (SELECT * FROM unnest($3::text[], $4::bytea[]) AS found (address, sealed)),
+         updated AS (
+             UPDATE drift SET key_id = $2, sealed = found.sealed FROM found
+             WHERE stack_id = $1 AND resolved_at IS NULL AND drift.address = found.address
+             RETURNING drift.address),
+         opened AS (
+             INSERT INTO drift (stack_id, address, key_id, sealed)
+             SELECT $1, address, $2, sealed FROM found
+             WHERE address NOT IN (SELECT address FROM updated) RETURNING address),
+         resolved AS (
+             UPDATE drift SET resolved_at = now()
+             WHERE stack_id = $1 AND resolved_at IS NULL AND address = ANY($5) RETURNING address)
+         UPDATE stacks SET drift_detected = drift_detected + (SELECT count(*) FROM opened)
+         WHERE id = $1 RETURNING ARRAY(TABLE opened), ARRAY(TABLE resolved)",
+    )
+    .bind(lease.stack)
+    .bind(lease.store.cipher.key_id())
+    .bind(addresses)
+    .bind(sealed)
+    .bind(gone)
+    .fetch_one(&mut *transaction)
+    .await?;
 
-        let gone = resolved.into_iter().map(|address| NoticedObject::gone(address, false));
-        self.tell_of_drift(&mut transaction, Event::DriftGone, gone.collect(), None).await?;
-        let opened = BTreeSet::from_iter(opened);
-        let new = found.iter().filter(|it| opened.contains(&it.address.to_string()));
-        let new = new.map(NoticedObject::found).collect();
-        self.tell_of_drift(&mut transaction, Event::DriftFound, new, None).await?;
-        Ok(transaction.commit().await?)
-    }
+    let gone = resolved.into_iter().map(|address| NoticedObject::gone(address, false));
+    notices::tell_of_drift(lease, &mut transaction, Event::DriftGone, gone.collect(), None).await?;
+    let opened = BTreeSet::from_iter(opened);
+    let new = found.iter().filter(|it| opened.contains(&it.address.to_string()));
+    let new = new.map(NoticedObject::found).collect();
+    notices::tell_of_drift(lease, &mut transaction, Event::DriftFound, new, None).await?;
+    Ok(transaction.commit().await?)
 }
 
 /// Resolves the drift that `run` corrected, and with `the_rest_too` all other drift as well.
@@ -123,7 +114,7 @@ pub(super) async fn resolve(
     run: RunId,
     corrected: &[String],
     the_rest_too: bool,
-) -> Result<(), StoreError> {
+) -> Result<()> {
     let resolved: Vec<(String, bool)> = sqlx::query_as(
         "WITH resolved AS (
              UPDATE drift SET resolved_at = now(),
@@ -143,5 +134,5 @@ pub(super) async fn resolve(
     .fetch_all(&mut *connection)
     .await?;
     let gone = resolved.into_iter().map(|(address, fixed)| NoticedObject::gone(address, fixed));
-    lease.tell_of_drift(connection, Event::DriftGone, gone.collect(), Some(run)).await
+    notices::tell_of_drift(lease, connection, Event::DriftGone, gone.collect(), Some(run)).await
 }

@@ -7,7 +7,7 @@ use sqlx::postgres::{PgListener, PgPoolOptions};
 use tokio::time::timeout;
 
 use super::connect::{ConnectError, takes_writes};
-use super::{RunId, RunStatus, Store, StoreError};
+use super::{Result, RunId, RunStatus, Store, StoreError};
 
 const CHANNEL: &str = "aplomb_events";
 /// How long silence is trusted. A server that has become read-only is silent.
@@ -46,22 +46,20 @@ impl Event {
     }
 }
 
-impl Store {
-    /// On a connection of its own, so that the pool keeps all of its.
-    pub async fn listen(&self) -> Result<Listener, StoreError> {
-        let options = (*self.pool.connect_options()).clone();
-        let pool = PgPoolOptions::new().max_connections(1).connect_lazy_with(options);
-        let connecting = async {
-            let mut listener = PgListener::connect_with(&pool).await?;
-            listener.eager_reconnect(false);
-            if !takes_writes(&mut listener).await? {
-                return Err(ConnectError::ReadOnly.into());
-            }
-            listener.listen(CHANNEL).await?;
-            Ok(Listener(listener))
-        };
-        timeout(ANSWER_TIMEOUT, connecting).await.map_err(|_| StoreError::Timeout)?
-    }
+/// On a connection of its own, so that the pool keeps all of its.
+pub async fn listen(store: &Store) -> Result<Listener> {
+    let options = (*store.pool.connect_options()).clone();
+    let pool = PgPoolOptions::new().max_connections(1).connect_lazy_with(options);
+    let connecting = async {
+        let mut listener = PgListener::connect_with(&pool).await?;
+        listener.eager_reconnect(false);
+        if !takes_writes(&mut listener).await? {
+            return Err(ConnectError::ReadOnly.into());
+        }
+        listener.listen(CHANNEL).await?;
+        Ok(Listener(listener))
+    };
+    timeout(ANSWER_TIMEOUT, connecting).await.map_err(|_| StoreError::Timeout)?
 }
 
 impl Listener {

@@ -17,17 +17,13 @@ impl TestDatabase {
             PrivatePostgres::start(&DataDir::open(folder.path()).unwrap()).await.unwrap();
         let store = Store::open(postgres.connect_options(), Cipher::new([1; 32])).await.unwrap();
         let members = names.iter().map(|&name| Member { name: name.into(), ..Member::default() });
-        store.register(&members.collect::<Vec<_>>()).await.unwrap();
+        roster::register(&store, &members.collect::<Vec<_>>()).await.unwrap();
         (Self { postgres, _folder: folder }, store)
     }
 }
 
 /// For new inputs, and without a plan.
-pub async fn write_run(
-    lease: &Lease,
-    run: RunTarget,
-    change: RunChange,
-) -> Result<RunId, StoreError> {
+pub async fn write_run(lease: &Lease, run: RunTarget, change: RunChange) -> Result<RunId> {
     let write = RunWrite::new(RunKind::NewInputs, run, change);
     Ok(runs::write(lease, &write, None).await?.unwrap())
 }

@@ -7,7 +7,7 @@ use sqlx::AssertSqlSafe;
 
 use super::requests::RequestColumns;
 use super::time::Time;
-use super::{Page, Request, RunId, RunStatus, Scope, StackId, Store, StoreError, Trigger};
+use super::{Page, Request, Result, RunId, RunStatus, Scope, StackId, Store, Trigger};
 use crate::engine::plan::Summary;
 use crate::runner::Notes;
 
@@ -155,44 +155,42 @@ impl RunFilter {
     }
 }
 
-impl Store {
-    /// Newest first.
-    pub async fn runs(&self, filter: &RunFilter, page: &Page<i64>) -> Result<Vec<Run>, StoreError> {
-        let mut transaction = self.pool.begin_with(BEGIN_SEARCH).await?;
-        let rows = sqlx::query_as(AssertSqlSafe(filter.statement()))
-            // A plan that is made once for all filters could use no index.
-            .persistent(false)
-            .bind(filter.id)
-            .bind(filter.stack)
-            .bind(filter.status)
-            .bind(filter.trigger)
-            .bind(&filter.commit)
-            .bind(&filter.address)
-            .bind(filter.since.map(|since| Time(since.max(Timestamp::UNIX_EPOCH))))
-            .bind(page.after.unwrap_or(i64::MAX))
-            .bind(page.limit)
-            .bind(filter.scope.regexes())
-            .fetch_all(&mut *transaction)
-            .await?;
-        transaction.commit().await?;
-        let run = |Row { run, commit, summary, request, notes_key_id, notes }| Run {
-            request: request.given(),
-            commit: commit.id.is_some().then_some(commit),
-            summary: summary.add.is_some().then_some(summary),
-            notes: self.notes(run.id, notes_key_id, notes),
-            ..run
-        };
-        Ok(rows.into_iter().map(run).collect())
-    }
+/// Newest first.
+pub async fn runs(store: &Store, filter: &RunFilter, page: &Page<i64>) -> Result<Vec<Run>> {
+    let mut transaction = store.pool.begin_with(BEGIN_SEARCH).await?;
+    let rows = sqlx::query_as(AssertSqlSafe(filter.statement()))
+        // A plan that is made once for all filters could use no index.
+        .persistent(false)
+        .bind(filter.id)
+        .bind(filter.stack)
+        .bind(filter.status)
+        .bind(filter.trigger)
+        .bind(&filter.commit)
+        .bind(&filter.address)
+        .bind(filter.since.map(|since| Time(since.max(Timestamp::UNIX_EPOCH))))
+        .bind(page.after.unwrap_or(i64::MAX))
+        .bind(page.limit)
+        .bind(filter.scope.regexes())
+        .fetch_all(&mut *transaction)
+        .await?;
+    transaction.commit().await?;
+    let run = |Row { run, commit, summary, request, notes_key_id, notes }| Run {
+        request: request.given(),
+        commit: commit.id.is_some().then_some(commit),
+        summary: summary.add.is_some().then_some(summary),
+        notes: store.notes(run.id, notes_key_id, notes),
+        ..run
+    };
+    Ok(rows.into_iter().map(run).collect())
+}
 
-    pub async fn run(&self, id: RunId) -> Result<Option<Run>, StoreError> {
-        let filter = RunFilter { id: Some(id), ..RunFilter::default() };
-        Ok(self.runs(&filter, &Page { after: None, limit: 1 }).await?.pop())
-    }
+pub async fn run(store: &Store, id: RunId) -> Result<Option<Run>> {
+    let filter = RunFilter { id: Some(id), ..RunFilter::default() };
+    Ok(runs(store, &filter, &Page { after: None, limit: 1 }).await?.pop())
+}
 
-    /// In the order in which they ended.
-    pub async fn operations(&self, run: RunId) -> Result<Vec<OperationRecord>, StoreError> {
-        let query = sqlx::query_as("SELECT * FROM operations WHERE run_id = $1 ORDER BY id");
-        Ok(query.bind(run).fetch_all(&self.pool).await?)
-    }
+/// In the order in which they ended.
+pub async fn operations(store: &Store, run: RunId) -> Result<Vec<OperationRecord>> {
+    let query = sqlx::query_as("SELECT * FROM operations WHERE run_id = $1 ORDER BY id");
+    Ok(query.bind(run).fetch_all(&store.pool).await?)
 }

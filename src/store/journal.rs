@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use sqlx::PgExecutor;
 
 use super::sealing::Place;
-use super::{Lease, RunId, StoreError};
+use super::{Lease, Result, RunId, StoreError, late};
 use crate::state::{Edit, Journal, JournalError};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
@@ -22,7 +22,7 @@ pub struct StackJournal<'a> {
 }
 
 impl Lease {
-    pub async fn serial(&self) -> Result<u64, StoreError> {
+    pub async fn serial(&self) -> Result<u64> {
         let query = sqlx::query_scalar("SELECT serial FROM stacks WHERE id = $1 AND fence = $2");
         let serial =
             query.bind(self.stack).bind(self.fence).fetch_optional(&self.store.pool).await?;
@@ -44,7 +44,7 @@ impl StackJournal<'_> {
         &self,
         executor: impl PgExecutor<'_>,
         edits: &[Edit],
-    ) -> Result<(), StoreError> {
+    ) -> Result<()> {
         let (kinds, names, addresses, sealed): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
             edits.iter().map(|edit| self.row(edit)).collect::<Result<_, _>>()?;
         let Lease { store, stack, fence } = self.lease;
@@ -65,7 +65,7 @@ impl StackJournal<'_> {
     }
 
     /// In a transaction, so that an attempt which was given up cannot land after a later write.
-    async fn attempt(&self, edits: &[Edit]) -> Result<(), StoreError> {
+    async fn attempt(&self, edits: &[Edit]) -> Result<()> {
         let mut transaction = self.lease.store.pool.begin().await?;
         self.write_through(&mut *transaction, edits).await?;
         Ok(transaction.commit().await?)
@@ -73,7 +73,7 @@ impl StackJournal<'_> {
 
     /// What has happened is held for as long as the database is away, since it is recorded nowhere
     /// else. What is yet to begin is given up after a while. Writing the same edits twice does no harm.
-    async fn write(&self, edits: &[Edit]) -> Result<(), StoreError> {
+    async fn write(&self, edits: &[Edit]) -> Result<()> {
         let closed =
             edits.iter().find_map(|edit| if let Edit::Close(id) = edit { Some(*id) } else { None });
         let begins = !self.has_written.swap(true, Ordering::Relaxed)
@@ -83,7 +83,7 @@ impl StackJournal<'_> {
         loop {
             let mut outcome = in_time(self.attempt(edits)).await;
             if let (Err(StoreError::LeaseLost), Some(intent)) = (&outcome, closed) {
-                outcome = in_time(self.lease.keep_late(intent, edits)).await.and(outcome);
+                outcome = in_time(late::keep(self.lease, intent, edits)).await.and(outcome);
             }
             match outcome {
                 Err(error) if error.is_transient() && (is_result || Instant::now() < patience) => {
@@ -99,7 +99,7 @@ impl StackJournal<'_> {
         }
     }
 
-    fn row(&self, edit: &Edit) -> Result<Row, StoreError> {
+    fn row(&self, edit: &Edit) -> Result<Row> {
         let Lease { store, stack, .. } = self.lease;
         Ok(match edit {
             Edit::Put(address, object) => {
@@ -125,7 +125,7 @@ impl StackJournal<'_> {
     }
 }
 
-async fn in_time<T>(work: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
+async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::time::timeout(MAX_ATTEMPT_TIME, work).await.map_err(|_| StoreError::Timeout)?
 }
 

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use sqlx::{Connection, PgConnection};
 
-use super::cipher::Sealed;
+use super::cipher::{self, Sealed};
 use super::sealing::Place;
-use super::{Cipher, CipherError, Store, StoreError};
+use super::{Cipher, CipherError, Result, Store};
 
 /// A daemon that has not been heard of for this long is taken for dead.
 pub(super) const PRESENCE: Duration = Duration::from_secs(30);
@@ -24,7 +24,7 @@ pub(super) async fn admit(
     connection: &mut PgConnection,
     user: &str,
     mut cipher: Cipher,
-) -> Result<Cipher, StoreError> {
+) -> Result<Cipher> {
     let mut transaction = connection.begin().await?;
     sqlx::query("LOCK TABLE encryption_keys").execute(&mut *transaction).await?;
     let needed: Vec<String> =
@@ -42,7 +42,7 @@ pub(super) async fn admit(
     let digest_key = match stored.fetch_optional(&mut *transaction).await? {
         Some((key_id, bytes)) => cipher.open(place.as_bytes(), &Sealed { key_id, bytes })?,
         None => {
-            let digest_key = cipher.first_digest_key(needed.first().map(String::as_str))?;
+            let digest_key = cipher::random::<64>()?.to_vec();
             let Sealed { key_id, bytes } = cipher.seal(place.as_bytes(), &digest_key)?;
             let insert = sqlx::query("INSERT INTO digest_key (key_id, sealed) VALUES ($1, $2)");
             insert.bind(key_id).bind(bytes).execute(&mut *transaction).await?;
@@ -55,35 +55,29 @@ pub(super) async fn admit(
     Ok(cipher)
 }
 
-async fn announce(
-    connection: &mut PgConnection,
-    user: &str,
-    cipher: &Cipher,
-) -> Result<(), StoreError> {
+async fn announce(connection: &mut PgConnection, user: &str, cipher: &Cipher) -> Result<()> {
     let query = sqlx::query(ANNOUNCE).bind(user).bind(cipher.key_id()).bind(cipher.key_ids());
     query.bind(PRESENCE).execute(connection).await?;
     Ok(())
 }
 
-impl Store {
-    /// Says that this daemon still seals with its key. It must be repeated well within [`PRESENCE`].
-    pub async fn announce_keys(&self) -> Result<(), StoreError> {
-        announce(&mut *self.pool.acquire().await?, &self.key_user, &self.cipher).await
-    }
+/// Says that this daemon still seals with its key. It must be repeated well within [`PRESENCE`].
+pub async fn announce_own(store: &Store) -> Result<()> {
+    announce(&mut *store.pool.acquire().await?, &store.key_user, &store.cipher).await
+}
 
-    pub(super) async fn withdraw_keys(&self) -> Result<(), StoreError> {
-        let query = sqlx::query("DELETE FROM key_users WHERE id = $1").bind(&*self.key_user);
-        query.execute(&self.pool).await?;
-        Ok(())
-    }
+pub(super) async fn withdraw_own(store: &Store) -> Result<()> {
+    let query = sqlx::query("DELETE FROM key_users WHERE id = $1").bind(&*store.key_user);
+    query.execute(&store.pool).await?;
+    Ok(())
+}
 
-    /// The keys that the database needs besides this daemon's own, each with whether a running
-    /// daemon still seals with it.
-    pub async fn other_keys(&self) -> Result<Vec<(String, bool)>, StoreError> {
-        let query = sqlx::query_as(
-            "SELECT id, id IN (SELECT seals FROM key_users WHERE seen_at >= now() - $2)
-             FROM encryption_keys WHERE id <> $1",
-        );
-        Ok(query.bind(self.cipher.key_id()).bind(PRESENCE).fetch_all(&self.pool).await?)
-    }
+/// The keys that the database needs besides this daemon's own, each with whether a running
+/// daemon still seals with it.
+pub async fn others(store: &Store) -> Result<Vec<(String, bool)>> {
+    let query = sqlx::query_as(
+        "SELECT id, id IN (SELECT seals FROM key_users WHERE seen_at >= now() - $2)
+         FROM encryption_keys WHERE id <> $1",
+    );
+    Ok(query.bind(store.cipher.key_id()).bind(PRESENCE).fetch_all(&store.pool).await?)
 }

@@ -9,7 +9,7 @@ use sqlx::{PgConnection, PgTransaction};
 
 use super::run_state::RunEvent;
 use super::transitions::{RunSelection, advance};
-use super::{StackId, Store, StoreError};
+use super::{Result, StackId, Store, StoreError};
 
 /// How long a lease lasts without being renewed, unless the settings say otherwise.
 pub const LEASE_TIME: Duration = Duration::from_secs(20);
@@ -51,11 +51,7 @@ impl Store {
     ///
     /// A replica that has its share leaves a free stack to the others for a while. And after a restart of
     /// the database, holders get a while to renew.
-    pub async fn acquire(
-        &self,
-        name: &str,
-        holder: &str,
-    ) -> Result<Option<(Lease, Claim)>, StoreError> {
+    pub async fn acquire(&self, name: &str, holder: &str) -> Result<Option<(Lease, Claim)>> {
         let mut transaction = self.pool.begin().await?;
         let claim: Option<Claim> = sqlx::query_as(
             "WITH before AS (
@@ -96,7 +92,7 @@ impl Store {
     }
 
     /// Renews every lease that `holder` still has, even one that ran out but that nobody took.
-    pub async fn renew(&self, holder: &str) -> Result<Vec<Renewed>, StoreError> {
+    pub async fn renew(&self, holder: &str) -> Result<Vec<Renewed>> {
         let renewal = sqlx::query_as(
             "UPDATE stacks SET lease_until = now() + $2 WHERE holder = $1
              RETURNING id, name, check_requested",
@@ -105,7 +101,7 @@ impl Store {
     }
 
     /// Frees the leases of `holder`, or with `None` those of everyone.
-    pub async fn release(&self, holder: Option<&str>) -> Result<(), StoreError> {
+    pub async fn release(&self, holder: Option<&str>) -> Result<()> {
         let mut transaction = self.pool.begin().await?;
         let stacks: Vec<StackId> = sqlx::query_scalar(
             "WITH gone AS (DELETE FROM replicas WHERE holder = coalesce($1, holder))
@@ -127,7 +123,7 @@ impl Lease {
     }
 
     /// Leaves the stack to another replica.
-    pub async fn give_up(&self) -> Result<(), StoreError> {
+    pub async fn give_up(&self) -> Result<()> {
         let query = sqlx::query(
             "UPDATE stacks SET holder = NULL, lease_until = now(), fence = fence + 1
              WHERE id = $1 AND fence = $2",
@@ -137,7 +133,7 @@ impl Lease {
     }
 
     /// A transaction during which nobody can take the lease.
-    pub(super) async fn begin(&self) -> Result<PgTransaction<'static>, StoreError> {
+    pub(super) async fn begin(&self) -> Result<PgTransaction<'static>> {
         let mut transaction = self.store.pool.begin().await?;
         sqlx::query("SELECT FROM stacks WHERE id = $1 AND fence = $2 FOR NO KEY UPDATE")
             .bind(self.stack)
@@ -150,10 +146,7 @@ impl Lease {
 }
 
 /// An approved or requested run that has not begun to apply goes on waiting for the next holder.
-pub(super) async fn interrupt(
-    connection: &mut PgConnection,
-    stacks: &[StackId],
-) -> Result<(), StoreError> {
+pub(super) async fn interrupt(connection: &mut PgConnection, stacks: &[StackId]) -> Result<()> {
     let idle = sqlx::query(
         "UPDATE stacks SET status = 'pending' WHERE id = ANY($1) AND status = 'applying'",
     );

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::sealing::Place;
-use super::{Lease, StackId, Store, StoreError};
+use super::{Lease, Result, StackId, Store};
 
 /// A stack has at most one of each type.
 pub trait Memo: Serialize + DeserializeOwned {
@@ -20,44 +20,40 @@ pub struct Memos {
 }
 
 impl Memos {
-    pub fn get<M: Memo>(&self) -> Result<Option<M>, StoreError> {
+    pub fn get<M: Memo>(&self) -> Result<Option<M>> {
         let (store, place) = (&self.lease.store, Place::Memo(self.lease.stack, M::SUBJECT));
         let row = self.rows.iter().find(|(subject, ..)| subject == M::SUBJECT).cloned();
         row.map(|(_, key_id, sealed)| store.unseal(place, key_id, sealed)).transpose()
     }
 }
 
-impl Store {
-    pub async fn load<M: Memo>(&self, stack: StackId) -> Result<Option<M>, StoreError> {
-        let query =
-            sqlx::query_as("SELECT key_id, sealed FROM memos WHERE stack_id = $1 AND subject = $2");
-        let row = query.bind(stack).bind(M::SUBJECT).fetch_optional(&self.pool).await?;
-        let place = Place::Memo(stack, M::SUBJECT);
-        row.map(|(key_id, sealed)| self.unseal(place, key_id, sealed)).transpose()
-    }
+pub async fn load<M: Memo>(store: &Store, stack: StackId) -> Result<Option<M>> {
+    let query =
+        sqlx::query_as("SELECT key_id, sealed FROM memos WHERE stack_id = $1 AND subject = $2");
+    let row = query.bind(stack).bind(M::SUBJECT).fetch_optional(&store.pool).await?;
+    let place = Place::Memo(stack, M::SUBJECT);
+    row.map(|(key_id, sealed)| store.unseal(place, key_id, sealed)).transpose()
 }
 
-impl Lease {
-    pub async fn forget<M: Memo>(&self) -> Result<(), StoreError> {
-        let mut transaction = self.begin().await?;
-        let query = sqlx::query("DELETE FROM memos WHERE stack_id = $1 AND subject = $2");
-        query.bind(self.stack).bind(M::SUBJECT).execute(&mut *transaction).await?;
-        Ok(transaction.commit().await?)
-    }
+pub async fn forget<M: Memo>(lease: &Lease) -> Result<()> {
+    let mut transaction = lease.begin().await?;
+    let query = sqlx::query("DELETE FROM memos WHERE stack_id = $1 AND subject = $2");
+    query.bind(lease.stack).bind(M::SUBJECT).execute(&mut *transaction).await?;
+    Ok(transaction.commit().await?)
+}
 
-    pub async fn save<M: Memo>(&self, memo: &M) -> Result<(), StoreError> {
-        let sealed = self.store.seal(Place::Memo(self.stack, M::SUBJECT), memo)?;
-        let mut transaction = self.begin().await?;
-        sqlx::query(
-            "INSERT INTO memos VALUES ($1, $2, $3, $4)
-             ON CONFLICT (stack_id, subject) DO UPDATE SET key_id = $3, sealed = $4",
-        )
-        .bind(self.stack)
-        .bind(M::SUBJECT)
-        .bind(self.store.cipher.key_id())
-        .bind(sealed)
-        .execute(&mut *transaction)
-        .await?;
-        Ok(transaction.commit().await?)
-    }
+pub async fn save<M: Memo>(lease: &Lease, memo: &M) -> Result<()> {
+    let sealed = lease.store.seal(Place::Memo(lease.stack, M::SUBJECT), memo)?;
+    let mut transaction = lease.begin().await?;
+    sqlx::query(
+        "INSERT INTO memos VALUES ($1, $2, $3, $4)
+         ON CONFLICT (stack_id, subject) DO UPDATE SET key_id = $3, sealed = $4",
+    )
+    .bind(lease.stack)
+    .bind(M::SUBJECT)
+    .bind(lease.store.cipher.key_id())
+    .bind(sealed)
+    .execute(&mut *transaction)
+    .await?;
+    Ok(transaction.commit().await?)
 }

@@ -7,7 +7,7 @@ use sqlx::PgConnection;
 
 use super::sealing::Place;
 use super::time::Time;
-use super::{Check, Lease, RunId, RunSummary, StackStatus, StoreError};
+use super::{Check, Lease, Result, RunId, RunSummary, StackStatus};
 use crate::report::DriftedObject;
 use crate::settings::Event;
 
@@ -74,113 +74,110 @@ impl NoticedObject {
     }
 }
 
-impl Lease {
-    /// Call it after the drift records are written.
-    pub(super) async fn tell_of_drift(
-        &self,
-        connection: &mut PgConnection,
-        event: Event,
-        mut objects: Vec<NoticedObject>,
-        run: Option<RunId>,
-    ) -> Result<(), StoreError> {
-        let count = objects.len();
-        if count == 0 {
-            return Ok(());
-        }
-        objects.sort_by(|a, b| a.address.cmp(&b.address));
-        objects.truncate(MAX_OBJECTS);
-        let open = sqlx::query_scalar(
-            "SELECT count(*) FROM drift WHERE stack_id = $1 AND resolved_at IS NULL",
-        );
-        let open = open.bind(self.stack).fetch_one(&mut *connection).await?;
-        let drift = Some(NoticedDrift { count, open, objects });
-        let run = noticed_run(connection, run).await?;
-        self.tell(connection, event, About { drift, run, reason: None }).await
+/// Call it after the drift records are written.
+pub(super) async fn tell_of_drift(
+    lease: &Lease,
+    connection: &mut PgConnection,
+    event: Event,
+    mut objects: Vec<NoticedObject>,
+    run: Option<RunId>,
+) -> Result<()> {
+    let count = objects.len();
+    if count == 0 {
+        return Ok(());
     }
+    objects.sort_by(|a, b| a.address.cmp(&b.address));
+    objects.truncate(MAX_OBJECTS);
+    let open = sqlx::query_scalar(
+        "SELECT count(*) FROM drift WHERE stack_id = $1 AND resolved_at IS NULL",
+    );
+    let open = open.bind(lease.stack).fetch_one(&mut *connection).await?;
+    let drift = Some(NoticedDrift { count, open, objects });
+    let run = noticed_run(connection, run).await?;
+    tell(lease, connection, event, About { drift, run, reason: None }).await
+}
 
-    /// Call it before the run is marked as waiting.
-    ///
-    /// A plan that reads an ever-changing value is superseded at each check. That is no news while
-    /// the inputs are the same, and the same objects are to change.
-    pub(super) async fn tell_of_wait(
-        &self,
-        connection: &mut PgConnection,
-        run: RunId,
-        reason: Option<&str>,
-    ) -> Result<(), StoreError> {
-        let is_news = sqlx::query_scalar(
-            "SELECT new.status <> 'awaiting_approval'
-                 AND NOT EXISTS (
-                     SELECT FROM runs AS old JOIN stacks ON stacks.id = old.stack_id
-                     WHERE old.id = (SELECT max(id) FROM runs
-                                     WHERE stack_id = new.stack_id AND basis = new.basis AND id < new.id)
-                         AND old.status = 'superseded' AND old.approved_at IS NULL
-                         AND old.finished_at > stacks.last_check_at
-                         AND (old.inputs_digest, old.addresses, old.to_add, old.to_change, old.to_destroy)
-                           = (new.inputs_digest, new.addresses, new.to_add, new.to_change, new.to_destroy))
-             FROM runs AS new WHERE new.id = $1",
-        );
-        if !is_news.bind(run).fetch_one(&mut *connection).await? {
-            return Ok(());
-        }
-        let run = noticed_run(connection, Some(run)).await?;
-        let about = About { run, reason: reason.map(str::to_owned), drift: None };
-        self.tell(connection, Event::ApprovalNeeded, about).await
+/// Call it before the run is marked as waiting.
+///
+/// A plan that reads an ever-changing value is superseded at each check. That is no news while
+/// the inputs are the same, and the same objects are to change.
+pub(super) async fn tell_of_wait(
+    lease: &Lease,
+    connection: &mut PgConnection,
+    run: RunId,
+    reason: Option<&str>,
+) -> Result<()> {
+    let is_news = sqlx::query_scalar(
+        "SELECT new.status <> 'awaiting_approval'
+             AND NOT EXISTS (
+                 SELECT FROM runs AS old JOIN stacks ON stacks.id = old.stack_id
+                 WHERE old.id = (SELECT max(id) FROM runs
+                                 WHERE stack_id = new.stack_id AND basis = new.basis AND id < new.id)
+                     AND old.status = 'superseded' AND old.approved_at IS NULL
+                     AND old.finished_at > stacks.last_check_at
+                     AND (old.inputs_digest, old.addresses, old.to_add, old.to_change, old.to_destroy)
+                       = (new.inputs_digest, new.addresses, new.to_add, new.to_change, new.to_destroy))
+         FROM runs AS new WHERE new.id = $1",
+    );
+    if !is_news.bind(run).fetch_one(&mut *connection).await? {
+        return Ok(());
     }
+    let run = noticed_run(connection, Some(run)).await?;
+    let about = About { run, reason: reason.map(str::to_owned), drift: None };
+    tell(lease, connection, Event::ApprovalNeeded, about).await
+}
 
-    /// A stack that is blocked, or waits for leave to repeat a failed apply, has not recovered.
-    pub(super) async fn tell_of_check(
-        &self,
-        connection: &mut PgConnection,
-        check: &Check<'_>,
-    ) -> Result<(), StoreError> {
-        let query = sqlx::query_as(
-            "SELECT failing, (SELECT max(id) FROM runs WHERE stack_id = $1 AND standing AND status = 'failed')
-             FROM stacks WHERE id = $1",
-        );
-        let (was_failing, failed_run): (bool, Option<RunId>) =
-            query.bind(self.stack).fetch_one(&mut *connection).await?;
-        let is_failing = match check.status() {
-            StackStatus::Failed => true,
-            StackStatus::InSync => false,
-            StackStatus::Blocked => was_failing || check.result == super::CheckResult::Failed,
-            _ => was_failing && (failed_run.is_some() || !check.looked),
-        };
-        if is_failing == was_failing {
-            return Ok(());
-        }
-        let query = sqlx::query("UPDATE stacks SET failing = $2 WHERE id = $1");
-        query.bind(self.stack).bind(is_failing).execute(&mut *connection).await?;
-        let run = noticed_run(connection, failed_run.filter(|_| is_failing)).await?;
-        let about = About { run, reason: super::derive_reason(check.conditions), drift: None };
-        self.tell(connection, if is_failing { Event::Failure } else { Event::Recovery }, about)
-            .await
+/// A stack that is blocked, or waits for leave to repeat a failed apply, has not recovered.
+pub(super) async fn tell_of_check(
+    lease: &Lease,
+    connection: &mut PgConnection,
+    check: &Check<'_>,
+) -> Result<()> {
+    let query = sqlx::query_as(
+        "SELECT failing, (SELECT max(id) FROM runs WHERE stack_id = $1 AND standing AND status = 'failed')
+         FROM stacks WHERE id = $1",
+    );
+    let (was_failing, failed_run): (bool, Option<RunId>) =
+        query.bind(lease.stack).fetch_one(&mut *connection).await?;
+    let is_failing = match check.status() {
+        StackStatus::Failed => true,
+        StackStatus::InSync => false,
+        StackStatus::Blocked => was_failing || check.result == super::CheckResult::Failed,
+        _ => was_failing && (failed_run.is_some() || !check.looked),
+    };
+    if is_failing == was_failing {
+        return Ok(());
     }
+    let query = sqlx::query("UPDATE stacks SET failing = $2 WHERE id = $1");
+    query.bind(lease.stack).bind(is_failing).execute(&mut *connection).await?;
+    let run = noticed_run(connection, failed_run.filter(|_| is_failing)).await?;
+    let about = About { run, reason: super::derive_reason(check.conditions), drift: None };
+    tell(lease, connection, if is_failing { Event::Failure } else { Event::Recovery }, about).await
+}
 
-    /// The transaction has locked the stack's row, so a stack's notices commit in the order of their ids.
-    async fn tell(
-        &self,
-        connection: &mut PgConnection,
-        event: Event,
-        about: About,
-    ) -> Result<(), StoreError> {
-        let name = sqlx::query_scalar("SELECT name FROM stacks WHERE id = $1");
-        let stack = name.bind(self.stack).fetch_one(&mut *connection).await?;
-        let notice = Notice { event, stack, time: Timestamp::now(), about };
-        sqlx::query("INSERT INTO notices (stack_id, key_id, sealed) VALUES ($1, $2, $3)")
-            .bind(self.stack)
-            .bind(self.store.cipher.key_id())
-            .bind(self.store.seal(Place::Notice(self.stack), &notice)?)
-            .execute(connection)
-            .await?;
-        Ok(())
-    }
+/// The transaction has locked the stack's row, so a stack's notices commit in the order of their ids.
+async fn tell(
+    lease: &Lease,
+    connection: &mut PgConnection,
+    event: Event,
+    about: About,
+) -> Result<()> {
+    let name = sqlx::query_scalar("SELECT name FROM stacks WHERE id = $1");
+    let stack = name.bind(lease.stack).fetch_one(&mut *connection).await?;
+    let notice = Notice { event, stack, time: Timestamp::now(), about };
+    sqlx::query("INSERT INTO notices (stack_id, key_id, sealed) VALUES ($1, $2, $3)")
+        .bind(lease.stack)
+        .bind(lease.store.cipher.key_id())
+        .bind(lease.store.seal(Place::Notice(lease.stack), &notice)?)
+        .execute(connection)
+        .await?;
+    Ok(())
 }
 
 async fn noticed_run(
     connection: &mut PgConnection,
     run: Option<RunId>,
-) -> Result<Option<NoticedRun>, StoreError> {
+) -> Result<Option<NoticedRun>> {
     let Some(run) = run else { return Ok(None) };
     let query = sqlx::query_as(
         "SELECT id, commit_id AS commit, commit_author AS author, commit_subject AS subject,

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::audit::{self, AuditEntry};
 use super::time::Time;
-use super::{StackId, Store, StoreError};
+use super::{Result, StackId, Store};
 
 /// While it lasts, the stack is checked and nothing is applied.
 #[derive(Clone, Debug, PartialEq)]
@@ -44,43 +44,41 @@ impl fmt::Display for Pause {
     }
 }
 
-impl Store {
-    /// Replaces any earlier pause.
-    pub async fn pause(
-        &self,
-        stack: StackId,
-        by: &str,
-        reason: Option<&str>,
-        until: Option<Timestamp>,
-    ) -> Result<(), StoreError> {
-        let mut transaction = self.pool.begin().await?;
-        let query = sqlx::query(
-            "UPDATE stacks SET paused_at = now(), paused_by = $2, paused_reason = $3,
-                 paused_until = $4, check_requested = true
-             WHERE id = $1",
-        );
-        let query = query.bind(stack).bind(by).bind(reason).bind(until.map(Time));
-        query.execute(&mut *transaction).await?;
-        let detail = json!({ "reason": reason, "until": until });
-        let entry = AuditEntry { actor: by, action: "stack.pause", detail };
-        audit::record(&mut transaction, Some(stack), &entry).await?;
-        Ok(transaction.commit().await?)
-    }
+/// Replaces any earlier pause.
+pub async fn begin(
+    store: &Store,
+    stack: StackId,
+    by: &str,
+    reason: Option<&str>,
+    until: Option<Timestamp>,
+) -> Result<()> {
+    let mut transaction = store.pool.begin().await?;
+    let query = sqlx::query(
+        "UPDATE stacks SET paused_at = now(), paused_by = $2, paused_reason = $3,
+             paused_until = $4, check_requested = true
+         WHERE id = $1",
+    );
+    let query = query.bind(stack).bind(by).bind(reason).bind(until.map(Time));
+    query.execute(&mut *transaction).await?;
+    let detail = json!({ "reason": reason, "until": until });
+    let entry = AuditEntry { actor: by, action: "stack.pause", detail };
+    audit::record(&mut transaction, Some(stack), &entry).await?;
+    Ok(transaction.commit().await?)
+}
 
-    /// False if the stack is not paused.
-    pub async fn resume(&self, stack: StackId, by: &str) -> Result<bool, StoreError> {
-        let mut transaction = self.pool.begin().await?;
-        let query = sqlx::query(
-            "UPDATE stacks SET paused_at = NULL, check_requested = true,
-                 status = CASE WHEN status = 'applying' THEN status ELSE 'pending' END, reason = NULL
-             WHERE id = $1 AND is_paused(stacks)",
-        );
-        if query.bind(stack).execute(&mut *transaction).await?.rows_affected() == 0 {
-            return Ok(false);
-        }
-        let entry = AuditEntry { actor: by, action: "stack.resume", detail: json!({}) };
-        audit::record(&mut transaction, Some(stack), &entry).await?;
-        transaction.commit().await?;
-        Ok(true)
+/// False if the stack is not paused.
+pub async fn end(store: &Store, stack: StackId, by: &str) -> Result<bool> {
+    let mut transaction = store.pool.begin().await?;
+    let query = sqlx::query(
+        "UPDATE stacks SET paused_at = NULL, check_requested = true,
+             status = CASE WHEN status = 'applying' THEN status ELSE 'pending' END, reason = NULL
+         WHERE id = $1 AND is_paused(stacks)",
+    );
+    if query.bind(stack).execute(&mut *transaction).await?.rows_affected() == 0 {
+        return Ok(false);
     }
+    let entry = AuditEntry { actor: by, action: "stack.resume", detail: json!({}) };
+    audit::record(&mut transaction, Some(stack), &entry).await?;
+    transaction.commit().await?;
+    Ok(true)
 }

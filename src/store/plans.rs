@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 
 use super::sealing::Place;
-use super::{PlanFormat, RunId, StackId, Store, StoreError, Time};
+use super::{PlanFormat, Result, RunId, StackId, Store, StoreError, Time};
 use crate::lang::functions::hex;
 use crate::report::Outline;
 use crate::runner::PlanDocument;
@@ -94,7 +94,7 @@ impl<'a> ChunkedPlan<'a> {
         connection: &mut PgConnection,
         stack: StackId,
         run: RunId,
-    ) -> Result<(), StoreError> {
+    ) -> Result<()> {
         let PlanDocument { timestamp, summary, addresses, .. } = self.document;
         let root = serde_json::json!(self.root).to_string();
         let query = sqlx::query_as(
@@ -151,25 +151,21 @@ impl<'a> ChunkedPlan<'a> {
     }
 }
 
-pub async fn json(store: &Store, run: RunId) -> Result<Option<String>, StoreError> {
+pub async fn json(store: &Store, run: RunId) -> Result<Option<String>> {
     match read(store, run, |root| root.json).await? {
         None => read_format_1(store, run, PlanFormat::Json).await,
         json => Ok(json),
     }
 }
 
-pub async fn shown(store: &Store, run: RunId) -> Result<Option<ShownPlan>, StoreError> {
+pub async fn shown(store: &Store, run: RunId) -> Result<Option<ShownPlan>> {
     let Some(outline) = read(store, run, |root| root.outline).await? else {
         return Ok(read_format_1(store, run, PlanFormat::Text).await?.map(ShownPlan::Text));
     };
     Ok(Some(ShownPlan::Outline(serde_json::from_str(&outline).map_err(|_| malformed(run))?)))
 }
 
-async fn read(
-    store: &Store,
-    run: RunId,
-    part: fn(Root) -> Tree,
-) -> Result<Option<String>, StoreError> {
+async fn read(store: &Store, run: RunId, part: fn(Root) -> Tree) -> Result<Option<String>> {
     // The plan may be pruned meanwhile.
     let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
     let mut transaction = store.pool.begin_with(begin).await?;
@@ -205,11 +201,7 @@ async fn read(
     Ok(Some(text))
 }
 
-async fn read_format_1(
-    store: &Store,
-    run: RunId,
-    format: PlanFormat,
-) -> Result<Option<String>, StoreError> {
+async fn read_format_1(store: &Store, run: RunId, format: PlanFormat) -> Result<Option<String>> {
     let query =
         sqlx::query_as("SELECT key_id, sealed FROM plans WHERE run_id = $1 AND format = $2");
     let row = query.bind(run).bind(format).fetch_optional(&store.pool).await?;
@@ -218,4 +210,83 @@ async fn read_format_1(
 
 fn malformed(run: RunId) -> StoreError {
     StoreError::Malformed(Place::PlanTree(run).to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::store::{
+        Conclusion, Lease, RunChange, RunKind, RunPhase, RunTarget, RunWrite, TestDatabase,
+        Trigger, retention, runs,
+    };
+
+    /// Some megabytes that do not compress to nothing, with a part that is not ASCII in each object.
+    fn plan_of_many(changed: usize) -> String {
+        let mut random = fastrand::Rng::with_seed(1);
+        let object = |index| {
+            let id = (random.u128(..), random.u128(..));
+            format!(
+                r#"{{"id":"{id:x?}","is_changed":{},"text":"{}"}}"#,
+                index == changed,
+                "é ".repeat(200)
+            )
+        };
+        format!("[{}]", Vec::from_iter((0..12_000).map(object)).join(","))
+    }
+
+    async fn write(lease: &Lease, json: &str) -> RunId {
+        let (timestamp, summary, addresses, outline) = Default::default();
+        let plan = PlanDocument { timestamp, summary, addresses, outline, json: json.into() };
+        let end = Conclusion::new(RunPhase::NoChanges, Vec::new(), Default::default());
+        let (run, change) = (RunTarget::New(Trigger::Commit), RunChange::Conclude(end.into()));
+        let write = RunWrite::new(RunKind::NewInputs, run, change);
+        runs::write(lease, &write, Some(&plan)).await.unwrap().unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_plan_costs_what_is_new_in_it_and_outlasts_the_plans_that_it_shares_with() {
+        let (_database, store) = TestDatabase::with_stacks(&["app"]).await;
+        let (lease, _) = store.acquire("app", "me").await.unwrap().unwrap();
+        let stored_bytes = async || -> i64 {
+            let sum = "SELECT sum(length(sealed)) FROM
+                (SELECT sealed FROM plan_trees UNION ALL SELECT sealed FROM plan_chunks) AS stored";
+            sqlx::query_scalar(sum).fetch_one(&store.pool).await.unwrap()
+        };
+        let prune = async |run: RunId| {
+            let age =
+                sqlx::query("UPDATE runs SET finished_at = now() - interval '2d' WHERE id = $1");
+            age.bind(run).execute(&store.pool).await.unwrap();
+            retention::prune_history(&store, Duration::from_secs(3600)).await.unwrap();
+            assert!(json(&store, run).await.unwrap().is_none());
+        };
+        let (one, other) = (plan_of_many(7), plan_of_many(9_000));
+        let first = write(&lease, &one).await;
+        let of_one = stored_bytes().await;
+        assert!(of_one < one.len() as i64 / 5, "{of_one}");
+        // A small plan in between ends the use of every chunk, and the next takes them up again.
+        let (small, second) = (write(&lease, "{}").await, write(&lease, &other).await);
+        let added = stored_bytes().await - of_one;
+        assert!(added < 30_000, "{added} for a change in {} bytes", other.len());
+        write(&lease, "{}").await;
+
+        assert!(json(&store, first).await.unwrap().unwrap() == one);
+        assert_eq!(json(&store, small).await.unwrap().unwrap(), "{}");
+        prune(first).await;
+        assert!(stored_bytes().await < of_one + added);
+        assert!(json(&store, second).await.unwrap().unwrap() == other);
+        prune(second).await;
+        assert!(stored_bytes().await < 1000);
+    }
+
+    #[tokio::test]
+    async fn a_plan_that_has_lost_a_chunk_is_an_error_and_not_a_shorter_plan() {
+        let (_database, store) = TestDatabase::with_stacks(&["app"]).await;
+        let (lease, _) = store.acquire("app", "me").await.unwrap().unwrap();
+        let run = write(&lease, &format!("{:?}", Vec::from_iter(0..50_000))).await;
+        let lose = "DELETE FROM plan_chunks WHERE hash = (SELECT min(hash) FROM plan_chunks)";
+        sqlx::query(lose).execute(&store.pool).await.unwrap();
+        assert!(matches!(json(&store, run).await, Err(StoreError::Malformed(_))));
+    }
 }

@@ -1,7 +1,7 @@
 //! What one stack needs to know of those that it depends on.
 
 use super::sealing::Place;
-use super::{StackId, StackStatus, Store, StoreError};
+use super::{Result, StackId, StackStatus, Store};
 use crate::state::Output;
 
 #[derive(Clone, Debug, sqlx::FromRow)]
@@ -21,46 +21,44 @@ pub struct Producer {
     pub check_requested: bool,
 }
 
-impl Store {
-    /// The stacks with these names, and those that the globs of tables with these names have found.
-    pub async fn producers(&self, names: &[&str]) -> Result<Vec<Producer>, StoreError> {
-        let query = sqlx::query_as(
-            "SELECT *, gone OR NOT configured AS vanished, client_lock IS NOT NULL AS locked,
-                 EXISTS (SELECT FROM runs WHERE stack_id = stacks.id AND standing
-                     AND basis = 'new_inputs') AS is_behind
-             FROM stacks WHERE name = ANY($1) OR (configured AND pattern = ANY($1)) ORDER BY name",
-        );
-        Ok(query.bind(names).fetch_all(&self.pool).await?)
-    }
+/// The stacks with these names, and those that the globs of tables with these names have found.
+pub async fn list(store: &Store, names: &[&str]) -> Result<Vec<Producer>> {
+    let query = sqlx::query_as(
+        "SELECT *, gone OR NOT configured AS vanished, client_lock IS NOT NULL AS locked,
+             EXISTS (SELECT FROM runs WHERE stack_id = stacks.id AND standing
+                 AND basis = 'new_inputs') AS is_behind
+         FROM stacks WHERE name = ANY($1) OR (configured AND pattern = ANY($1)) ORDER BY name",
+    );
+    Ok(query.bind(names).fetch_all(&store.pool).await?)
+}
 
-    /// The names of the stacks whose state has this lineage.
-    pub async fn with_lineage(&self, lineage: &str) -> Result<Vec<String>, StoreError> {
-        let query = sqlx::query_scalar("SELECT name FROM stacks WHERE lineage = $1 AND serial > 0");
-        Ok(query.bind(lineage).fetch_all(&self.pool).await?)
-    }
+/// The names of the stacks whose state has this lineage.
+pub async fn with_lineage(store: &Store, lineage: &str) -> Result<Vec<String>> {
+    let query = sqlx::query_scalar("SELECT name FROM stacks WHERE lineage = $1 AND serial > 0");
+    Ok(query.bind(lineage).fetch_all(&store.pool).await?)
+}
 
-    pub async fn output(&self, stack: &str, name: &str) -> Result<Option<Output>, StoreError> {
-        let query = sqlx::query_as(
-            "SELECT id, key_id, sealed FROM outputs JOIN stacks ON id = stack_id
-             WHERE stacks.name = $1 AND outputs.name = $2",
-        );
-        let row: Option<(StackId, _, _)> =
-            query.bind(stack).bind(name).fetch_optional(&self.pool).await?;
-        row.map(|(id, key_id, sealed)| self.unseal(Place::Output(id, name), key_id, sealed))
-            .transpose()
-    }
+pub async fn output(store: &Store, stack: &str, name: &str) -> Result<Option<Output>> {
+    let query = sqlx::query_as(
+        "SELECT id, key_id, sealed FROM outputs JOIN stacks ON id = stack_id
+         WHERE stacks.name = $1 AND outputs.name = $2",
+    );
+    let row: Option<(StackId, _, _)> =
+        query.bind(stack).bind(name).fetch_optional(&store.pool).await?;
+    row.map(|(id, key_id, sealed)| store.unseal(Place::Output(id, name), key_id, sealed))
+        .transpose()
+}
 
-    /// Asks for a check of the stacks that `names` stand for, as in [`Store::producers`], and gives
-    /// their own names. Until it is over, they do not count as settled.
-    pub async fn request_checks(&self, names: &[&str]) -> Result<Vec<String>, StoreError> {
-        let query = sqlx::query_scalar(
-            "UPDATE stacks SET check_requested = true,
-                 status = CASE WHEN status = 'in_sync' THEN 'pending' ELSE status END
-             WHERE id IN (
-                 SELECT id FROM stacks WHERE configured AND (name = ANY($1) OR pattern = ANY($1))
-                 ORDER BY id FOR NO KEY UPDATE)
-             RETURNING name",
-        );
-        Ok(query.bind(names).fetch_all(&self.pool).await?)
-    }
+/// Asks for a check of the stacks that `names` stand for, as in [`Store::producers`], and gives
+/// their own names. Until it is over, they do not count as settled.
+pub async fn request_checks(store: &Store, names: &[&str]) -> Result<Vec<String>> {
+    let query = sqlx::query_scalar(
+        "UPDATE stacks SET check_requested = true,
+             status = CASE WHEN status = 'in_sync' THEN 'pending' ELSE status END
+         WHERE id IN (
+             SELECT id FROM stacks WHERE configured AND (name = ANY($1) OR pattern = ANY($1))
+             ORDER BY id FOR NO KEY UPDATE)
+         RETURNING name",
+    );
+    Ok(query.bind(names).fetch_all(&store.pool).await?)
 }

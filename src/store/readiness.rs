@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Mutex;
 
-use super::{Store, StoreError};
+use super::{Result, Store, StoreError};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -12,27 +12,26 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub(super) struct LastWrite(Mutex<Option<Instant>>);
 
-impl Store {
-    /// Commits this daemon's own row unchanged. PostgreSQL reuses the space within the row's page,
-    /// so nothing grows. Callers that wait at the same time share one write.
-    pub async fn test_write(&self) -> Result<(), StoreError> {
-        let asked = Instant::now();
-        let test = async {
-            let mut last = self.last_write.0.lock().await;
-            if last.is_none_or(|began| began <= asked) {
-                let began = Instant::now();
-                let write = sqlx::query("UPDATE key_users SET seen_at = seen_at WHERE id = $1");
-                write.bind(&*self.key_user).execute(&self.pool).await?;
-                *last = Some(began);
-            }
-            Ok(())
-        };
-        tokio::time::timeout(TIMEOUT, test).await.map_err(|_| StoreError::Timeout)?
-    }
+/// Commits this daemon's own row unchanged. PostgreSQL reuses the space within the row's page,
+/// so nothing grows. Callers that wait at the same time share one write.
+pub async fn test_write(store: &Store) -> Result<()> {
+    let asked = Instant::now();
+    let test = async {
+        let mut last = store.last_write.0.lock().await;
+        if last.is_none_or(|began| began <= asked) {
+            let began = Instant::now();
+            let write = sqlx::query("UPDATE key_users SET seen_at = seen_at WHERE id = $1");
+            write.bind(&*store.key_user).execute(&store.pool).await?;
+            *last = Some(began);
+        }
+        Ok(())
+    };
+    tokio::time::timeout(TIMEOUT, test).await.map_err(|_| StoreError::Timeout)?
 }
 
 #[cfg(test)]
 mod tests {
+    use super::test_write;
     use crate::store::TestDatabase;
 
     #[tokio::test]
@@ -47,7 +46,7 @@ mod tests {
         let (mut writer, row, size) = look().await;
         // A page holds fewer versions of the row than this.
         for _ in 0..200 {
-            store.test_write().await.unwrap();
+            test_write(&store).await.unwrap();
             let now = look().await;
             assert_ne!(now.0, writer);
             assert_eq!((&now.1, now.2), (&row, size));

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use sqlx::{Executor, PgConnection};
 
 use super::connect::takes_writes;
-use super::{Store, StoreError};
+use super::{Result, Store};
 
 /// Shows that this process exists, also while it is frozen.
 pub struct Presence {
@@ -20,7 +20,7 @@ impl Presence {
 
     /// Gives how many more stacks this replica holds than its share. This is also what leads the
     /// store to the new primary after a fail-over.
-    pub async fn renew(&mut self, store: &Store) -> Result<i64, StoreError> {
+    pub async fn renew(&mut self, store: &Store) -> Result<i64> {
         let mut kept = self.connection.take();
         if let Some(connection) = &mut kept
             && !takes_writes(connection).await.unwrap_or(false)
@@ -64,18 +64,16 @@ impl Presence {
     }
 }
 
-impl Store {
-    /// The stacks whose metrics `holder` gives: its own, and if it is the first of the replicas, those
-    /// that none of them holds.
-    pub async fn reported_by(&self, holder: &str) -> Result<HashSet<String>, StoreError> {
-        let query = sqlx::query_scalar(
-            "WITH live AS MATERIALIZED (
-                 SELECT holder FROM replicas
-                 WHERE holder = $1 OR (alive_until > now() AND is_present(holder)))
-             SELECT name FROM stacks WHERE $1 = CASE
-                 WHEN holder = $1 OR holder IN (SELECT holder FROM live) THEN holder
-                 ELSE coalesce((SELECT min(holder) FROM live), $1) END",
-        );
-        Ok(query.bind(holder).fetch_all(&self.pool).await?.into_iter().collect())
-    }
+/// The stacks whose metrics `holder` gives: its own, and if it is the first of the replicas, those
+/// that none of them holds.
+pub async fn reported_by(store: &Store, holder: &str) -> Result<HashSet<String>> {
+    let query = sqlx::query_scalar(
+        "WITH live AS MATERIALIZED (
+             SELECT holder FROM replicas
+             WHERE holder = $1 OR (alive_until > now() AND is_present(holder)))
+         SELECT name FROM stacks WHERE $1 = CASE
+             WHEN holder = $1 OR holder IN (SELECT holder FROM live) THEN holder
+             ELSE coalesce((SELECT min(holder) FROM live), $1) END",
+    );
+    Ok(query.bind(holder).fetch_all(&store.pool).await?.into_iter().collect())
 }

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::{StackId, Store, StoreError};
+use super::{Result, StackId, Store, StoreError};
 
 const BATCH: i64 = 200;
 /// The key of an advisory lock.
@@ -83,61 +83,55 @@ const AUDIT: &str = "
                 ELSE true END
         ORDER BY at LIMIT $2 FOR UPDATE SKIP LOCKED)";
 
-impl Store {
-    /// Prunes runs and their plans, resolved drift and versions of state. Gives the number of rows that went.
-    pub async fn prune_history(&self, retention: Duration) -> Result<u64, StoreError> {
-        let stacks = sqlx::query_scalar("SELECT id FROM stacks").fetch_all(&self.pool).await?;
-        let mut removed = 0;
-        for stack in stacks {
-            self.batch(FLOOR, retention, Some(stack)).await?;
-            for statement in [RUNS, PLAN_CHUNKS, DRIFT, VERSIONS] {
-                removed += self.drain(statement, retention, Some(stack)).await?;
-            }
-        }
-        Ok(removed)
-    }
-
-    pub async fn prune_audit_log(&self, retention: Duration) -> Result<u64, StoreError> {
-        self.drain(AUDIT, retention, None).await
-    }
-
-    /// Fails if the version may have lost rows. Call it after reading them.
-    pub(super) async fn check_retained(
-        &self,
-        stack: StackId,
-        serial: u64,
-    ) -> Result<(), StoreError> {
-        let query = "SELECT serial FROM history_floors WHERE stack_id = $1";
-        let floor: Option<i64> =
-            sqlx::query_scalar(query).bind(stack).fetch_optional(&self.pool).await?;
-        match floor.map(i64::cast_unsigned) {
-            Some(oldest) if serial < oldest => Err(StoreError::Pruned { serial, oldest }),
-            _ => Ok(()),
+/// Prunes runs and their plans, resolved drift and versions of state. Gives the number of rows that went.
+pub async fn prune_history(store: &Store, retention: Duration) -> Result<u64> {
+    let stacks = sqlx::query_scalar("SELECT id FROM stacks").fetch_all(&store.pool).await?;
+    let mut removed = 0;
+    for stack in stacks {
+        batch(store, FLOOR, retention, Some(stack)).await?;
+        for statement in [RUNS, PLAN_CHUNKS, DRIFT, VERSIONS] {
+            removed += drain(store, statement, retention, Some(stack)).await?;
         }
     }
+    Ok(removed)
+}
 
-    async fn drain(
-        &self,
-        statement: &'static str,
-        retention: Duration,
-        stack: Option<StackId>,
-    ) -> Result<u64, StoreError> {
-        let mut removed = 0;
-        loop {
-            match self.batch(statement, retention, stack).await? {
-                0 => return Ok(removed),
-                more => removed += more,
-            }
+pub async fn prune_audit_log(store: &Store, retention: Duration) -> Result<u64> {
+    drain(store, AUDIT, retention, None).await
+}
+
+/// Fails if the version may have lost rows. Call it after reading them.
+pub(super) async fn check_retained(store: &Store, stack: StackId, serial: u64) -> Result<()> {
+    let query = "SELECT serial FROM history_floors WHERE stack_id = $1";
+    let floor: Option<i64> =
+        sqlx::query_scalar(query).bind(stack).fetch_optional(&store.pool).await?;
+    match floor.map(i64::cast_unsigned) {
+        Some(oldest) if serial < oldest => Err(StoreError::Pruned { serial, oldest }),
+        _ => Ok(()),
+    }
+}
+
+async fn drain(
+    store: &Store,
+    statement: &'static str,
+    retention: Duration,
+    stack: Option<StackId>,
+) -> Result<u64> {
+    let mut removed = 0;
+    loop {
+        match batch(store, statement, retention, stack).await? {
+            0 => return Ok(removed),
+            more => removed += more,
         }
     }
+}
 
-    async fn batch(
-        &self,
-        statement: &'static str,
-        retention: Duration,
-        stack: Option<StackId>,
-    ) -> Result<u64, StoreError> {
-        let query = sqlx::query(statement).bind(retention).bind(BATCH).bind(TURN).bind(stack);
-        Ok(query.execute(&self.pool).await?.rows_affected())
-    }
+async fn batch(
+    store: &Store,
+    statement: &'static str,
+    retention: Duration,
+    stack: Option<StackId>,
+) -> Result<u64> {
+    let query = sqlx::query(statement).bind(retention).bind(BATCH).bind(TURN).bind(stack);
+    Ok(query.execute(&store.pool).await?.rows_affected())
 }

@@ -6,7 +6,7 @@ use sqlx::{PgConnection, PgTransaction};
 use super::audit::{self, AuditEntry};
 use super::client_lock::{self, LockColumns};
 use super::sealing::Place;
-use super::{ClientLock, Lease, Page, Refusal, StackId, Store, StoreError, runs};
+use super::{ClientLock, Lease, Page, Refusal, Result, StackId, Store, runs, state};
 use crate::state::{Extras, State};
 
 /// The state at one moment, without its intents.
@@ -43,54 +43,56 @@ impl StateSnapshot {
     }
 }
 
-impl Store {
-    pub async fn snapshot(&self, stack: StackId) -> Result<StateSnapshot, StoreError> {
-        let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
-        let mut transaction = self.pool.begin_with(begin).await?;
-        self.read_snapshot(&mut transaction, stack).await
-    }
+pub async fn snapshot(store: &Store, stack: StackId) -> Result<StateSnapshot> {
+    let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
+    let mut transaction = store.pool.begin_with(begin).await?;
+    read_snapshot(store, &mut transaction, stack).await
+}
 
-    /// `lock` must be the id of the client's lock if there is one, and otherwise `None`.
-    pub async fn revise(&self, stack: StackId, lock: Option<&str>) -> Result<Revision, Refusal> {
-        let mut transaction = self.pool.begin().await?;
-        match (client_lock::hold_row(&mut transaction, stack).await?, lock) {
-            (Some(held), id) if id != Some(&held.id) => return Err(Refusal::Locked(held)),
-            (None, Some(_)) => return Err(Refusal::LockGone),
-            _ => {}
-        }
-        let fence = client_lock::shut_out_daemon(&mut transaction, stack).await?;
-        let before = self.read_snapshot(&mut transaction, stack).await?;
-        Ok(Revision { before, transaction, lease: Lease { store: self.clone(), stack, fence } })
+/// `lock` must be the id of the client's lock if there is one, and otherwise `None`.
+pub async fn revise(
+    store: &Store,
+    stack: StackId,
+    lock: Option<&str>,
+) -> Result<Revision, Refusal> {
+    let mut transaction = store.pool.begin().await?;
+    match (client_lock::hold_row(&mut transaction, stack).await?, lock) {
+        (Some(held), id) if id != Some(&held.id) => return Err(Refusal::Locked(held)),
+        (None, Some(_)) => return Err(Refusal::LockGone),
+        _ => {}
     }
+    let fence = client_lock::shut_out_daemon(&mut transaction, stack).await?;
+    let before = read_snapshot(store, &mut transaction, stack).await?;
+    Ok(Revision { before, transaction, lease: Lease { store: store.clone(), stack, fence } })
+}
 
-    async fn read_snapshot(
-        &self,
-        connection: &mut PgConnection,
-        stack: StackId,
-    ) -> Result<StateSnapshot, StoreError> {
-        let row = sqlx::query_as(
-            "SELECT *, EXISTS (SELECT FROM runs WHERE stack_id = $1 AND apply_started_at > extras_at)
-                 AS applied_since
-             FROM stacks WHERE id = $1",
-        );
-        let row: Row = row.bind(stack).fetch_one(&mut *connection).await?;
-        let objects = self.objects_through(&mut *connection, stack, &Page::ALL).await?;
-        let outputs = self.outputs_through(&mut *connection, stack, &Page::ALL).await?;
-        let mut extras: Extras =
-            self.unseal_or_default(Place::Extras(stack), row.extras_key_id, row.extras)?;
-        if row.applied_since {
-            extras.forget_last_run();
-        }
-        let state = State {
-            lineage: row.lineage,
-            serial: row.serial.cast_unsigned(),
-            objects: objects.into_iter().map(|(addr, object)| (addr, object.into())).collect(),
-            outputs: outputs.into_iter().map(|(name, output)| (name.into(), output)).collect(),
-            extras,
-            ..State::default()
-        };
-        Ok(StateSnapshot { state, has_state: row.has_state, lock: row.lock.held() })
+async fn read_snapshot(
+    store: &Store,
+    connection: &mut PgConnection,
+    stack: StackId,
+) -> Result<StateSnapshot> {
+    let row = sqlx::query_as(
+        "SELECT *, EXISTS (SELECT FROM runs WHERE stack_id = $1 AND apply_started_at > extras_at)
+             AS applied_since
+         FROM stacks WHERE id = $1",
+    );
+    let row: Row = row.bind(stack).fetch_one(&mut *connection).await?;
+    let objects = state::objects_through(store, &mut *connection, stack, &Page::ALL).await?;
+    let outputs = state::outputs_through(store, &mut *connection, stack, &Page::ALL).await?;
+    let mut extras: Extras =
+        store.unseal_or_default(Place::Extras(stack), row.extras_key_id, row.extras)?;
+    if row.applied_since {
+        extras.forget_last_run();
     }
+    let state = State {
+        lineage: row.lineage,
+        serial: row.serial.cast_unsigned(),
+        objects: objects.into_iter().map(|(addr, object)| (addr, object.into())).collect(),
+        outputs: outputs.into_iter().map(|(name, output)| (name.into(), output)).collect(),
+        extras,
+        ..State::default()
+    };
+    Ok(StateSnapshot { state, has_state: row.has_state, lock: row.lock.held() })
 }
 
 impl Revision {
@@ -98,7 +100,7 @@ impl Revision {
     ///
     /// What the daemon knew of the stack was about another state, so it all goes, and the next plan
     /// that would change anything waits for approval.
-    pub async fn commit(self, state: &State, mut entry: AuditEntry<'_>) -> Result<u64, StoreError> {
+    pub async fn commit(self, state: &State, mut entry: AuditEntry<'_>) -> Result<u64> {
         let Self { before, mut transaction, lease } = self;
         let Lease { store, stack, .. } = &lease;
         let serial = state.serial.max(before.state.serial + 1);

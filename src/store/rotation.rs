@@ -5,7 +5,7 @@ use sqlx::AssertSqlSafe;
 use super::cipher::Sealed;
 use super::keys::PRESENCE;
 use super::sealing::Place;
-use super::{PlanFormat, RunId, StackId, Store, StoreError};
+use super::{PlanFormat, Result, RunId, StackId, Store};
 
 /// Rows that are locked and held in memory at once. A plan can be many megabytes.
 const BATCH: i64 = 32;
@@ -87,71 +87,69 @@ pub struct Rotated {
     pub retired: bool,
 }
 
-impl Store {
-    /// Rows that somebody else has locked are left to the next pass.
-    pub async fn rotate_from(&self, old: &str) -> Result<Rotated, StoreError> {
-        self.cipher.require(old)?;
-        let mut rotated = Rotated::default();
-        for column in SEALED {
-            let mut after = Some("(0,0)".to_owned());
-            while let Some(row) = after {
-                after = self.rotate_batch(column, old, &row, &mut rotated).await?;
-            }
+/// Rows that somebody else has locked are left to the next pass.
+pub async fn rotate_from(store: &Store, old: &str) -> Result<Rotated> {
+    store.cipher.require(old)?;
+    let mut rotated = Rotated::default();
+    for column in SEALED {
+        let mut after = Some("(0,0)".to_owned());
+        while let Some(row) = after {
+            after = rotate_batch(store, column, old, &row, &mut rotated).await?;
         }
-        // One statement, so that a value which moves between tables is seen in one of them.
-        let unused = SEALED.iter().map(|Column { table, key_id, sealed, .. }| {
-            format!(
-                " AND NOT EXISTS (SELECT FROM {table} WHERE {key_id} = $1 AND {sealed} IS NOT NULL)"
-            )
-        });
-        let retire = format!(
-            "DELETE FROM encryption_keys WHERE id = $1
-             AND NOT EXISTS (SELECT FROM key_users WHERE seals = $1 AND seen_at >= now() - $2){}",
-            unused.collect::<String>()
-        );
-        let retire = sqlx::query(AssertSqlSafe(retire)).bind(old).bind(PRESENCE);
-        rotated.retired = retire.execute(&self.pool).await?.rows_affected() > 0;
-        Ok(rotated)
     }
+    // One statement, so that a value which moves between tables is seen in one of them.
+    let unused = SEALED.iter().map(|Column { table, key_id, sealed, .. }| {
+        format!(
+            " AND NOT EXISTS (SELECT FROM {table} WHERE {key_id} = $1 AND {sealed} IS NOT NULL)"
+        )
+    });
+    let retire = format!(
+        "DELETE FROM encryption_keys WHERE id = $1
+         AND NOT EXISTS (SELECT FROM key_users WHERE seals = $1 AND seen_at >= now() - $2){}",
+        unused.collect::<String>()
+    );
+    let retire = sqlx::query(AssertSqlSafe(retire)).bind(old).bind(PRESENCE);
+    rotated.retired = retire.execute(&store.pool).await?.rows_affected() > 0;
+    Ok(rotated)
+}
 
-    /// Goes on from a physical position, so that a pass reads a large table once. Gives the next.
-    async fn rotate_batch(
-        &self,
-        Column { table, key_id, sealed, only, parts, place }: &Column,
-        old: &str,
-        after: &str,
-        rotated: &mut Rotated,
-    ) -> Result<Option<String>, StoreError> {
-        let mut transaction = self.pool.begin().await?;
-        // The locks keep each row as it was read. Never waiting for one rules out a deadlock.
-        let select = format!(
-            "SELECT ctid::text, {parts}, {sealed} FROM {table}
-             WHERE ctid > $2::text::tid AND {key_id} = $1 AND {sealed} IS NOT NULL AND {only}
-             LIMIT $3 FOR NO KEY UPDATE SKIP LOCKED"
-        );
-        let select = sqlx::query_as(AssertSqlSafe(select)).bind(old).bind(after).bind(BATCH);
-        let rows: Vec<(String, i64, String, Vec<u8>)> = select.fetch_all(&mut *transaction).await?;
-        let last = rows.last().map(|(position, ..)| position.clone());
-        let (mut positions, mut values) = (Vec::new(), Vec::new());
-        for (position, number, name, bytes) in rows {
-            let place = place(number, &name).to_string();
-            match self.cipher.open(place.as_bytes(), &Sealed { key_id: old.into(), bytes }) {
-                Ok(clear) => {
-                    positions.push(position);
-                    values.push(self.cipher.seal(place.as_bytes(), &clear)?.bytes);
-                }
-                Err(_) => rotated.damaged.push(place),
+/// Goes on from a physical position, so that a pass reads a large table once. Gives the next.
+async fn rotate_batch(
+    store: &Store,
+    Column { table, key_id, sealed, only, parts, place }: &Column,
+    old: &str,
+    after: &str,
+    rotated: &mut Rotated,
+) -> Result<Option<String>> {
+    let mut transaction = store.pool.begin().await?;
+    // The locks keep each row as it was read. Never waiting for one rules out a deadlock.
+    let select = format!(
+        "SELECT ctid::text, {parts}, {sealed} FROM {table}
+         WHERE ctid > $2::text::tid AND {key_id} = $1 AND {sealed} IS NOT NULL AND {only}
+         LIMIT $3 FOR NO KEY UPDATE SKIP LOCKED"
+    );
+    let select = sqlx::query_as(AssertSqlSafe(select)).bind(old).bind(after).bind(BATCH);
+    let rows: Vec<(String, i64, String, Vec<u8>)> = select.fetch_all(&mut *transaction).await?;
+    let last = rows.last().map(|(position, ..)| position.clone());
+    let (mut positions, mut values) = (Vec::new(), Vec::new());
+    for (position, number, name, bytes) in rows {
+        let place = place(number, &name).to_string();
+        match store.cipher.open(place.as_bytes(), &Sealed { key_id: old.into(), bytes }) {
+            Ok(clear) => {
+                positions.push(position);
+                values.push(store.cipher.seal(place.as_bytes(), &clear)?.bytes);
             }
+            Err(_) => rotated.damaged.push(place),
         }
-        rotated.sealed += positions.len();
-        let update = format!(
-            "UPDATE {table} SET {key_id} = $1,
-                 {sealed} = ($3::bytea[])[array_position($2::text[]::tid[], ctid)]
-             WHERE ctid = ANY($2::text[]::tid[])"
-        );
-        let update = sqlx::query(AssertSqlSafe(update)).bind(self.cipher.key_id());
-        update.bind(positions).bind(values).execute(&mut *transaction).await?;
-        transaction.commit().await?;
-        Ok(last)
     }
+    rotated.sealed += positions.len();
+    let update = format!(
+        "UPDATE {table} SET {key_id} = $1,
+             {sealed} = ($3::bytea[])[array_position($2::text[]::tid[], ctid)]
+         WHERE ctid = ANY($2::text[]::tid[])"
+    );
+    let update = sqlx::query(AssertSqlSafe(update)).bind(store.cipher.key_id());
+    update.bind(positions).bind(values).execute(&mut *transaction).await?;
+    transaction.commit().await?;
+    Ok(last)
 }

@@ -10,7 +10,7 @@ use super::plans::ChunkedPlan;
 use super::run_state::RunEvent;
 use super::sealing::Place;
 use super::transitions::{RunSelection, advance};
-use super::{Cause, Lease, RunId, RunKind, RunPhase, StackId, StoreError, Trigger, drift};
+use super::{Cause, Lease, Result, RunId, RunKind, RunPhase, StackId, Trigger, drift, notices};
 use crate::engine::apply::{OperationResult, Status};
 use crate::runner::{Notes, PinnedInputs, PlanDocument};
 use crate::source::git::Commit;
@@ -92,7 +92,7 @@ pub async fn write(
     lease: &Lease,
     write: &RunWrite,
     plan: Option<&PlanDocument>,
-) -> Result<Option<RunId>, StoreError> {
+) -> Result<Option<RunId>> {
     let plan = plan.map(|plan| ChunkedPlan::new(&lease.store, plan));
     let mut transaction = lease.begin().await?;
     let connection = &mut *transaction;
@@ -118,7 +118,7 @@ async fn target(
     lease: &Lease,
     connection: &mut PgConnection,
     RunWrite { kind, run, origin, .. }: &RunWrite,
-) -> Result<Option<RunId>, StoreError> {
+) -> Result<Option<RunId>> {
     let query = match *run {
         RunTarget::Existing(run) if origin.is_none() => return Ok(Some(run)),
         RunTarget::Existing(run) => sqlx::query_scalar(
@@ -160,11 +160,7 @@ async fn target(
     Ok(Some(query.fetch_one(connection).await?))
 }
 
-async fn begin_apply(
-    lease: &Lease,
-    connection: &mut PgConnection,
-    run: RunId,
-) -> Result<bool, StoreError> {
+async fn begin_apply(lease: &Lease, connection: &mut PgConnection, run: RunId) -> Result<bool> {
     let unless_paused = sqlx::query(
         "WITH begun AS (UPDATE runs SET apply_started_at = now() WHERE id = $2)
          UPDATE stacks SET status = 'applying', reason = NULL WHERE id = $1 AND NOT is_paused(stacks)",
@@ -174,11 +170,7 @@ async fn begin_apply(
         && advance(connection, RunSelection::One(run), RunEvent::BeginApply).await?)
 }
 
-async fn begin_destroy(
-    lease: &Lease,
-    connection: &mut PgConnection,
-    run: RunId,
-) -> Result<(), StoreError> {
+async fn begin_destroy(lease: &Lease, connection: &mut PgConnection, run: RunId) -> Result<()> {
     let reason = format!("run {run} was approved to destroy it");
     retire_within(connection, lease.stack, None).await?;
     // Without an approval this finds no row, and fails.
@@ -202,10 +194,10 @@ async fn conclude(
     connection: &mut PgConnection,
     run: RunId,
     end: &Conclusion,
-) -> Result<(), StoreError> {
+) -> Result<()> {
     let Lease { store, stack, .. } = lease;
     if end.phase == RunPhase::AwaitingApproval {
-        lease.tell_of_wait(connection, run, end.notes.reason.as_deref()).await?;
+        notices::tell_of_wait(lease, connection, run, end.notes.reason.as_deref()).await?;
     }
     if advance(connection, RunSelection::One(run), RunEvent::Conclude(end.phase)).await? {
         let (failures, wait) = end.retry.unzip();
@@ -237,7 +229,7 @@ async fn save_notes(
     connection: &mut PgConnection,
     run: RunId,
     notes: &Notes,
-) -> Result<(), StoreError> {
+) -> Result<()> {
     let query = sqlx::query("UPDATE runs SET notes_key_id = $2, notes = $3 WHERE id = $1");
     let query = query.bind(run).bind(store.cipher.key_id());
     query.bind(store.seal(Place::Notes(run), notes)?).execute(connection).await?;
@@ -245,7 +237,7 @@ async fn save_notes(
 }
 
 /// These runs are no longer open.
-pub async fn retire(lease: &Lease, runs: &[RunId]) -> Result<(), StoreError> {
+pub async fn retire(lease: &Lease, runs: &[RunId]) -> Result<()> {
     let mut transaction = lease.begin().await?;
     retire_within(&mut transaction, lease.stack, Some(runs)).await?;
     Ok(transaction.commit().await?)
@@ -256,7 +248,7 @@ pub(super) async fn retire_within(
     connection: &mut PgConnection,
     stack: StackId,
     only: Option<&[RunId]>,
-) -> Result<(), StoreError> {
+) -> Result<()> {
     advance(connection, RunSelection::Open(stack, only), RunEvent::Retire).await.map(drop)
 }
 
@@ -265,7 +257,7 @@ pub async fn record_operations(
     lease: &Lease,
     run: RunId,
     results: &[OperationResult],
-) -> Result<(), StoreError> {
+) -> Result<()> {
     let columns = results.iter().map(|result| {
         let status = match result.status {
             Status::Done => "done",
@@ -287,7 +279,7 @@ pub async fn record_operations(
 }
 
 /// Whether the run applied whole or planned empty.
-pub async fn has_converged(lease: &Lease, run: RunId) -> Result<bool, StoreError> {
+pub async fn has_converged(lease: &Lease, run: RunId) -> Result<bool> {
     let query = sqlx::query_scalar(
         "SELECT EXISTS (SELECT FROM runs WHERE id = $1 AND NOT partial
              AND status IN ('applied', 'no_changes'))",

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::cipher::Sealed;
-use super::{PlanFormat, RunId, StackId, Store, StoreError};
+use super::{PlanFormat, Result, RunId, StackId, Store, StoreError};
 use crate::runner::Notes;
 
 /// Where a sealed value belongs. It opens nowhere else.
@@ -35,11 +35,7 @@ pub(super) enum Place<'a> {
 }
 
 impl Store {
-    pub(super) fn seal(
-        &self,
-        place: Place<'_>,
-        value: &impl Serialize,
-    ) -> Result<Vec<u8>, StoreError> {
+    pub(super) fn seal(&self, place: Place<'_>, value: &impl Serialize) -> Result<Vec<u8>> {
         let place = place.to_string();
         let json = serde_json::to_vec(value).map_err(|_| StoreError::Malformed(place.clone()))?;
         Ok(self.cipher.seal(place.as_bytes(), &json)?.bytes)
@@ -50,17 +46,13 @@ impl Store {
         place: Place<'_>,
         key_id: String,
         bytes: Vec<u8>,
-    ) -> Result<T, StoreError> {
+    ) -> Result<T> {
         let place = place.to_string();
         let json = self.cipher.open(place.as_bytes(), &Sealed { key_id, bytes })?;
         serde_json::from_slice(&json).map_err(|_| StoreError::Malformed(place))
     }
 
-    pub(super) fn seal_compressed(
-        &self,
-        place: Place<'_>,
-        bytes: &[u8],
-    ) -> Result<Vec<u8>, StoreError> {
+    pub(super) fn seal_compressed(&self, place: Place<'_>, bytes: &[u8]) -> Result<Vec<u8>> {
         let compressed = read(DeflateEncoder::new(bytes, Compression::new(3)), place)?;
         Ok(self.cipher.seal(place.to_string().as_bytes(), &compressed)?.bytes)
     }
@@ -70,7 +62,7 @@ impl Store {
         place: Place<'_>,
         key_id: String,
         bytes: Vec<u8>,
-    ) -> Result<Vec<u8>, StoreError> {
+    ) -> Result<Vec<u8>> {
         let compressed =
             self.cipher.open(place.to_string().as_bytes(), &Sealed { key_id, bytes })?;
         read(DeflateDecoder::new(&*compressed), place)
@@ -105,7 +97,7 @@ impl Store {
         place: Place<'_>,
         key_id: Option<String>,
         bytes: Option<Vec<u8>>,
-    ) -> Result<T, StoreError> {
+    ) -> Result<T> {
         match key_id.zip(bytes) {
             Some((key_id, bytes)) => self.unseal(place, key_id, bytes),
             None => Ok(T::default()),
@@ -113,7 +105,7 @@ impl Store {
     }
 }
 
-fn read(mut reader: impl Read, place: Place<'_>) -> Result<Vec<u8>, StoreError> {
+fn read(mut reader: impl Read, place: Place<'_>) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     reader.read_to_end(&mut bytes).map_err(|_| StoreError::Malformed(place.to_string()))?;
     Ok(bytes)

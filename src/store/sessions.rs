@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::audit::{self, AuditEntry};
-use super::{Store, StoreError};
+use super::{Result, Store};
 
 pub struct NewSession<'a> {
     pub hash: [u8; 32],
@@ -21,34 +21,28 @@ pub struct Session {
     pub token: Option<String>,
 }
 
-impl Store {
-    /// Also forgets the sessions that have expired.
-    pub async fn start_session(
-        &self,
-        session: &NewSession<'_>,
-        by: &str,
-    ) -> Result<(), StoreError> {
-        let mut transaction = self.pool.begin().await?;
-        let query = sqlx::query(
-            "WITH forgotten AS (DELETE FROM sessions WHERE expires_at <= now())
-             INSERT INTO sessions VALUES ($1, $2, now() + $3)",
-        );
-        let query = query.bind(session.hash).bind(session.token).bind(session.lifetime);
-        query.execute(&mut *transaction).await?;
-        let entry = AuditEntry { actor: by, action: "session.start", detail: json!({}) };
-        audit::record(&mut transaction, None, &entry).await?;
-        Ok(transaction.commit().await?)
-    }
+/// Also forgets the sessions that have expired.
+pub async fn start(store: &Store, session: &NewSession<'_>, by: &str) -> Result<()> {
+    let mut transaction = store.pool.begin().await?;
+    let query = sqlx::query(
+        "WITH forgotten AS (DELETE FROM sessions WHERE expires_at <= now())
+         INSERT INTO sessions VALUES ($1, $2, now() + $3)",
+    );
+    let query = query.bind(session.hash).bind(session.token).bind(session.lifetime);
+    query.execute(&mut *transaction).await?;
+    let entry = AuditEntry { actor: by, action: "session.start", detail: json!({}) };
+    audit::record(&mut transaction, None, &entry).await?;
+    Ok(transaction.commit().await?)
+}
 
-    /// One that has any of these hashes, and has not expired.
-    pub async fn session(&self, hashes: &[&[u8]]) -> Result<Option<Session>, StoreError> {
-        let query =
-            sqlx::query_as("SELECT * FROM sessions WHERE hash = ANY($1) AND expires_at > now()");
-        Ok(query.bind(hashes).fetch_optional(&self.pool).await?)
-    }
+/// One that has any of these hashes, and has not expired.
+pub async fn find(store: &Store, hashes: &[&[u8]]) -> Result<Option<Session>> {
+    let query =
+        sqlx::query_as("SELECT * FROM sessions WHERE hash = ANY($1) AND expires_at > now()");
+    Ok(query.bind(hashes).fetch_optional(&store.pool).await?)
+}
 
-    pub async fn end_session(&self, hash: &[u8]) -> Result<(), StoreError> {
-        sqlx::query("DELETE FROM sessions WHERE hash = $1").bind(hash).execute(&self.pool).await?;
-        Ok(())
-    }
+pub async fn end(store: &Store, hash: &[u8]) -> Result<()> {
+    sqlx::query("DELETE FROM sessions WHERE hash = $1").bind(hash).execute(&store.pool).await?;
+    Ok(())
 }

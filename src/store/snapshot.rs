@@ -10,7 +10,7 @@ use super::pause::PauseColumns;
 use super::requests::RequestColumns;
 use super::sealing::Place;
 use super::transitions::phase_column;
-use super::{Lease, Pause, Request, RunId, RunKind, RunPhase, StoreError, Time};
+use super::{Lease, Pause, Request, Result, RunId, RunKind, RunPhase, StoreError, Time};
 use crate::runner::PinnedInputs;
 
 #[derive(Clone, Default, sqlx::FromRow)]
@@ -103,7 +103,7 @@ pub async fn read(
     lease: &Lease,
     requested: i64,
     past: Duration,
-) -> Result<(StoredStack, Option<PinnedInputs>, Memos), StoreError> {
+) -> Result<(StoredStack, Option<PinnedInputs>, Memos)> {
     let Lease { store, stack, fence } = lease;
     let mut connection = store.pool.acquire().await?;
     let runs = sqlx::query_as(concat!(

@@ -12,8 +12,8 @@ use super::time::Time;
 use super::transitions::{RunSelection, advance};
 use super::{
     Cause, CauseCode, CheckResult, Condition, ConditionType, Lease, Page, Progress, Requests,
-    RunStatus, Scope, StackId, StackStatus, Store, StoreError, Trigger, derive_reason,
-    derive_status,
+    Result, RunStatus, Scope, StackId, StackStatus, Store, Trigger, derive_reason, derive_status,
+    notices,
 };
 use crate::settings::{Settings, Stack};
 
@@ -105,104 +105,99 @@ impl Check<'_> {
     }
 }
 
-impl Store {
-    pub async fn stack(&self, name: &str) -> Result<Option<StackRecord>, StoreError> {
-        Ok(self
-            .select_stacks(Some(name), &Scope::ALL, &Page { after: None, limit: 1 })
-            .await?
-            .pop())
-    }
+pub async fn find(store: &Store, name: &str) -> Result<Option<StackRecord>> {
+    Ok(select_stacks(store, Some(name), &Scope::ALL, &Page { after: None, limit: 1 }).await?.pop())
+}
 
-    /// By name.
-    pub async fn stacks(&self, page: &Page<String>) -> Result<Vec<StackRecord>, StoreError> {
-        self.stacks_within(&Scope::ALL, page).await
-    }
+/// By name.
+pub async fn list(store: &Store, page: &Page<String>) -> Result<Vec<StackRecord>> {
+    list_within(store, &Scope::ALL, page).await
+}
 
-    pub async fn stacks_within(
-        &self,
-        scope: &Scope,
-        page: &Page<String>,
-    ) -> Result<Vec<StackRecord>, StoreError> {
-        self.select_stacks(None, scope, page).await
-    }
+pub async fn list_within(
+    store: &Store,
+    scope: &Scope,
+    page: &Page<String>,
+) -> Result<Vec<StackRecord>> {
+    select_stacks(store, None, scope, page).await
+}
 
-    async fn select_stacks(
-        &self,
-        name: Option<&str>,
-        scope: &Scope,
-        page: &Page<String>,
-    ) -> Result<Vec<StackRecord>, StoreError> {
-        let query = sqlx::query_as(
-            "SELECT stacks.*, commit_id AS commit, is_paused(stacks), open.*,
-                 (SELECT count(*) FROM objects WHERE stack_id = stacks.id AND managed) AS resources,
-                 ARRAY(SELECT DISTINCT address FROM intents LEFT JOIN runs ON runs.id = run_id
-                       WHERE intents.stack_id = stacks.id AND runs.status IS DISTINCT FROM 'applying'
-                       ORDER BY address) AS uncertain
-             FROM stacks, LATERAL (
-                 SELECT count(*) AS drifted,
-                     coalesce(extract(epoch FROM now() - min(detected_at)), 0)::float8
-                         AS drift_age_seconds
-                 FROM drift WHERE stack_id = stacks.id AND resolved_at IS NULL) AS open
-             WHERE ($1::text IS NULL OR name = $1) AND ($2::text IS NULL OR name > $2)
-                 AND ($4::text[] IS NULL OR name ~ ANY($4))
-             ORDER BY name LIMIT $3",
-        );
-        let query = query.bind(name).bind(&page.after).bind(page.limit).bind(scope.regexes());
-        let rows = query.fetch_all(&self.pool).await?;
-        Ok(rows.into_iter().map(|row| self.stack_record(row)).collect())
-    }
+async fn select_stacks(
+    store: &Store,
+    name: Option<&str>,
+    scope: &Scope,
+    page: &Page<String>,
+) -> Result<Vec<StackRecord>> {
+    let query = sqlx::query_as(
+        "SELECT stacks.*, commit_id AS commit, is_paused(stacks), open.*,
+             (SELECT count(*) FROM objects WHERE stack_id = stacks.id AND managed) AS resources,
+             ARRAY(SELECT DISTINCT address FROM intents LEFT JOIN runs ON runs.id = run_id
+                   WHERE intents.stack_id = stacks.id AND runs.status IS DISTINCT FROM 'applying'
+                   ORDER BY address) AS uncertain
+         FROM stacks, LATERAL (
+             SELECT count(*) AS drifted,
+                 coalesce(extract(epoch FROM now() - min(detected_at)), 0)::float8
+                     AS drift_age_seconds
+             FROM drift WHERE stack_id = stacks.id AND resolved_at IS NULL) AS open
+         WHERE ($1::text IS NULL OR name = $1) AND ($2::text IS NULL OR name > $2)
+             AND ($4::text[] IS NULL OR name ~ ANY($4))
+         ORDER BY name LIMIT $3",
+    );
+    let query = query.bind(name).bind(&page.after).bind(page.limit).bind(scope.regexes());
+    let rows = query.fetch_all(&store.pool).await?;
+    Ok(rows.into_iter().map(|row| stack_record(store, row)).collect())
+}
 
-    /// Joins what the last check found with what people and the settings have done since.
-    fn stack_record(&self, row: Row) -> StackRecord {
-        let vanished = row.vanished();
-        let Row { mut record, reason_key_id, reason, lock, pause, .. } = row;
-        let (progress, mut found) =
-            self.stored_reason(record.id, reason_key_id, reason).with_status(record.status);
-        let (lock, pause) = (lock.held(), pause.in_force());
-        if lock.is_some() || vanished.is_some() {
-            found.clear();
-        }
-        let live = |kind, since, cause| Condition { since, ..Condition::new(kind, &cause) };
-        let paused =
-            pause.clone().map(|it| live(ConditionType::Paused, Some(it.since), Cause::Paused(it)));
-        if let Some(Condition { message, .. }) = &paused {
-            // A pause may have been replaced since it kept a plan from being applied.
-            let quotes = found.iter_mut().filter(|it| it.code == CauseCode::Paused);
-            quotes.for_each(|it| it.message.clone_from(message));
-        }
-        let own = [
-            lock.map(|it| live(ConditionType::Blocked, Some(Time(it.since)), Cause::Locked(it))),
-            vanished.clone().map(|why| live(ConditionType::Blocked, None, Cause::Vanished(why))),
-            paused,
-        ];
-        let conditions = Vec::from_iter(own.into_iter().flatten().chain(found));
-        let (status, reason) = (derive_status(progress, &conditions), derive_reason(&conditions));
-        if vanished.is_some() {
-            // No reconciliation will come, and nobody should wait for one.
-            let (requested, status) = (record.requests.requested, Some(status));
-            record.requests = Requests { requested, answered: requested, status, commit: None };
-        }
-        StackRecord { status, reason, conditions, pause, vanished, ..record }
+/// Joins what the last check found with what people and the settings have done since.
+fn stack_record(store: &Store, row: Row) -> StackRecord {
+    let vanished = row.vanished();
+    let Row { mut record, reason_key_id, reason, lock, pause, .. } = row;
+    let (progress, mut found) =
+        stored_reason(store, record.id, reason_key_id, reason).with_status(record.status);
+    let (lock, pause) = (lock.held(), pause.in_force());
+    if lock.is_some() || vanished.is_some() {
+        found.clear();
     }
+    let live = |kind, since, cause| Condition { since, ..Condition::new(kind, &cause) };
+    let paused =
+        pause.clone().map(|it| live(ConditionType::Paused, Some(it.since), Cause::Paused(it)));
+    if let Some(Condition { message, .. }) = &paused {
+        // A pause may have been replaced since it kept a plan from being applied.
+        let quotes = found.iter_mut().filter(|it| it.code == CauseCode::Paused);
+        quotes.for_each(|it| it.message.clone_from(message));
+    }
+    let own = [
+        lock.map(|it| live(ConditionType::Blocked, Some(Time(it.since)), Cause::Locked(it))),
+        vanished.clone().map(|why| live(ConditionType::Blocked, None, Cause::Vanished(why))),
+        paused,
+    ];
+    let conditions = Vec::from_iter(own.into_iter().flatten().chain(found));
+    let (status, reason) = (derive_status(progress, &conditions), derive_reason(&conditions));
+    if vanished.is_some() {
+        // No reconciliation will come, and nobody should wait for one.
+        let (requested, status) = (record.requests.requested, Some(status));
+        record.requests = Requests { requested, answered: requested, status, commit: None };
+    }
+    StackRecord { status, reason, conditions, pause, vanished, ..record }
+}
 
-    fn stored_reason(
-        &self,
-        stack: StackId,
-        key_id: Option<String>,
-        sealed: Option<Vec<u8>>,
-    ) -> StoredReason {
-        let damaged = |why| StoredReason::Sentence(Some(why));
-        self.unseal_for_display(Place::Reason(stack), key_id, sealed, damaged)
-    }
+fn stored_reason(
+    store: &Store,
+    stack: StackId,
+    key_id: Option<String>,
+    sealed: Option<Vec<u8>>,
+) -> StoredReason {
+    let damaged = |why| StoredReason::Sentence(Some(why));
+    store.unseal_for_display(Place::Reason(stack), key_id, sealed, damaged)
+}
 
-    /// How many runs of each stack have ended in each way.
-    pub async fn run_counts(&self) -> Result<Vec<(String, Trigger, RunStatus, i64)>, StoreError> {
-        let query = sqlx::query_as(
-            "SELECT name, trigger, run_counts.status, count
-             FROM run_counts JOIN stacks ON stacks.id = stack_id",
-        );
-        Ok(query.fetch_all(&self.pool).await?)
-    }
+/// How many runs of each stack have ended in each way.
+pub async fn run_counts(store: &Store) -> Result<Vec<(String, Trigger, RunStatus, i64)>> {
+    let query = sqlx::query_as(
+        "SELECT name, trigger, run_counts.status, count
+         FROM run_counts JOIN stacks ON stacks.id = stack_id",
+    );
+    Ok(query.fetch_all(&store.pool).await?)
 }
 
 /// The assignments that count a [`Check`], whose `result` is `$3` and whose `looked` is `$4`.
@@ -215,92 +210,87 @@ macro_rules! count_check {
     };
 }
 
-impl Lease {
-    /// The old status says nothing of a commit that `is_new_input`, so the stack is pending again.
-    /// One that is not may take the `baseline` along, and then counts as applied.
-    pub async fn note_commit(
-        &self,
-        commit: &str,
-        is_new_input: bool,
-        baseline: Option<&impl Serialize>,
-    ) -> Result<(), StoreError> {
-        let seal = |baseline| self.store.seal(Place::Baseline(self.stack), baseline);
-        let mut transaction = self.begin().await?;
-        sqlx::query(
-            "WITH moved AS (
-                 UPDATE baselines SET key_id = $4, sealed = $5
-                 WHERE stack_id = $1 AND $5 IS NOT NULL RETURNING $2::text AS commit)
-             UPDATE stacks SET commit_id = $2,
-                 applied_commit = coalesce((SELECT commit FROM moved), applied_commit),
-                 status = CASE WHEN $3 THEN 'pending' ELSE status END,
-                 reason = CASE WHEN NOT $3 THEN reason END
-             WHERE id = $1",
-        )
-        .bind(self.stack)
-        .bind(commit)
-        .bind(is_new_input)
-        .bind(self.store.cipher.key_id())
-        .bind(baseline.map(seal).transpose()?)
-        .execute(&mut *transaction)
-        .await?;
-        Ok(transaction.commit().await?)
-    }
+/// The old status says nothing of a commit that `is_new_input`, so the stack is pending again.
+/// One that is not may take the `baseline` along, and then counts as applied.
+pub async fn note_commit(
+    lease: &Lease,
+    commit: &str,
+    is_new_input: bool,
+    baseline: Option<&impl Serialize>,
+) -> Result<()> {
+    let seal = |baseline| lease.store.seal(Place::Baseline(lease.stack), baseline);
+    let mut transaction = lease.begin().await?;
+    sqlx::query(
+        "WITH moved AS (
+             UPDATE baselines SET key_id = $4, sealed = $5
+             WHERE stack_id = $1 AND $5 IS NOT NULL RETURNING $2::text AS commit)
+         UPDATE stacks SET commit_id = $2,
+             applied_commit = coalesce((SELECT commit FROM moved), applied_commit),
+             status = CASE WHEN $3 THEN 'pending' ELSE status END,
+             reason = CASE WHEN NOT $3 THEN reason END
+         WHERE id = $1",
+    )
+    .bind(lease.stack)
+    .bind(commit)
+    .bind(is_new_input)
+    .bind(lease.store.cipher.key_id())
+    .bind(baseline.map(seal).transpose()?)
+    .execute(&mut *transaction)
+    .await?;
+    Ok(transaction.commit().await?)
+}
 
-    pub async fn forget_rename(&self) -> Result<(), StoreError> {
-        let query =
-            sqlx::query("UPDATE stacks SET renamed_from = NULL WHERE id = $1 AND fence = $2");
-        query.bind(self.stack).bind(self.fence).execute(&self.store.pool).await?;
-        Ok(())
-    }
+pub async fn forget_rename(lease: &Lease) -> Result<()> {
+    let query = sqlx::query("UPDATE stacks SET renamed_from = NULL WHERE id = $1 AND fence = $2");
+    query.bind(lease.stack).bind(lease.fence).execute(&lease.store.pool).await?;
+    Ok(())
+}
 
-    /// Says that the stack is in sync under the settings that it has from the glob `inherits`.
-    pub async fn accept_inherited(&self, inherits: Option<&str>) -> Result<(), StoreError> {
-        let query = sqlx::query(
-            "UPDATE stacks SET inherits_changed = false
-             WHERE id = $1 AND fence = $2 AND inherits IS NOT DISTINCT FROM $3",
-        );
-        query.bind(self.stack).bind(self.fence).bind(inherits).execute(&self.store.pool).await?;
-        Ok(())
-    }
+/// Says that the stack is in sync under the settings that it has from the glob `inherits`.
+pub async fn accept_inherited(lease: &Lease, inherits: Option<&str>) -> Result<()> {
+    let query = sqlx::query(
+        "UPDATE stacks SET inherits_changed = false
+         WHERE id = $1 AND fence = $2 AND inherits IS NOT DISTINCT FROM $3",
+    );
+    query.bind(lease.stack).bind(lease.fence).bind(inherits).execute(&lease.store.pool).await?;
+    Ok(())
+}
 
-    pub async fn finish_check(&self, check: &Check<'_>) -> Result<(), StoreError> {
-        let mut transaction = self.begin().await?;
-        self.tell_of_check(&mut transaction, check).await?;
-        let earlier =
-            sqlx::query_as("SELECT status, reason_key_id, reason FROM stacks WHERE id = $1");
-        let (status, key_id, sealed) =
-            earlier.bind(self.stack).fetch_one(&mut *transaction).await?;
-        let (_, earlier) = self.store.stored_reason(self.stack, key_id, sealed).with_status(status);
-        let conditions = dated(check.conditions, &earlier, Time(Timestamp::now()));
-        let unused = RunSelection::Active(&[self.stack]);
-        advance(&mut transaction, unused, RunEvent::EndReconciliation).await?;
-        sqlx::query(concat!(
-            "UPDATE stacks SET status = $5, reason_key_id = $6, reason = $7, ",
-            count_check!(),
-            " WHERE id = $1 AND fence = $2",
-        ))
-        .bind(self.stack)
-        .bind(self.fence)
-        .bind(check.result)
-        .bind(check.looked)
-        .bind(check.status())
-        .bind(self.store.cipher.key_id())
-        .bind(self.store.seal(Place::Reason(self.stack), &conditions)?)
-        .execute(&mut *transaction)
-        .await?;
-        Ok(transaction.commit().await?)
-    }
+pub async fn finish_check(lease: &Lease, check: &Check<'_>) -> Result<()> {
+    let mut transaction = lease.begin().await?;
+    notices::tell_of_check(lease, &mut transaction, check).await?;
+    let earlier = sqlx::query_as("SELECT status, reason_key_id, reason FROM stacks WHERE id = $1");
+    let (status, key_id, sealed) = earlier.bind(lease.stack).fetch_one(&mut *transaction).await?;
+    let (_, earlier) = stored_reason(&lease.store, lease.stack, key_id, sealed).with_status(status);
+    let conditions = dated(check.conditions, &earlier, Time(Timestamp::now()));
+    let unused = RunSelection::Active(&[lease.stack]);
+    advance(&mut transaction, unused, RunEvent::EndReconciliation).await?;
+    sqlx::query(concat!(
+        "UPDATE stacks SET status = $5, reason_key_id = $6, reason = $7, ",
+        count_check!(),
+        " WHERE id = $1 AND fence = $2",
+    ))
+    .bind(lease.stack)
+    .bind(lease.fence)
+    .bind(check.result)
+    .bind(check.looked)
+    .bind(check.status())
+    .bind(lease.store.cipher.key_id())
+    .bind(lease.store.seal(Place::Reason(lease.stack), &conditions)?)
+    .execute(&mut *transaction)
+    .await?;
+    Ok(transaction.commit().await?)
+}
 
-    /// Counts a check that found what the last one did. False, and nothing is written, if anyone
-    /// has taken the stack, written to its state or asked for a reconciliation since.
-    pub async fn repeat_check(&self, check: &Check<'_>, serial: u64) -> Result<bool, StoreError> {
-        let query = sqlx::query(concat!(
-            "UPDATE stacks SET ",
-            count_check!(),
-            " WHERE id = $1 AND fence = $2 AND status = $5 AND serial = $6 AND NOT check_requested",
-        ));
-        let query = query.bind(self.stack).bind(self.fence).bind(check.result).bind(check.looked);
-        let query = query.bind(check.status()).bind(serial.cast_signed());
-        Ok(query.execute(&self.store.pool).await?.rows_affected() == 1)
-    }
+/// Counts a check that found what the last one did. False, and nothing is written, if anyone
+/// has taken the stack, written to its state or asked for a reconciliation since.
+pub async fn repeat_check(lease: &Lease, check: &Check<'_>, serial: u64) -> Result<bool> {
+    let query = sqlx::query(concat!(
+        "UPDATE stacks SET ",
+        count_check!(),
+        " WHERE id = $1 AND fence = $2 AND status = $5 AND serial = $6 AND NOT check_requested",
+    ));
+    let query = query.bind(lease.stack).bind(lease.fence).bind(check.result).bind(check.looked);
+    let query = query.bind(check.status()).bind(serial.cast_signed());
+    Ok(query.execute(&lease.store.pool).await?.rows_affected() == 1)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::fixture::{create_run, pinned_inputs, write_run};
+use super::fixture::{create_run, live_runs, pinned_inputs, write_run};
 use super::*;
 use crate::module::addr::ObjectAddr;
 use crate::state::{Attributes, Edit, Intent, Journal, Object, Operation, Output};
@@ -19,7 +19,7 @@ struct Fixture {
 impl Fixture {
     async fn new() -> Self {
         let (database, store) = TestDatabase::with_stacks(&["app"]).await;
-        let stack = store.stack("app").await.unwrap().unwrap().id;
+        let stack = stacks::find(&store, "app").await.unwrap().unwrap().id;
         Self { store, stack, database }
     }
 
@@ -97,7 +97,7 @@ async fn stored_state_follows_its_edits_and_is_bound_to_its_rows_and_key() {
         (5, &expected.objects, &expected.outputs)
     );
     assert_eq!(state.intents.keys().collect::<Vec<_>>(), [&left_open.id]);
-    let record = fixture.store.stack("renamed").await.unwrap().unwrap();
+    let record = stacks::find(&fixture.store, "renamed").await.unwrap().unwrap();
     assert_eq!((record.resources, record.uncertain), (2, vec!["a.lost".to_owned()]));
     let history =
         "SELECT serial, sealed IS NULL FROM state_history WHERE name = 'a.two' ORDER BY 1";
@@ -140,7 +140,10 @@ async fn a_holder_that_was_replaced_writes_nothing_and_a_partial_apply_voids_the
     fixture.store.lease_time = std::time::Duration::from_millis(2);
     old.journal(Some(run), false).commit(vec![put("a.one", "1")]).await.unwrap();
     let new = fixture.lease("new").await.unwrap();
-    assert_eq!(fixture.store.run(run).await.unwrap().unwrap().status, RunStatus::Interrupted);
+    assert_eq!(
+        history::run(&fixture.store, run).await.unwrap().unwrap().status,
+        RunStatus::Interrupted
+    );
     assert!(fixture.store.renew("old").await.unwrap().is_empty());
     let late = old.journal(Some(run), true).commit(vec![put("a.two", "2")]).await;
     assert!(late.unwrap_err().to_string().contains("taken over"));
@@ -193,7 +196,7 @@ async fn only_an_interrupted_create_asks_for_an_answer() {
         Edit::Open(Intent { id: Uuid::new_v4(), object: address(at), operation, planned: None })
     });
     lease.journal(None, false).commit(edits.into()).await.unwrap();
-    assert_eq!(fixture.store.open_creates(lease.stack).await.unwrap(), ["a.new"]);
+    assert_eq!(recovery::open_creates(&fixture.store, lease.stack).await.unwrap(), ["a.new"]);
 }
 
 #[tokio::test]
@@ -206,33 +209,36 @@ async fn a_person_writes_only_when_nothing_is_uncertain_and_ends_what_the_daemon
     lease.journal(None, false).commit(vec![Edit::Open(intent)]).await.unwrap();
     let since = jiff::Timestamp::now();
     let lock = ClientLock { id: "l".into(), who: "ada".into(), operation: String::new(), since };
-    assert!(matches!(store.lock(stack, &lock, "admin").await, Err(Refusal::Uncertain { .. })));
-    assert!(matches!(store.revise(stack, None).await, Err(Refusal::Uncertain { .. })));
+    assert!(matches!(
+        client_lock::lock(store, stack, &lock, "admin").await,
+        Err(Refusal::Uncertain { .. })
+    ));
+    assert!(matches!(revision::revise(store, stack, None).await, Err(Refusal::Uncertain { .. })));
 
     // A revision that is given up leaves the lease as it was.
     lease.journal(None, false).commit(vec![Edit::Close(id), put("a.one", "1")]).await.unwrap();
-    drop(store.revise(stack, None).await.unwrap());
+    drop(revision::revise(store, stack, None).await.unwrap());
     let (address, kind) = ("a.one".parse().unwrap(), Default::default());
-    lease
-        .record_drift(
-            &[crate::report::DriftedObject { address, kind, attributes: Vec::new() }],
-            &[],
-        )
-        .await
-        .unwrap();
+    drift::record(
+        &lease,
+        &[crate::report::DriftedObject { address, kind, attributes: Vec::new() }],
+        &[],
+    )
+    .await
+    .unwrap();
 
-    let revision = store.revise(stack, None).await.unwrap();
+    let revision = revision::revise(store, stack, None).await.unwrap();
     let mut state = revision.before.state.clone();
     state.objects.clear();
     let entry = AuditEntry { actor: "admin", action: "state.rm", detail: serde_json::json!({}) };
     assert_eq!(revision.commit(&state, entry).await.unwrap(), 3);
     assert!(lease.journal(None, false).commit(vec![put("a.one", "2")]).await.is_err());
-    let record = store.stack("app").await.unwrap().unwrap();
+    let record = stacks::find(store, "app").await.unwrap().unwrap();
     assert_eq!((record.resources, record.drifted), (0, 0));
 
-    store.lock(stack, &lock, "admin").await.unwrap();
+    client_lock::lock(store, stack, &lock, "admin").await.unwrap();
     assert!(fixture.lease("me").await.is_none());
-    store.unlock(stack, Some("l"), false, "admin").await.unwrap();
+    client_lock::unlock(store, stack, Some("l"), false, "admin").await.unwrap();
     assert!(fixture.lease("me").await.is_some());
 }
 
@@ -267,33 +273,32 @@ async fn a_rotation_keeps_values_and_digests_and_passes_over_what_is_locked_or_d
     let edits = (0..100).map(|n| put(&format!("a.n{n}"), &format!("{{\"n\":{n}}}"))).collect();
     lease.journal(None, false).commit(edits).await.unwrap();
     let before = lease.state().await.unwrap().objects;
-    // As a release without rotation leaves it.
-    fixture.sql("DELETE FROM digest_key; DELETE FROM key_users").await;
+    fixture.sql("DELETE FROM key_users").await;
     let open = |old: &[u8]| {
         let cipher = Cipher::new([2; 32]).also_reading(&BASE64_STANDARD.encode(old)).unwrap();
         Store::open(fixture.database.postgres.connect_options(), cipher)
     };
     let digest = |store: &Store| BASE64_STANDARD.encode(store.cipher.digester("plan").finish());
     let (store, old) = (open(&[1; 32]).await.unwrap(), fixture.store.cipher.key_id());
-    assert_eq!(digest(&store), "sgnQD5P40ovdMtpBi3+Y7krimGWMo+G7C+sfOQ8DvYw=");
+    assert_eq!(digest(&store), digest(&fixture.store));
 
     let mut writer = store.pool.begin().await.unwrap();
     let lock = sqlx::query("SELECT FROM objects WHERE address = 'a.n7' FOR UPDATE");
     lock.execute(&mut *writer).await.unwrap();
     fixture.sql("UPDATE state_history SET sealed = 'x' WHERE name = 'a.n9'").await;
-    let pass = store.rotate_from(old).await.unwrap();
-    assert_eq!((pass.sealed, pass.damaged.len(), pass.retired), (198, 1, false));
+    let pass = rotation::rotate_from(&store, old).await.unwrap();
+    assert_eq!((pass.sealed, pass.damaged.len(), pass.retired), (199, 1, false));
     writer.commit().await.unwrap();
     fixture.sql("DELETE FROM state_history WHERE name = 'a.n9'").await;
-    fixture.store.announce_keys().await.unwrap();
-    let pass = store.rotate_from(old).await.unwrap();
+    keys::announce_own(&fixture.store).await.unwrap();
+    let pass = rotation::rotate_from(&store, old).await.unwrap();
     assert_eq!((pass.sealed, pass.retired), (1, false));
     assert!(matches!(open(&[]).await, Err(StoreError::Cipher(CipherError::UnknownKey { .. }))));
 
     fixture.store.close().await;
-    assert!(store.rotate_from(old).await.unwrap().retired);
+    assert!(rotation::rotate_from(&store, old).await.unwrap().retired);
     let without = open(&[]).await.unwrap();
-    assert_eq!(without.snapshot(fixture.stack).await.unwrap().state.objects, before);
+    assert_eq!(revision::snapshot(&without, fixture.stack).await.unwrap().state.objects, before);
     assert_eq!(digest(&without), digest(&store));
 }
 
@@ -314,7 +319,8 @@ async fn pruning_keeps_what_still_matters_and_every_version_that_it_lists() {
     for edits in commits {
         lease.journal(Some(run), false).commit(edits).await.unwrap();
     }
-    let version = async |serial| store.version(stack, serial).await.map(|it| format!("{it:?}"));
+    let version =
+        async |serial| versions::find(store, stack, serial).await.map(|it| format!("{it:?}"));
     let before = [version(4).await.unwrap(), version(5).await.unwrap()];
     fixture
         .sql(
@@ -335,6 +341,8 @@ async fn pruning_keeps_what_still_matters_and_every_version_that_it_lists() {
              INSERT INTO drift (stack_id, address, key_id, sealed, detected_at, resolved_at)
              SELECT id, label, '', '', now() - interval '9d', now() - age::interval
              FROM stacks, (VALUES ('old', '2d'), ('young', '1h'), ('open', NULL)) AS given (label, age);
+             INSERT INTO audit_log (actor, action, detail, at)
+             SELECT 'more than a batch', 'run.approve', '{}', now() - interval '2d' FROM generate_series(1, 500);
              INSERT INTO audit_log (stack_id, actor, action, detail, at)
              SELECT id, label, action, jsonb_build_object('serial', written), now() - age::interval
              FROM stacks, (VALUES ('old', 'run.approve', 0, '2d'), ('old', 'state.push', 2, '2d'),
@@ -356,12 +364,12 @@ async fn pruning_keeps_what_still_matters_and_every_version_that_it_lists() {
         "DELETE FROM notices; INSERT INTO deliveries SELECT 'd', 't', id, 1, '', '', 0, false, now(), now() FROM stacks",
     ] {
         fixture.sql(hold).await;
-        store.prune_history(DAY).await.unwrap();
+        retention::prune_history(store, DAY).await.unwrap();
         assert_eq!(column(runs).await.len(), 10, "{hold}");
     }
     fixture.sql("DELETE FROM deliveries").await;
-    assert_eq!(store.prune_history(DAY).await.unwrap(), 3);
-    store.prune_audit_log(DAY).await.unwrap();
+    assert_eq!(retention::prune_history(store, DAY).await.unwrap(), 3);
+    retention::prune_audit_log(store, DAY).await.unwrap();
 
     let kept = ["active", "intent", "last apply", "newest", "rejected", "standing", "young"];
     assert_eq!(column(runs).await, kept);
@@ -376,7 +384,7 @@ async fn pruning_keeps_what_still_matters_and_every_version_that_it_lists() {
     for serial in 1..4 {
         assert!(matches!(version(serial).await, Err(StoreError::Pruned { oldest: 4, .. })));
     }
-    let listed = store.versions(stack, &Page { after: None, limit: 9 }).await.unwrap();
+    let listed = versions::list(store, stack, &Page { after: None, limit: 9 }).await.unwrap();
     assert_eq!(listed.len(), 2);
 }
 
@@ -422,7 +430,7 @@ async fn filters_find_the_same_runs_of_all_stacks_of_a_scope_and_of_one_stack() 
             let mut found = Vec::new();
             loop {
                 let page = Page { after: found.last().copied(), limit: 2 };
-                let runs = fixture.store.runs(&filter, &page).await.unwrap();
+                let runs = history::runs(&fixture.store, &filter, &page).await.unwrap();
                 if runs.is_empty() {
                     break;
                 }
@@ -436,28 +444,23 @@ async fn filters_find_the_same_runs_of_all_stacks_of_a_scope_and_of_one_stack() 
 }
 
 #[tokio::test]
-async fn what_the_first_schema_stored_is_whole_after_every_migration() {
+async fn the_rows_that_migrations_rewrite_keep_their_meaning() {
     let folder = tempfile::tempdir().unwrap();
     let postgres = PrivatePostgres::start(&DataDir::open(folder.path()).unwrap()).await.unwrap();
     let old = sqlx::PgPool::connect_with(postgres.connect_options()).await.unwrap();
-    sqlx::migrate!().run_to(1, &old).await.unwrap();
+    sqlx::migrate!().run_to(14, &old).await.unwrap();
     let rows = "INSERT INTO stacks (name, lineage) VALUES ('app', 'old');
-        INSERT INTO runs (stack_id, basis, trigger, status, addresses)
-        VALUES (1, 'new_inputs', 'commit', 'applied', '{a.b[0]}')";
+        INSERT INTO runs (stack_id, basis, trigger, status, standing, request_kind, finished_at)
+        VALUES (1, 'baseline', 'manual', 'cancelled', true, 'replace', now()),
+            (1, 'new_inputs', 'preview', 'planned', false, NULL, now()),
+            (1, 'baseline', 'drift', 'awaiting_approval', true, NULL, NULL),
+            (1, 'baseline', 'manual', 'awaiting_approval', false, 'destroy', NULL)";
     sqlx::raw_sql(rows).execute(&old).await.unwrap();
-    let Edit::Put(at, object) = put("a.b[0]", r#"{"id":"kept"}"#) else { unreachable!() };
-    let json = serde_json::to_vec(&object).unwrap();
-    let sealed = Cipher::new([1; 32]).seal(b"stack/1/object/a.b[0]", &json).unwrap();
-    let write = sqlx::query(
-        "SELECT commit_state(1, 0, 1, false, $1, '{managed}', '{a.b[0]}', '{NULL}', ARRAY[$2])",
-    );
-    write.bind(sealed.key_id).bind(sealed.bytes).execute(&old).await.unwrap();
     old.close().await;
 
     let store = Store::open(postgres.connect_options(), Cipher::new([1; 32])).await.unwrap();
     let (lease, _) = store.acquire("app", "me").await.unwrap().unwrap();
-    let state = lease.state().await.unwrap();
-    assert!(state.lineage == "old" && state.objects == [(at, object)].into());
-    let filter = RunFilter { address: Some("a.b".into()), ..RunFilter::default() };
-    assert_eq!(store.runs(&filter, &Page::ALL).await.unwrap().len(), 1);
+    let expected = [(4, RunKind::Request), (3, RunKind::Baseline), (1, RunKind::Baseline)];
+    assert_eq!(live_runs(&lease).await, expected.map(|(id, kind)| (RunId(id), kind)));
+    assert_eq!(history::runs(&store, &RunFilter::default(), &Page::ALL).await.unwrap().len(), 4);
 }

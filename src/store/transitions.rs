@@ -3,7 +3,7 @@
 use sqlx::PgConnection;
 
 use super::run_state::{RunContext, RunEvent, RunState, transition};
-use super::{RunId, RunStatus, StackId, StoreError};
+use super::{Result, RunId, RunStatus, StackId};
 
 /// The column `phase`, for a [`RunPhase`](super::RunPhase).
 macro_rules! phase_column {
@@ -50,7 +50,7 @@ pub(super) async fn advance(
     connection: &mut PgConnection,
     selection: RunSelection<'_>,
     event: RunEvent,
-) -> Result<bool, StoreError> {
+) -> Result<bool> {
     let query = match selection {
         RunSelection::One(run) => sqlx::query_as(lock_runs!("id = $1")).bind(run),
         RunSelection::Active(stacks) => {

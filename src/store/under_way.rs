@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Lease, RunId, Store, StoreError, Time};
+use super::{Lease, Result, RunId, Store, Time};
 
 #[derive(Clone, Serialize, sqlx::FromRow)]
 pub struct UnderWay {
@@ -12,24 +12,20 @@ pub struct UnderWay {
     pub since: Time,
 }
 
-impl Lease {
-    pub async fn record_under_way(&self, run: RunId, all: &[UnderWay]) -> Result<(), StoreError> {
-        let query = sqlx::query("UPDATE runs SET under_way = $2::jsonb WHERE id = $1");
-        query.bind(run).bind(json!(all).to_string()).execute(&self.store.pool).await?;
-        Ok(())
-    }
+pub async fn record(lease: &Lease, run: RunId, all: &[UnderWay]) -> Result<()> {
+    let query = sqlx::query("UPDATE runs SET under_way = $2::jsonb WHERE id = $1");
+    query.bind(run).bind(json!(all).to_string()).execute(&lease.store.pool).await?;
+    Ok(())
 }
 
-impl Store {
-    /// Oldest first. The list is a moment old, so what has ended since is left out.
-    pub async fn under_way(&self, run: RunId) -> Result<Vec<UnderWay>, StoreError> {
-        let query = sqlx::query_as(
-            "SELECT it.* FROM runs,
-                 jsonb_to_recordset(under_way) AS it (address text, operation text, since timestamptz)
-             WHERE id = $1 AND status = 'applying' AND (it.address, it.operation) NOT IN
-                 (SELECT address, operation FROM operations WHERE run_id = $1)
-             ORDER BY since, address",
-        );
-        Ok(query.bind(run).fetch_all(&self.pool).await?)
-    }
+/// Oldest first. The list is a moment old, so what has ended since is left out.
+pub async fn list(store: &Store, run: RunId) -> Result<Vec<UnderWay>> {
+    let query = sqlx::query_as(
+        "SELECT it.* FROM runs,
+             jsonb_to_recordset(under_way) AS it (address text, operation text, since timestamptz)
+         WHERE id = $1 AND status = 'applying' AND (it.address, it.operation) NOT IN
+             (SELECT address, operation FROM operations WHERE run_id = $1)
+         ORDER BY since, address",
+    );
+    Ok(query.bind(run).fetch_all(&store.pool).await?)
 }

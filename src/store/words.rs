@@ -3,7 +3,7 @@
 macro_rules! words {
     ($(#[$about:meta])* $name:ident { $($(#[$note:meta])* $variant:ident = $word:literal,)+ }) => {
         $(#[$about])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, sqlx::Type)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, sqlx::Type, strum::VariantArray)]
         #[sqlx(type_name = "text")]
         pub enum $name {
             $($(#[$note])* #[serde(rename = $word)] #[sqlx(rename = $word)] $variant,)+
@@ -128,20 +128,6 @@ impl Role {
     }
 }
 
-impl StackStatus {
-    pub const ALL: [Self; 9] = [
-        Self::Pending,
-        Self::InSync,
-        Self::Drifted,
-        Self::OutOfSync,
-        Self::AwaitingApproval,
-        Self::Applying,
-        Self::Blocked,
-        Self::Paused,
-        Self::Failed,
-    ];
-}
-
 impl RunStatus {
     /// A run never leaves one of these.
     pub const FINAL: [Self; 8] = [
@@ -154,9 +140,4 @@ impl RunStatus {
         Self::Rejected,
         Self::Superseded,
     ];
-}
-
-impl Trigger {
-    pub const ALL: [Self; 5] =
-        [Self::Commit, Self::Drift, Self::Inputs, Self::Manual, Self::Preview];
 }

@@ -59,9 +59,11 @@ pub async fn page(
     Query(filter): Query<Filter>,
 ) -> Page {
     let scope = visitor.caller.stacks.clone();
-    let mut all = app.store.stacks_within(&scope, &store::Page::ALL).await?;
+    let mut all = store::stacks::list_within(&app.store, &scope, &store::Page::ALL).await?;
     let latest = store::Page { after: None, limit: LATEST_RUNS };
-    let latest = app.store.runs(&RunFilter { scope, ..RunFilter::default() }, &latest).await?;
+    let latest =
+        store::history::runs(&app.store, &RunFilter { scope, ..RunFilter::default() }, &latest)
+            .await?;
     all.sort_by_key(|stack| {
         let urgency = BY_URGENCY.iter().position(|status| *status == stack.status);
         (!needs_attention(stack), urgency, Reverse(stack.drifted))

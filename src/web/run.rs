@@ -12,7 +12,7 @@ use super::session::Visitor;
 use super::{Page, plan, runs, stack};
 use crate::api::App;
 use crate::runner::Note;
-use crate::store::{OperationRecord, Run, RunId, RunStatus, Time, Trigger, UnderWay, plans};
+use crate::store::{self, OperationRecord, Run, RunId, RunStatus, Time, Trigger, UnderWay, plans};
 
 const MAX_OPERATIONS: usize = 200;
 
@@ -33,9 +33,9 @@ pub async fn page(
     let stack = visitor.stack(&app, &run.stack).await?;
     let waits = matches!(run.status, RunStatus::AwaitingApproval | RunStatus::Planning);
     let shown = plans::shown(&app.store, id).await?;
-    let operations = app.store.operations(id).await?;
+    let operations = store::history::operations(&app.store, id).await?;
     let is_busy = run.status == RunStatus::Applying;
-    let under_way = app.store.under_way(id).await?;
+    let under_way = store::under_way::list(&app.store, id).await?;
     let (title, tone) = (format!("{} #{id}", run.stack), run_tone(run.status));
     let content = html! {
         div #heading .heading {

@@ -29,7 +29,7 @@ pub async fn page(
 ) -> Page {
     let filter = RunFilter { scope: visitor.caller.stacks.clone(), status, ..RunFilter::default() };
     let page = store::Page { after: before, limit: PAGE_SIZE as i64 + 1 };
-    let mut runs = app.store.runs(&filter, &page).await?;
+    let mut runs = store::history::runs(&app.store, &filter, &page).await?;
     let has_older = runs.len() > PAGE_SIZE;
     runs.truncate(PAGE_SIZE);
     let only =

@@ -19,7 +19,7 @@ use crate::api::auth::{self, AdminToken, Caller};
 use crate::api::events::{self, Events};
 use crate::api::problem::Problem;
 use crate::api::{App, body, runs, stacks};
-use crate::store::{NewSession, Role, Run, RunId, StackRecord};
+use crate::store::{self, NewSession, Role, Run, RunId, StackRecord};
 
 const LIFETIME: Duration = Duration::from_secs(12 * 3600);
 pub const CSRF_FIELD: &str = "csrf";
@@ -37,7 +37,12 @@ pub async fn start(app: &App, caller: &Caller, headers: &HeaderMap) -> Result<St
     let token = Some(&*caller.name).filter(|name| *name != AdminToken::NAME);
     // Replacing the admin token is the only way to revoke it, so that must end its sessions.
     let hash = if token.is_some() { auth::hash(&secret) } else { app.admin_token.bind(&secret) };
-    app.store.start_session(&NewSession { hash, token, lifetime: LIFETIME }, &caller.name).await?;
+    store::sessions::start(
+        &app.store,
+        &NewSession { hash, token, lifetime: LIFETIME },
+        &caller.name,
+    )
+    .await?;
     // Only the browser knows, if a proxy ends TLS.
     let over_tls =
         headers.get(ORIGIN).is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));
@@ -46,7 +51,7 @@ pub async fn start(app: &App, caller: &Caller, headers: &HeaderMap) -> Result<St
 
 /// Gives the value of `Set-Cookie`.
 pub async fn end(app: &App, visitor: &Visitor, headers: &HeaderMap) -> Result<String, Problem> {
-    app.store.end_session(&visitor.session).await?;
+    store::sessions::end(&app.store, &visitor.session).await?;
     Ok(cookie(headers, "", Duration::ZERO))
 }
 
@@ -99,7 +104,7 @@ async fn identify(app: &App, headers: &HeaderMap) -> Result<Option<Visitor>, Pro
     let own = cookie_name(headers);
     let Some((_, secret)) = cookies.find(|(name, _)| *name == own) else { return Ok(None) };
     let hashes = [auth::hash(secret), app.admin_token.bind(secret)];
-    let session = app.store.session(&[&hashes[0], &hashes[1]]).await?;
+    let session = store::sessions::find(&app.store, &[&hashes[0], &hashes[1]]).await?;
     let Some(session) = session.filter(|it| it.token.is_some() || it.hash == hashes[1]) else {
         return Ok(None);
     };
@@ -125,7 +130,9 @@ impl Visitor {
     }
 
     pub async fn run(&self, app: &App, id: RunId) -> Result<Run, Problem> {
-        let run = app.store.run(id).await?.filter(|run| self.caller.stacks.has(&run.stack));
+        let run = store::history::run(&app.store, id)
+            .await?
+            .filter(|run| self.caller.stacks.has(&run.stack));
         run.ok_or_else(|| runs::absent(id))
     }
 

@@ -52,11 +52,11 @@ pub async fn page(
 ) -> Page {
     let stack = visitor.stack(&app, &name).await?;
     let open = store::Page { after: None, limit: MAX_OPEN_DRIFT };
-    let open = app.store.drift(stack.id, false, &open).await?;
+    let open = store::drift::list(&app.store, stack.id, false, &open).await?;
     let unfinished = unfinished_runs(&app, &stack).await?;
     let creates = match stack.uncertain.is_empty() {
         true => Vec::new(),
-        false => app.store.open_creates(stack.id).await?,
+        false => store::recovery::open_creates(&app.store, stack.id).await?,
     };
     let timeline = Timeline::read(&app.store, &stack, position).await?;
     let content = html! {
@@ -92,7 +92,7 @@ async fn unfinished_runs(app: &App, stack: &StackRecord) -> Result<Vec<Run>, Sto
     for status in [RunStatus::Applying, RunStatus::AwaitingApproval, RunStatus::Planning] {
         let filter =
             RunFilter { stack: Some(stack.id), status: Some(status), ..RunFilter::default() };
-        runs.extend(app.store.runs(&filter, &store::Page::ALL).await?);
+        runs.extend(store::history::runs(&app.store, &filter, &store::Page::ALL).await?);
     }
     runs.retain(|run| run.status != RunStatus::Planning || run.approved_by.is_some());
     Ok(runs)

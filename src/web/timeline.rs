@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::parts::{self, ago, badge, exactly, link, roughly, run_tone, sentence, visible};
 use super::{drift, runs};
 use crate::store::{
-    DriftRecord, Page, Run, RunFilter, RunStatus, StackRecord, Store, StoreError, Time,
+    self, DriftRecord, Page, Run, RunFilter, RunStatus, StackRecord, Store, StoreError, Time,
 };
 
 const PAGE_SIZE: usize = 25;
@@ -37,8 +37,9 @@ impl Timeline {
     ) -> Result<Self, StoreError> {
         let page = |after| Page { after, limit: PAGE_SIZE as i64 + 1 };
         let filter = RunFilter { stack: Some(stack.id), ..RunFilter::default() };
-        let mut runs = store.runs(&filter, &page(position.run)).await?.into_iter().peekable();
-        let drift = store.drift(stack.id, true, &page(position.drift)).await?;
+        let mut runs =
+            store::history::runs(store, &filter, &page(position.run)).await?.into_iter().peekable();
+        let drift = store::drift::list(store, stack.id, true, &page(position.drift)).await?;
         let (mut drift, mut moments, mut next) =
             (drift.into_iter().peekable(), Vec::new(), position);
         while moments.len() < PAGE_SIZE {

@@ -14,6 +14,7 @@ mod plan;
 mod quick;
 mod remote_state;
 mod report;
+mod scratch;
 mod spec;
 mod stack;
 
@@ -36,6 +37,7 @@ pub use self::report::{
     ApplyEvent, ApplyReport, Coverage, Errors, LoadError, LoadReport, Note, Notes, ObjectChange,
     Omission, OmissionCause, PlanDocument, PlanReport, ReadLimits, Refresh,
 };
+pub use self::scratch::Scratch;
 pub use self::spec::{EngineSettings, Folders, PlanSpec, RunSpec, VersionChoice};
 pub use self::stack::LoadedStack;
 

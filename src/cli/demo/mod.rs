@@ -13,7 +13,7 @@ use super::{console, logging};
 use crate::api::AdminToken;
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::settings::{LogFormat, Settings};
-use crate::store::{DataDir, StackStatus, Store};
+use crate::store::{self, DataDir, StackStatus, Store};
 use crate::web::Invitation;
 
 const POLL: Duration = Duration::from_millis(100);
@@ -57,7 +57,7 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode, Diagnostics> {
 
 async fn converged(store: &Store) -> Result<(), Diagnostic> {
     loop {
-        match store.stack(STACK).await.map_err(Diagnostic::error)? {
+        match store::stacks::find(store, STACK).await.map_err(Diagnostic::error)? {
             Some(stack) if stack.status == StackStatus::InSync => return Ok(()),
             Some(stack) if stack.status == StackStatus::Failed => {
                 let reason = stack.reason.unwrap_or_default();

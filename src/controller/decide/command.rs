@@ -15,7 +15,8 @@ pub enum Command {
     /// Check the desired inputs out, and choose the versions of their providers and modules.
     Load,
     Plan(Box<PlanOrder>),
-    RunPolicyCommand(RunKind),
+    /// Ask `policy_command`.
+    RunPolicyCheck(RunKind),
     /// Close open runs.
     Retire(Vec<RunId>),
     /// Record the plan's drift, and resolve that of the addresses in `gone`.
@@ -42,7 +43,7 @@ pub enum Ending {
     CommitRecorded,
     /// An apply was a request's, or was cut short. The stack is due again at once.
     Again,
-    Previewed(Conclusion),
+    Previewed(Box<Conclusion>),
 }
 
 pub struct PlanOrder {

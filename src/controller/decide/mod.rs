@@ -105,14 +105,15 @@ fn reconcile(cx: Context) -> Flow<Ending> {
 
 /// A preview is planned and shown, whatever policy says.
 fn preview(cx: Context, pull_request: i64) -> Flow<Ending> {
-    Continue(Ending::Previewed(match plans::plan(cx, RunKind::Preview)? {
+    let conclusion = match plans::plan(cx, RunKind::Preview)? {
         Ok(planned) if planned.report.is_empty => planned.conclusion(RunPhase::NoChanges, None),
         Ok(planned) => {
             let reason = format!("a preview of pull request {pull_request}");
             planned.conclusion(RunPhase::Planned, Some(reason))
         }
         Err(failure) => failure.conclusion(),
-    }))
+    };
+    Continue(Ending::Previewed(conclusion.into()))
 }
 
 fn with_interrupted_creates(cx: Context, result: ReconcileResult) -> Flow<ReconcileResult> {

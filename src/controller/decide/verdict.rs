@@ -59,7 +59,7 @@ fn ask_policy(cx: Context, kind: RunKind, planned: &Planned, facts: Facts) -> Fl
         return Continue(decision);
     }
     let Some(command_result) = cx.reports.policy_commands.get(&planned.digest).cloned() else {
-        return Break(Command::RunPolicyCommand(kind));
+        return Break(Command::RunPolicyCheck(kind));
     };
     Continue(policy::evaluate(&Facts { command_result, ..facts }, policy, cx.now))
 }

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use self::sender::Sender;
 use super::Controller;
 use crate::source::http::Client;
-use crate::store::{Expired, Notice, StoreError};
+use crate::store::{self, Expired, Notice, StoreError};
 
 const POLL: Duration = Duration::from_secs(1);
 
@@ -62,10 +62,12 @@ impl Dispatcher {
                 metrics.notifications.with_label_values(&[name, result]);
             }
         }
-        if !store.has_mail().await? {
+        if !store::outbox::has_mail(store).await? {
             return Ok(());
         }
-        for Expired { id, target, stack, attempts } in store.expire_deliveries().await? {
+        for Expired { id, target, stack, attempts } in
+            store::outbox::expire_deliveries(store).await?
+        {
             tracing::error!(target, stack, id, attempts, "gave up a notification: its time is up");
             metrics.notifications.with_label_values(&[&target, GIVEN_UP]).inc();
         }
@@ -73,7 +75,7 @@ impl Dispatcher {
             let wanting = targets.iter().filter(|(_, it)| it.wants(notice.event, &notice.stack));
             wanting.map(|(name, target)| (name.as_str(), target.give_up_after)).collect()
         };
-        store.address_notices(wanting).await?;
+        store::outbox::address_notices(store, wanting).await?;
 
         self.couriers.retain(|_, sender| !sender.is_finished());
         for target in targets.keys() {

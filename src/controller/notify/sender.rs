@@ -14,7 +14,7 @@ use crate::settings::{Endpoint, EndpointError, Notification, Settings};
 use crate::source::Backoff;
 use crate::source::http::{Cause, Client};
 use crate::state::State;
-use crate::store::{Delivery, StoreError};
+use crate::store::{self, Delivery, StoreError};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a delivery waits for a daemon that died while sending it.
@@ -66,10 +66,12 @@ impl Sender {
         while !self.shutdown.is_cancelled() {
             let setup = self.controller.setup();
             let Some(notification) = setup.settings.notifications.get(target) else { break };
-            let Some(delivery) = store.claim_delivery(target, LEASE).await? else { break };
+            let Some(delivery) = store::outbox::claim_delivery(store, target, LEASE).await? else {
+                break;
+            };
             let Delivery { id, attempts, .. } = &delivery;
             let Err(trouble) = self.send(&setup.settings, notification, &delivery).await else {
-                store.end_delivery(&delivery).await?;
+                store::outbox::end_delivery(store, &delivery).await?;
                 tracing::debug!(target, id, "sent a notification");
                 count(DELIVERED);
                 continue;
@@ -77,13 +79,13 @@ impl Sender {
             count(FAILED);
             let next = next_after(&trouble, *attempts);
             let (Next::Retry(wait) | Next::Pause(wait)) = next else {
-                store.end_delivery(&delivery).await?;
+                store::outbox::end_delivery(store, &delivery).await?;
                 tracing::error!(target, id, attempts, "gave up a notification: {trouble}");
                 count(GIVEN_UP);
                 continue;
             };
             tracing::warn!(target, id, attempts, ?wait, "cannot send a notification: {trouble}");
-            store.postpone_delivery(&delivery, wait).await?;
+            store::outbox::postpone_delivery(store, &delivery, wait).await?;
             if next == Next::Pause(wait) {
                 self.shutdown.run_until_cancelled(tokio::time::sleep(wait)).await;
             }
@@ -99,13 +101,13 @@ impl Sender {
     ) -> Result<(), Trouble> {
         let store = &self.controller.store;
         let endpoint = settings.endpoint_of(notification)?;
-        let mut notice = store.notice_of(delivery)?;
+        let mut notice = store::outbox::notice_of(store, delivery)?;
         if let Some(reason) = &mut notice.about.reason {
             // An error may quote what a provider or a provisioner was given.
-            let stack = store.stack(&notice.stack).await?;
+            let stack = store::stacks::find(store, &notice.stack).await?;
             let table = stack.and_then(|stack| stack.table_in(settings));
             let state = match delivery.stack {
-                Some(id) => store.snapshot(id).await?.state,
+                Some(id) => store::revision::snapshot(store, id).await?.state,
                 None => State::default(),
             };
             let known_secrets = secrets_of_stack(store, settings, table, &state).await?;

@@ -17,7 +17,7 @@ use crate::settings::{Previews, Repository, SecretError};
 use crate::source::Backoff;
 use crate::source::git::{GitError, Mirror, Target};
 use crate::source::hosts::{Api, ApiError, Verdict};
-use crate::store::{LEASE_TIME, PreviewLease, StoreError};
+use crate::store::{self, LEASE_TIME, PreviewLease, StoreError};
 
 /// They span more than an hour, which is how long a rate limit can last.
 const MAX_ATTEMPTS: i32 = 16;
@@ -82,7 +82,9 @@ impl Attempt {
                 None
             }
         };
-        if let Err(error) = this.controller.store.return_preview(&this.lease, again_in).await {
+        if let Err(error) =
+            store::previews::give_back(&this.controller.store, &this.lease, again_in).await
+        {
             tracing::warn!("the request is left to be taken again: {error}");
         }
     }
@@ -94,7 +96,9 @@ impl Attempt {
         loop {
             sleep(RENEWAL_INTERVAL).await;
             let began = Instant::now();
-            match timeout_at(deadline, self.controller.store.renew_preview(&self.lease)).await {
+            match timeout_at(deadline, store::previews::renew(&self.controller.store, &self.lease))
+                .await
+            {
                 Ok(Ok(is_desired)) => {
                     deadline = began + patience;
                     if !is_desired {
@@ -115,7 +119,7 @@ impl Attempt {
         let Some((repository, source)) = repository.zip(source) else { return Ok(()) };
         let Some(previews) = &repository.previews else { return Ok(()) };
         let api = repository.api(previews)??;
-        if let Some(report) = controller.store.preview_result(lease)? {
+        if let Some(report) = store::previews::result(&controller.store, lease)? {
             return self.tell(&api, &report);
         }
         let report = match self.report(repository, previews, &source.mirror, &api).await {
@@ -124,7 +128,7 @@ impl Attempt {
             }
             other => other?,
         };
-        if !controller.store.keep_preview_result(lease, &report).await? {
+        if !store::previews::keep_result(&controller.store, lease, &report).await? {
             return Err(PreviewError::Stopped);
         }
         self.tell(&api, &report)

@@ -5,7 +5,6 @@
 
 mod attempt;
 mod comment;
-mod folder;
 mod plan;
 mod survey;
 
@@ -19,10 +18,11 @@ use tracing::Instrument;
 use self::attempt::Attempt;
 use super::Controller;
 use super::leases::RENEWAL_INTERVAL;
+use crate::runner::Scratch;
 use crate::settings::Repository;
 use crate::source::git::Target;
 use crate::source::hosts::{Action, Event, PullRequest};
-use crate::store::StoreError;
+use crate::store::{self, StoreError};
 
 /// Pull requests on each replica. They take none of the reconciliations' turns.
 const AT_ONCE: usize = 2;
@@ -35,7 +35,9 @@ impl Controller {
         event: Event,
     ) -> Result<&'static str, StoreError> {
         let outcome = match event {
-            Event::Push => self.store.note_push(&repository.name).await.map(|()| "fetching")?,
+            Event::Push => store::previews::note_push(&self.store, &repository.name)
+                .await
+                .map(|()| "fetching")?,
             Event::PullRequest(request) => self.hear_of_request(repository, request).await?,
             Event::Other => return Ok("ignored: neither a push nor a change to a pull request"),
         };
@@ -62,18 +64,23 @@ impl Controller {
             Action::Closed => "ignored: closed",
             Action::Changed if request.base != *tracked => "ignored: not into the tracked branch",
             Action::Changed => {
-                self.store.request_preview(name, number, branch, &request.commit).await?;
+                store::previews::request(&self.store, name, number, branch, &request.commit)
+                    .await?;
                 return Ok("preview queued");
             }
         };
-        self.store.withdraw_preview(name, number).await?;
+        store::previews::withdraw(&self.store, name, number).await?;
         Ok(outcome)
     }
 }
 
 /// Returns after a shutdown, once every preview is back in the queue.
 pub async fn serve(controller: Arc<Controller>, shutdown: CancellationToken) {
-    block_in_place(|| folder::remove_leftovers(&controller.setup().settings.data_dir));
+    if let Err(error) =
+        block_in_place(|| Scratch::remove_leftovers(&controller.setup().settings.data_dir))
+    {
+        tracing::warn!("cannot remove the folders of earlier previews: {error}");
+    }
     let mut queue =
         PreviewQueue { controller, shutdown, pushes: HashMap::new(), attempts: JoinSet::new() };
     let (controller, shutdown) = (Arc::clone(&queue.controller), queue.shutdown.clone());
@@ -107,7 +114,7 @@ impl PreviewQueue {
         if !repositories().any(Repository::takes_webhooks) {
             return Ok(());
         }
-        for (name, count) in store.pushes().await? {
+        for (name, count) in store::previews::pushes(store).await? {
             if let Some(source) = setup.sources.get(&name)
                 && self.pushes.insert(name, count) != Some(count)
             {
@@ -118,7 +125,7 @@ impl PreviewQueue {
         let previewed: Vec<_> = previewed.collect();
         while !previewed.is_empty()
             && self.attempts.len() < AT_ONCE
-            && let Some(lease) = store.take_preview(&leases.holder, &previewed).await?
+            && let Some(lease) = store::previews::take(store, &leases.holder, &previewed).await?
         {
             let (repository, pull_request) = (&lease.repository, lease.number);
             let span = tracing::error_span!("preview", repository, pull_request);

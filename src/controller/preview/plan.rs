@@ -9,7 +9,6 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::attempt::{Attempt, PreviewError};
 use super::comment::{PreviewStatus, Section};
-use super::folder::Scratch;
 use super::survey::{AffectedStack, Proposal};
 use crate::controller::decide::{
     Command, Desired, Ending, Failure, Loaded, Report, Reports, Snapshot, Wakeup,
@@ -20,11 +19,13 @@ use crate::controller::planner::{Planner, Session};
 use crate::controller::producers;
 use crate::controller::secrets::{add_given, hide_in_notes, secrets_of_stack};
 use crate::lang::{Diagnostic, SecretSet};
-use crate::runner::{Errors, Folders, Inputs, LoadError, PlanDocument, Signals, VersionChoice};
+use crate::runner::{
+    Errors, Folders, Inputs, LoadError, PlanDocument, Scratch, Signals, VersionChoice,
+};
 use crate::settings::Stack;
 use crate::source::git::Commit;
 use crate::state::State;
-use crate::store::{PreviewRun, RunOrigin, RunPhase, StackId, StoreError};
+use crate::store::{self, PreviewRun, RunOrigin, RunPhase, StackId, StoreError};
 
 /// How long providers have to end their calls before they are killed.
 const GRACE: Duration = Duration::from_secs(5);
@@ -57,7 +58,7 @@ pub async fn preview(
     }
     let (began, store, pull_request) = (Timestamp::now(), &controller.store, lease.number);
     let state = match *id {
-        Some(id) => store.snapshot(id).await?.state,
+        Some(id) => store::revision::snapshot(store, id).await?.state,
         None => State::default(),
     };
     let signals = Signals { stop: stop.child_token(), ..Signals::default() };
@@ -100,7 +101,7 @@ pub async fn preview(
     let (commit, plan, mut run) = (&proposal.head, executor.plan.as_ref(), None);
     if let Some(stack) = *id {
         let ended = PreviewRun { stack, pull_request, commit, began, end: &end, plan };
-        run = Some(store.record_preview(&ended).await?);
+        run = Some(store::previews::record(store, &ended).await?);
     }
     let (outcome, shown) = match (end.phase, plan) {
         (RunPhase::Planned, Some(plan)) => {
@@ -174,7 +175,7 @@ impl PreviewExecutor<'_> {
         if self.planner.signals.stop.is_cancelled() {
             return Err(TOO_LATE.into());
         }
-        let scratch = Scratch::new(settings, &real.name)
+        let scratch = Scratch::new(&settings.data_dir, &settings.home_of(&real.name))
             .map_err(|error| format!("cannot copy the stack's working folder: {error}"))?;
         let (stack, lacking) = real.for_preview(&scratch.home());
         if !lacking.is_empty() {
@@ -202,7 +203,7 @@ impl PreviewExecutor<'_> {
 
     async fn load(&mut self, inputs: &Inputs) -> Result<Result<Loaded, Failure>, StoreError> {
         let versions = match self.id {
-            Some(id) => self.planner.controller.store.load(id).await?,
+            Some(id) => store::memos::load(&self.planner.controller.store, id).await?,
             None => None,
         };
         let versions =

@@ -8,7 +8,7 @@ use crate::controller::inputs::InputFingerprint;
 use crate::controller::roster::{Layout, roster};
 use crate::settings::Stack;
 use crate::source::git::{Commit, Mirror, Survey};
-use crate::store::{Member, StackId};
+use crate::store::{self, Member, StackId};
 
 pub struct Proposal {
     /// The tip of the tracked branch.
@@ -34,7 +34,7 @@ pub async fn affected_stacks(
     let (store, settings) = (&controller.store, &setup.settings);
     let repository = &lease.repository;
     let changed = mirror.changed(&proposal.base, &proposal.merged)?;
-    let (known, mut survey) = (store.members().await?, Survey::default());
+    let (known, mut survey) = (store::roster::members(store).await?, Survey::default());
     let mut stacks_at = |commit: &String| {
         let layout = Layout::read(settings, repository, mirror, commit.clone(), &mut survey)?;
         let all = roster(settings, &BTreeMap::from([(repository.clone(), layout)]), &known);
@@ -49,9 +49,9 @@ pub async fn affected_stacks(
 
     let mut affected_stacks = Vec::new();
     for (name, stack) in stacks {
-        let id = store.stack(&name).await?.map(|record| record.id);
+        let id = store::stacks::find(store, &name).await?.map(|record| record.id);
         let fingerprint: Option<InputFingerprint> = match id {
-            Some(id) => store.load(id).await?,
+            Some(id) => store::memos::load(store, id).await?,
             None => None,
         };
         let is_untouched = |fingerprint: InputFingerprint| {

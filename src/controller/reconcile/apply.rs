@@ -99,9 +99,9 @@ pub async fn apply(
     }
     match hook {
         HookChange::Keep => {}
-        HookChange::Cancel => lease.forget::<PendingHook>().await?,
+        HookChange::Cancel => store::memos::forget::<PendingHook>(lease).await?,
         HookChange::Schedule(last_failure) => {
-            lease.save(&PendingHook { run, commit, last_failure }).await?
+            store::memos::save(lease, &PendingHook { run, commit, last_failure }).await?
         }
     }
 
@@ -111,7 +111,7 @@ pub async fn apply(
     drop(timer);
     let mut cancelled_by = None;
     match report.notes.reason {
-        Some(_) => cancelled_by = lease.cancelled_by(run).await?,
+        Some(_) => cancelled_by = store::answers::cancelled_by(lease, run).await?,
         None if kind == RunKind::Request => {}
         // An apply may read more files than its plan.
         None => plans.save_fingerprint(&planned.target, memos, reports).await?,
@@ -221,7 +221,7 @@ async fn publish(lease: &Lease, run: Option<RunId>, running: &Running) {
                 since: Time(*since),
             };
         let all = Vec::from_iter(changes.borrow_and_update().iter().map(under_way));
-        if let Err(error) = lease.record_under_way(run, &all).await {
+        if let Err(error) = store::under_way::record(lease, run, &all).await {
             tracing::debug!("cannot record what is under way: {error}");
             changes.mark_changed();
         }

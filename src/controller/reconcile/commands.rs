@@ -13,6 +13,7 @@ use crate::report::printable;
 use crate::runner::PlanHandle;
 use crate::settings::Command;
 use crate::state::Output;
+use crate::store;
 
 /// Not 1 or 2, with which Conftest, Checkov and OPA report a failure or a crash.
 const HOLD_STATUS: i32 = 3;
@@ -60,9 +61,9 @@ pub async fn after_apply(job: &Job, pending: Option<PendingHook>) -> Result<Repo
         let failures = pending.last_failure.map_or(1, |it| it.failures.saturating_add(1));
         let retry_at = Timestamp::now() + backoff(failures);
         pending.last_failure = Some(HookFailure { failures, reason, retry_at });
-        job.lease.save(&pending).await?;
+        store::memos::save(&job.lease, &pending).await?;
     } else {
-        job.lease.forget::<PendingHook>().await?;
+        store::memos::forget::<PendingHook>(&job.lease).await?;
     }
     Ok(Report::HookRan)
 }

@@ -10,7 +10,7 @@ use crate::controller::inputs::{self, InputFingerprint, InputsError};
 use crate::controller::planner::Planner;
 use crate::controller::producers::{self, Outputs};
 use crate::runner::{Errors, Inputs, PinnedInputs};
-use crate::store::{Cause, RunOrigin, StoreError};
+use crate::store::{self, Cause, RunOrigin, StoreError};
 
 /// Records the commit. If it leaves the stack's inputs alone, the fingerprint and the baseline move
 /// to it. Also gives the inputs as they were read.
@@ -34,7 +34,7 @@ pub async fn read(
             is_unchanged = stored.commit_id.as_ref() == Some(&fingerprint.latest);
             if fingerprint.latest != inputs.commit.id {
                 fingerprint.latest.clone_from(&inputs.commit.id);
-                lease.save(&fingerprint).await?;
+                store::memos::save(lease, &fingerprint).await?;
             }
             let lagging = baseline.filter(|it| it.inputs != *inputs && it.inputs.is_like(inputs));
             moved_baseline =
@@ -46,7 +46,8 @@ pub async fn read(
     if let Ok(commit) = &job.tip
         && (stored.commit_id.as_ref() != Some(&commit.id) || moved_baseline.is_some())
     {
-        lease.note_commit(&commit.id, !is_unchanged, moved_baseline.as_ref()).await?;
+        store::stacks::note_commit(lease, &commit.id, !is_unchanged, moved_baseline.as_ref())
+            .await?;
     }
     let inputs =
         inputs.map_err(|failure| *failure).map(|inputs| (inputs.clone(), planner.digest(&inputs)));
@@ -92,7 +93,7 @@ async fn follow_rename(Job { planner, lease, claim, .. }: &Job) -> Result<(), St
     {
         tracing::warn!("the working folder of `{old}` is left behind: {error}");
     }
-    lease.forget_rename().await
+    store::stacks::forget_rename(lease).await
 }
 
 fn replace(from: &Path, to: &Path) -> io::Result<()> {

@@ -99,7 +99,7 @@ impl Job {
         let Some(run) = run else { return std::future::pending().await };
         loop {
             tokio::time::sleep(CANCEL_POLL).await;
-            if let Ok(Some(_)) = self.lease.cancelled_by(run).await {
+            if let Ok(Some(_)) = store::answers::cancelled_by(&self.lease, run).await {
                 return;
             }
         }
@@ -110,7 +110,7 @@ impl Job {
         let Planner { controller, setup, stack, .. } = &self.planner;
         let tables = setup.settings.consumers(stack);
         if !tables.is_empty() {
-            let names = controller.store.request_checks(&tables).await?;
+            let names = store::producers::request_checks(&controller.store, &tables).await?;
             names.iter().for_each(|name| controller.wake(name));
         }
         Ok(())
@@ -142,7 +142,8 @@ impl Executor for StackExecutor<'_> {
             snapshot.hook = Some((pending, has_converged));
         }
         if let Some(run) = snapshot.request_run() {
-            snapshot.created_since_request = lease.created_since_request(run.id).await?;
+            snapshot.created_since_request =
+                store::requests::created_since_request(lease, run.id).await?;
         }
         self.last = Some((snapshot.clone(), memos));
         Ok(snapshot)
@@ -155,7 +156,8 @@ impl Executor for StackExecutor<'_> {
         match command {
             Command::Fetch => return Err(Abort::NeedsFetch),
             Command::TakeLateResults => {
-                let running = lease.take_late_results(planner.stack.operation_timeout).await?;
+                let running =
+                    store::late::take_results(lease, planner.stack.operation_timeout).await?;
                 return Ok(Report::RunningCalls(running));
             }
             Command::ReadInputs => {
@@ -165,14 +167,14 @@ impl Executor for StackExecutor<'_> {
             }
             Command::Load => return plans.load_desired(snapshot, memos, reports).await,
             Command::Plan(order) => return plans.plan(&order, memos, reports).await,
-            Command::RunPolicyCommand(kind) => {
+            Command::RunPolicyCheck(kind) => {
                 return commands::policy_command(job, reports.planned(kind), plans.handle(kind))
                     .await;
             }
             Command::Retire(runs) => store::runs::retire(lease, &runs).await?,
             Command::RecordDrift { kind, gone } => {
                 let found = &reports.planned(kind).report.drift;
-                lease.record_drift(found, &gone).await?;
+                store::drift::record(lease, found, &gone).await?;
                 for (address, kind) in
                     found.iter().map(|it| (it.address.to_string(), it.kind.as_str()))
                 {
@@ -182,7 +184,7 @@ impl Executor for StackExecutor<'_> {
                 }
                 return Ok(Report::DriftRecorded(kind));
             }
-            Command::SaveStuck(stuck) => lease.save(&stuck).await?,
+            Command::SaveStuck(stuck) => store::memos::save(lease, &stuck).await?,
             Command::Record(record) => drop(apply::record(job, plans, snapshot, &record).await?),
             Command::SaveRefresh(kind) => {
                 return apply::save_refresh(job, kind, reports.planned(kind), plans.handle(kind))
@@ -195,11 +197,11 @@ impl Executor for StackExecutor<'_> {
                 return Ok(Report::Advice(recover::advice(job, plans.session(), memos).await?));
             }
             Command::EndHolds => {
-                lease.forget::<Adopted>().await?;
-                lease.accept_inherited(planner.stack.inherits.as_deref()).await?;
+                store::memos::forget::<Adopted>(lease).await?;
+                store::stacks::accept_inherited(lease, planner.stack.inherits.as_deref()).await?;
             }
             Command::RunHook => return commands::after_apply(job, memos.get()?).await,
-            Command::ForgetHook => lease.forget::<PendingHook>().await?,
+            Command::ForgetHook => store::memos::forget::<PendingHook>(lease).await?,
             Command::Finish(_) => {}
         }
         Ok(Report::Done)

@@ -12,7 +12,7 @@ use crate::runner::{
     CachedPlan, Inputs, LoadError, PlanHandle, ReadLimits, VersionChoice, Versions,
 };
 use crate::state::State;
-use crate::store::{Cause, Memos, Predecessor, RunKind, RunOrigin, StoreError};
+use crate::store::{self, Cause, Memos, Predecessor, RunKind, RunOrigin, StoreError};
 
 pub struct Plans<'a> {
     job: &'a Job,
@@ -88,7 +88,7 @@ impl<'a> Plans<'a> {
                 versions.modules.extend(self.versions.modules.clone());
                 self.save_versions(versions).await?;
                 if claim.upgrade_requested {
-                    lease.finish_upgrade(claim.requested).await?;
+                    store::requests::finish_upgrade(lease, claim.requested).await?;
                 }
                 let mut loaded = Loaded { target, predecessor: None };
                 if !stored.has_state {
@@ -212,14 +212,14 @@ impl<'a> Plans<'a> {
             input_paths: session.stack.input_paths(),
         };
         if memos.get()?.as_ref() != Some(&fingerprint) {
-            self.job.lease.save(&fingerprint).await?;
+            store::memos::save(&self.job.lease, &fingerprint).await?;
         }
         Ok(())
     }
 
     pub async fn save_versions(&mut self, versions: Versions) -> Result<(), StoreError> {
         if versions != self.versions {
-            self.job.lease.save(&versions).await?;
+            store::memos::save(&self.job.lease, &versions).await?;
             self.versions = versions;
         }
         Ok(())
@@ -237,6 +237,7 @@ async fn predecessor(
     blocks: &[String],
 ) -> Result<Option<Predecessor>, StoreError> {
     let path = inputs.path.to_string_lossy();
-    let old = controller.store.vanished_like(&inputs.repository, &path, blocks).await?;
+    let old =
+        store::roster::vanished_like(&controller.store, &inputs.repository, &path, blocks).await?;
     Ok(old.map(|old| Predecessor { old, new: stack.name.clone() }))
 }

@@ -13,7 +13,7 @@ use crate::module::addr::ObjectAddr;
 use crate::report::Advice;
 use crate::runner::LoadedStack;
 use crate::state::{Edit, Intent, Journal, State};
-use crate::store::{Memo, Memos, StoreError};
+use crate::store::{self, Memo, Memos, StoreError};
 
 /// How many objects a stack's reason gives the commands for.
 const MAX_ADVISED: usize = 10;
@@ -39,7 +39,7 @@ pub async fn resolve(
     }
     let mut adopted: Adopted = memos.get()?.unwrap_or_default();
     let mut failed: FailedAdoptions = memos.get()?.unwrap_or_default();
-    for (object, resolution) in lease.answers().await? {
+    for (object, resolution) in store::recovery::answers(lease).await? {
         let refusal = match stack.resolve(&state, &object, &resolution, stop).await {
             Ok(edits) if note_adoption(job, &edits, &mut adopted).await? => {
                 let committed = lease.journal(None, false).commit(edits).await;
@@ -57,8 +57,8 @@ pub async fn resolve(
         failed.0.retain(|id, _| state.intents.contains_key(id));
         let own = state.uncertain().filter(|intent| intent.object == object);
         failed.0.extend(own.map(|intent| (intent.id, refusal.clone())));
-        lease.save(&failed).await?;
-        lease.drop_answer(&object, &resolution).await?;
+        store::memos::save(lease, &failed).await?;
+        store::recovery::drop_answer(lease, &object, &resolution).await?;
     }
     Ok(state)
 }
@@ -71,13 +71,16 @@ async fn note_adoption(
 ) -> Result<bool, StoreError> {
     for edit in edits {
         let Edit::Put(addr @ ObjectAddr { deposed: None, .. }, object) = edit else { continue };
-        let managed =
-            job.planner.controller.store.managed_of_type(&addr.instance.resource.kind).await?;
+        let managed = store::recovery::managed_of_type(
+            &job.planner.controller.store,
+            &addr.instance.resource.kind,
+        )
+        .await?;
         if object.remote_id().is_some_and(|id| managed.iter().any(|it| it.id.may_be(&id))) {
             return Ok(false);
         }
         adopted.0.push((addr.clone(), object.remote_id()));
-        job.lease.save(adopted).await?;
+        store::memos::save(&job.lease, adopted).await?;
     }
     Ok(true)
 }

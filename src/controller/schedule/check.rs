@@ -18,7 +18,7 @@ use crate::controller::spec::StackSpec;
 use crate::controller::tasks::{alongside, on_own_thread};
 use crate::controller::timing::WorkResult;
 use crate::runner::{CacheMiss, QuickCheckResult, Signals};
-use crate::store::{Lease, StoreError, derive_reason};
+use crate::store::{self, Lease, StoreError, derive_reason};
 
 /// Attributes that no plan would change, such as counters, may move all the time. This limits the
 /// full runs that they cause within one `full_check_interval`.
@@ -159,7 +159,7 @@ impl Worker {
             && result.awaited_producers.is_some()
             && producers::may_settle(&controller.store, &spec.setup, &spec.stack).await?;
         if let Some(requested) = unanswered.filter(|_| !self.owes_answer) {
-            lease.answer_requests(requested, result.status()).await?;
+            store::requests::answer_requests(&lease, requested, result.status()).await?;
         }
         if result.is_movable && controller.leases.shed() {
             tracing::info!("leaving the stack to another replica");
@@ -196,7 +196,7 @@ impl Worker {
     }
 
     async fn finish(&mut self, lease: &Lease, result: &ReconcileResult) -> Result<(), StoreError> {
-        lease.finish_check(&result.check()).await?;
+        store::stacks::finish_check(lease, &result.check()).await?;
         self.awaited.clone_from(&result.awaited_producers);
         let reason = derive_reason(&result.conditions);
         let status = Some((result.status(), reason.clone()));
@@ -241,9 +241,15 @@ mod tests {
         };
         assert_eq!(result.status(), StackStatus::Failed);
         assert!(derive_reason(&result.conditions).unwrap().contains("aplomb has a bug"));
-        lease.finish_check(&result.check()).await.unwrap();
-        assert_eq!(store.run(run).await.unwrap().unwrap().status, RunStatus::Failed);
-        assert_eq!(store.run(other_run).await.unwrap().unwrap().status, RunStatus::Planning);
+        store::stacks::finish_check(&lease, &result.check()).await.unwrap();
+        assert_eq!(
+            store::history::run(&store, run).await.unwrap().unwrap().status,
+            RunStatus::Failed
+        );
+        assert_eq!(
+            store::history::run(&store, other_run).await.unwrap().unwrap().status,
+            RunStatus::Planning
+        );
         assert!(matches!(
             isolated(&lease, async { Err(Abort::Stopped) }).await,
             Err(Abort::Stopped)

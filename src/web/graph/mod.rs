@@ -35,8 +35,8 @@ pub async fn page(
     Query(parameters): Query<Vec<(String, String)>>,
 ) -> Page {
     let stack = visitor.stack(&app, &name).await?;
-    let objects = app.store.objects(stack.id, &store::Page::ALL).await?;
-    let drift = app.store.drift(stack.id, false, &store::Page::ALL).await?;
+    let objects = store::state::objects(&app.store, stack.id, &store::Page::ALL).await?;
+    let drift = store::drift::list(&app.store, stack.id, false, &store::Page::ALL).await?;
     let drifted = drift.into_iter().map(|record| record.address).collect();
     let open = parameters.into_iter().filter(|(key, _)| key == "open").map(|(_, module)| module);
     let view = View { stack: name, open: open.collect() };

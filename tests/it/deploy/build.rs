@@ -62,7 +62,9 @@ fn each_package_has_what_its_build_reads() {
     ];
     for (folder, whole) in packages {
         let (package, copied) = (shipped(folder), TempDir::new().unwrap());
-        let list = cargo(&package, "package --list --allow-dirty --offline --locked");
+        let name = format!("aplomb{}", folder.replace("crates/", "-"));
+        let list =
+            cargo(&package, &format!("package --list --allow-dirty --offline --locked -p {name}"));
         // The others are made by cargo.
         for name in list.lines().filter(|name| package.join(name).exists()) {
             copy(Path::new(folder).join(name).to_str().unwrap(), &copied.path().join(name));

@@ -185,7 +185,7 @@ impl Executor for Simulated<'_> {
                 }
                 return Ok(self.plan(*order));
             }
-            Command::RunPolicyCommand(kind) => {
+            Command::RunPolicyCheck(kind) => {
                 return Ok(Report::PolicyCommand(
                     reports.planned(kind).digest.clone(),
                     policy_command.clone(),

@@ -5,10 +5,8 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
+use aplomb_source::disk::unless_missing;
 use tempfile::TempDir;
-
-use crate::settings::Settings;
-use crate::source::disk::unless_missing;
 
 const PARENT: &str = "previews";
 
@@ -16,12 +14,12 @@ pub struct Scratch(TempDir);
 
 impl Scratch {
     /// What providers wrote in the stack's working folder would look deleted without a copy of it.
-    pub fn new(settings: &Settings, stack: &str) -> io::Result<Self> {
-        let parent = settings.data_dir.join(PARENT);
+    pub fn new(data_dir: &Path, working_folder: &Path) -> io::Result<Self> {
+        let parent = data_dir.join(PARENT);
         fs::create_dir_all(&parent)?;
         let scratch = Self(TempDir::new_in(parent)?);
         fs::create_dir(scratch.home())?;
-        copy(&settings.home_of(stack), &scratch.working_folder(), false)?;
+        copy(working_folder, &scratch.working_folder(), false)?;
         Ok(scratch)
     }
 
@@ -33,12 +31,10 @@ impl Scratch {
     pub fn home(&self) -> PathBuf {
         self.0.path().join("home")
     }
-}
 
-/// Those of a daemon that was killed.
-pub fn remove_leftovers(data_dir: &Path) {
-    if let Err(error) = unless_missing(fs::remove_dir_all(data_dir.join(PARENT))) {
-        tracing::warn!("cannot remove the folders of earlier previews: {error}");
+    /// Those of a daemon that was killed.
+    pub fn remove_leftovers(data_dir: &Path) -> io::Result<()> {
+        unless_missing(fs::remove_dir_all(data_dir.join(PARENT)))
     }
 }
 
