@@ -124,7 +124,7 @@ impl<'a> Entry<'a> {
     }
 
     pub fn duration(&self) -> Result<Duration, Problem> {
-        const FORM: &str = r#"a duration such as "30s", "1h30m" or "2d""#;
+        const FORM: &str = r#"a duration such as "30s", "5m" or "1h30m""#;
         let text = self.value.as_str().ok_or_else(|| self.expected(FORM))?;
         let invalid = || self.problem(format!("must be {FORM}, not {text:?}"));
         let duration = super::parse_duration(text).ok_or_else(invalid)?;

@@ -277,6 +277,7 @@ mod tests {
         assert!(stored_bytes().await < of_one + added);
         assert!(json(&store, second).await.unwrap().unwrap() == other);
         prune(second).await;
+        prune(small).await;
         assert!(stored_bytes().await < 1000);
     }
 

@@ -211,7 +211,8 @@ mod tests {
         let again = take("here").await.unwrap();
         assert!(!renew(&store, &new).await.unwrap());
         assert_eq!(result(&store, &again).unwrap(), Some("result".to_owned()));
-        // The wait until a date in `Retry-After` has give_back(&nanoseconds.store, &again, Some(Duration::new(3600, 1))).await.unwrap();
+        // The wait until a date in `Retry-After` has nanoseconds.
+        give_back(&store, &again, Some(Duration::new(3600, 1))).await.unwrap();
         assert!(take("here").await.is_none());
 
         request(&store, "infra", 7, "topic", "last").await.unwrap();
