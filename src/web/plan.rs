@@ -73,9 +73,15 @@ pub async fn text(
 
 /// Its text was made printable when it was written.
 pub fn render(id: RunId, plan: ShownPlan, page: Option<usize>) -> Markup {
+    let as_text = html! { a href=(format!("/runs/{id}/plan.txt")) { "As text" } };
     let Outline { drift, mut changes, outputs, .. } = match plan {
         ShownPlan::Outline(outline) => outline,
-        ShownPlan::Text(text) => return html! { h2 { "Plan" } div.card { pre.diff { (text) } } },
+        ShownPlan::Text(text) => {
+            return html! {
+                div.heading { h2 { "Plan" } (as_text) }
+                div.card { pre.diff { (text) } }
+            };
+        }
     };
     changes.sort_by_key(Kind::of);
     let pager = Pager::new(page, PAGE_SIZE, changes.len());
@@ -88,7 +94,7 @@ pub fn render(id: RunId, plan: ShownPlan, page: Option<usize>) -> Markup {
                     " " (badge(tone, format!("{} to {verb}", alike.len())))
                 }
             }
-            a href=(format!("/runs/{id}/plan.txt")) { "As text" }
+            (as_text)
         }
         @if changes.is_empty() { p.card.padded.quiet { "This plan changes no object." } }
         @for change in pager.of(&changes) {

@@ -25,7 +25,7 @@ BODY_STARTS = {"serial": 1, "until": "2999-01-01T00:00:00Z", "expires_at": "2999
 BEYOND_SCHEMAS = [
     "`cursor` must be the `next` of an earlier answer",
     "would end in the past|must be in the future",
-    "^for: |`for` is too long",  # The grammar of durations.
+    "`for` (must be a duration|is too long)",  # The grammar of durations.
     "is not the address of|is not a managed resource",
     "^give at most one of",
     # JSON Schema takes 1.0 for an integer, and has no largest.

@@ -118,8 +118,19 @@ impl<'a> Plans<'a> {
             job.planner.signals.urgent.cancel();
         }
         let report = tokio::select! {
-            report = self.load_and_plan(order, memos).instrument(job.span(order.run)) => report?,
-            () = job.cancellation(order.cancelled_with) => return Err(Abort::Stopped),
+            report = self.load_and_plan(order, memos).instrument(job.span(order.run)) => Some(report?),
+            () = job.cancellation(order.cancelled_with) => None,
+        };
+        let Some(report) = report else {
+            // Otherwise a commit elsewhere in the repository would end the cancellation's hold.
+            let known = memos.get::<InputFingerprint>()?.map(|it| it.inputs_digest);
+            if order.kind == RunKind::NewInputs
+                && known.as_ref() != Some(&order.target.inputs_digest)
+                && self.session().is_some_and(|it| it.target == order.target)
+            {
+                self.save_fingerprint(&order.target, memos, reports).await?;
+            }
+            return Err(Abort::Stopped);
         };
         if job.planner.signals.stop.is_cancelled() {
             return Err(Abort::Stopped);

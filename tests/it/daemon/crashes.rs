@@ -226,6 +226,25 @@ fn a_cancelled_run_stops_its_provider_and_is_not_applied_again_unasked() {
 }
 
 #[test]
+fn a_cancelled_plan_waits_although_a_commit_elsewhere_came_meanwhile() {
+    let site = Site::new();
+    site.configure(&[("app", "apply = 'auto'")]);
+    let [began, go] = ["began", "go"].map(|name| site.path(name));
+    let script = format!("touch {began:?}; until [ -e {go:?} ]; do sleep 0.1; done; echo {{}}");
+    let slow = format!(r#"data "external" "slow" {{ program = ["sh", "-c", {script:?}] }}"#);
+    site.push(&[("app", &(data("a", "1") + &slow))]);
+    let daemon = site.serve();
+    eventually(|| began.exists(), |exists| *exists);
+    let commit = site.push(&[("other", "")]);
+    daemon.call("POST", "/stacks/app/reconcile");
+    assert_eq!(daemon.answer(&daemon.last_run("app"), "cancel"), 202);
+    eventually(|| daemon.get("/stacks/app"), |stack| stack["commit"] == commit);
+    site.write("go", "");
+    let stack = daemon.reaches("app", &commit, "awaiting_approval");
+    assert_mentions(stack["reason"].clone(), "run 1 was cancelled");
+}
+
+#[test]
 fn an_apply_on_a_state_file_holds_a_replacement_and_keeps_its_old_object() {
     let (site, target) = (Site::new(), Postgres::start());
     let write = |name: &str, more: &str| {

@@ -67,10 +67,14 @@ pub async fn run<T>(
         let talking = async { tokio::join!(feeding, read(&mut output, &mut line, &mut on_line)) };
         let ending = async {
             tokio::pin!(talking);
-            tokio::select! {
-                status = child.wait(), if until == Until::Exit => status,
-                _ = &mut talking => child.wait().await,
+            let status = tokio::select! {
+                status = child.wait() => status,
+                _ = &mut talking => return child.wait().await,
+            };
+            if until == Until::OutputCloses {
+                talking.await;
             }
+            status
         };
         tokio::select! {
             status = ending => Ok(status),
