@@ -42,6 +42,7 @@ pub mod runs;
 mod scope;
 mod sealing;
 pub mod sessions;
+mod shared_values;
 pub mod snapshot;
 pub mod stacks;
 pub mod state;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 
 use super::sealing::Place;
-use super::{PlanFormat, Result, RunId, StackId, Store, StoreError, Time};
+use super::{PlanFormat, Result, RunId, StackId, Store, StoreError, Time, shared_values};
 use crate::lang::functions::hex;
 use crate::report::Outline;
 use crate::runner::PlanDocument;
@@ -28,7 +28,9 @@ const HASH_BYTES: usize = 16;
 struct Root {
     version: u32,
     outline: Tree,
+    /// The two parts that [`shared_values::split`] makes of the JSON plan.
     json: Tree,
+    values: Tree,
 }
 
 /// At depth 0 the text itself, and otherwise the hashes of the chunks of the level below.
@@ -83,7 +85,8 @@ impl<'a> ChunkedPlan<'a> {
             Tree { depth, text: list.unwrap_or_else(|| content.to_owned()) }
         };
         let outline = tree(&serde_json::json!(document.outline).to_string());
-        let root = Root { version: VERSION, outline, json: tree(&document.json) };
+        let (json, values) = shared_values::split(&document.json);
+        let root = Root { version: VERSION, outline, json: tree(&json), values: tree(&values) };
         Self { document, root, chunks }
     }
 
@@ -152,20 +155,24 @@ impl<'a> ChunkedPlan<'a> {
 }
 
 pub async fn json(store: &Store, run: RunId) -> Result<Option<String>> {
-    match read(store, run, |root| root.json).await? {
-        None => read_format_1(store, run, PlanFormat::Json).await,
-        json => Ok(json),
-    }
+    let Some([json, values]) = read(store, run, |root| [root.json, root.values]).await? else {
+        return read_format_1(store, run, PlanFormat::Json).await;
+    };
+    shared_values::join(&json, &values).map(Some).ok_or_else(|| malformed(run))
 }
 
 pub async fn shown(store: &Store, run: RunId) -> Result<Option<ShownPlan>> {
-    let Some(outline) = read(store, run, |root| root.outline).await? else {
+    let Some([outline]) = read(store, run, |root| [root.outline]).await? else {
         return Ok(read_format_1(store, run, PlanFormat::Text).await?.map(ShownPlan::Text));
     };
     Ok(Some(ShownPlan::Outline(serde_json::from_str(&outline).map_err(|_| malformed(run))?)))
 }
 
-async fn read(store: &Store, run: RunId, part: fn(Root) -> Tree) -> Result<Option<String>> {
+async fn read<const N: usize>(
+    store: &Store,
+    run: RunId,
+    parts: fn(Root) -> [Tree; N],
+) -> Result<Option<[String; N]>> {
     // The plan may be pruned meanwhile.
     let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
     let mut transaction = store.pool.begin_with(begin).await?;
@@ -176,15 +183,27 @@ async fn read(store: &Store, run: RunId, part: fn(Root) -> Tree) -> Result<Optio
     };
     let root = store.unseal_compressed(Place::PlanTree(run), key_id, sealed)?;
     let root = serde_json::from_slice(&root).ok().filter(|root: &Root| root.version == VERSION);
-    let Tree { depth, mut text } = part(root.ok_or_else(|| malformed(run))?);
-    for _ in 0..depth {
+    let mut trees = parts(root.ok_or_else(|| malformed(run))?);
+    for tree in &mut trees {
+        expand(store, &mut transaction, (stack, run), tree).await?;
+    }
+    Ok(Some(trees.map(|tree| tree.text)))
+}
+
+async fn expand(
+    store: &Store,
+    connection: &mut PgConnection,
+    (stack, run): (StackId, RunId),
+    Tree { depth, text }: &mut Tree,
+) -> Result<()> {
+    for _ in 0..std::mem::take(depth) {
         let hashes = Vec::from_iter(text.lines());
         let chunks = sqlx::query_as(
             "SELECT hash, key_id, sealed FROM unnest($2::text[]) WITH ORDINALITY AS list (hash, place)
              JOIN plan_chunks USING (hash) WHERE stack_id = $1 ORDER BY place",
         );
         let chunks: Vec<(String, _, _)> =
-            chunks.bind(stack).bind(&hashes).fetch_all(&mut *transaction).await?;
+            chunks.bind(stack).bind(&hashes).fetch_all(&mut *connection).await?;
         if chunks.len() != hashes.len() {
             return Err(malformed(run));
         }
@@ -196,9 +215,9 @@ async fn read(store: &Store, run: RunId, part: fn(Root) -> Tree) -> Result<Optio
                 sealed,
             )?);
         }
-        text = String::from_utf8(bytes).map_err(|_| malformed(run))?;
+        *text = String::from_utf8(bytes).map_err(|_| malformed(run))?;
     }
-    Ok(Some(text))
+    Ok(())
 }
 
 async fn read_format_1(store: &Store, run: RunId, format: PlanFormat) -> Result<Option<String>> {
