@@ -28,6 +28,22 @@ tests:
               description: "`aplomb drift app` shows what changed, and `aplomb status app` why it stays."
       - { alertname: AplombDriftLasting, eval_time: 24m }
 
+  - name: doubtful evidence fires when it lasts
+    interval: 1m
+    input_series:
+      - { series: 'aplomb_doubtful_evidence{stack="app"}', values: "1x20 0x10" }
+      - { series: 'aplomb_doubtful_evidence{stack="brief"}', values: "0 1 1 0x27" }
+    alert_rule_test:
+      - { alertname: AplombDoubtfulEvidence, eval_time: 9m }
+      - alertname: AplombDoubtfulEvidence
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { severity: warning, stack: app }
+            exp_annotations:
+              summary: Stack app waits, because what aplomb has read or stored may be false.
+              description: "`aplomb status app` names the evidence. Check that before you approve."
+      - { alertname: AplombDoubtfulEvidence, eval_time: 25m }
+
   - name: a stack is late by its own interval, unless it is being applied or has vanished
     interval: 1m
     input_series:

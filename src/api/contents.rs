@@ -12,12 +12,14 @@ use crate::lang::{HIDDEN, SecretSet};
 use crate::module::addr::{AttributePattern, ObjectAddr};
 use crate::report::Redactor;
 use crate::state::{self, Object};
+use crate::store::observations::Observed;
 use crate::store::{self, StackRecord, StoreError};
 
 /// Turns what a stack stores into what a viewer may see.
 pub struct RedactedState {
     /// The state whose secrets it knows. Nothing in it is hidden yet.
     pub state: state::State,
+    observed: Observed,
     patterns: Vec<AttributePattern>,
     known_secrets: SecretSet,
     /// False once the settings no longer say what is secret.
@@ -33,12 +35,23 @@ impl RedactedState {
             stack.table_in(settings),
         );
         let known_secrets = secrets_of_stack(&app.store, settings, table, &state).await?;
-        let patterns = table.map(|table| table.mask.clone()).unwrap_or_default();
-        Ok(Self { state, patterns, known_secrets, shows_values: table.is_some() })
+        let patterns: Vec<_> = table.map(|table| table.mask.clone()).unwrap_or_default();
+        let observed = store::observations::list(&app.store, stack.id).await?;
+        for (address, seen) in
+            observed.iter().filter_map(|(address, seen)| Some((address, seen.as_ref()?)))
+        {
+            seen.add_secrets_to(&known_secrets);
+            seen.add_masked_to(&known_secrets, &patterns, &address.instance);
+        }
+        Ok(Self { state, observed, patterns, known_secrets, shows_values: table.is_some() })
     }
 
-    pub fn resource(&self, address: &ObjectAddr, object: &Object) -> Resource {
+    /// As it was last seen.
+    pub fn resource(&self, address: &ObjectAddr, stored: &Object) -> Resource {
+        let seen = self.observed.get(address);
+        let object = seen.and_then(Option::as_deref).unwrap_or(stored);
         Resource {
+            gone: seen.is_some_and(Option::is_none),
             address: address.to_string(),
             mode: address.instance.resource.mode.as_str().into(),
             kind: address.instance.resource.kind.to_string(),

@@ -109,6 +109,9 @@ pub fn all() -> Vec<Route> {
         route("POST", "/api/v1/runs/{id}/reject", Operator, runs::reject)
             .about("rejectRun", "Reject a run that waits")
             .refuses(409, NOT_WAITING),
+        route("POST", "/api/v1/runs/{id}/reopen", Operator, runs::reopen)
+            .about("reopenRun", "Have the plan of a rejected run offered again")
+            .refuses(409, "The run was not rejected, or its plan has changed since."),
         route("POST", "/api/v1/runs/{id}/cancel", Operator, runs::cancel)
             .about("cancelRun", "Stop a run that is planning or applying")
             .refuses(409, "The run is over, only waits, or is a preview."),

@@ -159,6 +159,29 @@ pub async fn reject(
     answer(&app, id, Answer::Reject, &caller).await.map(Json)
 }
 
+pub async fn reopen(
+    State(app): State<App>,
+    Extension(caller): Extension<Caller>,
+    Path(id): Path<RunId>,
+) -> Result<Accepted<Run>, Problem> {
+    let run = find(&app, id).await?;
+    let stack = stacks::find_configured(&app, &run.stack).await?;
+    if !store::answers::reopen(&app.store, stack.id, id, &caller.name).await? {
+        return Err(Problem::conflict(match run.status {
+            RunStatus::Rejected if run.request.is_some() => {
+                format!("run {id} was a request; ask again")
+            }
+            RunStatus::Rejected => {
+                format!("the rejection of run {id} no longer holds any plan back")
+            }
+            status => format!("run {id} was not rejected; its status is `{status}`"),
+        }));
+    }
+    tracing::info!(stack = stack.name, run = id.0, by = caller.name, "reopened");
+    app.controller.wake(&stack.name);
+    Ok(Accepted(run))
+}
+
 pub async fn cancel(
     State(app): State<App>,
     Extension(caller): Extension<Caller>,

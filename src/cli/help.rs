@@ -63,6 +63,7 @@ const EXAMPLES: &[(&str, &[&str])] = &[
     ("show", &["aplomb show 12", "aplomb show 12 --json | jq .plan.resource_changes"]),
     ("approve", &["aplomb approve 12", "aplomb approve 12 --wait --timeout 20m"]),
     ("reject", &["aplomb reject 12"]),
+    ("reopen", &["aplomb reopen 12"]),
     ("cancel", &["aplomb cancel 12"]),
     (
         "resolve",

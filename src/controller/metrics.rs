@@ -147,6 +147,16 @@ impl Metrics {
             "Objects whose provider call began, and whose result was never recorded.",
             &["stack"],
         )?;
+        let conditions = gauge(
+            "aplomb_stack_condition",
+            "1 for each condition that the stack has.",
+            &["stack", "code"],
+        )?;
+        let doubts = gauge(
+            "aplomb_doubtful_evidence",
+            "1 while the stack waits because what was read or stored may be false.",
+            &["stack"],
+        )?;
         let detected = counter("aplomb_drift_detected_total", "Drift that was found.", &["stack"])?;
         let corrected =
             counter("aplomb_drift_corrected_total", "Drift that aplomb undid.", &["stack"])?;
@@ -171,6 +181,12 @@ impl Metrics {
                 interval.with_label_values(&[name]).set(table.interval.as_secs_f64());
             }
             intents.with_label_values(&[name]).set(stack.uncertain.len() as f64);
+            for condition in &stack.conditions {
+                conditions.with_label_values(&[name, &condition.code.to_string()]).set(1.0);
+            }
+            doubts
+                .with_label_values(&[name])
+                .set(f64::from(stack.conditions.iter().any(|it| it.code.is_doubt())));
             detected.with_label_values(&[name]).inc_by(counts.drift_detected as f64);
             corrected.with_label_values(&[name]).inc_by(counts.drift_corrected as f64);
             for (result, count) in [

@@ -48,6 +48,7 @@ pub use self::secrets::secrets_of_stack;
 pub use self::setup::Setup;
 use self::work_queue::WorkQueue;
 use crate::settings::Settings;
+use crate::store::restore::ApplyCounter;
 use crate::store::{self, Store, StoreError};
 
 pub struct Controller {
@@ -62,6 +63,7 @@ pub struct Controller {
     /// A webhook has left something in the database.
     heard: Notify,
     work_queue: WorkQueue,
+    apply_counter: ApplyCounter,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -70,12 +72,15 @@ pub enum StartError {
     Store(#[from] StoreError),
     #[error(transparent)]
     Metrics(#[from] MetricsError),
+    #[error("cannot read the count of applies in the data folder: {0}")]
+    ApplyCounter(#[from] std::io::Error),
 }
 
 impl Controller {
     pub async fn new(settings: Settings, mut store: Store) -> Result<Arc<Self>, StartError> {
         store.lease_time = settings.lease;
-        let leases = Leases::new();
+        let (leases, apply_counter) = (Leases::new(), ApplyCounter::open(&settings.data_dir)?);
+        apply_counter.check(&store).await?;
         leases.announce(&store).await?;
         // So that the API knows the stacks before the first fetch is over.
         let roster =
@@ -92,6 +97,7 @@ impl Controller {
             reshuffle: Notify::new(),
             heard: Notify::new(),
             leases,
+            apply_counter,
             work_queue: WorkQueue::new(cores),
             setup: Mutex::new(Arc::new(Setup::new(settings, None, &metrics))),
             metrics,

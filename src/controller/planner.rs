@@ -8,13 +8,14 @@ use super::digest;
 use super::remote_state::RemoteStates;
 use super::setup::Setup;
 use crate::lang::SecretSet;
+use crate::report::printable;
 use crate::runner::{
     EngineSettings, Errors, Folders, Inputs, LoadError, LoadReport, LoadedStack, PinnedInputs,
-    PlanHandle, ReadLimits, RunSpec, Signals, VersionChoice,
+    PlanDocument, PlanHandle, ReadLimits, RunSpec, Signals, VersionChoice,
 };
 use crate::settings::Stack;
 use crate::state::State;
-use crate::store::{Cipher, RunOrigin};
+use crate::store::{Cipher, RunCause, RunCauseCode, RunOrigin};
 
 pub struct Planner {
     pub controller: Arc<Controller>,
@@ -79,15 +80,16 @@ impl Planner {
     pub async fn plan(
         &self,
         session: &Session,
-        PlanOrder { target, spec, .. }: &PlanOrder,
+        order @ PlanOrder { target, spec, .. }: &PlanOrder,
         state: &State,
     ) -> (Result<(Planned, PlanHandle), Failure>, ReadLimits) {
         let (handle, read_limits) = session.stack.plan(spec.clone(), state, &self.signals).await;
         let planned = |handle: PlanHandle| {
             let mut report = handle.report();
-            let canonical = std::mem::take(&mut report.canonical);
+            let mut canonical = std::mem::take(&mut report.canonical);
+            canonical.extend(order.restored_at.map(|it| format!("restored {}", it.0)));
             let digest = digest::of_plan(self.cipher(), &target.pinned, &canonical);
-            (Planned::new(target.clone(), digest, report), handle)
+            (Planned::new(order, digest, report), handle)
         };
         (handle.map(planned).map_err(|errors| self.failure(target.origin(), errors)), read_limits)
     }
@@ -108,4 +110,12 @@ impl Planner {
     fn cipher(&self) -> &Cipher {
         self.controller.store.cipher()
     }
+}
+
+/// The plan as it is stored and shown, with the versions that are among its `causes`.
+pub fn document(handle: &PlanHandle, causes: &[RunCause], is_public: bool) -> PlanDocument {
+    let mut document = handle.document(is_public);
+    let versions = causes.iter().filter(|it| it.code == RunCauseCode::Version);
+    document.outline.versions = versions.map(|it| printable(&it.message)).collect();
+    document
 }

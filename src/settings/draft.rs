@@ -42,6 +42,8 @@ pub const KEYS: &[&str] = &[
     "retry_creates",
     "depends_on",
     "protect",
+    "recreate",
+    "follow",
     "windows",
     "policy_command",
 ];
@@ -54,6 +56,8 @@ const MAX_PARALLELISM: usize = 1000;
 #[derive(Clone)]
 pub struct Draft<'a> {
     stack: Stack,
+    /// Its default follows the final `apply`.
+    drift: Option<DriftMode>,
     /// These wait for the final `path`.
     var_files: Vec<Entry<'a>>,
     /// `path`, if it is one.
@@ -85,6 +89,8 @@ impl<'a> Draft<'a> {
             retry_creates: false,
             preview: StackPreview::default(),
             protect: Vec::new(),
+            recreate: Vec::new(),
+            follow: Vec::new(),
             windows: Vec::new(),
             policy_command: None,
             depends_on: Vec::new(),
@@ -92,7 +98,7 @@ impl<'a> Draft<'a> {
             vars: BTreeMap::new(),
             env: BTreeMap::new(),
         };
-        Self { stack, var_files: Vec::new(), glob: None, exclude: Vec::new() }
+        Self { stack, drift: None, var_files: Vec::new(), glob: None, exclude: Vec::new() }
     }
 
     pub fn overlay(
@@ -114,7 +120,7 @@ impl<'a> Draft<'a> {
         }
         set(&mut self.exclude, section.read("exclude", globs)?);
         set(&mut stack.apply, section.read("apply", Entry::choice)?);
-        set(&mut stack.drift, section.read("drift", Entry::choice)?);
+        self.drift = section.read("drift", Entry::choice)?.or(self.drift);
         set(&mut stack.ignore_drift, section.read("ignore_drift", attribute_patterns)?);
         set(&mut stack.mask, section.read("mask", attribute_patterns)?);
         set(&mut stack.new, section.read("new", Entry::boolean)?);
@@ -141,6 +147,8 @@ impl<'a> Draft<'a> {
         stack.full_check_interval = full_check_interval.or(stack.full_check_interval);
         set(&mut stack.depends_on, section.read("depends_on", |list| list.each(Entry::name))?);
         set(&mut stack.protect, section.read("protect", |list| list.each(address_pattern))?);
+        set(&mut stack.recreate, section.read("recreate", |list| list.each(address_pattern))?);
+        set(&mut stack.follow, section.read("follow", |list| list.each(address_pattern))?);
         set(&mut stack.windows, section.read("windows", |list| list.each(Window::read))?);
         let command = |entry: &Entry<'_>| Command::read(entry, texts.base, POLICY_TIMEOUT);
         set(&mut stack.policy_command, section.read("policy_command", command)?);
@@ -196,6 +204,9 @@ impl<'a> Draft<'a> {
     pub fn finish(self, table: &Entry<'_>) -> Result<Stack, Problem> {
         let mut stack = self.stack;
         stack.name = table.safe_name(table.key)?;
+        let is_manual = stack.apply == ApplyMode::Manual;
+        stack.drift =
+            self.drift.unwrap_or(if is_manual { DriftMode::Approve } else { DriftMode::Correct });
         if stack.repository.is_empty() {
             return Err(table.problem("needs a `repository`"));
         }

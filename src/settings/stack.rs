@@ -49,6 +49,10 @@ pub struct Stack {
     pub retry_creates: bool,
     pub preview: StackPreview,
     pub protect: Vec<AddressPattern>,
+    /// What may be created again unasked, besides the types that hold no data.
+    pub recreate: Vec<AddressPattern>,
+    /// The sources whose changes count as new input.
+    pub follow: Vec<AddressPattern>,
     pub windows: Vec<Window>,
     pub policy_command: Option<Command>,
     pub(super) depends_on: Vec<String>,

@@ -1,4 +1,4 @@
-//! A person's word on a run: to approve, reject or cancel it.
+//! A person's word on a run: to approve, reject, reopen or cancel it.
 
 use serde_json::json;
 
@@ -44,6 +44,22 @@ pub async fn answer(store: &Store, run: RunId, answer: Answer, by: &str) -> Resu
         sqlx::query_as(update).bind(run).bind(by).fetch_one(&mut *transaction).await?;
     let detail = json!({ "run": run, "commit": commit });
     let entry = AuditEntry { actor: by, action, detail };
+    audit::record(&mut transaction, Some(stack), &entry).await?;
+    transaction.commit().await?;
+    Ok(true)
+}
+
+/// Lets the plan of a rejected run be offered again. False unless that rejection still holds it.
+pub async fn reopen(store: &Store, stack: StackId, run: RunId, by: &str) -> Result<bool> {
+    let mut transaction = store.pool.begin().await?;
+    let request = sqlx::query(
+        "UPDATE stacks SET check_requested = true, requested = requested + 1 WHERE id = $1",
+    );
+    request.bind(stack).execute(&mut *transaction).await?;
+    if !advance(&mut transaction, RunSelection::One(run), RunEvent::Reopen).await? {
+        return Ok(false);
+    }
+    let entry = AuditEntry { actor: by, action: "run.reopen", detail: json!({ "run": run }) };
     audit::record(&mut transaction, Some(stack), &entry).await?;
     transaction.commit().await?;
     Ok(true)

@@ -22,7 +22,7 @@ pub enum Cause {
     OnlyUncertainLeft,
     #[error("applying has not removed this difference: {}", some_of(.0))]
     StuckBesideUncertain(Vec<String>),
-    #[error("run {0} was rejected")]
+    #[error("run {0} was rejected; `aplomb reopen {0}` offers its plan again")]
     Rejected(RunId),
     #[error("{0}")]
     PolicyCommandDenies(String),
@@ -84,6 +84,81 @@ pub enum Cause {
     #[error("{0}")]
     PolicyCommandHolds(String),
 
+    // The change is neither new input nor drift, and `follow` does not name its source.
+    #[error(
+        "{} has a new answer, which changes {}. This clears by itself if the old answer returns, and \
+         `follow` lets such changes through",
+        some_of(sources),
+        some_of(affected)
+    )]
+    NewAnswer { sources: Vec<String>, affected: Vec<String> },
+    #[error(
+        "an attribute of {} has moved by itself, which changes {}. `follow` lets such changes through",
+        some_of(sources),
+        some_of(affected)
+    )]
+    AttributeMoved { sources: Vec<String>, affected: Vec<String> },
+    #[error("{} has expired. `follow` lets it be renewed unasked", some_of(.0))]
+    Expired(Vec<String>),
+    #[error(
+        "the configuration of {} has changed through a file, a path or an earlier run. `follow` lets \
+         such changes through",
+        some_of(.0)
+    )]
+    ConfigurationChanged(Vec<String>),
+    #[error(
+        "its provider wants to change {}, although no input has changed and nothing has drifted. \
+         `follow` lets such changes through",
+        some_of(.0)
+    )]
+    ChangedByProvider(Vec<String>),
+    #[error(
+        "{} was deleted, and would come back without its data. `recreate` lets it come back unasked",
+        some_of(.0)
+    )]
+    Recreates(Vec<String>),
+
+    // The evidence is doubtful.
+    #[error(
+        "{gone} of {objects} objects of provider {provider} read as gone. Check its credentials and \
+         endpoint. This clears by itself if they return"
+    )]
+    MostObjectsGone { provider: String, gone: usize, objects: usize },
+    #[error(
+        "the credentials of provider {provider} have changed, and {differing} of its {objects} objects \
+         now differ. Check that they are for the same account. This clears by itself if they are put back"
+    )]
+    CredentialsChanged { provider: String, differing: usize, objects: usize },
+    #[error(
+        "a read has emptied or changed the id of {}. Check its provider's endpoint. This clears by \
+         itself if the id returns, and `aplomb reconcile --refresh-only` saves the new one",
+        some_of(.0)
+    )]
+    IdChanged(Vec<String>),
+    #[error(
+        "{} reads as gone within a day of its last creation. Check that it does not exist, and what \
+         deletes it. This clears by itself if it returns",
+        some_of(.0)
+    )]
+    GoneAgain(Vec<String>),
+    #[error(
+        "the create of {} has failed three times, with an error that does not say whether anything \
+         was made. Look for copies of it",
+        some_of(.0)
+    )]
+    CreateKeepsFailing(Vec<String>),
+    #[error(
+        "the database was restored, or has gone back in time, so the state may lack what was applied \
+         since. Check that the plan creates nothing twice, and import what exists"
+    )]
+    DatabaseRestored,
+    #[error(
+        "the configuration of provider {} is not known yet, so its objects are not checked until \
+         what it depends on is applied",
+        some_of(.0)
+    )]
+    ProviderUnknown(Vec<String>),
+
     // A request needs approval.
     #[error("run {run}, a request to {}, waits for approval", .kind.verb())]
     RequestNeedsApproval { run: RunId, kind: RequestKind },
@@ -115,6 +190,15 @@ pub enum Cause {
         some_of(addresses)
     )]
     Contested { addresses: Vec<String>, count: i64, hours: u64, until: Timestamp },
+    #[error(
+        "{} keeps changing: {count} of its changes were applied of late, and the next is at {until:.0}",
+        some_of(sources)
+    )]
+    SourceKeepsChanging { sources: Vec<String>, count: i64, until: Timestamp },
+    #[error("{} reads as gone, and a second read must agree 10 seconds later", some_of(.0))]
+    ConfirmingDeletion(Vec<String>),
+    #[error("two reads of {} in a row disagree, so it is read again", some_of(.0))]
+    ReadsDisagree(Vec<String>),
     #[error("run {0} is approved")]
     ApprovedRunDeferred(RunId),
     #[error("run {run}, a request to {}, waits for that", .kind.verb())]
@@ -185,9 +269,66 @@ pub enum ProducerState {
     InputsNotApplied,
 }
 
+impl Cause {
+    /// With what approving `run` would do, where the message alone does not make that plain.
+    pub fn explain(&self, run: &str) -> String {
+        let aim = match self {
+            Self::MostObjectsGone { .. } => "to create them again",
+            Self::Recreates(_) | Self::GoneAgain(_) => "to create it again",
+            Self::CreateKeepsFailing(_) => "to try again",
+            Self::Expired(_) => "to renew it now",
+            Self::CredentialsChanged { .. } | Self::IdChanged(_) | Self::DatabaseRestored => {
+                "to go on"
+            }
+            Self::NewAnswer { .. }
+            | Self::AttributeMoved { .. }
+            | Self::ConfigurationChanged(_)
+            | Self::ChangedByProvider(_) => "to apply this one",
+            _ => return self.to_string(),
+        };
+        format!("{self}; {aim}, approve {run}.")
+    }
+}
+
+impl CauseCode {
+    /// Whether it says that what aplomb has read or stored may be false.
+    pub fn is_doubt(self) -> bool {
+        matches!(
+            self,
+            Self::MostObjectsGone
+                | Self::CredentialsChanged
+                | Self::IdChanged
+                | Self::GoneAgain
+                | Self::CreateKeepsFailing
+                | Self::DatabaseRestored
+                | Self::ProviderUnknown
+                | Self::ReadsDisagree
+        )
+    }
+}
+
 /// The reason of a run.
 pub fn describe(causes: &[Cause]) -> String {
-    Vec::from_iter(causes.iter().map(Cause::to_string)).join("; ")
+    let messages = Vec::from_iter(causes.iter().map(|cause| cause.explain("this run")));
+    join_messages(messages.iter().map(String::as_str)).unwrap_or_default()
+}
+
+/// Each message once. What follows several lines or a full stop begins a new line.
+pub fn join_messages<'a>(messages: impl Iterator<Item = &'a str>) -> Option<String> {
+    let (mut text, mut said) = (String::new(), Vec::<&str>::new());
+    for message in messages {
+        if said.contains(&message) {
+            continue;
+        }
+        text += match said.last() {
+            Some(last) if last.contains('\n') || last.ends_with('.') => "\n",
+            Some(_) => "; ",
+            None => "",
+        };
+        text += message;
+        said.push(message);
+    }
+    (!said.is_empty()).then_some(text)
 }
 
 pub fn some_of(addresses: &[String]) -> String {

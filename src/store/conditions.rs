@@ -63,23 +63,8 @@ pub fn derive_status(progress: Progress, conditions: &[Condition]) -> StackStatu
     first.map_or(StackStatus::InSync, |(_, status)| status)
 }
 
-/// Each message once. What follows several lines or a full stop begins a new line.
 pub fn derive_reason(conditions: &[Condition]) -> Option<String> {
-    let mut reason = String::new();
-    let mut said: Vec<&str> = Vec::new();
-    for Condition { message, .. } in conditions {
-        if said.contains(&message.as_str()) {
-            continue;
-        }
-        reason += match said.last() {
-            Some(last) if last.contains('\n') || last.ends_with('.') => "\n",
-            Some(_) => "; ",
-            None => "",
-        };
-        reason += message;
-        said.push(message);
-    }
-    (!said.is_empty()).then_some(reason)
+    super::cause::join_messages(conditions.iter().map(|it| it.message.as_str()))
 }
 
 /// Dates `found` from `earlier` where that has the same condition, and from `now` elsewhere.

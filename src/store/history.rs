@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use sqlx::AssertSqlSafe;
 
 use super::requests::RequestColumns;
+use super::sealing::Place;
 use super::time::Time;
-use super::{Page, Request, Result, RunId, RunStatus, Scope, StackId, Store, Trigger};
+use super::{Page, Request, Result, RunCause, RunId, RunStatus, Scope, StackId, Store, Trigger};
 use crate::engine::plan::Summary;
 use crate::runner::Notes;
 
@@ -23,12 +24,17 @@ pub struct Run {
     #[sqlx(skip)]
     pub request: Option<Request>,
     pub status: RunStatus,
+    /// Whether it is still the last word on its plan.
+    #[sqlx(rename = "standing")]
+    pub is_open: bool,
     #[sqlx(skip)]
     pub commit: Option<RunCommit>,
     #[sqlx(skip)]
     pub summary: Option<RunSummary>,
     #[sqlx(skip)]
     pub notes: Notes,
+    #[sqlx(skip)]
+    pub causes: Vec<RunCause>,
     pub created_at: Time,
     pub approved_by: Option<String>,
     pub approved_at: Option<Time>,
@@ -37,6 +43,32 @@ pub struct Run {
     pub apply_started_at: Option<Time>,
     pub finished_at: Option<Time>,
     pub retry_at: Option<Time>,
+}
+
+impl Run {
+    /// What has caused it, in one line.
+    pub fn cause(&self) -> String {
+        let subject = self.commit.as_ref().and_then(|it| it.subject.clone());
+        let more = match self.causes.as_slice() {
+            [] => String::new(),
+            [only] => format!(": {}", only.message),
+            [first, rest @ ..] => format!(": {}, and {} more", first.message, rest.len()),
+        };
+        match (self.trigger, &self.request) {
+            (_, Some(Request { kind, replace, by })) => {
+                let what = if replace.is_empty() { "the stack".into() } else { replace.join(" ") };
+                format!("{by} asked to {} {what}", kind.verb())
+            }
+            (Trigger::Commit, _) => subject.unwrap_or_else(|| "A fetch".into()),
+            (Trigger::Check, _) => "A routine check".into(),
+            (Trigger::Drift, _) => format!("Correction of drift{more}"),
+            (Trigger::Inputs, _) => format!("Changed inputs{more}"),
+            (Trigger::Manual, _) => format!("A retry that a person brought forward{more}"),
+            (Trigger::Preview, _) => {
+                format!("Preview of pull request {}", self.pull_request.unwrap_or_default())
+            }
+        }
+    }
 }
 
 #[derive(sqlx::FromRow)]
@@ -91,6 +123,8 @@ struct Row {
     request: RequestColumns,
     notes_key_id: Option<String>,
     notes: Option<Vec<u8>>,
+    causes_key_id: Option<String>,
+    causes: Option<Vec<u8>>,
 }
 
 #[derive(sqlx::FromRow)]
@@ -174,13 +208,16 @@ pub async fn runs(store: &Store, filter: &RunFilter, page: &Page<i64>) -> Result
         .fetch_all(&mut *transaction)
         .await?;
     transaction.commit().await?;
-    let run = |Row { run, commit, summary, request, notes_key_id, notes }| Run {
-        request: request.given(),
-        commit: commit.id.is_some().then_some(commit),
-        summary: summary.add.is_some().then_some(summary),
-        notes: store.notes(run.id, notes_key_id, notes),
-        ..run
-    };
+    let run =
+        |Row { run, commit, summary, request, notes_key_id, notes, causes_key_id, causes }| Run {
+            causes: store
+                .unseal_for_display(Place::Causes(run.id), causes_key_id, causes, |_| Vec::new()),
+            request: request.given(),
+            commit: commit.id.is_some().then_some(commit),
+            summary: summary.add.is_some().then_some(summary),
+            notes: store.notes(run.id, notes_key_id, notes),
+            ..run
+        };
     Ok(rows.into_iter().map(run).collect())
 }
 

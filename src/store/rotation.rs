@@ -33,6 +33,7 @@ const fn table(
 pub(super) const SEALED: &[Column] = &[
     table("digest_key", "0::bigint, ''", |_, _| Place::DigestKey),
     table("objects", "stack_id, address", |id, name| Place::Object(StackId(id), name)),
+    table("observations", "stack_id, address", |id, name| Place::Observation(StackId(id), name)),
     table("outputs", "stack_id, name", |id, name| Place::Output(StackId(id), name)),
     table("intents", "stack_id, id", |id, name| Place::Intent(StackId(id), name)),
     table("late_results", "stack_id, intent", |id, name| Place::LateResult(StackId(id), name)),
@@ -74,6 +75,11 @@ pub(super) const SEALED: &[Column] = &[
         key_id: "notes_key_id",
         sealed: "notes",
         ..table("runs", "id, ''", |id, _| Place::Notes(RunId(id)))
+    },
+    Column {
+        key_id: "causes_key_id",
+        sealed: "causes",
+        ..table("runs", "id, ''", |id, _| Place::Causes(RunId(id)))
     },
 ];
 

@@ -26,6 +26,8 @@ pub enum RunPhase {
 pub enum RunEvent {
     Approve,
     Reject,
+    /// A person takes a rejection back, so that a new run may ask again.
+    Reopen,
     Cancel,
     BeginApply,
     /// The stack's holder has planned or applied the run, and leaves it in this phase.
@@ -63,7 +65,8 @@ pub struct RunContext {
 pub fn transition(from: RunState, event: RunEvent, context: RunContext) -> Option<RunState> {
     let phase = next_phase(from.phase, event, context)?;
     let is_open = match (event, phase) {
-        (RunEvent::Retire, _) => false,
+        (RunEvent::Reopen, _) if !from.is_open => return None,
+        (RunEvent::Retire | RunEvent::Reopen, _) => false,
         (RunEvent::Approve | RunEvent::Reject, _) => from.is_open,
         (_, RunPhase::AwaitingApproval | RunPhase::Planned) => true,
         (_, RunPhase::Failed | RunPhase::Cancelled) => true,
@@ -93,7 +96,7 @@ fn next_phase(from: RunPhase, event: RunEvent, context: RunContext) -> Option<Ru
     let is_request = context.request.is_some();
     let next = match (from, event) {
         (AwaitingApproval, Approve) => Approved,
-        (AwaitingApproval, Reject) => Rejected,
+        (AwaitingApproval, Reject) | (Rejected, Reopen) => Rejected,
         (Planning | Approved, Cancel) => Cancelled,
         // The holder concludes it, once it has saved what was done.
         (Applying, Cancel) => Applying,
@@ -182,6 +185,9 @@ mod tests {
             ((Applying, CLOSED), Cancel, Some((Applying, CLOSED))),
             ((Applying, CLOSED), EndLease, Some((Interrupted, CLOSED))),
             ((Applying, CLOSED), Retire, None),
+            ((Rejected, OPEN), Reopen, Some((Rejected, CLOSED))),
+            ((Rejected, CLOSED), Reopen, None),
+            ((AwaitingApproval, OPEN), Reopen, None),
             ((Rejected, OPEN), Retire, Some((Rejected, CLOSED))),
         ];
         check(RunContext::default(), &cases);
@@ -189,7 +195,7 @@ mod tests {
 
     #[test]
     fn no_event_changes_the_phase_of_a_run_that_has_ended() {
-        let by_people = [Approve, Reject, Cancel];
+        let by_people = [Approve, Reject, Reopen, Cancel];
         let by_holder =
             [BeginApply, Conclude(Planning), Retire, Renew, EndReconciliation, EndLease];
         let ends =

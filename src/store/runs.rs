@@ -10,7 +10,9 @@ use super::plans::ChunkedPlan;
 use super::run_state::RunEvent;
 use super::sealing::Place;
 use super::transitions::{RunSelection, advance};
-use super::{Cause, Lease, Result, RunId, RunKind, RunPhase, StackId, Trigger, drift, notices};
+use super::{
+    Cause, Lease, Result, RunCause, RunId, RunKind, RunPhase, StackId, Trigger, drift, notices,
+};
 use crate::engine::apply::{OperationResult, Status};
 use crate::runner::{Notes, PinnedInputs, PlanDocument};
 use crate::source::git::Commit;
@@ -23,6 +25,8 @@ pub struct RunWrite {
     pub retire: Vec<RunId>,
     /// With one, the run loses any earlier plan.
     pub origin: Option<RunOrigin>,
+    /// What has caused it, besides its trigger.
+    pub causes: Option<Vec<RunCause>>,
     pub change: RunChange,
 }
 
@@ -69,7 +73,7 @@ pub struct Conclusion {
 
 impl RunWrite {
     pub fn new(kind: RunKind, run: RunTarget, change: RunChange) -> Self {
-        Self { kind, run, retire: Vec::new(), origin: None, change }
+        Self { kind, run, retire: Vec::new(), origin: None, causes: None, change }
     }
 }
 
@@ -102,6 +106,11 @@ pub async fn write(
     let Some(run) = target(lease, connection, write).await? else { return Ok(None) };
     if let Some(plan) = plan {
         plan.write(&lease.store, connection, lease.stack, run).await?;
+    }
+    if let Some(causes) = write.causes.as_ref().filter(|it| !it.is_empty()) {
+        let query = sqlx::query("UPDATE runs SET causes_key_id = $2, causes = $3 WHERE id = $1");
+        let query = query.bind(run).bind(lease.store.cipher.key_id());
+        query.bind(lease.store.seal(Place::Causes(run), causes)?).execute(&mut *connection).await?;
     }
     match &write.change {
         RunChange::None => {}
@@ -152,7 +161,14 @@ async fn target(
         }
     };
     let RunOrigin { commit, inputs_digest } = origin.clone().unwrap_or_default();
-    let commit = commit.map_or([None, None, None], |it| [it.id, it.author, it.subject].map(Some));
+    let mut commit =
+        commit.map_or([None, None, None], |it| [it.id, it.author, it.subject].map(Some));
+    // The commit is only what the run plans, and its author has nothing to do with it.
+    if matches!(kind, RunKind::Baseline | RunKind::Correction)
+        || matches!(run, RunTarget::New(Trigger::Inputs))
+    {
+        commit[1..].fill(None);
+    }
     let mut query = commit.into_iter().fold(query, |query, it| query.bind(it)).bind(inputs_digest);
     if let RunTarget::New(trigger) = run {
         query = query.bind(kind).bind(trigger);
@@ -216,7 +232,8 @@ async fn conclude(
         "WITH saved AS (
              INSERT INTO baselines VALUES ($1, $3, $4)
              ON CONFLICT (stack_id) DO UPDATE SET key_id = $3, sealed = $4)
-         UPDATE stacks SET edited = false, moved_from = NULL, destroyed_by = NULL, applied_commit = $2
+         UPDATE stacks SET edited = false, moved_from = NULL, destroyed_by = NULL, applied_commit = $2,
+             verified_at = now()
          WHERE id = $1",
     );
     let query = query.bind(stack).bind(&baseline.inputs.commit.id).bind(store.cipher.key_id());

@@ -16,6 +16,7 @@ use crate::runner::Notes;
 #[derive(Clone, Copy)]
 pub(super) enum Place<'a> {
     Object(StackId, &'a str),
+    Observation(StackId, &'a str),
     Output(StackId, &'a str),
     Intent(StackId, &'a str),
     LateResult(StackId, &'a str),
@@ -26,6 +27,7 @@ pub(super) enum Place<'a> {
     Reason(StackId),
     Notice(StackId),
     Notes(RunId),
+    Causes(RunId),
     Preview(i64),
     DigestKey,
     /// As format 1 stored it.
@@ -116,6 +118,9 @@ impl fmt::Display for Place<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Object(stack, address) => write!(f, "stack/{}/object/{address}", stack.0),
+            Self::Observation(stack, address) => {
+                write!(f, "stack/{}/observation/{address}", stack.0)
+            }
             Self::Output(stack, name) => write!(f, "stack/{}/output/{name}", stack.0),
             Self::Intent(stack, id) => write!(f, "stack/{}/intent/{id}", stack.0),
             Self::LateResult(stack, id) => write!(f, "stack/{}/late-result/{id}", stack.0),
@@ -128,6 +133,7 @@ impl fmt::Display for Place<'_> {
             Self::DigestKey => f.write_str("digest key"),
             Self::Notice(stack) => write!(f, "stack/{}/notice", stack.0),
             Self::Notes(run) => write!(f, "run/{run}/notes"),
+            Self::Causes(run) => write!(f, "run/{run}/causes"),
             Self::Plan(run, format) => write!(f, "run/{run}/plan/{format}"),
             Self::PlanTree(run) => write!(f, "run/{run}/plan"),
             Self::PlanChunk(stack, hash) => write!(f, "stack/{}/plan-chunk/{hash}", stack.0),

@@ -20,6 +20,9 @@ pub struct StoredStack {
     /// It has held a managed object, or a person has written its state.
     pub has_state: bool,
     pub has_intents: bool,
+    pub has_observations: bool,
+    /// When the database was found restored, if the stack has not converged since.
+    pub restored_at: Option<Time>,
     /// A person has written the state, and no run has converged since.
     pub edited: bool,
     /// The run that began to destroy it, if no run has converged since.
@@ -70,6 +73,8 @@ pub struct LiveRun {
     pub retry_in_ms: i64,
     /// It takes the place of an approved plan that had changed, and so waits whatever policy says.
     pub asks_again: bool,
+    /// The addresses that its plan changes, and that it has not written. Empty for new inputs.
+    pub left: Vec<String>,
     #[sqlx(skip)]
     pub request: Option<Request>,
     #[sqlx(skip)]
@@ -110,6 +115,9 @@ pub async fn read(
         "SELECT id, basis, standing, commit_id, inputs_digest, coalesce(digest, '') AS digest,
              plan_timestamp, failures, asks_again, notes_key_id, notes,
              request_kind, request_replace, request_by,
+             ARRAY(SELECT unnest(addresses) WHERE basis IN ('baseline', 'correction')
+                 EXCEPT SELECT address FROM operations
+                     WHERE run_id = runs.id AND status = 'done' AND operation <> 'delete') AS left,
              greatest(ceil(extract(epoch FROM retry_at - now()) * 1000), 0)::bigint AS retry_in_ms, ",
         phase_column!(),
         " FROM runs WHERE coalesce(request_number <= $2, true) AND id = ANY(ARRAY(
@@ -125,6 +133,8 @@ pub async fn read(
         "SELECT commit_id, applied_commit, has_state, edited, destroyed_by, moved_from, inherits,
              inherits_changed, is_paused(stacks), paused_by, paused_reason, paused_at, paused_until,
              EXISTS (SELECT FROM intents WHERE stack_id = $1) AS has_intents,
+             EXISTS (SELECT FROM observations WHERE stack_id = $1) AS has_observations,
+             (SELECT restored_at FROM database_identity WHERE restored_at > verified_at) AS restored_at,
              ARRAY(SELECT DISTINCT inputs_digest FROM runs WHERE stack_id = $1 AND status = 'rejected'
                  AND basis = 'new_inputs' AND inputs_digest IS NOT NULL) AS rejected_inputs,
              (SELECT (key_id, sealed) FROM baselines WHERE stack_id = $1) AS baseline,

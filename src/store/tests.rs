@@ -45,6 +45,7 @@ fn put(at: &str, attributes: &str) -> Edit {
         hidden: Vec::new(),
         also_hidden: Vec::new(),
         import_secrets: Vec::new(),
+        applied: None,
         private: String::new(),
         dependencies: Arc::new([]),
         create_before_destroy: false,
@@ -247,6 +248,8 @@ async fn every_sealed_column_is_rotated() {
     let fixture = Fixture::new().await;
     let not_sealed = [
         "objects.address_hash",
+        "observations.address_hash",
+        "observations.digest",
         "runs.digest",
         "runs.inputs_digest",
         "sessions.hash",

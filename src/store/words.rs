@@ -64,6 +64,8 @@ words! {
 words! {
     Trigger {
         Commit = "commit",
+        /// A routine check that could not plan.
+        Check = "check",
         Drift = "drift",
         Inputs = "inputs",
         Manual = "manual",
@@ -72,10 +74,13 @@ words! {
 }
 
 words! {
-    /// What a run plans. A run of each kind can wait at the same time.
+    /// What a run plans. Runs of different kinds can wait at the same time.
     RunKind {
         NewInputs = "new_inputs",
+        /// The whole plan of the baseline, for a change that is no drift.
         Baseline = "baseline",
+        /// It undoes the drift of some objects, and holds all else.
+        Correction = "correction",
         /// A person's request to replace, refresh or destroy.
         Request = "request",
         Preview = "preview",

@@ -14,13 +14,14 @@ use crate::api::auth::Caller;
 use crate::api::problem::Problem;
 
 /// Each with what the next page says. The page itself shows what has come of it.
-const ACTIONS: [(&str, &str, &str); 7] = [
+const ACTIONS: [(&str, &str, &str); 8] = [
     ("/stacks/{name}", "reconcile", "Aplomb was asked to fetch and check this stack now."),
     ("/stacks/{name}", "pause", "Your pause is saved."),
     ("/stacks/{name}", "resume", "The pause is over."),
     ("/stacks/{name}", "resolve", "Your answer is saved."),
     ("/runs/{id}", "approve", "Your approval is saved."),
     ("/runs/{id}", "reject", "Your rejection is saved."),
+    ("/runs/{id}", "reopen", "The stack is planned again, and a new run will ask."),
     ("/runs/{id}", "cancel", "The run was asked to stop."),
 ];
 

@@ -111,6 +111,7 @@ fn resource(resource: &Resource, has_drifted: bool, is_open: bool) -> Markup {
             summary data-row {
                 code { (visible(&resource.address)) }
                 @if has_drifted { " " (badge("warn", "drifted")) }
+                @if resource.gone { " " (badge("bad", "gone")) }
                 @if resource.tainted { " " (badge("bad", "tainted")) }
             }
             (values(attributes.filter(|(_, value)| !value.is_null())))

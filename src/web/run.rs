@@ -12,7 +12,9 @@ use super::session::Visitor;
 use super::{Page, plan, runs, stack};
 use crate::api::App;
 use crate::runner::Note;
-use crate::store::{self, OperationRecord, Run, RunId, RunStatus, Time, Trigger, UnderWay, plans};
+use crate::store::{
+    self, OperationRecord, Run, RunCause, RunId, RunStatus, Time, Trigger, UnderWay, plans,
+};
 
 const MAX_OPERATIONS: usize = 200;
 
@@ -47,6 +49,7 @@ pub async fn page(
             p #paused .banner.idle { "Nothing is applied while the stack is paused: " (stack::paused(pause)) }
         }
         (facts(&run))
+        @if !run.causes.is_empty() { (causes(&run.causes)) }
         @if !run.notes.diagnostics.is_empty() {
             section #diagnostics aria-label="Errors and warnings" {
                 @for note in &run.notes.diagnostics { (diagnostic(note)) }
@@ -94,6 +97,7 @@ fn actions(visitor: &Visitor, run: &Run) -> Markup {
                         }))
                     }
                 }
+                (RunStatus::Rejected, _) if run.is_open => (form("reopen", html! { button { "Offer it again" } })),
                 _ => {}
             }
         }
@@ -152,6 +156,22 @@ fn facts(run: &Run) -> Markup {
                 @if let Some((by, at)) = answer { div { dt { (label) } dd { "by " (by) ", " (ago(at)) } } }
             }
             @if let Some(at) = run.finished_at { div { dt { "Finished" } dd { (ago(at)) } } }
+        }
+    }
+}
+
+fn causes(causes: &[RunCause]) -> Markup {
+    html! {
+        section #causes {
+            h2 { "Causes" }
+            @for cause in causes.iter().take(MAX_OPERATIONS) {
+                article.card.note {
+                    header { h3 { (visible(&cause.message)) } }
+                    @if !cause.values.is_empty() {
+                        pre tabindex="0" { @for value in &cause.values { (visible(&value.to_string())) "\n" } }
+                    }
+                }
+            }
         }
     }
 }

@@ -80,14 +80,10 @@ pub fn table(runs: &[Run]) -> Markup {
 
 pub fn cause(run: &Run) -> Markup {
     html! {
-        @match run.trigger {
-            Trigger::Drift => "Correction of drift",
-            Trigger::Inputs => "Changed inputs",
-            Trigger::Manual => (run.request.as_ref().map_or(html! { "A person's request" }, request)),
-            Trigger::Preview => { "Preview of pull request " (run.pull_request.unwrap_or_default()) }
-            Trigger::Commit => {
-                @if run.commit.is_some() { (commit(run)) } @else { "A fetch" }
-            }
+        @match (run.trigger, &run.request) {
+            (_, Some(asked)) => (request(asked)),
+            (Trigger::Commit, _) if run.commit.is_some() => (commit(run)),
+            _ => (visible(&run.cause())),
         }
     }
 }

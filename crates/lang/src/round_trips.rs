@@ -189,6 +189,7 @@ impl Random {
             hidden: Vec::new(),
             also_hidden: Vec::new(),
             import_secrets: Vec::new(),
+            applied: None,
             private: self.maybe(|_| "bnVsbA==".to_owned()).unwrap_or_default(),
             dependencies: self.few(|random| random.instance().block()).into(),
             create_before_destroy: self.0.bool(),

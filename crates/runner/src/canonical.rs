@@ -20,6 +20,10 @@ pub fn plan(plan: &Plan) -> Vec<String> {
     for drift in plan.drift.iter().filter(|_| plan.options.goal == Goal::RefreshOnly) {
         parts.push(format!("drift {} {}", drift.instance, drift.actual.is_null()));
     }
+    let dropped =
+        crate::reads::gone(plan).filter(|it| plan.change(&it.instance.current()).is_none());
+    let dropped = dropped.filter(|_| plan.options.goal == Goal::Converge);
+    parts.extend(dropped.map(|it| format!("gone {}", it.instance)));
     parts.extend(plan.base.intents.keys().map(|id| format!("intent {id}")));
     parts
 }

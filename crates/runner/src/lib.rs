@@ -12,6 +12,7 @@ mod inputs;
 mod load;
 mod plan;
 mod quick;
+mod reads;
 mod remote_state;
 mod report;
 mod scratch;
@@ -32,6 +33,7 @@ pub use self::input_paths::InputPaths;
 pub use self::inputs::{Inputs, PinnedInputs, Variable, Versions};
 pub use self::plan::PlanHandle;
 pub use self::quick::{CacheMiss, CachedPlan, CheckSpec, QuickCheckResult};
+pub use self::reads::{Gone, Observation, ProviderReads};
 pub use self::remote_state::{OtherStacks, SharedState};
 pub use self::report::{
     ApplyEvent, ApplyReport, Coverage, Errors, LoadError, LoadReport, Note, Notes, ObjectChange,
@@ -68,6 +70,12 @@ const _: () = {
     const fn is_data<T: serde::Serialize + serde::de::DeserializeOwned + Send>() {}
     is_data::<(RunSpec, PlanSpec, CheckSpec, SharedState, aplomb_lang::state::Edit)>();
     is_data::<(LoadReport, LoadError, PlanReport, PlanDocument, ReadLimits, InputPaths)>();
-    is_data::<(ApplyEvent, ApplyReport, QuickCheckResult, aplomb_engine::report::Advice)>();
+    is_data::<(
+        Observation,
+        ApplyEvent,
+        ApplyReport,
+        QuickCheckResult,
+        aplomb_engine::report::Advice,
+    )>();
     is_data::<(aplomb_engine::engine::recovery::Resolution, aplomb_engine::provider::Location)>();
 };

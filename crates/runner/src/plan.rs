@@ -1,20 +1,21 @@
 //! A plan, which stays in the runner until it is applied or cached.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use aplomb_engine::engine::apply::{Event, Status};
-use aplomb_engine::engine::plan::{Action, Change};
+use aplomb_engine::engine::plan::{Action, Change, OmittedBecause, Selection, Subject};
 use aplomb_engine::engine::{self, Context, Plan};
 use aplomb_engine::provider::Answers;
 use aplomb_engine::report::{self, Redactor};
 use aplomb_lang::lang::SecretSet;
-use aplomb_lang::module::addr::{InstanceAddr, Mode};
+use aplomb_lang::module::addr::{InstanceAddr, Mode, ObjectAddr};
 use aplomb_lang::state::{Edit, Journal};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    ApplyEvent, ApplyReport, CachedPlan, Coverage, LoadedStack, Note, Notes, ObjectChange,
-    Omission, OmissionCause, PlanDocument, PlanReport, Refresh, canonical,
+    ApplyEvent, ApplyReport, CachedPlan, Coverage, Gone, LoadedStack, Note, Notes, ObjectChange,
+    Observation, Omission, OmissionCause, PlanDocument, PlanReport, Refresh, canonical, reads,
 };
 
 pub struct PlanHandle {
@@ -43,27 +44,41 @@ impl PlanHandle {
 
     pub fn report(&self) -> PlanReport {
         let Self { plan, shown, .. } = self;
-        let changed = plan.readings.iter().filter(|read| read.changed).map(|read| &read.instance);
-        let put_off = plan.changes.iter().filter(|it| it.action == Action::Read && it.has_effect());
-        let new_answers = changed.chain(put_off.map(|read| &read.object.instance));
-        let gone = plan.drift.iter().filter(|drift| drift.actual.is_null());
+        let answered = plan.readings.iter().filter(|read| read.is_new).map(|read| &read.instance);
+        let with_dependencies = |source: &InstanceAddr| {
+            let node = plan.program.resource(&source.block());
+            (source.clone(), node.map(|it| Arc::clone(&it.dependencies)).unwrap_or_default())
+        };
+        let (drift, changed_ids) = (report::drift(shown), report::changed_ids(shown));
+        let is_correction = matches!(plan.options.selection, Selection::Correction(_));
+        let is_managed = |addr: &&ObjectAddr| addr.instance.resource.mode == Mode::Managed;
+        let differing = drift.iter().chain(&changed_ids).map(|it| &it.address).collect();
+        let providers = reads::by_provider(plan, &self.stack.prepared.providers, &differing);
         PlanReport {
             timestamp: plan.options.timestamp,
-            coverage: coverage(plan),
+            coverage: if is_correction { Coverage::Whole } else { coverage(plan) },
             is_empty: plan.is_empty(),
             changes: effective(plan).map(|change| object_change(plan, change)).collect(),
             changes_outputs: plan.outputs.iter().any(|output| output.action != Action::NoOp),
             differences: report::differences(shown),
-            objects: plan.changes.iter().filter(|change| exists(change)).count(),
-            drift: report::drift(shown),
+            objects: match is_correction {
+                true => plan.base.objects.keys().filter(is_managed).count(),
+                false => plan.changes.iter().filter(|change| exists(change)).count(),
+            },
+            origins: report::origins(shown, &drift),
+            drift,
             refresh: Refresh {
-                has_moves: !plan.drift.is_empty(),
-                gone: gone.map(|drift| drift.instance.clone()).collect(),
+                gone: reads::gone(shown).map(|drift| Gone::of(shown, drift)).collect(),
+                changed_ids,
+                providers,
                 has_edits: !plan.refreshed.is_empty(),
-                sets_outputs: plan.refreshed.iter().any(|it| matches!(it, Edit::SetOutput(..))),
                 closes_intents: plan.base.intents.len() > plan.held.len(),
             },
-            new_answers: new_answers.map(InstanceAddr::block).collect(),
+            new_answers: answered.map(with_dependencies).collect(),
+            reads_untracked_files: self.stack.reads_untracked_files(),
+            ignored: plan.unattended.ignored.clone(),
+            pinned: plan.unattended.pinned.clone(),
+            unpinned: plan.unattended.unpinned.clone(),
             warnings: shown.warnings.iter().map(Note::from).collect(),
             canonical: canonical::plan(plan),
         }
@@ -104,7 +119,7 @@ impl PlanHandle {
         let warnings = self.shown.warnings.iter().map(Note::from);
         if plan.is_empty() && plan.refreshed.is_empty() && plan.base.intents.is_empty() {
             let notes = Notes { reason: None, diagnostics: warnings.collect() };
-            return ApplyReport { operations: Vec::new(), notes };
+            return ApplyReport { notes, ..ApplyReport::default() };
         }
         let pass_on = |event: Event<'_>| match event {
             Event::Started { object, operation } => {
@@ -123,7 +138,20 @@ impl PlanHandle {
         skipped.for_each(|result| observer(ApplyEvent::Finished(result.clone())));
         let mut notes = Notes::from(&report.diagnostics);
         notes.diagnostics.extend(warnings);
-        ApplyReport { operations: report.outcomes, notes }
+        ApplyReport { operations: report.outcomes, unclear_creates: report.unclear_creates, notes }
+    }
+
+    /// What a check leaves: the few edits that it may make to the state, and what it has seen of
+    /// the other objects. `written` are those that a run has just written.
+    pub fn findings(&self, written: &BTreeSet<ObjectAddr>) -> (Vec<Edit>, Vec<Observation>) {
+        let (edits, mut state) = (self.plan.edits_of_check(written), self.plan.base.clone());
+        edits.iter().for_each(|edit| state.edit(edit.clone()));
+        (edits, reads::observations(&state, &self.plan.refreshed))
+    }
+
+    /// Of the state that it was made from.
+    pub fn serial(&self) -> u64 {
+        self.plan.base.serial
     }
 
     pub fn into_cache(self) -> CachedPlan {
@@ -141,6 +169,8 @@ fn exists(change: &Change) -> bool {
 
 fn object_change(plan: &Plan, change: &Change) -> ObjectChange {
     let stored = plan.base.objects.get(&change.stored_as());
+    let influences =
+        plan.unattended.influences.get(&Subject::Object(change.object.instance.clone()));
     ObjectChange {
         object: change.object.clone(),
         previous: change.previous.clone(),
@@ -149,20 +179,33 @@ fn object_change(plan: &Plan, change: &Change) -> ObjectChange {
         is_stored: stored.is_some(),
         stored_id: stored.and_then(|object| object.remote_id()),
         exists: exists(change),
+        is_remote: !change.provider.block.source.keeps_nothing_remote(),
+        prevents_destroy: change.config.prevents_destroy,
+        follows_upstream: influences.is_some_and(|it| it.upstream),
+        is_replaced_for_more: !change.replace_paths.is_empty()
+            && plan
+                .drift_of(&change.object.instance)
+                .is_some_and(|it| !change.replace_paths.iter().any(|path| it.has_moved(path))),
+        is_outdated: !change.outdated_arguments().is_empty(),
     }
 }
 
 fn coverage(plan: &Plan) -> Coverage {
-    if plan.held.is_empty() {
+    let held = plan.held.iter().map(|it| (&it.instance, OmissionCause::CreateInterrupted));
+    let unread = plan.unattended.omitted.iter().filter_map(|(instance, it)| match &it.reason {
+        OmittedBecause::ProviderUnknown(provider) => {
+            Some((instance, OmissionCause::ProviderUnknown(reads::name_of(provider))))
+        }
+        _ => None,
+    });
+    let omission =
+        |(instance, cause): (&InstanceAddr, _)| Omission { instance: instance.clone(), cause };
+    let omitted = Vec::from_iter(held.chain(unread).map(omission));
+    if omitted.is_empty() {
         return Coverage::Whole;
     }
-    let cause = OmissionCause::CreateInterrupted;
     Coverage::Partial {
-        covered: plan.changes.iter().map(|change| change.object.clone()).collect(),
-        omitted: plan
-            .held
-            .iter()
-            .map(|it| Omission { instance: it.instance.clone(), cause })
-            .collect(),
+        covered: plan.changes.iter().map(|it| it.object.clone()).collect(),
+        omitted,
     }
 }

@@ -4,11 +4,11 @@ use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::Instant;
 
-use aplomb_engine::engine::plan::{PlanOptions, Selection};
+use aplomb_engine::engine::plan::{PlanOptions, Selection, Unattended};
 use aplomb_engine::engine::{self, Context, Plan};
-use aplomb_engine::provider::pool::Loans;
-use aplomb_engine::provider::{Answers, Checking, Depth};
-use aplomb_lang::state::State;
+use aplomb_engine::provider::pool::{Key, Loans};
+use aplomb_engine::provider::{Answers, Checking, Depth, credentials};
+use aplomb_lang::state::{Edit, State};
 use aplomb_source::git::Commit;
 use aplomb_source::modules::{self, SHORT_LIFETIME};
 use jiff::Timestamp;
@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::stack::Prepared;
-use crate::{Inputs, Runner, Signals, VersionChoice, Versions, canonical};
+use crate::{Inputs, Runner, Signals, VersionChoice, Versions, canonical, reads};
 
 /// A plan, with all that it takes to make it again.
 pub struct CachedPlan {
@@ -26,6 +26,8 @@ pub struct CachedPlan {
     answers: Arc<Answers>,
     is_empty: bool,
     hashes: Hashes,
+    /// What its refresh has read that the state does not have.
+    refreshed: Vec<Edit>,
     /// The commit in the working folder, and when it was loaded.
     checked_out: (String, Instant),
     /// Whether a quick check has agreed with it.
@@ -37,7 +39,8 @@ pub struct CachedPlan {
 struct Hashes {
     changes: [u8; 32],
     /// Of what the refresh learnt that the state does not have.
-    refresh: Option<[u8; 32]>,
+    refresh: [u8; 32],
+    credentials: Vec<Key>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -71,21 +74,48 @@ pub enum CacheMiss {
 }
 
 impl Hashes {
-    fn of(plan: &Plan) -> Self {
-        let hash = |json: serde_json::Value| Sha256::digest(json.to_string()).into();
-        let edits = (!plan.refreshed.is_empty()).then(|| serde_json::json!(plan.refreshed));
-        Self { changes: hash(canonical::plan(plan).into()), refresh: edits.map(hash) }
+    fn of(plan: &Plan, prepared: &Prepared) -> Self {
+        let mut changes = canonical::plan(plan);
+        let renamed = plan.drift.iter().filter(|it| plan.changes_id(it));
+        changes.extend(renamed.map(|it| format!("id {}", it.instance)));
+        let logins = plan.unattended.logins.values();
+        Self {
+            changes: hash(&changes),
+            refresh: refresh_hash(&plan.base, &plan.refreshed),
+            credentials: logins
+                .map(|it| credentials::fingerprint(&prepared.providers, it))
+                .collect(),
+        }
     }
+}
+
+fn hash(data: &impl Serialize) -> [u8; 32] {
+    Sha256::digest(serde_json::json!(data).to_string()).into()
+}
+
+fn refresh_hash(state: &State, refreshed: &[Edit]) -> [u8; 32] {
+    let seen = reads::observations(state, refreshed);
+    let values = seen.iter().map(|it| (&it.object, it.seen.as_ref().map(|it| &it.attributes)));
+    // In an empty plan, only an output's hidden marks can have changed.
+    let outputs = refreshed.iter().filter(|edit| {
+        matches!(edit, Edit::SetOutput(name, output) if state.outputs.get(name) != Some(output))
+    });
+    hash(&(Vec::from_iter(values), Vec::from_iter(outputs)))
 }
 
 impl CachedPlan {
     pub(crate) fn new(prepared: Arc<Prepared>, plan: Plan, answers: Arc<Answers>) -> Self {
         Self {
             checked_out: (prepared.inputs.commit.id.clone(), Instant::now()),
-            prepared,
             is_empty: plan.is_empty(),
-            hashes: Hashes::of(&plan),
-            options: PlanOptions { selection: Selection::Everything, ..plan.options },
+            hashes: Hashes::of(&plan, &prepared),
+            prepared,
+            options: PlanOptions {
+                selection: Selection::Everything,
+                unattended: Some(Unattended { is_quick: true, pinned: plan.unattended.pinned }),
+                ..plan.options
+            },
+            refreshed: plan.refreshed,
             state: plan.base,
             answers,
             is_confirmed: false,
@@ -98,14 +128,15 @@ impl CachedPlan {
         self.state.serial
     }
 
-    /// Whether it still holds once its refresh is saved.
+    /// Whether it still holds once its check has written to the state.
     pub fn outlasts_its_refresh(&self) -> bool {
         self.is_empty && self.state.intents.is_empty()
     }
 
-    /// Takes the state in which its refresh was saved.
+    /// Takes the state as that check has left it.
     pub fn set_state(&mut self, state: State) {
-        (self.state, self.hashes.refresh) = (state, None);
+        self.hashes.refresh = refresh_hash(&state, &std::mem::take(&mut self.refreshed));
+        self.state = state;
     }
 
     /// Changes nothing but the working folder. `None` if it was stopped. Blocks at times.
@@ -135,12 +166,15 @@ impl CachedPlan {
             return None;
         }
 
-        let (result, is_trusted) = match plan.map(|plan| Hashes::of(&plan)) {
+        let (result, is_trusted) = match plan.map(|plan| Hashes::of(&plan, prepared)) {
             Err(_) if providers.was_throttled() => (QuickCheckResult::Throttled, true),
             Err(_) => (QuickCheckResult::Miss(CacheMiss::Error), false),
             // A process that contradicts the fresh ones just before it may be answering from a cache.
             Ok(now) if now.changes != hashes.changes => {
                 (QuickCheckResult::Miss(CacheMiss::Plan), self.is_confirmed)
+            }
+            Ok(now) if now.credentials != hashes.credentials => {
+                (QuickCheckResult::Miss(CacheMiss::Inputs), true)
             }
             Ok(now) if now.refresh != hashes.refresh && spec.minds_moves => {
                 (QuickCheckResult::Miss(CacheMiss::Moves), true)

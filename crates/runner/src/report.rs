@@ -1,17 +1,21 @@
-//! What the runner tells the controller. Secrets are hidden, but for [`PlanReport::canonical`].
+//! What the runner tells the controller. Secrets are hidden, but for [`PlanReport::canonical`] and
+//! [`PlanReport::pinned`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use aplomb_engine::engine::apply::OperationResult;
-use aplomb_engine::engine::plan::{Action, Summary};
+use aplomb_engine::engine::plan::{Action, Pinned, Summary};
 use aplomb_engine::provider::pool::Key;
-use aplomb_engine::report::{Difference, DriftedObject, Outline};
+use aplomb_engine::report::{Difference, DriftedObject, Origin, Outline};
 use aplomb_lang::lang::{Diagnostic, Diagnostics};
 use aplomb_lang::module::addr::{InstanceAddr, ObjectAddr, ResourceAddr};
 use aplomb_lang::state::{Operation, RemoteId};
+use aplomb_lang::value::Path;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+use crate::{Gone, ProviderReads};
 
 #[derive(Serialize, Deserialize)]
 pub struct LoadReport {
@@ -52,8 +56,17 @@ pub struct PlanReport {
     /// What the refresh found, and the plan would undo.
     pub drift: Vec<DriftedObject>,
     pub refresh: Refresh,
-    /// The data sources whose answer is new, or is put off until the apply.
-    pub new_answers: BTreeSet<ResourceAddr>,
+    /// Where its changes come from, besides drift. Empty in a correction.
+    pub origins: Vec<Origin>,
+    /// The data sources whose answer the state does not have, with all that each depends on.
+    pub new_answers: BTreeMap<InstanceAddr, Arc<[ResourceAddr]>>,
+    pub reads_untracked_files: bool,
+    /// The objects from which `ignore_drift` keeps a change of their configuration.
+    pub ignored: BTreeSet<InstanceAddr>,
+    /// What it takes to make the plan again. It has real values.
+    pub pinned: Pinned,
+    /// The places in which answers are not those that the plan was given.
+    pub unpinned: BTreeMap<InstanceAddr, BTreeSet<Path>>,
     pub warnings: Vec<Note>,
     /// What an approval binds to, with real values. Store only a keyed digest of it.
     pub canonical: Vec<String>,
@@ -74,9 +87,11 @@ pub struct Omission {
     pub cause: OmissionCause,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum OmissionCause {
     CreateInterrupted,
+    /// The configuration of the provider of this name is not known yet.
+    ProviderUnknown(String),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -92,16 +107,27 @@ pub struct ObjectChange {
     pub stored_id: Option<RemoteId>,
     /// Whether it counts among [`PlanReport::objects`].
     pub exists: bool,
+    /// Whether its provider keeps anything outside the state and this machine.
+    pub is_remote: bool,
+    /// Whether it is gone, and has `prevent_destroy`.
+    pub prevents_destroy: bool,
+    /// Whether it takes a value that is not as the state has it.
+    pub follows_upstream: bool,
+    /// Whether it is replaced, and an update would do to undo its drift.
+    pub is_replaced_for_more: bool,
+    /// Whether it catches up with an object that an earlier correction has changed.
+    pub is_outdated: bool,
 }
 
 /// What a plan has read that the state does not have.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Refresh {
-    /// Whether any object has changed or gone, whether or not the plan minds.
-    pub has_moves: bool,
-    pub gone: Vec<InstanceAddr>,
+    pub gone: Vec<Gone>,
+    /// The objects whose `id` the read has emptied or changed.
+    pub changed_ids: Vec<DriftedObject>,
+    /// For each configuration of a provider that keeps anything remote.
+    pub providers: Vec<ProviderReads>,
     pub has_edits: bool,
-    pub sets_outputs: bool,
     /// Whether saving it ends an interrupted operation.
     pub closes_intents: bool,
 }
@@ -132,6 +158,8 @@ pub enum ApplyEvent {
 pub struct ApplyReport {
     /// One for each planned operation.
     pub operations: Vec<OperationResult>,
+    /// The creates whose error does not say whether they were refused.
+    pub unclear_creates: Vec<InstanceAddr>,
     /// They have a reason exactly if the plan was not applied whole.
     pub notes: Notes,
 }
@@ -165,6 +193,14 @@ pub struct Note {
     pub text: String,
 }
 
+impl PlanReport {
+    /// Its drift, and each other object whose id has changed.
+    pub fn found_drift(&self) -> impl Iterator<Item = &DriftedObject> {
+        let is_more = |it: &&DriftedObject| self.drift.iter().all(|own| own.address != it.address);
+        self.drift.iter().chain(self.refresh.changed_ids.iter().filter(is_more))
+    }
+}
+
 impl Coverage {
     pub fn is_whole(&self) -> bool {
         matches!(self, Self::Whole)
@@ -173,6 +209,21 @@ impl Coverage {
     pub fn covers(&self, address: &str) -> bool {
         let Self::Partial { covered, .. } = self else { return true };
         address.parse().is_ok_and(|address| covered.contains(&address))
+    }
+
+    /// The instances that are left out because their create was interrupted.
+    pub fn uncertain(&self) -> impl Iterator<Item = &InstanceAddr> {
+        let all = self.omitted().iter();
+        all.filter(|it| it.cause == OmissionCause::CreateInterrupted).map(|it| &it.instance)
+    }
+
+    /// The names of the providers whose objects are left out, since they are not known yet.
+    pub fn unknown_providers(&self) -> Vec<String> {
+        let names = self.omitted().iter().filter_map(|it| match &it.cause {
+            OmissionCause::ProviderUnknown(name) => Some(name.clone()),
+            OmissionCause::CreateInterrupted => None,
+        });
+        BTreeSet::from_iter(names).into_iter().collect()
     }
 
     pub fn omitted(&self) -> &[Omission] {

@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use aplomb_engine::engine::plan::{Goal, Volatile};
+use aplomb_engine::engine::plan::{Correction, Goal, Pinned, Volatile};
 use aplomb_lang::lang::SecretSet;
 use aplomb_lang::module::addr::{AttributePattern, InstanceAddr};
 use jiff::Timestamp;
@@ -68,4 +68,7 @@ pub struct PlanSpec {
     /// What `plantimestamp()` gives.
     pub timestamp: Timestamp,
     pub volatile: Volatile,
+    /// With one, only drift is undone, and only that of its objects.
+    pub correction: Option<Correction>,
+    pub pinned: Pinned,
 }

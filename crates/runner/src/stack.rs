@@ -3,15 +3,15 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use aplomb_engine::engine::plan::{Goal, PlanOptions};
+use aplomb_engine::engine::plan::{Goal, PlanOptions, Selection, Unattended};
 use aplomb_engine::engine::recovery::{self, Resolution};
 use aplomb_engine::engine::{self, Context};
 use aplomb_engine::provider::pool::Pool;
 use aplomb_engine::provider::{Checking, Depth, Processes};
 use aplomb_engine::report::{Advice, Redactor};
 use aplomb_lang::lang::SecretSet;
-use aplomb_lang::module::Configuration;
 use aplomb_lang::module::addr::ObjectAddr;
+use aplomb_lang::module::{Configuration, layout};
 use aplomb_lang::state::{Edit, Intent, State};
 use aplomb_source::git::Checkout;
 use aplomb_source::modules::Pins;
@@ -73,7 +73,9 @@ impl LoadedStack {
             volatile: spec.volatile,
             ignored: settings.ignore_drift.clone(),
             retry_creates: settings.retry_creates,
-            ..PlanOptions::default()
+            selection: spec.correction.map_or(Selection::Everything, Selection::Correction),
+            unattended: Some(Unattended { is_quick: false, pinned: spec.pinned }),
+            refresh: true,
         };
         let answers = Arc::default();
         let providers = Checking::new(Depth::Full, providers, pool, &answers, &signals.urgent);
@@ -112,6 +114,15 @@ impl LoadedStack {
     pub fn input_paths(&self) -> InputPaths {
         let Prepared { configuration, inputs, .. } = &*self.prepared;
         InputPaths::of(configuration, &self.checkout, &inputs.var_files)
+    }
+
+    /// Whether a function has looked at a file that Git does not track.
+    pub(crate) fn reads_untracked_files(&self) -> bool {
+        let Checkout { root, tracked, .. } = &*self.checkout;
+        let is_tracked = |file: &PathBuf| {
+            layout::cleaned(file).strip_prefix(root).is_ok_and(|it| tracked.contains(it))
+        };
+        !self.prepared.configuration.file_access.seen().iter().all(is_tracked)
     }
 
     /// Whether providers may have left files on this machine. True if that cannot be determined.

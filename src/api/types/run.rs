@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::plan::Summary;
 use crate::runner::Note;
-use crate::store::{self, RequestKind, RunId, RunStatus, Time, Trigger};
+use crate::store::{self, RequestKind, RunCause, RunId, RunStatus, Time, Trigger};
 
 /// A plan, and what became of it.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -13,12 +13,16 @@ pub struct Run {
     pub id: RunId,
     pub stack: String,
     pub trigger: Trigger,
+    /// What has caused it, in one line.
+    pub cause: String,
+    /// What its changes come from, besides a commit or a variable.
+    pub causes: Vec<RunCause>,
     /// Set on a preview.
     pub pull_request: Option<i64>,
     /// Set if a person asked it to replace, refresh or destroy.
     pub request: Option<Request>,
     pub status: RunStatus,
-    /// Null if the fetch failed.
+    /// Null if the fetch failed. It has only its `id` unless it has caused the run.
     pub commit: Option<RunCommit>,
     /// Null without a plan.
     pub summary: Option<RunSummary>,
@@ -111,6 +115,8 @@ impl From<store::Run> for Run {
             RunSummary { add, change, destroy, forget, import, moves }
         };
         Self {
+            cause: run.cause(),
+            causes: run.causes,
             id: run.id,
             stack: run.stack,
             trigger: run.trigger,

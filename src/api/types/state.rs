@@ -15,6 +15,9 @@ pub struct Resource {
     pub kind: String,
     pub provider: String,
     pub tainted: bool,
+    /// Whether the last check did not find it.
+    pub gone: bool,
+    /// As they were last seen.
     pub attributes: Json,
 }
 

@@ -41,6 +41,8 @@ pub enum Command {
     Approve(runs::Approve),
     /// Turn down a run that waits
     Reject(runs::One),
+    /// Have the plan of a rejected run offered again
+    Reopen(runs::One),
     /// Stop a run, and save what it has done
     Cancel(runs::One),
     /// Adopt the object of an interrupted create, or let it be created again
@@ -81,6 +83,7 @@ fn call(api: &Api, command: Command) -> Result<ExitCode, Diagnostic> {
         Command::Runs(arguments) => runs::list(api, arguments),
         Command::Show(arguments) => runs::show(api, arguments),
         Command::Reject(arguments) => runs::reject(api, arguments),
+        Command::Reopen(arguments) => runs::reopen(api, arguments),
         Command::Cancel(arguments) => runs::cancel(api, arguments),
         Command::Resolve(arguments) => stacks::resolve(api, arguments),
         Command::Drift(arguments) => status::drift(api, arguments),

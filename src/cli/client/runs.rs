@@ -15,7 +15,8 @@ use crate::api::types::{Operation, Run, RunInFull};
 use crate::cli::paint::{self, Line};
 use crate::cli::values::{moment, word_of};
 use crate::lang::Diagnostic;
-use crate::store::{RunId, RunStatus, Time, Trigger};
+use crate::report::printable;
+use crate::store::{RunCause, RunId, RunStatus, Time, Trigger};
 
 #[derive(Args)]
 pub struct Search {
@@ -77,7 +78,7 @@ const RUNS: [Column<Run>; 8] = [
     ("TIME", |run| time(run.created_at)),
     ("PLAN", summary),
     ("COMMIT", |run| short_commit(commit_id(run))),
-    ("SUBJECT", |run| or_blank(run.commit.as_ref().and_then(|it| it.subject.as_ref()))),
+    ("CAUSE", |run| run.cause.clone()),
 ];
 
 const RUN: [Column<Run>; 14] = [
@@ -123,6 +124,10 @@ pub fn show(api: &Api, One { run, output }: One) -> Result<(), Diagnostic> {
         return output.lines(&RunWithPlan { run: full, plan }, Vec::<Line>::new());
     }
     let mut parts = vec![fields(run, &RUN)];
+    let values = |it: &RunCause| Vec::from_iter(it.values.iter().map(|it| format!("  {it}")));
+    let causes =
+        run.causes.iter().flat_map(|it| [it.message.clone()].into_iter().chain(values(it)));
+    parts.push(causes.map(|line| printable(&line).into()).collect());
     if has_plan {
         parts.push(paint::plan(&api.at(&["runs", &id, "plan", "lines"]).get::<Vec<_>>()?));
     }
@@ -150,6 +155,15 @@ pub fn approve(api: &Api, Approve { one, wait }: Approve) -> Result<ExitCode, Di
 
 pub fn reject(api: &Api, one: One) -> Result<(), Diagnostic> {
     answer(api, one, "reject", "Rejected")
+}
+
+pub fn reopen(api: &Api, One { run, output }: One) -> Result<(), Diagnostic> {
+    let answer: Run = api.at(&["runs", &run.to_string(), "reopen"]).post_bytes(&[])?;
+    let line = format!(
+        "`{}` is planned again, and a new run will ask in place of run {run}.",
+        answer.stack
+    );
+    output.lines(&answer, vec![line])
 }
 
 pub fn cancel(api: &Api, One { run, output }: One) -> Result<(), Diagnostic> {

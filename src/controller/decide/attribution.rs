@@ -1,76 +1,85 @@
-//! Tells the changes that undo drift from those that follow from new inputs.
+//! Tells the changes that undo drift from all others.
 
 use std::collections::BTreeSet;
 
-use super::Adopted;
-use super::policy::{Facts, Part};
+use super::policy::{self, Facts, Part};
+use super::{Adopted, Context};
 use crate::engine::plan::Action;
-use crate::module::addr::{AddressPattern, InstanceAddr, ResourceAddr};
-use crate::runner::{ObjectChange, PlanReport};
-use crate::store::RunKind;
+use crate::module::addr::{AddressPattern, ResourceAddr};
+use crate::runner::{Gone, ObjectChange, PlanReport};
+
+/// The addresses with open drift, and `with_own` those that the report has found.
+pub fn drifted(cx: Context, report: &PlanReport, with_own: bool) -> BTreeSet<String> {
+    let own = report.drift.iter().filter(|_| with_own).map(|it| it.address.to_string());
+    own.chain(cx.snapshot.stored.drift.keys().cloned()).collect()
+}
+
+/// The rest of an earlier correction counts too.
+pub fn has_drifted(change: &ObjectChange, drifted: &BTreeSet<String>) -> bool {
+    change.is_outdated
+        || drifted.contains(&change.object.to_string())
+        || change.previous.as_ref().is_some_and(|old| drifted.contains(&old.to_string()))
+}
 
 /// The protected objects that the refresh found gone.
 pub fn protected_gone(report: &PlanReport, protect: &[AddressPattern]) -> Vec<String> {
-    let is_protected = |addr: &&InstanceAddr| protect.iter().any(|pattern| pattern.matches(addr));
-    report.refresh.gone.iter().filter(is_protected).map(ToString::to_string).collect()
+    let is_protected = |gone: &&Gone| protect.iter().any(|pattern| pattern.matches(&gone.address));
+    report.refresh.gone.iter().filter(is_protected).map(|it| it.address.to_string()).collect()
 }
 
-/// The adopted objects that the plan changes. One may have been moved since its adoption.
-pub fn adopted(report: &PlanReport, Adopted(adopted): &Adopted) -> Vec<String> {
-    let is_adopted = |change: &&ObjectChange| {
+/// The adopted objects that are changed. One may have been moved since its adoption.
+pub fn adopted(changes: &[&ObjectChange], Adopted(adopted): &Adopted) -> Vec<String> {
+    let is_adopted = |change: &&&ObjectChange| {
         let has_its_id = |id: &Option<_>| id.is_some() && *id == change.stored_id;
         adopted.iter().any(|(addr, id)| *addr == change.stored_as() || has_its_id(id))
     };
-    let changes = report.changes.iter().filter(|change| change.action != Action::NoOp);
+    let changes = changes.iter().filter(|change| change.action != Action::NoOp);
     changes.filter(is_adopted).map(|change| change.object.to_string()).collect()
 }
 
-/// What the plan itself says. `drifted` holds the addresses that are known to have drifted.
+/// What the `changes` themselves say. Those that undo no drift go into [`Facts::inputs`], and so do
+/// all for which `is_new` holds.
 pub fn facts(
-    report: &PlanReport,
-    kind: RunKind,
+    cx: Context,
+    changes: &[&ObjectChange],
     drifted: &BTreeSet<String>,
-    protect: &[AddressPattern],
+    is_new: impl Fn(&ObjectChange) -> bool,
 ) -> Facts {
-    let has_drifted = |change: &ObjectChange| {
-        drifted.contains(&change.object.to_string())
-            || change.previous.as_ref().is_some_and(|old| drifted.contains(&old.to_string()))
-    };
-    let drifted_changes = report.changes.iter().filter(|change| has_drifted(change));
-    let drifted_blocks = BTreeSet::from_iter(drifted_changes.map(|it| it.object.instance.block()));
-    let follows = |change: &ObjectChange, blocks: &BTreeSet<ResourceAddr>| {
-        change.dependencies.iter().any(|block| blocks.contains(block))
-    };
+    let policy = &cx.snapshot.policy;
+    let drifted_changes = changes.iter().filter(|change| has_drifted(change, drifted));
+    let drifted_blocks: BTreeSet<ResourceAddr> =
+        drifted_changes.map(|it| it.object.instance.block()).collect();
 
-    let mut facts = Facts { objects: report.objects, ..Facts::default() };
-    for change in &report.changes {
+    let mut facts = Facts::default();
+    for change in changes {
         let ObjectChange { object, action, exists, .. } = change;
         let mut addresses = std::iter::once(&object.instance).chain(&change.previous);
-        let comes_back = *action == Action::Create && (has_drifted(change) || change.is_stored);
+        let comes_back =
+            *action == Action::Create && (has_drifted(change, drifted) || change.is_stored);
         let destroys = action.deletes() || (action.forgets() && action.creates());
-        if addresses.any(|address| protect.iter().any(|pattern| pattern.matches(address))) {
-            if comes_back {
-                facts.protected_gone.push(object.to_string());
-            } else if destroys {
-                facts.protected.push(object.to_string());
-            } else if action.forgets() {
-                facts.protected_forgotten.push(object.to_string());
-            }
+        let is_protected =
+            addresses.any(|address| policy.protect.iter().any(|it| it.matches(address)));
+        if comes_back && (is_protected || change.prevents_destroy) {
+            facts.protected_gone.push(object.to_string());
+        } else if comes_back && !policy::may_recreate(change, policy) {
+            facts.recreated.push(object.to_string());
+        } else if destroys && is_protected {
+            facts.protected.push(object.to_string());
+        } else if action.forgets() && is_protected {
+            facts.protected_forgotten.push(object.to_string());
         }
-        let corrects = has_drifted(change) || follows(change, &drifted_blocks);
-        let is_new = kind != RunKind::Baseline || !corrects || follows(change, &report.new_answers);
-        for (belongs, part) in [(corrects, &mut facts.correction), (is_new, &mut facts.inputs)] {
+        let corrects = has_drifted(change, drifted)
+            || change.dependencies.iter().any(|it| drifted_blocks.contains(it));
+        for (belongs, part) in
+            [(corrects, &mut facts.correction), (!corrects || is_new(change), &mut facts.inputs)]
+        {
             if belongs {
-                part.get_or_insert_default().destroys.extend(destroys.then(|| object.to_string()));
+                let part: &mut Part = part.get_or_insert_default();
+                part.destroys.extend(destroys.then(|| object.to_string()));
             }
         }
         facts.deletes += usize::from(*exists && *action == Action::Delete);
         facts.forgets += usize::from(*exists && *action == Action::Forget);
-    }
-    // A plan does not say what an output depends on, so it follows drift only if nothing else moved.
-    let unexplained = facts.correction.is_none() && !report.is_empty;
-    if unexplained || (report.changes_outputs && !report.new_answers.is_empty()) {
-        facts.inputs.get_or_insert_with(Part::default);
     }
     facts
 }

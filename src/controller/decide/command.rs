@@ -1,10 +1,15 @@
 //! What a decision can ask for.
 
-use super::{HookFailure, ReconcileResult, Stuck, Target};
-use crate::runner::PlanSpec;
-use crate::store::{Conclusion, RunId, RunKind, RunWrite};
+use std::collections::BTreeSet;
 
-/// A [`RunKind`] stands for the last plan of that kind.
+use jiff::Timestamp;
+
+use super::{Evidence, Followed, HookFailure, Offers, ReconcileResult, Stuck, Target, Unfinished};
+use crate::module::addr::ObjectAddr;
+use crate::runner::PlanSpec;
+use crate::store::{Conclusion, RunId, RunKind, RunWrite, Time};
+
+/// A [`PlanKind`] stands for the last plan of that kind.
 pub enum Command {
     /// Fetch the repository, and start again with what that gives.
     Fetch,
@@ -16,18 +21,21 @@ pub enum Command {
     Load,
     Plan(Box<PlanOrder>),
     /// Ask `policy_command`.
-    RunPolicyCheck(RunKind),
+    RunPolicyCheck(PlanKind),
     /// Close open runs.
     Retire(Vec<RunId>),
     /// Record the plan's drift, and resolve that of the addresses in `gone`.
     RecordDrift {
-        kind: RunKind,
+        kind: PlanKind,
         gone: Vec<String>,
     },
-    SaveStuck(Stuck),
+    Remember(Box<Memory>),
     Record(Box<Record>),
-    /// Store what an empty plan has read, without a run.
-    SaveRefresh(RunKind),
+    /// Store what the plan has read beside the state, and in it for the objects that were just `written`.
+    SaveCheck {
+        kind: PlanKind,
+        written: BTreeSet<ObjectAddr>,
+    },
     Apply(Box<ApplyOrder>),
     ListInterruptedCreates,
     /// End the holds that last until the stack is in sync.
@@ -37,17 +45,43 @@ pub enum Command {
     Finish(Ending),
 }
 
+/// A reconciliation has at most one plan of each kind at a time.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PlanKind {
+    NewInputs,
+    /// The whole plan of what was applied.
+    Baseline,
+    /// It undoes the drift that policy lets be corrected unasked.
+    Correction,
+    /// It undoes the drift that needs approval, or is only shown.
+    HeldCorrection,
+    Request,
+    Preview,
+}
+
+/// The new value of one of the stack's memos.
+pub enum Memory {
+    Stuck(Stuck),
+    Evidence(Evidence),
+    Offers(Offers),
+    Followed(Followed),
+    Unfinished(Unfinished),
+}
+
 pub enum Ending {
     Checked(ReconcileResult),
     /// A commit has left the stack's inputs alone, so nothing was planned.
     CommitRecorded,
-    /// An apply was a request's, or was cut short. The stack is due again at once.
+    /// An apply was a request's, was cut short or was one of many in a row. The stack is due again at once.
     Again,
     Previewed(Box<Conclusion>),
 }
 
 pub struct PlanOrder {
-    pub kind: RunKind,
+    pub kind: PlanKind,
+    pub began_at: Timestamp,
+    /// It is part of the digest, so that no approval from before a restore holds.
+    pub restored_at: Option<Time>,
     pub target: Target,
     pub spec: PlanSpec,
     /// The run that the log names.
@@ -59,19 +93,24 @@ pub struct PlanOrder {
 /// One transaction on the stack's history.
 pub struct Record {
     pub write: RunWrite,
-    /// Whether the run gets the last plan of its kind.
-    pub saves_plan: bool,
+    /// The plan that the run gets.
+    pub saves_plan: Option<PlanKind>,
+    /// Saved just before.
+    pub memories: Vec<Memory>,
     /// Whether the stacks that depend on this one are due afterwards.
     pub wakes_consumers: bool,
 }
 
 pub struct ApplyOrder {
+    pub kind: PlanKind,
     /// If the store refuses it, because of a pause or a cancellation, nothing is applied.
     pub begin: Record,
     /// How many applies of these inputs have failed in a row.
     pub failures: i32,
     /// Made before anything is changed, since after a crash the next plan may well be empty.
     pub hook: HookChange,
+    /// See [`Applied::left_waiting`](super::Applied::left_waiting).
+    pub left_waiting: BTreeSet<String>,
 }
 
 /// What becomes of the pending `after_apply`.
@@ -82,9 +121,21 @@ pub enum HookChange {
     Schedule(Option<HookFailure>),
 }
 
+impl PlanKind {
+    pub fn run_kind(self) -> RunKind {
+        match self {
+            Self::NewInputs => RunKind::NewInputs,
+            Self::Baseline => RunKind::Baseline,
+            Self::Correction | Self::HeldCorrection => RunKind::Correction,
+            Self::Request => RunKind::Request,
+            Self::Preview => RunKind::Preview,
+        }
+    }
+}
+
 impl Record {
     pub fn new(write: RunWrite) -> Self {
-        Self { write, saves_plan: false, wakes_consumers: false }
+        Self { write, saves_plan: None, memories: Vec::new(), wakes_consumers: false }
     }
 }
 

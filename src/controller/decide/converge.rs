@@ -1,57 +1,86 @@
-//! Brings a stack to its desired inputs, and keeps it true to its baseline while those wait.
+//! Brings a stack to its desired inputs, and keeps it true to what was applied while those wait.
 
 use std::ops::ControlFlow::Continue;
 
-use super::{Context, Flow, ReconcileResult, applies, plans, runs, verdict};
-use crate::store::RunKind::{self, Baseline, NewInputs};
+use super::{
+    Context, Flow, PlanKind, Planned, ReconcileResult, applies, baseline, plans, runs, verdict,
+};
+use crate::report::OriginKind;
+use crate::store::RunKind;
+
+const KIND: PlanKind = PlanKind::NewInputs;
 
 pub fn converge(cx: Context) -> Flow<ReconcileResult> {
-    let loaded = plans::load(cx)?;
-    let only = |kind, other| {
-        runs::retire(cx.snapshot.open_runs(other))?;
-        serve(cx, kind)
-    };
-    let mut result = match (applies::result(cx, NewInputs), &cx.snapshot.baseline) {
-        (Some(result), _) => result,
-        (_, None) => only(NewInputs, Baseline)?,
-        (_, Some(baseline)) if loaded.is_ok_and(|it| it.target == *baseline) => {
-            only(Baseline, NewInputs)?
-        }
-        _ if new_inputs_go_first(cx)? => serve(cx, NewInputs)?,
-        _ => serve(cx, Baseline)?.beside(serve(cx, NewInputs)?),
+    let is_current =
+        plans::load(cx)?.is_ok_and(|it| Some(&it.target) == cx.snapshot.baseline.as_ref());
+    let mut result = if applies::has_settled(cx) {
+        ReconcileResult::in_sync()
+    } else if is_current {
+        runs::retire(cx.snapshot.open_runs(RunKind::NewInputs))?;
+        baseline::keep(cx)?
+    } else if !has_more_than_new_inputs(cx)? {
+        runs::retire(cx.snapshot.runs_of_baseline())?;
+        serve_new_inputs(cx)?
+    } else if new_inputs_go_first(cx)? {
+        serve_new_inputs(cx)?
+    } else {
+        baseline::keep(cx)?.beside(serve_new_inputs(cx)?)
     };
     result.differed |= cx.reports.applies.iter().any(applies::has_begun);
     Continue(result)
 }
 
+/// Whether what was applied needs a plan of its own. While a commit is half applied, the plan that
+/// would finish it shows whether anything has drifted.
+fn has_more_than_new_inputs(cx: Context) -> Flow<bool> {
+    let has_drift = !cx.snapshot.stored.drift.is_empty();
+    Continue(match (&cx.snapshot.baseline, cx.snapshot.applied()) {
+        (Some(_), _) => true,
+        (None, None) => false,
+        _ if has_drift || cx.reports.plan(PlanKind::Baseline).is_some() => true,
+        _ if applies::failure(cx, KIND).is_some() => false,
+        (None, Some(unfinished)) => match plans::plan(cx, KIND)? {
+            Ok(new) => new.target != *unfinished || !cx.snapshot.stored.drift.is_empty(),
+            Err(_) => true,
+        },
+    })
+}
+
 /// They do if they may be applied, since they can adopt a change that would count as drift.
 fn new_inputs_go_first(cx: Context) -> Flow<bool> {
     // A correction is first planned again until it is stable.
-    if cx.reports.applies.iter().any(|applied| applied.kind == Baseline) {
+    if cx.reports.applies.last().is_some_and(|it| it.kind != KIND)
+        || applies::failure(cx, KIND).is_some()
+    {
         return Continue(false);
     }
-    let (converges, has_moves) = match plans::plan(cx, NewInputs)? {
-        Ok(new) => {
-            (verdict::of(cx, NewInputs, new)?.step.converges(), new.report.refresh.has_moves)
-        }
-        Err(_) => (false, false),
-    };
-    if converges && !has_moves && cx.snapshot.stored.drift.is_empty() {
-        return Continue(true);
+    let Ok(new) = plans::plan(cx, KIND)? else { return Continue(false) };
+    // Only a plan of the baseline tells which of their changes are not their doing.
+    if may_have_other_causes(cx, new) {
+        let _ = plans::plan(cx, PlanKind::Baseline)?;
     }
-    // Only a plan of the baseline tells which of their changes undo drift.
-    let _ = plans::plan(cx, Baseline)?;
+    let converges = verdict::of_new_inputs(cx, new)?.step.converges();
     // Once they were planned again to be applied, a correction would need yet another plan.
-    Continue(converges || cx.reports.ends_with([Baseline, NewInputs]))
+    Continue(converges || cx.reports.ends_with([PlanKind::Baseline, KIND]))
+}
+
+fn may_have_other_causes(cx: Context, Planned { report, .. }: &Planned) -> bool {
+    !report.drift.is_empty()
+        || !cx.snapshot.stored.drift.is_empty()
+        || cx.snapshot.open_runs(RunKind::Baseline).any(|run| run.plan_timestamp.is_some())
+        || report.origins.iter().any(|it| it.kind != OriginKind::Inputs)
+        || (report.reads_untracked_files && !report.is_empty)
 }
 
 /// Plans, and does what policy allows. After an apply that succeeds, the next call plans again.
-fn serve(cx: Context, kind: RunKind) -> Flow<ReconcileResult> {
-    if let Some(result) = applies::result(cx, kind) {
-        return Continue(result);
+fn serve_new_inputs(cx: Context) -> Flow<ReconcileResult> {
+    if let Some(failure) = applies::failure(cx, KIND) {
+        return Continue(failure);
     }
-    match plans::plan(cx, kind)? {
-        Ok(planned) => runs::carry_out(cx, kind, planned, verdict::of(cx, kind, planned)?),
-        Err(failure) => runs::fail(cx, kind, failure),
+    match plans::plan(cx, KIND)? {
+        Ok(planned) => runs::carry_out(cx, KIND, planned, verdict::of_new_inputs(cx, planned)?),
+        Err(failure) => {
+            runs::fail(cx, KIND, failure, cx.snapshot.open_runs(RunKind::NewInputs).collect())
+        }
     }
 }

@@ -1,10 +1,13 @@
-//! Notices applies that lead nowhere: a difference that no apply removes, and drift that keeps returning.
+//! Notices applies that lead nowhere: a difference that no apply removes, and drift or a source
+//! that keeps changing.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::Target;
 use crate::report::Difference;
 use crate::runner::PlanReport;
 use crate::source::Backoff;
@@ -35,6 +38,48 @@ impl Memo for Stuck {
     const SUBJECT: &'static str = "stuck";
 }
 
+/// When changes from each followed source were applied.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Followed(BTreeMap<String, Vec<Timestamp>>);
+
+impl Memo for Followed {
+    const SUBJECT: &'static str = "followed";
+}
+
+impl Stuck {
+    pub fn of(&self, target: &Target) -> &Differences {
+        const NONE: &Differences = &Differences(BTreeMap::new());
+        if self.inputs_digest == target.inputs_digest { &self.differences } else { NONE }
+    }
+
+    /// With those that were `found` just now, and without the objects of which nothing is `left`.
+    pub fn updated(&self, target: &Target, left: &Differences, found: &Differences) -> Self {
+        let old = self.of(target);
+        let mut differences = old.only(|address| left.common(old).0.contains_key(address));
+        differences.add(found);
+        let inputs_digest =
+            if differences.is_empty() { Vec::new() } else { target.inputs_digest.clone() };
+        Self { inputs_digest, differences }
+    }
+}
+
+impl Followed {
+    pub fn with(&self, sources: Vec<String>, now: Timestamp) -> Self {
+        let mut next = self.clone();
+        sources.into_iter().for_each(|source| next.0.entry(source).or_default().push(now));
+        next.0.values_mut().for_each(|times| times.retain(|time| *time + MEMORY > now));
+        next.0.retain(|_, times| !times.is_empty());
+        next
+    }
+
+    /// When the source's next change is due, if that is later, and how many it has made.
+    pub fn next_change(&self, source: &str, now: Timestamp) -> Option<(Timestamp, i64)> {
+        let times = self.0.get(source)?;
+        let count = times.iter().filter(|time| **time + MEMORY > now).count() as i64;
+        Some((*times.last()? + backoff(count), count)).filter(|(until, _)| *until > now)
+    }
+}
+
 impl Differences {
     pub fn of(report: &PlanReport) -> Self {
         let places = |Difference { address, action, mut attributes }| {
@@ -51,15 +96,25 @@ impl Differences {
     }
 
     pub fn is_within(&self, other: &Self) -> bool {
-        self.common(other) == *self
+        !other.is_empty() && self.common(other) == *self
     }
 
-    /// Each as `address (attribute, …)`.
-    pub fn names(&self) -> Vec<String> {
+    pub fn only(&self, is_kept: impl Fn(&String) -> bool) -> Self {
+        Self(
+            self.0
+                .iter()
+                .filter(|(address, _)| is_kept(address))
+                .map(|(a, b)| (a.clone(), b.clone()))
+                .collect(),
+        )
+    }
+
+    /// Each as `address (attribute, …)`, or none unless `other` has them all.
+    pub fn names_if_within(&self, other: &Self) -> Vec<String> {
         let name = |(address, places): (&String, &BTreeSet<String>)| {
             format!("{address} ({})", Vec::from_iter(places.iter().map(String::as_str)).join(", "))
         };
-        self.0.iter().map(name).collect()
+        if self.is_within(other) { self.0.iter().map(name).collect() } else { Vec::new() }
     }
 
     fn common(&self, other: &Self) -> Self {

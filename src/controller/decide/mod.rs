@@ -8,14 +8,21 @@
 mod after_apply;
 mod applies;
 mod attribution;
+mod baseline;
 mod command;
 mod converge;
+mod corrections;
+mod evidence;
+mod groups;
 mod loops;
+mod offers;
+mod origins;
 mod plans;
 mod policy;
 mod reports;
 mod request;
 mod result;
+mod run_causes;
 mod runs;
 mod snapshot;
 mod step;
@@ -28,14 +35,19 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use jiff::Timestamp;
 
 pub use self::after_apply::{HookFailure, PendingHook};
-pub use self::command::{ApplyOrder, Command, Ending, HookChange, PlanOrder, Record};
-pub use self::loops::{MEMORY as CORRECTION_MEMORY, Stuck};
+pub use self::command::{
+    ApplyOrder, Command, Ending, HookChange, Memory, PlanKind, PlanOrder, Record,
+};
+pub use self::evidence::Evidence;
+pub use self::loops::{Followed, MEMORY as CORRECTION_MEMORY, Stuck};
+pub use self::offers::Offers;
 pub use self::policy::{Policy, PolicyCommandResult};
 pub use self::reports::{Applied, Desired, Failure, Loaded, Planned, Report, Reports, Target};
 pub use self::result::ReconcileResult;
-pub use self::snapshot::{Adopted, Snapshot, Wakeup};
+pub use self::run_causes::version_changes;
+pub use self::snapshot::{Adopted, Snapshot, Unfinished, Wakeup};
 use crate::runner::Notes;
-use crate::store::{Cause, Conclusion, RunKind, RunPhase, StackStatus};
+use crate::store::{Cause, Conclusion, RunPhase, StackStatus};
 
 /// Goes on with a value, or stops with the command that must come first.
 type Flow<T> = ControlFlow<Command, T>;
@@ -105,7 +117,7 @@ fn reconcile(cx: Context) -> Flow<Ending> {
 
 /// A preview is planned and shown, whatever policy says.
 fn preview(cx: Context, pull_request: i64) -> Flow<Ending> {
-    let conclusion = match plans::plan(cx, RunKind::Preview)? {
+    let conclusion = match plans::plan(cx, PlanKind::Preview)? {
         Ok(planned) if planned.report.is_empty => planned.conclusion(RunPhase::NoChanges, None),
         Ok(planned) => {
             let reason = format!("a preview of pull request {pull_request}");
@@ -126,10 +138,24 @@ fn with_interrupted_creates(cx: Context, result: ReconcileResult) -> Flow<Reconc
     }
 }
 
-/// The stack is in sync, so neither an adoption nor inherited settings have changed anything.
-fn end_holds(Snapshot { stored, policy, adopted, .. }: &Snapshot) -> Flow<()> {
+/// The stack is in sync, so no adoption, inherited setting or restored database has changed anything.
+fn end_holds(
+    Snapshot { stored, policy, adopted, unfinished, evidence, offers, .. }: &Snapshot,
+) -> Flow<()> {
     let accepts_settings = stored.inherits_changed && stored.inherits == policy.inherits;
-    if accepts_settings || !adopted.0.is_empty() { Break(Command::EndHolds) } else { Continue(()) }
+    if accepts_settings
+        || !adopted.0.is_empty()
+        || stored.restored_at.is_some()
+        || unfinished.is_some()
+    {
+        return Break(Command::EndHolds);
+    }
+    remember(evidence, evidence.without_new_inputs(), Memory::Evidence)?;
+    remember(offers, offers.ended(), Memory::Offers)
+}
+
+fn remember<M: PartialEq>(old: &M, new: M, memory: fn(M) -> Memory) -> Flow<()> {
+    if *old == new { Continue(()) } else { Break(Command::Remember(Box::new(memory(new)))) }
 }
 
 /// For a run without a plan.

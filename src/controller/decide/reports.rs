@@ -1,11 +1,14 @@
 //! What the commands of one reconciliation have found.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use super::PolicyCommandResult;
+use jiff::Timestamp;
+
+use super::{PlanKind, PlanOrder, PolicyCommandResult};
+use crate::engine::plan::Correction;
 use crate::runner::{ApplyReport, Errors, Inputs, Notes, PinnedInputs, PlanReport};
-use crate::store::{Cause, Conclusion, Predecessor, RunId, RunKind, RunOrigin, RunPhase};
+use crate::store::{Cause, Conclusion, Predecessor, RunId, RunOrigin, RunPhase};
 
 /// The answer to one command.
 pub enum Report {
@@ -15,12 +18,12 @@ pub enum Report {
     RunningCalls(Vec<String>),
     Desired(Box<Desired>),
     Loaded(Box<Result<Loaded, Failure>>),
-    Planned(RunKind, Box<Result<Planned, Failure>>),
+    Planned(PlanKind, Box<Result<Planned, Failure>>),
     /// With the digest of the plan.
     PolicyCommand(Vec<u8>, PolicyCommandResult),
-    DriftRecorded(RunKind),
+    DriftRecorded(PlanKind),
     /// With why it failed, if it did.
-    RefreshSaved(RunKind, Option<String>),
+    CheckSaved(PlanKind, Option<String>),
     Applied(Box<Applied>),
     /// How to resolve the interrupted creates, if any waits for a person.
     Advice(Option<String>),
@@ -33,10 +36,10 @@ pub struct Reports {
     pub desired: Option<Desired>,
     pub loaded: Option<Result<Loaded, Failure>>,
     /// The last of each kind since the last apply, oldest first.
-    pub plans: Vec<(RunKind, Result<Planned, Failure>)>,
-    /// Planning may write to the stack's one working folder, and saving a refresh moves the state.
+    pub plans: Vec<(PlanKind, Result<Planned, Failure>)>,
+    /// Planning may write to the stack's one working folder, and saving a check may move the state.
     /// So only this plan, the last before either happened, may be applied.
-    pub current: Option<RunKind>,
+    pub current: Option<PlanKind>,
     pub policy_commands: HashMap<Vec<u8>, PolicyCommandResult>,
     pub applies: Vec<Applied>,
     pub advice: Option<Option<String>>,
@@ -72,9 +75,12 @@ pub struct Planned {
     /// What an approval binds to.
     pub digest: Vec<u8>,
     pub report: PlanReport,
+    /// No read of the plan is older.
+    pub began_at: Timestamp,
+    pub correction: Option<Correction>,
     pub is_drift_recorded: bool,
     /// Set once that was tried, to why it failed if it did.
-    pub refresh_saved: Option<Option<String>>,
+    pub check_saved: Option<Option<String>>,
 }
 
 /// Why there is no plan.
@@ -90,10 +96,12 @@ pub struct Failure {
 }
 
 pub struct Applied {
-    pub kind: RunKind,
+    pub kind: PlanKind,
     pub run: RunId,
     pub planned: Planned,
     pub report: ApplyReport,
+    /// The objects and outputs whose differences were waiting already, and so do not come from it.
+    pub left_waiting: BTreeSet<String>,
     pub cancelled_by: Option<String>,
     /// The daemon is stopping, or doubts its lease.
     pub was_stopped: bool,
@@ -117,9 +125,9 @@ impl Reports {
                 drop(self.policy_commands.insert(digest, result))
             }
             Report::DriftRecorded(kind) => self.update(kind, |it| it.is_drift_recorded = true),
-            Report::RefreshSaved(kind, error) => {
-                self.update(kind, |planned| planned.refresh_saved = Some(error));
-                self.current = self.current.filter(|current| *current == kind);
+            Report::CheckSaved(kind, error) => {
+                self.update(kind, |planned| planned.check_saved = Some(error));
+                self.current = None;
             }
             Report::Applied(applied) => {
                 self.applies.push(*applied);
@@ -130,22 +138,22 @@ impl Reports {
         }
     }
 
-    pub fn plan(&self, kind: RunKind) -> Option<&Result<Planned, Failure>> {
+    pub fn plan(&self, kind: PlanKind) -> Option<&Result<Planned, Failure>> {
         self.plans.iter().find(|(own, _)| *own == kind).map(|(_, result)| result)
     }
 
     /// For a command, which names only a kind that has a plan.
-    pub fn planned(&self, kind: RunKind) -> &Planned {
+    pub fn planned(&self, kind: PlanKind) -> &Planned {
         let planned = self.plan(kind).and_then(|result| result.as_ref().ok());
         planned.expect("a command names only a kind that has a plan")
     }
 
     /// Whether the last two plans were of these kinds.
-    pub(super) fn ends_with(&self, kinds: [RunKind; 2]) -> bool {
+    pub(super) fn ends_with(&self, kinds: [PlanKind; 2]) -> bool {
         self.plans.last_chunk().is_some_and(|[(first, _), (second, _)]| [*first, *second] == kinds)
     }
 
-    fn update(&mut self, kind: RunKind, change: impl FnOnce(&mut Planned)) {
+    fn update(&mut self, kind: PlanKind, change: impl FnOnce(&mut Planned)) {
         if let Some((_, Ok(planned))) = self.plans.iter_mut().find(|(own, _)| *own == kind) {
             change(planned);
         }
@@ -159,8 +167,18 @@ impl Target {
 }
 
 impl Planned {
-    pub fn new(target: Target, digest: Vec<u8>, report: PlanReport) -> Self {
-        Self { target, digest, report, is_drift_recorded: false, refresh_saved: None }
+    pub fn new(order: &PlanOrder, digest: Vec<u8>, report: PlanReport) -> Self {
+        let (target, began_at, correction) =
+            (order.target.clone(), order.began_at, order.spec.correction.clone());
+        Self {
+            target,
+            digest,
+            report,
+            began_at,
+            correction,
+            is_drift_recorded: false,
+            check_saved: None,
+        }
     }
 
     /// Whether nothing differs, and nothing was left out.

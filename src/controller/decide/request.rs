@@ -8,8 +8,8 @@ use std::ops::ControlFlow::{Break, Continue};
 use super::policy::{self, Asked, Deferral};
 use super::step::Step;
 use super::{
-    ApplyOrder, Command, Context, Flow, HookChange, Planned, ReconcileResult, Record, after_apply,
-    attribution, conclusion, plans, runs, verdict,
+    ApplyOrder, Command, Context, Flow, HookChange, PlanKind, Planned, ReconcileResult, Record,
+    after_apply, attribution, conclusion, plans, run_causes, runs, verdict,
 };
 use crate::module::addr::InstanceAddr;
 use crate::runner::Errors;
@@ -18,7 +18,7 @@ use crate::store::{
     RunPhase, RunTarget, RunWrite, StackStatus, some_of,
 };
 
-const KIND: RunKind = RunKind::Request;
+const KIND: PlanKind = PlanKind::Request;
 
 /// A refresh must see drift before that is corrected, and what is approved must not be changed by
 /// other work first. Any other request follows that work, so that it plans the newest commit.
@@ -47,7 +47,7 @@ pub fn serve(cx: Context, found: Option<StackStatus>) -> Flow<ReconcileResult> {
         return Break(end(run, None, conclusion(RunPhase::NoChanges, reason)));
     }
     if let Some(deferral) = policy::standstill_of(cx).filter(|_| !run.digest.is_empty()) {
-        return defer(run, kind, None, deferral);
+        return defer(cx, run, kind, None, deferral);
     }
     let planned = plan(cx, run, KIND)?;
     if let Some(errors) = shortcoming(cx, request, planned) {
@@ -56,13 +56,13 @@ pub fn serve(cx: Context, found: Option<StackStatus>) -> Flow<ReconcileResult> {
     }
     if kind == RequestKind::RefreshOnly && planned.report.is_empty {
         let idle = RunChange::Conclude(planned.conclusion(RunPhase::NoChanges, None).into());
-        return Break(with_plan(run, planned, RunTarget::Existing(run.id), idle).into());
+        return Break(with_plan(cx, run, planned, RunTarget::Existing(run.id), idle).into());
     }
 
     let verdict = verdict::of_request(cx, run, planned, asked(cx, kind, planned, found))?;
     let hold = match (&verdict.step, verdict.deferral.clone()) {
         (Step::Hold(hold), Some(deferral)) if hold.phase != RunPhase::AwaitingApproval => {
-            return Continue(defer(run, kind, Some(planned), deferral)?.deferred(cx, &verdict));
+            return Continue(defer(cx, run, kind, Some(planned), deferral)?.deferred(cx, &verdict));
         }
         (Step::Hold(hold) | Step::Deny(hold), _) => hold,
         _ => return apply(cx, run, kind, planned),
@@ -71,7 +71,7 @@ pub fn serve(cx: Context, found: Option<StackStatus>) -> Flow<ReconcileResult> {
     let target =
         if has_changed { RunTarget::RenewalOf(run.id) } else { RunTarget::Existing(run.id) };
     Break(
-        with_plan(run, planned, target, RunChange::Conclude(runs::held(planned, hold).into()))
+        with_plan(cx, run, planned, target, RunChange::Conclude(runs::held(planned, hold).into()))
             .into(),
     )
 }
@@ -84,7 +84,7 @@ pub fn left_to_replace(cx: Context, request: &Request) -> Vec<InstanceAddr> {
 }
 
 /// A request that cannot be planned is over, so that it never comes true long after it was made.
-fn plan<'a>(cx: Context<'a>, run: &LiveRun, kind: RunKind) -> Flow<&'a Planned> {
+fn plan<'a>(cx: Context<'a>, run: &LiveRun, kind: PlanKind) -> Flow<&'a Planned> {
     match plans::plan(cx, kind)? {
         Ok(planned) => Continue(planned),
         Err(failure) => Break(end(run, Some(failure.origin.clone()), failure.conclusion())),
@@ -93,8 +93,7 @@ fn plan<'a>(cx: Context<'a>, run: &LiveRun, kind: RunKind) -> Flow<&'a Planned> 
 
 /// Why the plan would do less than was asked.
 fn shortcoming(cx: Context, request: &Request, Planned { report, .. }: &Planned) -> Option<Errors> {
-    let omitted =
-        Vec::from_iter(report.coverage.omitted().iter().map(|it| it.instance.to_string()));
+    let omitted = Vec::from_iter(report.coverage.uncertain().map(ToString::to_string));
     // An object that has disappeared is made anew, which is all that is left of replacing it.
     let is_created = |addr: &InstanceAddr| {
         report.changes.iter().any(|it| it.object == addr.current() && it.action.creates())
@@ -140,11 +139,11 @@ fn apply(
     } else if cx.reports.current == Some(KIND) {
         // Once the state has it, drift can no longer be told from new input. So it is recorded
         // first, and goes on being left to the `drift` policy.
-        return Break(plans::order(cx, RunKind::Baseline, &planned.target));
-    } else if !cx.reports.ends_with([KIND, RunKind::Baseline])
-        || plan(cx, run, RunKind::Baseline)?.refresh_saved.is_some()
+        return Break(plans::order(cx, PlanKind::Baseline, &planned.target, None));
+    } else if !cx.reports.ends_with([KIND, PlanKind::Baseline])
+        || plan(cx, run, PlanKind::Baseline)?.check_saved.is_some()
     {
-        return Break(plans::order(cx, KIND, &planned.target));
+        return Break(plans::order(cx, KIND, &planned.target, None));
     }
     let (change, hook) = match kind {
         // It leaves nothing to hand over.
@@ -154,12 +153,19 @@ fn apply(
         }
         _ => (RunChange::BeginApply, after_apply::schedule(cx, true)),
     };
-    let begin = with_plan(run, planned, RunTarget::Existing(run.id), change);
-    Break(Command::Apply(Box::new(ApplyOrder { begin, failures: 0, hook })))
+    let begin = with_plan(cx, run, planned, RunTarget::Existing(run.id), change);
+    Break(Command::Apply(Box::new(ApplyOrder {
+        kind: KIND,
+        begin,
+        failures: 0,
+        hook,
+        left_waiting: Default::default(),
+    })))
 }
 
 /// The run keeps its phase, and says what it waits for.
 fn defer(
+    cx: Context,
     run: &LiveRun,
     kind: RequestKind,
     planned: Option<&Planned>,
@@ -170,8 +176,8 @@ fn defer(
     if (&waits.digest, &waits.notes.reason) != (&run.digest, &run.reason) {
         let (target, change) = (RunTarget::Existing(run.id), RunChange::Conclude(waits.into()));
         return Break(Command::from(match planned {
-            Some(planned) => with_plan(run, planned, target, change),
-            None => Record::new(RunWrite::new(KIND, target, change)),
+            Some(planned) => with_plan(cx, run, planned, target, change),
+            None => Record::new(RunWrite::new(RunKind::Request, target, change)),
         }));
     }
     let causes = [cause, Cause::RequestDeferred { run: run.id, kind }];
@@ -180,15 +186,29 @@ fn defer(
 }
 
 /// An approved run keeps the plan that was approved.
-fn with_plan(run: &LiveRun, planned: &Planned, target: RunTarget, change: RunChange) -> Record {
+fn with_plan(
+    cx: Context,
+    run: &LiveRun,
+    planned: &Planned,
+    target: RunTarget,
+    change: RunChange,
+) -> Record {
     let saves_plan = run.phase != RunPhase::Approved || run.digest != planned.digest;
     let origin = saves_plan.then(|| planned.target.origin());
-    Record { saves_plan, ..Record::new(RunWrite { origin, ..RunWrite::new(KIND, target, change) }) }
+    let causes = saves_plan.then(|| run_causes::of(cx, KIND, planned));
+    Record {
+        saves_plan: saves_plan.then_some(KIND),
+        ..Record::new(RunWrite {
+            origin,
+            causes,
+            ..RunWrite::new(RunKind::Request, target, change)
+        })
+    }
 }
 
 /// A run that has a plan keeps it, with its origin.
 fn end(run: &LiveRun, origin: Option<RunOrigin>, conclusion: Conclusion) -> Command {
     let change = RunChange::Conclude(conclusion.into());
-    let write = RunWrite::new(KIND, RunTarget::Existing(run.id), change);
+    let write = RunWrite::new(RunKind::Request, RunTarget::Existing(run.id), change);
     Record::new(RunWrite { origin: origin.filter(|_| run.digest.is_empty()), ..write }).into()
 }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::Context;
 use super::verdict::Verdict;
 use crate::store::{
-    Cause, CauseCode, Check, CheckResult, Condition, ConditionType, Progress, StackStatus,
+    Cause, CauseCode, Check, CheckResult, Condition, ConditionType, Progress, RunId, StackStatus,
     derive_status,
 };
 
@@ -36,6 +36,20 @@ impl ReconcileResult {
     pub(super) fn differs(kind: ConditionType, causes: &[Cause]) -> Self {
         let conditions = causes.iter().map(|cause| Condition::new(kind, cause)).collect();
         Self { conditions, differed: true, ..Self::in_sync() }
+    }
+
+    /// For the `causes` that keep `run` from being applied.
+    pub(super) fn held(kind: ConditionType, causes: &[Cause], run: RunId) -> Self {
+        let mut result = Self::differs(kind, causes);
+        for (condition, cause) in result
+            .conditions
+            .iter_mut()
+            .zip(causes)
+            .filter(|_| kind == ConditionType::AwaitingApproval)
+        {
+            condition.message = cause.explain(&format!("run {run}"));
+        }
+        result
     }
 
     pub(super) fn failed_apply(errors: String, retry_in: Duration) -> Self {

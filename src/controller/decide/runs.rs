@@ -1,48 +1,43 @@
-//! Turns a verdict on new inputs or on the baseline into a run, unless the history already says so.
+//! Turns a verdict on any plan but a request's into a run, unless the history already says so.
 
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::step::{Hold, Step};
 use super::verdict::Verdict;
 use super::{
-    ApplyOrder, Command, Context, Failure, Flow, Planned, ReconcileResult, Record, Stuck,
-    after_apply, plans,
+    ApplyOrder, Command, Context, Failure, Flow, Memory, PlanKind, Planned, ReconcileResult,
+    Record, Unfinished, after_apply, baseline, origins, plans, run_causes,
 };
-use crate::store::RunKind::{self, Baseline, NewInputs};
 use crate::store::{
-    Conclusion, ConditionType, LiveRun, RunChange, RunId, RunOrigin, RunPhase, RunTarget, RunWrite,
-    Trigger, describe,
+    Conclusion, ConditionType, LiveRun, RunChange, RunId, RunKind, RunOrigin, RunPhase, RunTarget,
+    RunWrite, Trigger, describe,
 };
 
 pub fn carry_out(
     cx: Context,
-    kind: RunKind,
+    kind: PlanKind,
     planned: &Planned,
     verdict: Verdict,
 ) -> Flow<ReconcileResult> {
-    let outdated = outdated(cx, kind, &verdict.step);
+    let outdated = outdated(cx, kind, &verdict);
     // In the same transaction as the new run, which must take over from an approval or a failure.
     let record = |run: Option<RunId>, trigger, change| {
         let mut record = write(cx, kind, run, trigger, planned.target.origin(), change);
         record.write.retire = outdated.iter().map(|run| run.id).collect();
-        Record { saves_plan: run.is_none(), ..record }
+        record.write.causes = run.is_none().then(|| run_causes::of(cx, kind, planned));
+        Record { saves_plan: run.is_none().then_some(kind), ..record }
     };
-    let apply = |begin: Record, failures| {
+    let apply = |mut begin: Record, failures| {
         plans::refresh_if_stale(cx, kind, planned)?;
-        let hook = after_apply::schedule(cx, !planned.is_settled());
-        Break(Command::Apply(Box::new(ApplyOrder { begin, failures, hook })))
+        begin.memories.extend(memory_of_apply(cx, kind, planned));
+        let (hook, left_waiting) =
+            (after_apply::schedule(cx, !planned.is_settled()), verdict.left_waiting.clone());
+        Break(Command::Apply(Box::new(ApplyOrder { kind, begin, failures, hook, left_waiting })))
     };
-    let drifts = kind == Baseline && !cx.snapshot.stored.drift.is_empty();
+    let drifts = kind != PlanKind::NewInputs && !verdict.has_inputs;
     let trigger = if drifts { Trigger::Drift } else { Trigger::Inputs };
     let (hold, condition) = match &verdict.step {
-        Step::Settle => {
-            if kind == NewInputs {
-                return apply(record(None, trigger, RunChange::None), 0);
-            }
-            plans::save_stuck(cx, Stuck::default())?;
-            retire(outdated.iter().copied())?;
-            return settle(cx, planned);
-        }
+        Step::Settle => return apply(record(None, trigger, RunChange::None), 0),
         Step::Apply { approved, failures, early } => {
             let trigger = if *early { Trigger::Manual } else { trigger };
             return apply(record(*approved, trigger, RunChange::BeginApply), *failures);
@@ -60,16 +55,18 @@ pub fn carry_out(
     };
     // Beside interrupted creates, other interrupted operations still end.
     let report = &planned.report;
-    if report.is_empty && report.refresh.closes_intents && planned.refresh_saved.is_none() {
-        return Break(Command::SaveRefresh(kind));
+    if report.is_empty && report.refresh.closes_intents && planned.check_saved.is_none() {
+        return Break(Command::SaveCheck { kind, written: Default::default() });
     }
-    if hold.already.is_none() {
-        return Break(
-            record(None, trigger, RunChange::Conclude(held(planned, hold).into())).into(),
-        );
-    }
+    let Some(run) = hold.already else {
+        let mut record = record(None, trigger, RunChange::Conclude(held(planned, hold).into()));
+        let undoes_approval = outdated.iter().any(|run| run.phase == RunPhase::Approved);
+        let offers = cx.snapshot.offers.after_offer(kind, planned, undoes_approval);
+        record.memories.extend((offers != cx.snapshot.offers).then_some(Memory::Offers(offers)));
+        return Break(record.into());
+    };
     retire(outdated.iter().copied())?;
-    Continue(ReconcileResult::differs(condition, &hold.causes).deferred(cx, &verdict))
+    Continue(ReconcileResult::held(condition, &hold.causes, run).deferred(cx, &verdict))
 }
 
 pub fn held(planned: &Planned, hold: &Hold) -> Conclusion {
@@ -77,8 +74,25 @@ pub fn held(planned: &Planned, hold: &Hold) -> Conclusion {
     Conclusion { asks_again: hold.asks_again, ..conclusion }
 }
 
-/// The open runs that have nothing more to say once `step` is taken.
-fn outdated<'a>(cx: Context<'a>, kind: RunKind, step: &Step) -> Vec<&'a LiveRun> {
+fn memory_of_apply(cx: Context, kind: PlanKind, planned: &Planned) -> Option<Memory> {
+    match kind {
+        _ if planned.is_settled() => None,
+        PlanKind::NewInputs => Some(Memory::Unfinished(Unfinished(planned.target.pinned.clone()))),
+        PlanKind::Baseline => {
+            let sources = baseline::followed(&origins::judge(cx, planned));
+            let is_retry = cx.snapshot.open_runs(RunKind::Baseline).any(|run| run.failures > 0);
+            (!is_retry).then(|| Memory::Followed(cx.snapshot.followed.with(sources, cx.now)))
+        }
+        _ => None,
+    }
+}
+
+/// The open runs that have nothing more to say once the verdict's step is taken.
+fn outdated<'a>(
+    cx: Context<'a>,
+    kind: PlanKind,
+    Verdict { step, earlier, .. }: &Verdict<'a>,
+) -> Vec<&'a LiveRun> {
     let stays = |run: &LiveRun| match step {
         Step::Settle => false,
         Step::Apply { approved, .. } => Some(run.id) == *approved,
@@ -93,39 +107,33 @@ fn outdated<'a>(cx: Context<'a>, kind: RunKind, step: &Step) -> Vec<&'a LiveRun>
                 || run.phase == Cancelled
         }
     };
-    // New inputs that converge leave nothing to say of the old ones.
-    let ends_all = kind == NewInputs && step.converges();
-    let old = cx.snapshot.open_runs(Baseline).filter(|_| ends_all);
-    cx.snapshot.open_runs(kind).chain(old).filter(|run| !stays(run)).collect()
+    // A whole plan that converges leaves nothing to say of any drift, or of older inputs.
+    let ends_all = matches!(kind, PlanKind::NewInputs | PlanKind::Baseline) && step.converges();
+    let old = cx.snapshot.runs_of_baseline().filter(|run| ends_all && run.kind != kind.run_kind());
+    earlier.iter().copied().chain(old).filter(|run| !stays(run)).collect()
 }
 
-/// An empty plan of the baseline only saves its refresh.
-fn settle(cx: Context, planned: &Planned) -> Flow<ReconcileResult> {
-    let refresh = &planned.report.refresh;
-    Continue(match &planned.refresh_saved {
-        None if refresh.has_edits || refresh.closes_intents => {
-            plans::refresh_if_stale(cx, Baseline, planned)?;
-            return Break(Command::SaveRefresh(Baseline));
-        }
-        Some(Some(errors)) => ReconcileResult::failed_plan(errors.clone()),
-        _ => ReconcileResult { is_movable: true, ..ReconcileResult::in_sync() },
-    })
-}
-
-/// A run that waits goes on waiting through a failure, but an approval is used up by it.
-pub fn fail(cx: Context, kind: RunKind, failure: Failure) -> Flow<ReconcileResult> {
+/// A run that waits goes on waiting through a failure, but an approval is used up by it. `open` are
+/// the runs that the plan was for.
+pub fn fail(
+    cx: Context,
+    kind: PlanKind,
+    failure: Failure,
+    open: Vec<&LiveRun>,
+) -> Flow<ReconcileResult> {
     if let Some(cause) = failure.wait {
         return Continue(ReconcileResult::unplanned(ConditionType::Blocked, cause));
     }
-    let open = cx.snapshot.open_runs(kind);
-    let approved = open.clone().find(|run| run.phase == RunPhase::Approved).map(|run| run.id);
-    let failed_plans = open.filter(|run| (run.phase, run.failures) == (RunPhase::Failed, 0));
+    let approved = open.iter().find(|run| run.phase == RunPhase::Approved).map(|run| run.id);
+    let failed_plans =
+        open.into_iter().filter(|run| (run.phase, run.failures) == (RunPhase::Failed, 0));
     let (same, others): (Vec<_>, Vec<_>) =
         failed_plans.partition(|run| run.digest == failure.digest && approved.is_none());
     retire(others)?;
     if same.is_empty() {
         let change = RunChange::Conclude(failure.conclusion().into());
-        return Break(write(cx, kind, approved, Trigger::Drift, failure.origin, change).into());
+        let trigger = if kind == PlanKind::Baseline { Trigger::Check } else { Trigger::Drift };
+        return Break(write(cx, kind, approved, trigger, failure.origin, change).into());
     }
     Continue(ReconcileResult::failed_plan(failure.errors.reason()))
 }
@@ -134,19 +142,19 @@ pub fn fail(cx: Context, kind: RunKind, failure: Failure) -> Flow<ReconcileResul
 /// new inputs, only `manual` counts as a `trigger`.
 fn write(
     cx: Context,
-    kind: RunKind,
+    kind: PlanKind,
     run: Option<RunId>,
     trigger: Trigger,
     origin: RunOrigin,
     change: RunChange,
 ) -> Record {
-    let opened = cx.snapshot.opened_run().filter(|_| kind == NewInputs).map(|run| run.id);
+    let opened = cx.snapshot.opened_run().filter(|_| kind == PlanKind::NewInputs).map(|run| run.id);
     if let Some(run) = run.or(opened) {
-        return Record::new(RunWrite::new(kind, RunTarget::Existing(run), change));
+        return Record::new(RunWrite::new(kind.run_kind(), RunTarget::Existing(run), change));
     }
-    let is_own = kind == Baseline || trigger == Trigger::Manual;
+    let is_own = kind != PlanKind::NewInputs || trigger == Trigger::Manual;
     let run = RunTarget::New(if is_own { trigger } else { trigger_of_new(cx, &origin) });
-    Record::new(RunWrite { origin: Some(origin), ..RunWrite::new(kind, run, change) })
+    Record::new(RunWrite { origin: Some(origin), ..RunWrite::new(kind.run_kind(), run, change) })
 }
 
 pub fn trigger_of_new(cx: Context, origin: &RunOrigin) -> Trigger {

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{PendingHook, Policy, Stuck, Target};
+use super::{Evidence, Followed, Offers, PendingHook, Policy, Stuck, Target};
 use crate::module::addr::ObjectAddr;
+use crate::runner::PinnedInputs;
 use crate::state::RemoteId;
 use crate::store::{LiveRun, Memo, RunKind, RunPhase, StoredStack};
 
@@ -16,7 +17,12 @@ pub struct Snapshot {
     pub wakeup: Wakeup,
     pub stored: StoredStack,
     pub baseline: Option<Target>,
+    /// See [`Unfinished`].
+    pub unfinished: Option<Target>,
     pub stuck: Stuck,
+    pub evidence: Evidence,
+    pub offers: Offers,
+    pub followed: Followed,
     pub adopted: Adopted,
     /// With whether its run applied whole.
     pub hook: Option<(PendingHook, bool)>,
@@ -51,7 +57,26 @@ impl Memo for Adopted {
     const SUBJECT: &'static str = "adopted";
 }
 
+/// The last new inputs that began to apply. Until they are the baseline, corrections use them.
+#[derive(Serialize, Deserialize)]
+pub struct Unfinished(pub PinnedInputs);
+
+impl Memo for Unfinished {
+    const SUBJECT: &'static str = "unfinished";
+}
+
 impl Snapshot {
+    /// The inputs that drift is measured against, whether they were applied whole or in part.
+    pub(super) fn applied(&self) -> Option<&Target> {
+        let is_overtaken = self.stored.edited || self.stored.destroyed_by.is_some();
+        self.baseline.as_ref().or(self.unfinished.as_ref().filter(|_| !is_overtaken))
+    }
+
+    /// The open runs that plan those inputs.
+    pub(super) fn runs_of_baseline(&self) -> impl Iterator<Item = &LiveRun> + Clone {
+        self.open_runs(RunKind::Baseline).chain(self.open_runs(RunKind::Correction))
+    }
+
     /// Leaves an approval that came after `earlier` to the next reconciliation, which fetches and
     /// plans after it.
     pub fn following(mut self, earlier: &Self) -> Self {

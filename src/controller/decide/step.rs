@@ -129,6 +129,7 @@ mod tests {
             failures: 0,
             retry_in_ms: 0,
             asks_again: false,
+            left: Vec::new(),
             reason: Some("it broke".into()),
         }
     }

@@ -11,16 +11,16 @@ use super::attempt::{Attempt, PreviewError};
 use super::comment::{PreviewStatus, Section};
 use super::survey::{AffectedStack, Proposal};
 use crate::controller::decide::{
-    Command, Desired, Ending, Failure, Loaded, Report, Reports, Snapshot, Wakeup,
+    Command, Desired, Ending, Failure, Loaded, Report, Reports, Snapshot, Wakeup, version_changes,
 };
 use crate::controller::driver::{Abort, Executor, drive};
 use crate::controller::inputs::{self, InputsError};
-use crate::controller::planner::{Planner, Session};
+use crate::controller::planner::{Planner, Session, document};
 use crate::controller::producers;
 use crate::controller::secrets::{add_given, hide_in_notes, secrets_of_stack};
 use crate::lang::{Diagnostic, SecretSet};
 use crate::runner::{
-    Errors, Folders, Inputs, LoadError, PlanDocument, Scratch, Signals, VersionChoice,
+    Errors, Folders, Inputs, LoadError, PlanDocument, Scratch, Signals, VersionChoice, Versions,
 };
 use crate::settings::Stack;
 use crate::source::git::Commit;
@@ -42,6 +42,8 @@ struct PreviewExecutor<'a> {
     secrets: SecretSet,
     scratch: Option<Scratch>,
     session: Option<Session>,
+    /// What the stack's last apply used.
+    versions: Versions,
     plan: Option<PlanDocument>,
 }
 
@@ -89,6 +91,7 @@ pub async fn preview(
         state,
         scratch: None,
         session: None,
+        versions: Versions::default(),
         plan: None,
     };
     let mut end = match drive(&mut executor).await {
@@ -147,7 +150,8 @@ impl Executor for PreviewExecutor<'_> {
                 };
                 let planned = match planned.filter(|_| !stop.is_cancelled()) {
                     Some(Ok((planned, handle))) => {
-                        self.plan = Some(handle.document(true));
+                        let causes = version_changes(&self.versions, &session.target.pinned);
+                        self.plan = Some(document(&handle, &causes, true));
                         Ok(planned)
                     }
                     Some(Err(failure)) => Err(self.with_hint(failure)),
@@ -206,8 +210,8 @@ impl PreviewExecutor<'_> {
             Some(id) => store::memos::load(&self.planner.controller.store, id).await?,
             None => None,
         };
-        let versions =
-            VersionChoice::Remembered { versions: versions.unwrap_or_default(), afresh: false };
+        self.versions = versions.unwrap_or_default();
+        let versions = VersionChoice::Remembered { versions: self.versions.clone(), afresh: false };
         let secrets = SecretSet::default();
         secrets.absorb(&self.secrets);
         Ok(match self.planner.load(inputs, versions, &self.state, secrets, false) {

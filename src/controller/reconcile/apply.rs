@@ -1,6 +1,6 @@
 //! Writes runs, and has the runner apply their plans.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -11,18 +11,19 @@ use tracing::Instrument;
 use super::Job;
 use super::plans::Plans;
 use crate::controller::decide::{
-    Applied, ApplyOrder, HookChange, PendingHook, Planned, Record, Report, Reports, Snapshot,
+    Applied, ApplyOrder, HookChange, Memory, PendingHook, PlanKind, Record, Report, Reports,
+    Snapshot,
 };
 use crate::controller::driver::Abort;
-use crate::controller::planner::Planner;
+use crate::controller::planner::{Planner, document};
 use crate::controller::tasks::alongside;
 use crate::controller::timing::backoff;
 use crate::engine::apply::{OperationResult, Status};
 use crate::module::addr::ObjectAddr;
 use crate::runner::{ApplyEvent, ApplyReport, PlanHandle};
-use crate::state::Operation;
+use crate::state::{Edit, Journal, Operation};
 use crate::store::{
-    self, Conclusion, Lease, Memos, RunChange, RunId, RunKind, RunPhase, Time, UnderWay,
+    self, Conclusion, Lease, Memos, RunChange, RunId, RunKind, RunPhase, StoreError, Time, UnderWay,
 };
 
 /// How many results one statement saves at most.
@@ -38,7 +39,7 @@ pub async fn record(
     job: &Job,
     plans: &mut Plans<'_>,
     snapshot: &Snapshot,
-    Record { write, saves_plan, wakes_consumers }: &Record,
+    Record { write, saves_plan, memories, wakes_consumers }: &Record,
 ) -> Result<RunId, Abort> {
     let end = if let RunChange::Conclude(end) = &write.change { Some(end) } else { None };
     match end.map(|end| &end.baseline) {
@@ -49,7 +50,11 @@ pub async fn record(
         None => job.planner.signals.urgent.cancel(),
         Some(_) => {}
     }
-    let plan = saves_plan.then(|| plans.handle(write.kind).document(false));
+    for memory in memories {
+        remember(&job.lease, memory).await?;
+    }
+    let causes = write.causes.as_deref().unwrap_or_default();
+    let plan = saves_plan.map(|kind| document(plans.handle(kind), causes, false));
     let run = store::runs::write(&job.lease, write, plan.as_ref()).await?.ok_or(Abort::Stopped)?;
     if let Some(end) = end {
         let had_begun =
@@ -60,6 +65,16 @@ pub async fn record(
         job.wake_consumers().await?;
     }
     Ok(run)
+}
+
+pub async fn remember(lease: &Lease, memory: &Memory) -> Result<(), StoreError> {
+    match memory {
+        Memory::Stuck(memo) => store::memos::save(lease, memo).await,
+        Memory::Evidence(memo) => store::memos::save(lease, memo).await,
+        Memory::Offers(memo) => store::memos::save(lease, memo).await,
+        Memory::Followed(memo) => store::memos::save(lease, memo).await,
+        Memory::Unfinished(memo) => store::memos::save(lease, memo).await,
+    }
 }
 
 fn log(end: &Conclusion, had_begun: bool) {
@@ -79,11 +94,11 @@ pub async fn apply(
     plans: &mut Plans<'_>,
     snapshot: &Snapshot,
     memos: &Memos,
-    ApplyOrder { begin, failures, hook }: ApplyOrder,
+    ApplyOrder { kind, begin, failures, hook, left_waiting }: ApplyOrder,
     reports: &Reports,
 ) -> Result<Report, Abort> {
     let Job { planner: Planner { controller, setup, stack, signals, .. }, lease, .. } = job;
-    let (kind, changes) = (begin.write.kind, !matches!(begin.write.change, RunChange::None));
+    let changes = !matches!(begin.write.change, RunChange::None);
     let (planned, name, glob) = (reports.planned(kind).clone(), &stack.name, stack.glob.as_deref());
     // A reload may have changed the stack's guards.
     if changes
@@ -106,13 +121,19 @@ pub async fn apply(
     }
 
     let timer = changes.then(|| controller.metrics.apply_duration.start_timer());
+    let count = async || match changes {
+        true => controller.apply_counter.advance(&controller.store).await,
+        false => Ok(()),
+    };
+    count().await?;
     let report =
-        run_engine(job, kind, plans.handle(kind), Some(run)).instrument(job.span(Some(run))).await;
+        run_engine(job, kind, plans.handle(kind), run).instrument(job.span(Some(run))).await;
     drop(timer);
+    count().await?;
     let mut cancelled_by = None;
     match report.notes.reason {
         Some(_) => cancelled_by = store::answers::cancelled_by(lease, run).await?,
-        None if kind == RunKind::Request => {}
+        None if !matches!(kind, PlanKind::NewInputs | PlanKind::Baseline) => {}
         // An apply may read more files than its plan.
         None => plans.save_fingerprint(&planned.target, memos, reports).await?,
     }
@@ -126,42 +147,43 @@ pub async fn apply(
         run,
         planned,
         report,
+        left_waiting,
         cancelled_by,
         was_stopped,
         retry,
     })))
 }
 
-pub async fn save_refresh(
+pub async fn save_check(
     job: &Job,
-    kind: RunKind,
-    planned: &Planned,
+    kind: PlanKind,
     handle: &PlanHandle,
+    written: &BTreeSet<ObjectAddr>,
 ) -> Result<Report, Abort> {
-    let error = run_engine(job, kind, handle, None).await.notes.reason;
-    match &error {
-        Some(_) if job.planner.signals.stop.is_cancelled() => return Err(Abort::Stopped),
-        Some(error) => tracing::warn!("the refresh was not saved: {error}"),
-        // In an empty plan, only an output's hidden marks can have changed.
-        None if planned.report.refresh.sets_outputs => job.wake_consumers().await?,
-        None => {}
+    let (lease, (edits, observations)) = (&job.lease, handle.findings(written));
+    // A person's answer about an interrupted create may have been stored since the plan.
+    if !edits.is_empty() && lease.serial().await? == handle.serial() {
+        // Only an output's hidden marks can have changed.
+        let sets_outputs = edits.iter().any(|it| matches!(it, Edit::SetOutput(..)));
+        if let Err(error) = lease.journal(None, false).commit(edits).await {
+            tracing::warn!("the refresh was not saved: {error}");
+            return Ok(Report::CheckSaved(kind, Some(error.to_string())));
+        } else if sets_outputs {
+            job.wake_consumers().await?;
+        }
     }
-    Ok(Report::RefreshSaved(kind, error))
+    store::observations::replace(lease, &observations).await?;
+    Ok(Report::CheckSaved(kind, None))
 }
 
 /// Saves each operation's result as it comes, so that a killed daemon leaves an account of its run.
-async fn run_engine(
-    job: &Job,
-    kind: RunKind,
-    handle: &PlanHandle,
-    run: Option<RunId>,
-) -> ApplyReport {
+async fn run_engine(job: &Job, kind: PlanKind, handle: &PlanHandle, run: RunId) -> ApplyReport {
     let (lease, running) = (&job.lease, Running::default());
-    let journal = lease.journal(run, kind == RunKind::NewInputs);
+    let journal = lease.journal(Some(run), kind == PlanKind::NewInputs);
     let (stop, interrupt) = (job.planner.signals.stop.child_token(), CancellationToken::new());
     let (finished, mut results) = mpsc::unbounded_channel();
     let cancelling = async {
-        job.cancellation(run).await;
+        job.cancellation(Some(run)).await;
         stop.cancel();
         interrupt.cancel();
     };
@@ -175,9 +197,7 @@ async fn run_engine(
     let saving = async {
         let mut batch = Vec::new();
         while results.recv_many(&mut batch, MAX_RESULTS).await > 0 {
-            if let Some(run) = run
-                && let Err(error) = store::runs::record_operations(lease, run, &batch).await
-            {
+            if let Err(error) = store::runs::record_operations(lease, run, &batch).await {
                 tracing::warn!("the run's list of operations is incomplete: {error}");
             }
             batch.clear();
@@ -209,9 +229,9 @@ fn observe(
     }
 }
 
-/// Never ends, if there is a run.
-async fn publish(lease: &Lease, run: Option<RunId>, running: &Running) {
-    let (Some(run), mut changes) = (run, running.subscribe()) else { return };
+/// Never ends.
+async fn publish(lease: &Lease, run: RunId, running: &Running) {
+    let mut changes = running.subscribe();
     while changes.changed().await.is_ok() {
         tokio::time::sleep(PROGRESS_INTERVAL).await;
         let under_way =

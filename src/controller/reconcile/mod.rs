@@ -15,7 +15,7 @@ use tracing::Span;
 use self::plans::Plans;
 use super::decide::{
     self, Adopted, CORRECTION_MEMORY, Command, Ending, PendingHook, Policy, PolicyCommandResult,
-    ReconcileResult, Report, Reports, Snapshot, Wakeup,
+    ReconcileResult, Report, Reports, Snapshot, Unfinished, Wakeup,
 };
 use super::driver::{Abort, Executor, drive};
 use super::planner::Planner;
@@ -133,7 +133,11 @@ impl Executor for StackExecutor<'_> {
             wakeup: wakeup.clone(),
             stored,
             baseline: baseline.map(|pinned| planner.target(pinned)),
+            unfinished: memos.get()?.map(|Unfinished(pinned)| planner.target(pinned)),
             stuck: memos.get()?.unwrap_or_default(),
+            evidence: memos.get()?.unwrap_or_default(),
+            offers: memos.get()?.unwrap_or_default(),
+            followed: memos.get()?.unwrap_or_default(),
             adopted: memos.get()?.unwrap_or_default(),
             ..Snapshot::default()
         };
@@ -161,6 +165,7 @@ impl Executor for StackExecutor<'_> {
                 return Ok(Report::RunningCalls(running));
             }
             Command::ReadInputs => {
+                planner.controller.apply_counter.check(&planner.controller.store).await?;
                 let desired;
                 (desired, self.read) = desired::read(job, snapshot, memos.get()?).await?;
                 return Ok(Report::Desired(Box::new(desired)));
@@ -173,8 +178,8 @@ impl Executor for StackExecutor<'_> {
             }
             Command::Retire(runs) => store::runs::retire(lease, &runs).await?,
             Command::RecordDrift { kind, gone } => {
-                let found = &reports.planned(kind).report.drift;
-                store::drift::record(lease, found, &gone).await?;
+                let found = Vec::from_iter(reports.planned(kind).report.found_drift().cloned());
+                store::drift::record(lease, &found, &gone).await?;
                 for (address, kind) in
                     found.iter().map(|it| (it.address.to_string(), it.kind.as_str()))
                 {
@@ -184,20 +189,25 @@ impl Executor for StackExecutor<'_> {
                 }
                 return Ok(Report::DriftRecorded(kind));
             }
-            Command::SaveStuck(stuck) => store::memos::save(lease, &stuck).await?,
+            Command::Remember(memory) => apply::remember(lease, &memory).await?,
             Command::Record(record) => drop(apply::record(job, plans, snapshot, &record).await?),
-            Command::SaveRefresh(kind) => {
-                return apply::save_refresh(job, kind, reports.planned(kind), plans.handle(kind))
-                    .await;
+            Command::SaveCheck { kind, written } => {
+                return apply::save_check(job, kind, plans.handle(kind), &written).await;
             }
             Command::Apply(order) => {
                 return apply::apply(job, plans, snapshot, memos, *order, reports).await;
             }
             Command::ListInterruptedCreates => {
-                return Ok(Report::Advice(recover::advice(job, plans.session(), memos).await?));
+                return Ok(Report::Advice(
+                    recover::advice(job, plans.newest_session(), memos).await?,
+                ));
             }
             Command::EndHolds => {
                 store::memos::forget::<Adopted>(lease).await?;
+                store::memos::forget::<Unfinished>(lease).await?;
+                if snapshot.stored.restored_at.is_some() {
+                    store::restore::verify(lease).await?;
+                }
                 store::stacks::accept_inherited(lease, planner.stack.inherits.as_deref()).await?;
             }
             Command::RunHook => return commands::after_apply(job, memos.get()?).await,

@@ -3,7 +3,9 @@
 use tracing::Instrument;
 
 use super::{Job, recover};
-use crate::controller::decide::{Failure, Loaded, PlanOrder, Report, Reports, Snapshot, Target};
+use crate::controller::decide::{
+    Failure, Loaded, PlanKind, PlanOrder, Report, Reports, Snapshot, Target,
+};
 use crate::controller::driver::Abort;
 use crate::controller::inputs::InputFingerprint;
 use crate::controller::planner::{Planner, Session};
@@ -12,7 +14,7 @@ use crate::runner::{
     CachedPlan, Inputs, LoadError, PlanHandle, ReadLimits, VersionChoice, Versions,
 };
 use crate::state::State;
-use crate::store::{self, Cause, Memos, Predecessor, RunKind, RunOrigin, StoreError};
+use crate::store::{self, Cause, Memos, Predecessor, RunOrigin, StoreError};
 
 pub struct Plans<'a> {
     job: &'a Job,
@@ -20,9 +22,11 @@ pub struct Plans<'a> {
     session: Option<Session>,
     /// The state of that load, until it is planned.
     unplanned: Option<State>,
-    handles: Vec<(RunKind, PlanHandle)>,
+    /// The load of the desired inputs, which may have left the working folder since.
+    desired: Option<Session>,
+    handles: Vec<(PlanKind, PlanHandle)>,
     /// The kind of the last plan, while the working folder and the objects are as that saw them.
-    last: Option<RunKind>,
+    last: Option<PlanKind>,
     /// The stack's, once the desired inputs are loaded.
     versions: Versions,
     pub read_limits: ReadLimits,
@@ -30,15 +34,21 @@ pub struct Plans<'a> {
 
 impl<'a> Plans<'a> {
     pub fn new(job: &'a Job) -> Self {
-        let (session, unplanned, handles, last, versions, read_limits) = Default::default();
-        Self { job, session, unplanned, handles, last, versions, read_limits }
+        let (session, unplanned, desired, handles, last, versions, read_limits) =
+            Default::default();
+        Self { job, session, unplanned, desired, handles, last, versions, read_limits }
     }
 
     pub fn session(&self) -> Option<&Session> {
         self.session.as_ref()
     }
 
-    pub fn handle(&self, kind: RunKind) -> &PlanHandle {
+    /// Only for what its configuration says.
+    pub fn newest_session(&self) -> Option<&Session> {
+        self.desired.as_ref().or(self.session())
+    }
+
+    pub fn handle(&self, kind: PlanKind) -> &PlanHandle {
         let found = self.handles.iter().find(|(own, _)| *own == kind);
         &found.expect("a command names only a kind that has a plan").1
     }
@@ -48,12 +58,14 @@ impl<'a> Plans<'a> {
     }
 
     /// With the plan's inputs, and the stack's versions if those are the desired ones.
-    pub fn into_cache(
-        mut self,
-        reports: &Reports,
-    ) -> Option<(CachedPlan, Inputs, Option<Versions>)> {
-        let kind = self.last.filter(|kind| *kind != RunKind::Request)?;
-        let (_, handle) = self.handles.pop().filter(|(own, _)| *own == kind)?;
+    pub fn into_cache(self, reports: &Reports) -> Option<(CachedPlan, Inputs, Option<Versions>)> {
+        let kind = match self.last? {
+            PlanKind::Request => return None,
+            // It has the same inputs, and covers only a part.
+            PlanKind::Correction | PlanKind::HeldCorrection => PlanKind::Baseline,
+            kind => kind,
+        };
+        let (_, handle) = self.handles.into_iter().find(|(own, _)| *own == kind)?;
         let planned = self.session?.target.pinned;
         let desired = reports.loaded.as_ref().and_then(|loaded| loaded.as_ref().ok());
         let is_desired = desired.map(|it| &it.target.pinned).is_some_and(|desired| {
@@ -81,6 +93,7 @@ impl<'a> Plans<'a> {
         let origin = RunOrigin::of(&inputs.commit, digest);
         let loaded = match self.load(inputs, choice, refuses_other_state, memos).await? {
             Ok(Session { target, report, .. }) => {
+                self.desired.clone_from(&self.session);
                 // A choice stands until other versions are applied, so a commit that is taken
                 // back leaves no trace.
                 let mut versions = target.pinned.versions();
@@ -114,7 +127,7 @@ impl<'a> Plans<'a> {
         reports: &Reports,
     ) -> Result<Report, Abort> {
         let job = self.job;
-        if order.kind == RunKind::Request {
+        if order.kind == PlanKind::Request {
             job.planner.signals.urgent.cancel();
         }
         let report = tokio::select! {
@@ -124,7 +137,7 @@ impl<'a> Plans<'a> {
         let Some(report) = report else {
             // Otherwise a commit elsewhere in the repository would end the cancellation's hold.
             let known = memos.get::<InputFingerprint>()?.map(|it| it.inputs_digest);
-            if order.kind == RunKind::NewInputs
+            if order.kind == PlanKind::NewInputs
                 && known.as_ref() != Some(&order.target.inputs_digest)
                 && self.session().is_some_and(|it| it.target == order.target)
             {
@@ -135,7 +148,7 @@ impl<'a> Plans<'a> {
         if job.planner.signals.stop.is_cancelled() {
             return Err(Abort::Stopped);
         }
-        if self.last.is_some_and(|kind| kind != RunKind::Request) {
+        if matches!(self.last, Some(PlanKind::NewInputs | PlanKind::Baseline)) {
             self.save_fingerprint(&order.target, memos, reports).await?;
         }
         Ok(report)

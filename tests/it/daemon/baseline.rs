@@ -135,7 +135,7 @@ fn drift_stays_open_through_a_failed_correction() {
 #[test]
 fn what_follows_from_drift_is_corrected_with_it_but_a_new_provider_is_new_input() {
     let site = Site::new();
-    site.configure(&[("app", "apply = 'manual'")]);
+    site.configure(&[("app", "apply = 'manual'\ndrift = 'correct'")]);
     let installed = fs::read_to_string(std::env::var("TF_CLI_CONFIG_FILE").unwrap()).unwrap();
     let local = "registry.opentofu.org/hashicorp/local";
     let mut versions =
@@ -178,6 +178,13 @@ fn what_follows_from_drift_is_corrected_with_it_but_a_new_provider_is_new_input(
     symlink(&package, mirror.join("2.0.0")).unwrap();
     assert_eq!(daemon.check("app")["status"], "in_sync");
     assert_eq!(daemon.history("app")[2..], ["inputs failed", "drift applied", "inputs no_changes"]);
+    let (run, version) =
+        (daemon.last_run("app"), format!("provider {local} goes from 1.0.0 to 2.0.0"));
+    assert_eq!(run["cause"], format!("Changed inputs: {version}"));
+    assert_mentions(
+        daemon.call("GET", &format!("/runs/{}/plan?format=text", run["id"])).text,
+        &version,
+    );
 }
 
 #[test]

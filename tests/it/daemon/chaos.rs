@@ -1,4 +1,4 @@
-//! Seeded faults in the middle of applies. `make chaos` runs many; see docs/reliability.md.
+//! Seeded faults in the middle of applies, and lies between them. `make chaos` runs many; see docs/reliability.md.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::thread;
@@ -20,6 +20,10 @@ enum Fault {
     FreezeReplica,
     KillProvider,
     RestartDatabase,
+    /// All roles of a stack are renamed, so that they read as gone, and then get their names back.
+    FalseNotFound,
+    /// The stack's secret leads to another server, which is empty or has roles of the same names.
+    SwappedCredentials,
 }
 
 /// How often each thing happened.
@@ -29,6 +33,7 @@ struct World {
     replicas: [Daemon; 2],
     cluster: Cluster,
     target: Postgres,
+    other_account: Postgres,
     generations: [usize; 2],
     random: Rng,
     tally: Tally,
@@ -40,7 +45,7 @@ fn setting(name: &str, default: u64) -> u64 {
 
 #[test]
 fn no_fault_loses_an_object_or_creates_one_twice() {
-    let (faults, worlds) = (setting("CHAOS_FAULTS", 4), setting("CHAOS_WORLDS", 1));
+    let (faults, worlds) = (setting("CHAOS_FAULTS", 6), setting("CHAOS_WORLDS", 1));
     let seed = setting("CHAOS_SEED", 1);
     let threads: Vec<_> = (0..worlds)
         .map(|world| {
@@ -56,8 +61,14 @@ fn no_fault_loses_an_object_or_creates_one_twice() {
 
 impl World {
     fn new(seed: u64) -> Self {
-        let cluster = Cluster::new(&STACKS.map(|name| (name, "apply = 'auto'\nparallelism = 3")));
-        let target = Postgres::start();
+        let settings = STACKS.map(|name| {
+            format!("apply = 'auto'\nparallelism = 3\nenv.PGPORT.file = '{name}-port'")
+        });
+        let cluster = Cluster::new(&[0, 1].map(|stack| (STACKS[stack], settings[stack].as_str())));
+        let (target, other_account) = (Postgres::start(), Postgres::start());
+        STACKS
+            .iter()
+            .for_each(|name| cluster.site.write(&format!("{name}-port"), &target.port.to_string()));
         let texts = [0, 1].map(|stack| module(&target, stack, 2));
         let commit = cluster.site.push(&[0, 1].map(|stack| (STACKS[stack], texts[stack].as_str())));
         let replicas = cluster.serve(DATA_DIRS);
@@ -71,15 +82,30 @@ impl World {
             );
         }
         let random = Rng::with_seed(seed);
-        Self { replicas, cluster, target, generations: [2, 2], random, tally: Tally::new() }
+        Self {
+            replicas,
+            cluster,
+            target,
+            other_account,
+            generations: [2, 2],
+            random,
+            tally: Tally::new(),
+        }
     }
 
     fn suffer(mut self, faults: u64) -> Tally {
-        use Fault::{FreezeReplica, KillProvider, KillReplica, RestartDatabase};
+        use Fault::*;
         let mut deck = Vec::new();
         for _ in 0..faults {
             if deck.is_empty() {
-                deck = vec![KillReplica, FreezeReplica, KillProvider, RestartDatabase];
+                deck = vec![
+                    KillReplica,
+                    FreezeReplica,
+                    KillProvider,
+                    RestartDatabase,
+                    FalseNotFound,
+                    SwappedCredentials,
+                ];
                 self.random.shuffle(&mut deck);
             }
             let fault = deck.pop().unwrap();
@@ -94,6 +120,10 @@ impl World {
     /// False if the apply was too quick for the fault.
     fn round(&mut self, fault: Fault) -> bool {
         let stack = self.random.usize(..2);
+        if matches!(fault, Fault::FalseNotFound | Fault::SwappedCredentials) {
+            self.lie(fault, stack);
+            return true;
+        }
         self.generations[stack] += 1;
         let marks = self.replicas.each_ref().map(|replica| replica.process.stderr().len());
         let text = module(&self.target, stack, self.generations[stack]);
@@ -161,8 +191,57 @@ impl World {
                 thread::sleep(Duration::from_millis(self.random.u64(..4000)));
                 self.cluster.database.resume();
             }
+            Fault::FalseNotFound | Fault::SwappedCredentials => {
+                unreachable!("a lie needs no apply")
+            }
         }
         true
+    }
+
+    /// Keeps it up until a run waits, and then expects the stack to recover by itself.
+    fn lie(&mut self, fault: Fault, stack: usize) {
+        let (name, daemon) = (STACKS[stack], &self.replicas[0]);
+        let for_each_role = |server: &Postgres, statement: &str| {
+            let roles = roles(stack, self.generations[stack]);
+            server
+                .sql(&String::from_iter(roles.map(|(role, _)| statement.replace("$", &role) + ";")))
+        };
+        let lead_to = |server: &Postgres| {
+            self.cluster.site.write(&format!("{name}-port"), &server.port.to_string())
+        };
+        let reaches = |status: &str| {
+            daemon.call("POST", &format!("/stacks/{name}/reconcile"));
+            eventually(
+                || daemon.call("GET", &format!("/stacks/{name}")).json(),
+                |it| it["status"] == status,
+            )
+        };
+        let everything = || {
+            let all = "SELECT oid, rolname, rolconnlimit FROM pg_roles ORDER BY oid";
+            [&self.target, &self.other_account].map(|server| server.sql(all))
+        };
+        if fault == Fault::SwappedCredentials && self.random.bool() {
+            for_each_role(
+                &self.other_account,
+                "DROP ROLE IF EXISTS $; CREATE ROLE $ CONNECTION LIMIT 7",
+            );
+        }
+        let (before, recorded) = (everything(), self.recorded());
+        match fault {
+            Fault::FalseNotFound => {
+                _ = for_each_role(&self.target, "ALTER ROLE $ RENAME TO hidden_$")
+            }
+            _ => lead_to(&self.other_account),
+        }
+        reaches("awaiting_approval");
+        match fault {
+            Fault::FalseNotFound => {
+                _ = for_each_role(&self.target, "ALTER ROLE hidden_$ RENAME TO $")
+            }
+            _ => lead_to(&self.target),
+        }
+        reaches("in_sync");
+        assert_eq!((everything(), self.recorded()), (before, recorded), "after {fault:?}");
     }
 
     /// Holds at any instant. The second look leaves out what was deleted in between.
@@ -236,7 +315,7 @@ fn roles(stack: usize, newest: usize) -> impl Iterator<Item = (String, usize)> {
 
 fn module(target: &Postgres, stack: usize, newest: usize) -> String {
     let roles = json!(roles(stack, newest).collect::<BTreeMap<_, _>>());
-    target.provider()
+    target.provider_without_port()
         + &format!(
             "resource \"postgresql_role\" \"each\" {{\n  for_each = {roles}\n  name = each.key\n  \
              connection_limit = each.value\n}}\n"

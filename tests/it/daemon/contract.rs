@@ -61,6 +61,7 @@ fn stacks_of_every_kind(site: &Site, silent: &TcpListener) -> Daemon {
         ("locked", "", "", "in_sync"),
         ("locking", "", "", "in_sync"),
         ("paused", "", "", "in_sync"),
+        ("refused", "", &small, "awaiting_approval"),
         ("slow", "apply = 'auto'", SLOW, "applying"),
         ("unwanted", "", &small, "awaiting_approval"),
         ("wanted", "", &small, "awaiting_approval"),
@@ -84,13 +85,15 @@ fn stacks_of_every_kind(site: &Site, silent: &TcpListener) -> Daemon {
     send("POST", "/tokens", json!({ "name": "old", "role": "viewer", "stacks": ["a*"] }));
     site.write("note", "edited");
     site.git(&["rm", "-r", "gone"]);
+    let changed = data("a", "3");
     // Schemathesis guesses the lowest ids, and must not answer the runs that are meant to wait.
-    let commit = site.push(&[("unwanted", &data("a", "3")), ("wanted", &data("a", "3"))]);
+    let commit = site.push(&["refused", "unwanted", "wanted"].map(|name| (name, changed.as_str())));
     send("POST", "/stacks/app/reconcile", json!({}));
     daemon.reaches("app", &commit, "drifted");
-    for stack in ["unwanted", "wanted"] {
+    for stack in ["refused", "unwanted", "wanted"] {
         daemon.reaches(stack, &commit, "awaiting_approval");
     }
+    daemon.answer(&daemon.last_run("refused"), "reject");
     eventually(|| daemon.get("/stacks/gone"), |stack| stack["status"] == "blocked");
     daemon
 }
@@ -112,6 +115,7 @@ fn requests_that_succeed(daemon: &Daemon) -> Json {
         "getPlan": [{ "path": run("app") }, { "path": run("app"), "query": { "format": "text" } }],
         "approveRun": [{ "path": run("wanted") }],
         "rejectRun": [{ "path": run("unwanted") }],
+        "reopenRun": [{ "path": run("refused") }],
         "cancelRun": [{ "path": run("slow") }],
         "resumeStack": of("paused", json!({})),
         "resolveCreate": of("held", json!({ "address": "postgresql_role.a", "retry": true })),

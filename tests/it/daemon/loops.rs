@@ -21,12 +21,12 @@ fn a_difference_that_an_apply_leaves_is_named_and_not_applied_again() {
     assert_eq!(daemon.check("app")["status"], "awaiting_approval");
     assert_eq!(site.read("count"), "xx", "one create, and one replacement that did not help");
 
-    // Other drift is still corrected, and takes it along once.
+    // Other drift is still corrected, and does not take it along.
     site.write("motd", "edited");
     eventually(|| site.read("motd"), |text| text == "one");
     assert_eq!(
         (&daemon.check("app")["status"], site.read("count")),
-        (&stack["status"], "xxx".into())
+        (&stack["status"], "xx".into())
     );
 
     let mended = site.push(&[("app", &(file("motd", "one") + &data("restless", "1")))]);
@@ -71,5 +71,5 @@ fn an_api_out_of_reach_is_a_failure_that_is_retried_and_never_drift() {
     // The interval is an hour, so this is a retry.
     let failures = || daemon.metric("aplomb_checks_total", &[("result", "failed")]);
     eventually(failures, |count| *count > 2.0);
-    assert_eq!(daemon.history("app"), ["commit applied", "drift failed"]);
+    assert_eq!(daemon.history("app"), ["commit applied", "check failed"]);
 }

@@ -115,6 +115,8 @@ fn after_credentials_change_under_the_same_name_the_old_ones_get_no_call() {
 
     site.write("credentials", "new");
     site.write("port", &port(&new).to_string());
+    daemon.reaches("by_env", &commit, "awaiting_approval");
+    daemon.answer(&daemon.last_run("by_env"), "approve");
     eventually(|| new.sql("SELECT count(*) FROM pg_roles WHERE rolname = 'a'"), |it| it == "1");
     eventually(callers, |now| now[0] != before[0]);
     eventually(|| is_running(before[0].parse().unwrap()), |runs| !runs);

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use super::ignore;
-use super::plan::Change;
+use super::instance_context::InstanceContext;
+use super::last_applied::unknown_places;
+use super::plan::{Change, Config};
+use super::{contract, ignore};
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::module::addr::{AttributePattern, InstanceAddr, KeyPattern, Mode};
 use crate::module::blocks::IgnoreChanges;
 use crate::provider::Block;
-use crate::value::{Data, Path, Step, Type, Value};
+use crate::value::{Data, Name, Path, Step, Type, Value};
 
 /// Attributes, and the computed ones in which providers merge them with their own defaults.
 const MERGED: [(&str, &str); 3] =
@@ -88,6 +90,31 @@ fn find(steps: &[KeyPattern], here: Path, sides: [&Value; 2], found: &mut Vec<Pa
         let inside = sides.map(|side| side.child(&step).unwrap_or(&absent));
         find(rest, here.join(step), inside, found);
     }
+}
+
+/// A warning for each argument that new inputs change, and that the patterns keep from the object.
+pub fn ignored_changes(
+    patterns: &[AttributePattern],
+    subject: &InstanceContext<'_>,
+    config: &Config,
+) -> Diagnostics {
+    let ignored = IgnoredDrift::new(patterns, &subject.addr.instance, &subject.kind.block);
+    let Some(applied) = config.applied.as_ref().filter(|_| !ignored.patterns.is_empty()) else {
+        return Diagnostics::default();
+    };
+    let old = applied.differences(&config.now, &unknown_places(&config.now)).put_into(&config.now);
+    let effective = ignored.in_config(&old, &config.now);
+    let is_ignored = |(name, value): &(&Name, &Value)| {
+        effective.field(name).is_some_and(|it| !contract::is_alike(it, value))
+    };
+    let warning = |(name, _): (&Name, &Value)| {
+        let warning = Diagnostic::warning(format!(
+            "the change to `{name}` is ignored, since `ignore_drift` covers it"
+        ));
+        let span = subject.form().map(|form| form.locate(&Path::attr(name.clone())).clone());
+        Diagnostic { span, ..warning }.about(subject.addr)
+    };
+    config.now.fields().into_iter().flatten().filter(is_ignored).map(warning).collect()
 }
 
 /// A warning for each pattern that matches objects, but no attribute that any of them could have.

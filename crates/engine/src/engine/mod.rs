@@ -7,6 +7,7 @@ mod ignore;
 mod ignored_drift;
 mod inspect;
 mod instance_context;
+mod last_applied;
 mod moves;
 mod order;
 pub mod plan;

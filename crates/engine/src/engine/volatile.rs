@@ -3,6 +3,7 @@
 //! They are found by comparing a value with its *shadow evaluation*: the same expression at another time, with
 //! `timestamp()`, `uuid()` and `bcrypt()` known. What is unknown in the shadow evaluation too waits for a real input.
 
+use super::last_applied::LastApplied;
 use crate::value::{Data, Path, Step, Value};
 
 /// The earlier values that stand in for volatile ones, in a plan and again in its apply.
@@ -24,6 +25,11 @@ pub fn places(value: &Value, shadow: &Value) -> Vec<(Path, Value)> {
         goes_on
     });
     found
+}
+
+/// The places in which two known values differ. A set, or a collection of another shape, counts whole.
+pub fn differing(one: &Value, other: &Value) -> Vec<Path> {
+    places(one, other).into_iter().map(|(path, _)| path).collect()
 }
 
 /// `value`, with an unknown wherever `other` is not the same.
@@ -98,7 +104,7 @@ fn likeness(a: &Value, b: &Value) -> usize {
     inside.sum::<usize>().max(a.same_as(b).into())
 }
 
-fn same_shape(a: &Value, b: &Value) -> bool {
+pub fn same_shape(a: &Value, b: &Value) -> bool {
     match (a.data(), b.data()) {
         (Data::Map(a) | Data::Object(a), Data::Map(b) | Data::Object(b)) => a.keys().eq(b.keys()),
         (Data::List(a) | Data::Tuple(a), Data::List(b) | Data::Tuple(b)) => a.len() == b.len(),
@@ -112,6 +118,22 @@ impl Kept {
         let keep = |(path, value): &(Path, Value)| {
             let kept = filled(value, prior.at(path)?);
             kept.is_wholly_known().then(|| (path.clone(), kept))
+        };
+        Self(places.iter().filter_map(keep).collect())
+    }
+
+    /// For an object that has moved from `stored` to `actual`. A place gets what was last `applied`
+    /// there, so that a change by hand shows. Without a record of that, one that has moved is fresh.
+    pub fn for_object(
+        places: &[(Path, Value)],
+        applied: Option<&LastApplied>,
+        [stored, actual]: [&Value; 2],
+    ) -> Self {
+        let keep = |(path, value): &(Path, Value)| {
+            let unmoved =
+                || actual.at(path).filter(|it| stored.at(path).is_some_and(|old| old.same_as(it)));
+            let kept = filled(value, applied.and_then(|it| it.at(path)).or_else(unmoved)?);
+            (kept.is_wholly_known() && !actual.is_null()).then(|| (path.clone(), kept))
         };
         Self(places.iter().filter_map(keep).collect())
     }

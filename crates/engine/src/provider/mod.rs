@@ -3,6 +3,7 @@
 mod builtin;
 mod checking;
 pub mod command;
+pub mod credentials;
 mod guard;
 mod plugin;
 pub mod pool;

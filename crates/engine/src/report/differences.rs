@@ -54,7 +54,7 @@ fn attributes(change: &Change, secret: &[Path]) -> Vec<Path> {
 }
 
 /// A secret, a set, and a list that grows or shrinks are named whole.
-fn differing(here: &Path, before: &Value, after: &Value) -> Vec<Path> {
+pub(super) fn differing(here: &Path, before: &Value, after: &Value) -> Vec<Path> {
     if before.same_as(after) {
         return Vec::new();
     }

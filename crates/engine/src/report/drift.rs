@@ -4,9 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::differences::{is_recomputed, members};
+use super::differences::{differing, is_recomputed, members};
 use super::secrets::{hide, is_secret, plain, secret_places_in_drift};
-use crate::engine::plan::{Action, Change, Drift, Plan};
+use crate::engine::plan::{Action, Change, Config, Drift, Plan};
 use crate::module::addr::InstanceAddr;
 use crate::value::{Path, Value};
 
@@ -43,9 +43,73 @@ pub struct DriftedAttribute {
     pub actual: Json,
 }
 
-/// The objects that the refresh found changed or gone, and that the plan would put back.
+/// The providers whose objects nobody can touch, and that only the time makes differ.
+pub(super) const CLOCKS: [&str; 2] = ["time", "tls"];
+/// How many moved attributes of one source are named.
+const MAX_MOVES: usize = 20;
+
+/// The objects that the refresh found changed or gone, and that the plan would put back. An expiry
+/// is no drift, nor is what an interrupted operation has left.
 pub fn drift(plan: &Plan) -> Vec<DriftedObject> {
-    plan.drift.iter().filter_map(|drift| undone(plan, drift)).collect()
+    let counts = |drift: &&Drift| {
+        let change = plan.change(&drift.instance.current());
+        change.is_some_and(|it| !is_expiry(drift, it) && !plan.was_interrupted(&it.stored_as()))
+    };
+    plan.drift.iter().filter(counts).filter_map(|drift| undone(plan, drift)).collect()
+}
+
+/// The objects whose `id` a read has emptied or changed, whether or not the plan minds.
+pub fn changed_ids(plan: &Plan) -> Vec<DriftedObject> {
+    let object = |drift: &Drift| {
+        let attributes = hidden_moves(plan, drift).into_iter().filter(|it| it.path == "id");
+        DriftedObject {
+            address: drift.instance.clone(),
+            kind: DriftKind::Changed,
+            attributes: attributes.collect(),
+        }
+    };
+    plan.drift.iter().filter(|it| plan.changes_id(it)).map(object).collect()
+}
+
+/// The `id` that the state has for the object, unless that is a secret.
+pub fn stored_id(plan: &Plan, drift: &Drift) -> Option<String> {
+    let stored = drift.stored.with_sensitive_paths(&secret_places_in_drift(plan, drift));
+    hide(&stored).field("id")?.as_str().map(Into::into)
+}
+
+/// A provider announces one by dropping the object, or by moving a flag of its own that forces a
+/// replacement.
+pub(super) fn is_expiry(drift: &Drift, change: &Change) -> bool {
+    let source = &drift.provider.block.source;
+    let flags = drift.kind.block.paths_where(&drift.actual, &|it| it.computed && !it.optional);
+    let is_flag = |path: &Path| {
+        flags.contains(path) && drift.actual.at(path).is_some_and(|it| it.as_bool().is_some())
+    };
+    let is_clock = source.keeps_nothing_remote() && CLOCKS.contains(&&*source.name);
+    (is_clock && change.action.creates())
+        || change.replace_paths.iter().any(|it| drift.has_moved(it) && is_flag(it))
+}
+
+pub(super) fn hidden_moves(plan: &Plan, drift: &Drift) -> Vec<DriftedAttribute> {
+    let secret = [secret_places_in_drift(plan, drift), drift.kind.unmarked_secrets()].concat();
+    moves(&drift.stored.with_sensitive_paths(&secret), &drift.actual.with_sensitive_paths(&secret))
+}
+
+/// What differs between two versions of a value. What is secret in either is hidden in both.
+pub(super) fn moves(old: &Value, new: &Value) -> Vec<DriftedAttribute> {
+    let secret =
+        Vec::from_iter([old, new].into_iter().flat_map(Value::path_marks).map(|(path, _)| path));
+    let [old, new] = [old, new].map(|it| it.with_sensitive_paths(&secret));
+    let shown =
+        |whole: &Value, path: &Path| whole.at(path).map_or(Json::Null, |it| plain(&hide(it)));
+    let attribute = |path: Path| DriftedAttribute {
+        path: path.to_string(),
+        expected: shown(&old, &path),
+        actual: shown(&new, &path),
+    };
+    let mut paths = differing(&Path::default(), &old, &new);
+    paths.sort_by_key(|path| *path != Path::attr("id"));
+    paths.into_iter().take(MAX_MOVES).map(attribute).collect()
 }
 
 pub(super) fn undone(plan: &Plan, drift: &Drift) -> Option<DriftedObject> {
@@ -79,7 +143,12 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn compare(&mut self, path: &Path, stored: &Value, actual: &Value, planned: &Value) {
-        if stored.same_as(actual) || planned.same_as(actual) {
+        // After a failed update, the state may claim a value that the object never got.
+        let Config { now, applied, .. } = &self.change.config;
+        let is_unapplied = applied
+            .as_ref()
+            .is_some_and(|it| !path.is_empty() && it.is_superseded_at(path, now, actual));
+        if stored.same_as(actual) || planned.same_as(actual) || is_unapplied {
             return;
         }
         let secret = [stored, actual, planned].into_iter().any(is_secret);

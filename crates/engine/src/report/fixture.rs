@@ -64,6 +64,7 @@ pub fn plan_of(action: Action, before: Json, after: Json) -> Plan {
         after: thing(&after),
         replace_paths: Vec::new(),
         kept: Default::default(),
+        config: Default::default(),
         dependencies: Arc::default(),
         private: Vec::new(),
     };
@@ -80,6 +81,7 @@ pub fn plan_of(action: Action, before: Json, after: Json) -> Plan {
         refreshed: Vec::new(),
         held: Vec::new(),
         kept: Default::default(),
+        unattended: Default::default(),
         program: Arc::default(),
     }
 }

@@ -6,15 +6,17 @@ mod drift;
 mod fixture;
 mod held;
 mod json;
+mod origins;
 mod redact;
 mod secrets;
 mod stored;
 mod text;
 
 pub use differences::{Difference, differences};
-pub use drift::{DriftKind, DriftedAttribute, DriftedObject, drift};
+pub use drift::{DriftKind, DriftedAttribute, DriftedObject, changed_ids, drift, stored_id};
 pub use held::Advice;
 pub use json::{hidden_json, json, policy_json};
+pub use origins::{Origin, OriginKind, origins};
 pub use redact::Redactor;
 pub use secrets::Secrets;
 pub use text::{

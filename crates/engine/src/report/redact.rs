@@ -27,7 +27,9 @@ impl Redactor<'_> {
         let changes = changes.map(|it| (&it.object.instance, vec![&mut it.before, &mut it.after]));
         let drift = plan.drift.iter_mut();
         let drift = drift.map(|it| (&it.instance, vec![&mut it.stored, &mut it.actual]));
-        let readings = plan.readings.iter_mut().map(|it| (&it.instance, vec![&mut it.value]));
+        let readings = plan.readings.iter_mut().map(|it| {
+            (&it.instance, Vec::from_iter([&mut it.value].into_iter().chain(&mut it.earlier)))
+        });
         let mut objects: Vec<_> = changes.chain(drift).chain(readings).collect();
         for (addr, versions) in &mut objects {
             mark(versions, |value| masked_paths(self.patterns, addr, value, self.secrets));

@@ -16,7 +16,7 @@ use uuid::Uuid;
 
 pub use file::{Extras, FormatError, StateFile, decode, encode};
 pub use journal::{Edit, Intent, Journal, JournalError, Operation};
-pub use object::{Attributes, Object, Output, storable};
+pub use object::{AppliedConfig, Attributes, Object, Output, storable};
 pub use places::{copied_paths, masked_paths};
 pub use pushed::Pushed;
 pub use remote_id::RemoteId;

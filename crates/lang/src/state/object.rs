@@ -26,6 +26,9 @@ pub struct Object {
     /// mark, also once the `import` block is gone. A state file leaves these out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub import_secrets: Vec<String>,
+    /// Only the daemon records it, and a state file leaves it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub applied: Option<Arc<AppliedConfig>>,
     /// The provider's own data, in base64.
     pub private: String,
     /// Every resource that it depended on, directly or not. Deletions are ordered by these.
@@ -35,6 +38,19 @@ pub struct Object {
     pub tainted: bool,
     /// Fields of a state file that this engine does not use, kept so that nothing is lost.
     pub other: BTreeMap<String, Json>,
+}
+
+/// The configuration that an object was last given. It may hold secrets.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct AppliedConfig {
+    /// The text of a JSON object, without the arguments that were null.
+    pub json: String,
+    /// The places that were write-only or unknown.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unrecorded: Vec<Path>,
+    /// The places that refer to an object which a correction has changed since.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outdated: Vec<Path>,
 }
 
 /// Only a provider can say what these mean, given their schema version.
@@ -84,6 +100,7 @@ impl Object {
             hidden: Vec::new(),
             also_hidden: Vec::new(),
             import_secrets: Vec::new(),
+            applied: None,
             private: String::new(),
             dependencies: Arc::default(),
             create_before_destroy: false,

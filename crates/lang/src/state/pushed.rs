@@ -58,6 +58,7 @@ impl Pushed {
                 object.hidden.clone_from(&earlier.hidden);
                 object.import_secrets.clone_from(&earlier.import_secrets);
             }
+            object.applied = known.and_then(|known| known.applied.clone());
             object.also_hidden = match known {
                 Some(known) if known.sensitive == object.sensitive => known.also_hidden.clone(),
                 _ => every_attribute(object),

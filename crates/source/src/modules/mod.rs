@@ -25,7 +25,7 @@ use std::path::PathBuf;
 pub use fetch::SHORT_LIFETIME;
 pub use installer::{Choice, Installer};
 pub use mapping::ModuleSources;
-pub use pin::{Pins, may_move};
+pub use pin::{Pins, may_move, version_of_pin};
 use semver::Version;
 
 use super::Environment;

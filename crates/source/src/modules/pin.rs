@@ -15,6 +15,13 @@ pub fn may_move(pins: &Pins) -> bool {
     pins.values().any(|pin| Pin::parse(pin).is_none_or(|pin| pin.version.is_none()))
 }
 
+/// Its version, or else the start of its commit or hash.
+pub fn version_of_pin(text: &str) -> Option<String> {
+    let Pin { version, content, .. } = Pin::parse(text)?;
+    let (ContentId::Commit(hash) | ContentId::Files(hash)) = content.id;
+    Some(version.map_or_else(|| format!("{hash:.12}"), |it| it.to_string()))
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pin {
     /// The package as the call names it, before any mapping.

@@ -157,6 +157,7 @@ fn a_provider_that_only_the_state_needs_is_found_too() {
         hidden: Vec::new(),
         also_hidden: Vec::new(),
         import_secrets: Vec::new(),
+        applied: None,
         private: String::new(),
         dependencies: Arc::new([]),
         create_before_destroy: false,

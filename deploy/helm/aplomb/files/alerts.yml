@@ -57,6 +57,17 @@ groups:
           summary: "A plan of stack {{ $labels.stack }} has waited for approval for over an hour."
           description: "`aplomb status {{ $labels.stack }}` names the run. Read it with `aplomb show`, then approve or reject it."
 
+      # A fault of an API that passes by itself is over before `for` is.
+      - alert: AplombDoubtfulEvidence
+        expr: |
+          max by (namespace, stack) (max_over_time(aplomb_doubtful_evidence[3m])) == 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Stack {{ $labels.stack }} waits, because what aplomb has read or stored may be false."
+          description: "`aplomb status {{ $labels.stack }}` names the evidence. Check that before you approve."
+
       # The next check settles an interrupted update or delete. What outlasts `for` needs a person.
       - alert: AplombIntentOpen
         expr: |

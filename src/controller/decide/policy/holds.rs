@@ -24,12 +24,15 @@ pub fn causes(facts: &Facts, policy: &Policy) -> Vec<Cause> {
             protected,
             about(&facts.protected_forgotten, Cause::ForgetsProtected),
             about(&facts.protected_gone, Cause::RecreatesProtected),
+            about(&facts.recreated, Cause::Recreates).filter(|_| facts.doubts.is_empty()),
             for_most_of_the_stack(facts, policy),
             facts.inputs.as_ref().and_then(|part| for_inputs(part, facts, policy)),
             facts.correction.as_ref().and_then(|part| for_correction(part, policy)),
         ],
     };
-    let mut causes: Vec<_> = holds.into_iter().flatten().collect();
+    let restored = facts.is_restored.then_some(Cause::DatabaseRestored);
+    let evidence = restored.into_iter().chain(facts.doubts.iter().chain(&facts.sources).cloned());
+    let mut causes = Vec::from_iter(evidence.chain(holds.into_iter().flatten()));
     if let PolicyCommandResult::Hold(output) = &facts.command_result {
         causes.push(Cause::PolicyCommandHolds(output.clone()));
     }

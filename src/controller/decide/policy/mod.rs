@@ -1,12 +1,14 @@
 //! What the settings allow a plan to do. `docs/policies.md` says the same for people.
 
 mod holds;
+mod recreate;
 #[cfg(test)]
 mod tests;
 mod windows;
 
 use jiff::Timestamp;
 
+pub use self::recreate::may_recreate;
 use super::Context;
 use crate::module::addr::AddressPattern;
 use crate::settings::{ApplyMode, DriftMode, Settings, Stack, Window};
@@ -20,6 +22,8 @@ pub struct Policy {
     pub new: bool,
     pub windows: Vec<Window>,
     pub protect: Vec<AddressPattern>,
+    pub recreate: Vec<AddressPattern>,
+    pub follow: Vec<AddressPattern>,
     pub has_policy_command: bool,
     pub has_after_apply: bool,
     /// The glob whose settings its table starts from.
@@ -36,6 +40,8 @@ impl Policy {
             new: stack.new,
             windows: stack.windows.clone(),
             protect: stack.protect.clone(),
+            recreate: stack.recreate.clone(),
+            follow: stack.follow.clone(),
             has_policy_command: stack.policy_command.is_some(),
             has_after_apply: stack.after_apply.is_some(),
             inherits: stack.inherits.clone(),
@@ -81,6 +87,14 @@ pub struct Facts {
     pub protected_forgotten: Vec<String>,
     /// Protected objects that have disappeared, and would be created again.
     pub protected_gone: Vec<String>,
+    /// Other objects that have disappeared, and that `recreate` does not let come back.
+    pub recreated: Vec<String>,
+    /// The sources of changes that are neither new input nor drift, and that are not followed.
+    pub sources: Vec<Cause>,
+    /// Why what the plan has read may be false.
+    pub doubts: Vec<Cause>,
+    /// The database was restored, and no run has converged since.
+    pub is_restored: bool,
     /// Objects that a person has just adopted, and that the plan changes.
     pub adopted: Vec<String>,
     /// All that the plan changes, if applies have failed to remove just that.
@@ -90,8 +104,8 @@ pub struct Facts {
     pub pause: Option<Deferral>,
     /// Why a stack that it depends on is not ready.
     pub producers: Option<Cause>,
-    /// Something keeps undoing the correction.
-    pub contest: Option<Deferral>,
+    /// A later read has yet to agree that objects are gone.
+    pub unconfirmed: Option<Deferral>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -165,12 +179,17 @@ pub fn evaluate(facts: &Facts, policy: &Policy, now: Timestamp) -> Decision {
     let producers = facts.producers.clone().filter(|_| facts.inputs.is_some() && takes_inputs);
     let deferral = standstill(facts.pause.clone(), &policy.windows, now)
         .or(producers.map(|cause| Deferral { cause, until: None }))
-        .or(facts.contest.clone().filter(|_| ask.is_empty() && facts.inputs.is_none()));
+        .or(facts.unconfirmed.clone());
     match deferral {
         Some(deferral) => Decision::Defer(deferral, ask),
         None if ask.is_empty() => Decision::Apply,
         None => Decision::Ask(ask),
     }
+}
+
+/// Whether [`evaluate`] would show the plan or ask about it, whatever the time.
+pub fn holds_back(facts: &Facts, policy: &Policy) -> bool {
+    policy.apply == ApplyMode::Never || !holds::causes(facts, policy).is_empty()
 }
 
 /// Why nothing at all may be changed just now.

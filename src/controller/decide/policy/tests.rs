@@ -97,7 +97,8 @@ fn guards_hold_under_auto_and_in_their_order() {
         Facts { command_result: PolicyCommandResult::Deny("no".into()), ..protected.clone() };
     let paused = Facts { pause: deferral("paused", Some(at(14))), ..drift.clone() };
     let waiting = |facts: &Facts| Facts { producers: Some(because("waits")), ..facts.clone() };
-    let contested = |facts: &Facts| Facts { contest: deferral("undone", None), ..facts.clone() };
+    let unconfirmed =
+        |facts: &Facts| Facts { unconfirmed: deferral("gone", None), ..facts.clone() };
     let cases = [
         (adds.clone(), 11, "apply"),
         (adds.clone(), 12, "defer the deny window"),
@@ -119,9 +120,10 @@ fn guards_hold_under_auto_and_in_their_order() {
         (paused, 14, "apply"),
         (waiting(&adds), 11, "defer waits"),
         (waiting(&drift), 11, "apply"),
-        (contested(&drift), 11, "defer undone"),
-        (contested(&adds), 11, "apply"),
-        (contested(&gone), 11, "ask what is protected"),
+        (unconfirmed(&adds), 11, "defer gone"),
+        (unconfirmed(&gone), 11, "defer and ask gone"),
+        (Facts { doubts: vec![because("doubt")], ..drift.clone() }, 11, "ask doubt"),
+        (Facts { is_restored: true, ..drift.clone() }, 11, "ask the database was restored"),
     ];
     for (facts, hour, expected) in cases {
         let decision = match evaluate(&facts, &policy, at(hour)) {

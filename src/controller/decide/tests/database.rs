@@ -4,21 +4,27 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::cloud::Change;
-use crate::controller::decide::{PendingHook, Snapshot, Stuck, Target};
+use super::runner::Change;
+use crate::controller::decide::{
+    CORRECTION_MEMORY, Evidence, Followed, Offers, PendingHook, Snapshot, Stuck, Target,
+};
 use crate::store::run_state::{RunContext, RunEvent, RunState, transition};
 use crate::store::snapshot::Corrections;
 use crate::store::{
-    LiveRun, Pause, Request, RunChange, RunId, RunKind, RunPhase, RunStatus, RunTarget, RunWrite,
-    StoredStack, Time, Trigger,
+    LiveRun, Pause, Request, RunCause, RunChange, RunId, RunKind, RunPhase, RunStatus, RunTarget,
+    RunWrite, StoredStack, Time, Trigger,
 };
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Database {
     /// Its `runs` and `rejected_inputs` are made for each snapshot.
     pub stack: StoredStack,
     pub baseline: Option<Target>,
+    pub unfinished: Option<Target>,
     pub stuck: Stuck,
+    pub evidence: Evidence,
+    pub offers: Offers,
+    pub followed: Followed,
     pub hook: Option<PendingHook>,
     pub runs: Vec<Run>,
     /// The address and the time of each correction.
@@ -27,11 +33,13 @@ pub struct Database {
     pub created: Vec<String>,
 }
 
+#[derive(Clone)]
 pub struct Run {
     pub live: LiveRun,
     pub trigger: Trigger,
     /// The plan that people see.
     pub shown: Vec<Change>,
+    pub causes: Vec<RunCause>,
     pub was_approved: bool,
     pub is_cancel_requested: bool,
     retry_at: Timestamp,
@@ -59,14 +67,22 @@ impl Database {
             }
         }
         for (address, corrections) in &mut stored.drift {
-            let times = Vec::from_iter(self.corrections.iter().filter(|it| it.0 == *address));
+            let times = Vec::from_iter(
+                self.corrections
+                    .iter()
+                    .filter(|it| it.0 == *address && it.1 + CORRECTION_MEMORY > now),
+            );
             *corrections =
                 times.last().map(|it| Corrections { count: times.len() as i64, last: it.1 });
         }
         Snapshot {
             stored,
             baseline: self.baseline.clone(),
+            unfinished: self.unfinished.clone(),
             stuck: self.stuck.clone(),
+            evidence: self.evidence.clone(),
+            offers: self.offers.clone(),
+            followed: self.followed.clone(),
             hook: self.hook.clone().map(|hook| (hook.clone(), self.run(hook.run).has_converged)),
             created_since_request: self.created.clone(),
             ..Snapshot::default()
@@ -96,6 +112,7 @@ impl Database {
             failures: 0,
             retry_in_ms: 0,
             asks_again: false,
+            left: Vec::new(),
             reason: None,
         };
         let (shown, was_approved, is_cancel_requested, retry_at, has_converged) =
@@ -104,6 +121,7 @@ impl Database {
             live,
             trigger,
             shown,
+            causes: Vec::new(),
             was_approved,
             is_cancel_requested,
             retry_at,
@@ -170,6 +188,7 @@ impl Database {
             (run.commit_id, run.inputs_digest) =
                 (origin.commit.map(|it| it.id), origin.inputs_digest);
         }
+        self.run_mut(id).causes.extend(write.causes.clone().unwrap_or_default());
         if begins {
             self.advance(id, RunEvent::BeginApply);
         }
@@ -201,6 +220,7 @@ impl Database {
                     let (stack, commit) = (&mut self.stack, pinned.inputs.commit.id.clone());
                     self.baseline = Some(Target { pinned, inputs_digest: commit.clone().into() });
                     stack.drift.clear();
+                    stack.restored_at = None;
                     (stack.edited, stack.destroyed_by, stack.applied_commit) =
                         (false, None, Some(commit));
                 }

@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::cloud::{Plan, address};
+use super::cloud::address;
+use super::runner::{Ghost, Plan};
 use super::world::World;
 use crate::controller::decide::{
-    Applied, ApplyOrder, Command, Desired, Failure, HookChange, HookFailure, Loaded, PendingHook,
-    PlanOrder, Planned, Record, Report, Reports, Snapshot, Target, Wakeup,
+    Applied, ApplyOrder, Command, Desired, Failure, HookChange, HookFailure, Loaded, Memory,
+    PendingHook, PlanKind, PlanOrder, Planned, Record, Report, Reports, Snapshot, Target, Wakeup,
 };
 use crate::controller::driver::{Abort, Executor};
+use crate::engine::apply::Status;
 use crate::engine::plan::Action;
 use crate::runner::{Errors, PinnedInputs};
 use crate::store::run_state::RunEvent;
@@ -28,7 +30,7 @@ pub struct Simulated<'a> {
     pub wakeup: Wakeup,
     /// How many runs there were when it began.
     known_runs: usize,
-    plans: Vec<(RunKind, Plan)>,
+    plans: Vec<(PlanKind, Plan)>,
 }
 
 impl<'a> Simulated<'a> {
@@ -45,7 +47,7 @@ impl<'a> Simulated<'a> {
         Self { world, policy, wakeup, known_runs, plans: Vec::new() }
     }
 
-    fn last_plan(&self, kind: RunKind) -> Plan {
+    fn last_plan(&self, kind: PlanKind) -> Plan {
         self.plans.iter().rfind(|(own, _)| *own == kind).unwrap().1.clone()
     }
 
@@ -82,22 +84,50 @@ impl<'a> Simulated<'a> {
         }
     }
 
-    fn plan(&mut self, PlanOrder { kind, target, spec, .. }: PlanOrder) -> Report {
-        if self.world.is_on("outage") {
-            return Report::Planned(kind, Err(failure(target.origin(), "the API is down")).into());
+    fn plan(&mut self, order: PlanOrder) -> Report {
+        let (world, PlanOrder { kind, target, .. }) = (&mut *self.world, &order);
+        if world.is_on("outage") {
+            return Report::Planned(*kind, Err(failure(target.origin(), "the API is down")).into());
         }
-        let configuration = self.world.commits[index_of(&target)].as_ref().unwrap();
-        let (plan, report) = self.world.cloud.plan(configuration, &spec);
-        let digest = [&target.inputs_digest, report.canonical.concat().as_bytes()].concat();
-        self.plans.push((kind, plan));
-        Report::Planned(kind, Ok(Planned::new(target, digest, report)).into())
+        let configuration = world.commits[index_of(target)].as_ref().unwrap();
+        let (plan, report) =
+            world.state.plan(&world.cloud, configuration, order.spec.clone(), world.now);
+        for (name, read) in &plan.read {
+            let (id, gone_since) = (world.state.objects[name].id, &mut world.observed.gone_since);
+            match read {
+                Some(_) if *kind == PlanKind::Baseline => _ = gone_since.remove(&id),
+                Some(_) => {}
+                None => _ = gone_since.entry(id).or_insert(world.now),
+            }
+        }
+        let digest =
+            format!("{:?} {:?} {:?}", target.inputs_digest, report.canonical, order.restored_at);
+        self.plans.push((*kind, plan));
+        Report::Planned(*kind, Ok(Planned::new(&order, digest.into(), report)).into())
+    }
+
+    fn remember(&mut self, memory: &Memory) {
+        let database = &mut self.world.database;
+        match memory {
+            Memory::Stuck(memo) => database.stuck = memo.clone(),
+            Memory::Evidence(memo) => database.evidence = memo.clone(),
+            Memory::Offers(memo) => database.offers = memo.clone(),
+            Memory::Followed(memo) => database.followed = memo.clone(),
+            Memory::Unfinished(memo) => {
+                database.unfinished = Some(target(&memo.0.inputs.commit.id))
+            }
+        }
     }
 
     fn record(&mut self, record: &Record, reports: &Reports) -> Result<RunId, Abort> {
         let id = self.world.database.write(&record.write, self.world.now).ok_or(Abort::Stopped)?;
-        if record.saves_plan {
-            let (kind, shown) = (record.write.kind, self.last_plan(record.write.kind).changes);
+        record.memories.iter().for_each(|memory| self.remember(memory));
+        if let Some(kind) = record.saves_plan {
+            let shown = self.last_plan(kind).changes;
             let run = self.world.database.run_mut(id);
+            let has_left = matches!(run.live.kind, RunKind::Baseline | RunKind::Correction);
+            run.live.left =
+                shown.iter().filter(|_| has_left).map(|it| address(it.name).to_string()).collect();
             (run.shown, run.live.plan_timestamp) =
                 (shown, Some(Time(reports.planned(kind).report.timestamp)));
         }
@@ -105,13 +135,15 @@ impl<'a> Simulated<'a> {
     }
 
     fn apply(&mut self, order: ApplyOrder, reports: &Reports) -> Result<Report, Abort> {
-        let (kind, changes) =
-            (order.begin.write.kind, !matches!(order.begin.write.change, RunChange::None));
+        let (kind, changes) = (order.kind, !matches!(order.begin.write.change, RunChange::None));
         let (planned, plan) = (reports.planned(kind).clone(), self.last_plan(kind));
+        let earlier = self.world.database.unfinished.clone();
         let run = self.record(&order.begin, reports)?;
         let is_last_plan = self.plans.last().is_some_and(|(own, _)| *own == kind);
-        let world = &mut *self.world;
-        world.check_apply(run, index_of(&planned.target), &plan.changes, changes, is_last_plan);
+        let (world, commit) = (&mut *self.world, index_of(&planned.target));
+        let unfinished = std::mem::replace(&mut world.database.unfinished, earlier);
+        world.check_apply(run, commit, &plan, changes, is_last_plan);
+        world.database.unfinished = unfinished;
         match order.hook {
             HookChange::Keep => {}
             HookChange::Cancel => world.database.hook = None,
@@ -123,13 +155,29 @@ impl<'a> Simulated<'a> {
 
         let (fault, most) =
             world.apply_fault.take_if(|_| changes).unwrap_or((String::new(), usize::MAX));
-        let report = world.cloud.apply(&plan, most);
-        let (done, left) = plan.changes.split_at(most.min(plan.changes.len()));
-        world.note_applied(done);
-        let created = done.iter().filter(|change| change.action.creates());
-        world.database.created.extend(created.map(|change| address(change.name).to_string()));
-        world.database.stack.has_state |= !world.cloud.state.is_empty();
-        if kind == RunKind::NewInputs && changes {
+        let ghost = [("ghost", Ghost::TimesOut), ("ghost-unclear", Ghost::Unclear)];
+        let ghost =
+            ghost.into_iter().find(|(switch, _)| world.is_on(switch)).map(|(_, ghost)| ghost);
+        let report = world.state.apply(&mut world.cloud, &plan, (most, ghost), world.now);
+        let left = &plan.changes[most.min(plan.changes.len())..];
+        for (change, result) in plan.changes.iter().zip(&report.operations) {
+            let (name, address, observed) =
+                (change.name, result.object.to_string(), &mut world.observed);
+            if report.unclear_creates.contains(&result.object.instance) {
+                observed.excused.extend(world.cloud.named(name).last());
+                observed.unclear.retain(|(own, _), _| *own == commit);
+                *observed.unclear.entry((commit, name)).or_default() +=
+                    usize::from(fault != "kill");
+            } else if result.status == Status::Done && change.action != Action::Delete {
+                let is_again = plan.read.get(&name) == Some(&None) && fault != "kill";
+                observed.recreated.extend(is_again.then_some((name, world.now)));
+                observed.unclear.remove(&(commit, name));
+                world.database.run_mut(run).live.left.retain(|it| *it != address);
+                world.database.created.extend(change.action.creates().then_some(address));
+            }
+        }
+        world.database.stack.has_state |= !world.state.objects.is_empty();
+        if kind == PlanKind::NewInputs && changes {
             world.database.baseline = None;
         }
         if world.is_on("undoer") {
@@ -137,14 +185,25 @@ impl<'a> Simulated<'a> {
         }
         if fault == "kill" {
             let create = left.first().filter(|change| change.action == Action::Create);
-            world.cloud.uncertain.extend(create.map(|change| change.name));
+            world.state.uncertain.extend(create.map(|change| change.name));
             return Err(Abort::Stopped);
         }
         world.database.run_mut(run).is_cancel_requested |= fault == "cancel-apply";
         let cancelled_by = (fault == "cancel-apply").then(|| "ada".to_owned());
         let retry = (order.failures + 1, RETRY);
+        let left_waiting = order.left_waiting;
         Ok(Report::Applied(
-            Applied { kind, run, planned, report, cancelled_by, was_stopped: false, retry }.into(),
+            Applied {
+                kind,
+                run,
+                planned,
+                report,
+                left_waiting,
+                cancelled_by,
+                was_stopped: false,
+                retry,
+            }
+            .into(),
         ))
     }
 }
@@ -163,14 +222,14 @@ impl Executor for Simulated<'_> {
             }
         }
         let mut snapshot = self.world.database.snapshot(self.known_runs, self.world.now);
-        snapshot.stored.has_intents = !self.world.cloud.uncertain.is_empty();
+        snapshot.stored.has_intents = !self.world.state.uncertain.is_empty();
         Ok(Snapshot { policy, wakeup, ..snapshot })
     }
 
     async fn execute(&mut self, command: Command, reports: &Reports) -> Result<Report, Abort> {
         let only_reads = matches!(command, Command::ReadInputs | Command::Load | Command::Plan(_));
         assert!(only_reads || self.wakeup.pull_request.is_none(), "a preview must store nothing");
-        let World { database, cloud, now, policy_command, switches, observed, .. } = self.world;
+        let World { database, state, now, policy_command, switches, observed, .. } = self.world;
         match command {
             Command::Fetch => return Err(Abort::NeedsFetch),
             Command::TakeLateResults => return Ok(Report::RunningCalls(Vec::new())),
@@ -200,19 +259,14 @@ impl Executor for Simulated<'_> {
                 database.stack.drift.extend(found.map(|it| (it.address.to_string(), None)));
                 return Ok(Report::DriftRecorded(kind));
             }
-            Command::SaveStuck(stuck) => database.stuck = stuck,
+            Command::Remember(memory) => self.remember(&memory),
             Command::Record(record) => _ = self.record(&record, reports)?,
-            Command::SaveRefresh(kind) => {
-                let plan = self.last_plan(kind);
-                assert_eq!(plan.changes, [], "only an empty plan is saved without a run");
-                self.world.cloud.apply(&plan, 0);
-                return Ok(Report::RefreshSaved(kind, None));
-            }
+            Command::SaveCheck { kind, .. } => return Ok(Report::CheckSaved(kind, None)),
             Command::Apply(order) => return self.apply(*order, reports),
             Command::ListInterruptedCreates => {
-                return Ok(Report::Advice(Some(format!("{:?}", cloud.uncertain))));
+                return Ok(Report::Advice(Some(format!("{:?}", state.uncertain))));
             }
-            Command::EndHolds => database.stack.inherits_changed = false,
+            Command::EndHolds => (database.unfinished, database.stack.restored_at) = (None, None),
             Command::RunHook => {
                 observed.hook_runs += 1;
                 let failure =
@@ -240,7 +294,7 @@ fn target(commit: &str) -> Target {
     Target { pinned, inputs_digest: commit.into() }
 }
 
-fn index_of(target: &Target) -> usize {
+pub fn index_of(target: &Target) -> usize {
     target.pinned.inputs.commit.id.parse().unwrap()
 }
 

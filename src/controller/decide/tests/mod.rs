@@ -8,5 +8,6 @@ mod database;
 mod executor;
 mod invariants;
 mod rules;
+mod runner;
 mod simulation;
 mod world;

@@ -6,14 +6,15 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use jiff::Timestamp;
 
-use super::cloud::{ANSWER, Cloud, Objects, address};
+use super::cloud::{ANSWER, Account, Cloud, Objects, address};
 use super::database::Database;
 use super::executor::Simulated;
 use super::invariants::Observed;
+use super::runner::{State, Stored};
 use crate::controller::decide::{Ending, Policy, PolicyCommandResult, ReconcileResult};
 use crate::controller::driver::{Abort, drive};
 use crate::store::run_state::RunEvent;
-use crate::store::{Request, RequestKind, RunKind, RunPhase, Trigger};
+use crate::store::{Request, RequestKind, RunKind, RunPhase, Time, Trigger};
 
 #[derive(Default)]
 pub struct World {
@@ -22,13 +23,20 @@ pub struct World {
     /// `None` for one that cannot be loaded. A commit's id is its index.
     pub commits: Vec<Option<Objects>>,
     pub cloud: Cloud,
+    pub state: State,
     pub database: Database,
+    backup: Option<(Database, State)>,
+    /// Whether the credentials were ever those of another account.
+    pub has_switched: bool,
+    /// Whether so much differed at the last switch that the other account cannot stand out.
+    pub had_drifted_at_switch: bool,
     /// The first holds the stack. Each has the number of commits that it has fetched.
     pub replicas: [usize; 2],
     pub has_fetched_since_takeover: bool,
     pub check_requested: bool,
     pub retry_requested: bool,
-    /// Those of `outage`, `offline`, `backend`, `twin`, `producer`, `hook-fails` and `undoer` that are on.
+    /// Those of `outage`, `offline`, `backend`, `twin`, `producer`, `hook-fails`, `undoer`, `flapping`,
+    /// `ghost` and `ghost-unclear` that are on.
     pub switches: BTreeSet<String>,
     /// What cuts the next apply short, and after how many changes.
     pub apply_fault: Option<(String, usize)>,
@@ -67,13 +75,26 @@ impl World {
             }
             // By hand, and only what exists.
             "edit" => {
-                let edits = objects(rest).into_iter();
-                edits.for_each(|(name, value)| {
-                    _ = self.cloud.real.entry(name).and_modify(|it| *it = value)
-                });
+                for (name, value) in objects(rest) {
+                    self.id_of(name).into_iter().for_each(|id| {
+                        _ = self.cloud.objects.entry(id).and_modify(|it| it.value = value)
+                    });
+                }
             }
-            "delete" => _ = self.cloud.real.remove(&name()),
-            "answer" => self.cloud.answer.0 = number() as u8,
+            "delete" => {
+                self.id_of(name()).into_iter().for_each(|id| _ = self.cloud.objects.remove(&id))
+            }
+            "expire" => self.cloud.expired.extend(self.state.objects.get(&name()).map(|it| it.id)),
+            "answer" => self.cloud.answer = number() as u8,
+            "hide" => self
+                .cloud
+                .hidden
+                .extend(rest.chars().filter_map(|it| Some(self.state.objects.get(&it)?.id))),
+            "unhide" => self.cloud.hidden.clear(),
+            "lag" => self.cloud.lag = Duration::from_secs(number() as u64),
+            "account" => self.switch_to(rest),
+            "backup" => self.backup = Some((self.database.clone(), self.state.clone())),
+            "restore" => self.restore(),
             "stubborn" => _ = self.cloud.stubborn.insert(name()),
             "on" => _ = self.switches.insert(rest.into()),
             "off" => _ = self.switches.remove(rest),
@@ -83,6 +104,8 @@ impl World {
             "drift" => self.policy.drift = serde_json::from_value(word).unwrap(),
             "new" => self.policy.new = rest == "true",
             "protect" => self.policy.protect.push(format!("thing.{rest}").parse().unwrap()),
+            "recreate" => self.policy.recreate.push(format!("thing.{rest}").parse().unwrap()),
+            "follow" => self.policy.follow.push(address(name()).to_string().parse().unwrap()),
             "after_apply" => self.policy.has_after_apply = true,
             "policy_command" => {
                 self.policy.has_policy_command = true;
@@ -104,6 +127,49 @@ impl World {
                 self.has_fetched_since_takeover = false;
             }
             _ => self.ask(verb, rest),
+        }
+    }
+
+    fn id_of(&self, name: char) -> Option<(Account, usize)> {
+        Some((self.cloud.account, self.state.objects.get(&name)?.id))
+    }
+
+    fn switch_to(&mut self, account: &str) {
+        let account = match account {
+            "empty" => Account::Empty,
+            "twin" => Account::Twin,
+            _ => Account::Home,
+        };
+        let is_sound = |(name, it): (&char, &Stored)| {
+            self.cloud.read(it.id, self.now) == Some(it.value)
+                && !self.database.stack.drift.contains_key(&address(*name).to_string())
+        };
+        let was_checked = self.result.looked && self.result.conditions.is_empty();
+        self.had_drifted_at_switch |=
+            self.has_switched || !was_checked || !self.state.objects.iter().all(is_sound);
+        self.has_switched |= account != self.cloud.account;
+        self.cloud.switch_to(account);
+    }
+
+    fn restore(&mut self) {
+        let Some((database, state)) = self.backup.clone() else { return };
+        self.now += Duration::from_secs(1);
+        (self.database, self.state, self.has_fetched_since_takeover) = (database, state, false);
+        self.database.stack.restored_at = Some(Time(self.now));
+        self.observed.excused.extend(self.cloud.objects.keys().map(|(_, id)| *id));
+        (self.observed.newest, self.observed.recreated, self.observed.unclear) = Default::default();
+        self.had_drifted_at_switch |= self.has_switched;
+    }
+
+    /// A person looks, and adopts what exists.
+    fn resolve(&mut self) {
+        for name in std::mem::take(&mut self.state.uncertain) {
+            let own = self.state.objects.get(&name).map(|it| it.id);
+            let is_new = |id: &usize| Some(*id) != own && !self.observed.excused.contains(id);
+            if let Some(id) = self.cloud.named(name).into_iter().rfind(is_new) {
+                let value = self.cloud.objects[&(self.cloud.account, id)].value;
+                self.state.objects.insert(name, Stored { id, value, applied: value });
+            }
         }
     }
 
@@ -136,7 +202,8 @@ impl World {
             ("reconcile", ..) => self.retry_requested = true,
             ("pause", ..) => database.pause(self.now),
             ("resume", ..) => database.stack.pause = None,
-            ("resolve", ..) => self.cloud.uncertain.clear(),
+            ("resolve", ..) => self.resolve(),
+            ("reopen", ..) => database.advance_all(RunEvent::Reopen, |_| true),
             ("write-state", ..) => {
                 database.advance_all(RunEvent::Retire, |run| run.is_open);
                 database.stack.drift.clear();
@@ -153,7 +220,7 @@ impl World {
     fn request(&mut self, kind: RequestKind, replace: Option<char>) {
         let is_busy =
             self.database.runs.iter().any(|it| it.live.request.is_some() && !it.is_finished());
-        if !is_busy && replace.is_none_or(|name| self.cloud.state.contains_key(&name)) {
+        if !is_busy && replace.is_none_or(|name| self.state.objects.contains_key(&name)) {
             let replace = Vec::from_iter(replace.map(|name| address(name).to_string()));
             let request = Request { kind, replace, by: "ada".into() };
             self.database.create(RunKind::Request, Trigger::Manual, Some(request));
@@ -171,6 +238,9 @@ impl World {
 
     /// As a stack's worker does it, until nothing makes the stack due again at once.
     pub fn reconcile(&mut self) {
+        if self.is_on("flapping") {
+            self.cloud.answer ^= 1;
+        }
         for _ in 0..20 {
             self.database.advance_all(RunEvent::EndLease, |_| true);
             let mut must_fetch = std::mem::take(&mut self.check_requested);
@@ -194,19 +264,19 @@ impl World {
         panic!("the stack is due again and again");
     }
 
-    /// The stack's status and codes, the real objects, and each run's status, with `|` between them.
+    /// The stack's status and codes, the objects of its own account, and each run's status, with `|` between them.
     pub fn summary(&self) -> String {
         let code = |it: &crate::store::Condition| it.code.to_string();
         let stack = std::iter::once(self.result.status().to_string())
             .chain(self.result.conditions.iter().map(code));
-        let real = self.cloud.real.iter().map(|(name, value)| format!("{name}={value}"));
+        let home = self.cloud.objects.iter().filter(|((account, _), _)| *account == Account::Home);
+        let mut real = Vec::from_iter(home.map(|(_, it)| format!("{}={}", it.name, it.value)));
+        real.sort();
         let runs = self.database.runs.iter().map(|run| match run.trigger {
             Trigger::Commit => run.live.phase.status().to_string(),
             trigger => format!("{trigger}:{}", run.live.phase.status()),
         });
-        [Vec::from_iter(stack), real.collect(), runs.collect()]
-            .map(|part| part.join(" "))
-            .join(" | ")
+        [Vec::from_iter(stack), real, runs.collect()].map(|part| part.join(" ")).join(" | ")
     }
 }
 

@@ -47,7 +47,7 @@ fn an_opened_port_an_edited_parameter_and_a_deleted_one_are_put_back() {
         |name| ssm("GetParameter", json!({ "Name": name }))["Parameter"]["Value"].take();
     let ec2 = |form: String| moto.query("ec2", &format!("Version=2016-11-15&{form}"));
     let settings = format!(
-        "{}\nignore_drift = ['*.*.tags.Owner', '*.*.tags.Team', '*.*.tags[\"scan:*\"]']",
+        "{}\nrecreate = ['aws_ssm_parameter.*']\nignore_drift = ['*.*.tags.Owner', '*.*.tags.Team', '*.*.tags[\"scan:*\"]']",
         moto.settings()
     );
     let managed = Managed::start(&site, MODULE, &settings);

@@ -41,11 +41,7 @@ impl Accounts {
             let parameter = json!({ "Name": name, "Value": value, "Type": "String" });
             moto.ssm(OWN_KEY, "PutParameter", &parameter);
         }
-        let form =
-            format!("Version=2011-06-15&Action=AssumeRole&RoleSessionName=test&RoleArn={ROLE}");
-        let answer = moto.query("sts", &form);
-        let key = answer.split_once("<AccessKeyId>").and_then(|(_, rest)| rest.split_once('<'));
-        Self { other_key: key.unwrap().0.to_owned(), moto }
+        Self { other_key: moto.key_of_role(ROLE), moto }
     }
 
     /// The parameter's value in each account, or null.

@@ -2,11 +2,14 @@
 
 mod aws;
 mod aws_accounts;
+mod aws_evidence;
 mod chart;
 mod kubernetes;
 mod moto;
 mod policy_tools;
 mod vault;
+
+use std::collections::BTreeSet;
 
 use serde_json::Value as Json;
 
@@ -39,16 +42,23 @@ impl Managed {
         assert_eq!(stack["status"], "in_sync", "{stack:#}\n{:#}", self.0.last_run(STACK));
     }
 
-    /// Makes sure that one run corrects exactly these objects, and gives their records in order.
+    /// Makes sure that one run corrects exactly these objects, and a second those that were deleted.
+    /// Gives their records in order.
     #[track_caller]
     fn corrects(&self, addresses: &[&str]) -> Vec<Json> {
-        self.check();
-        assert_eq!(self.0.history(STACK), ["commit applied", "drift applied"]);
+        self.0.check(STACK);
+        eventually(
+            || self.0.get(&format!("/stacks/{STACK}")),
+            |stack| stack["status"] == "in_sync",
+        );
         let mut records = self.0.items(&format!("/stacks/{STACK}/drift?all=true"));
         records.sort_by_key(|record| record["address"].to_string());
         assert_eq!(records.iter().map(|record| &record["address"]).collect::<Vec<_>>(), addresses);
-        let run = self.0.last_run(STACK);
-        assert!(records.iter().all(|record| record["corrected_by"] == run["id"]), "{records:#?}");
+        let run_of =
+            |record: &Json| (record["kind"].to_string(), record["corrected_by"].as_i64().unwrap());
+        let runs = BTreeSet::from_iter(records.iter().map(run_of));
+        let kinds = BTreeSet::from_iter(runs.iter().map(|(kind, _)| kind));
+        assert_eq!([runs.len(), self.0.history(STACK).len() - 1], [kinds.len(); 2], "{records:#?}");
         assert_eq!(self.0.drift_counts(STACK), [addresses.len() as f64; 2]);
         records
     }

@@ -44,9 +44,24 @@ impl Moto {
     }
 
     pub fn ssm(&self, key: &str, action: &str, body: &Json) -> Json {
+        self.call(key, "ssm", &format!("AmazonSSM.{action}"), body)
+    }
+
+    /// An access key that leads to the account of the role.
+    pub fn key_of_role(&self, role: &str) -> String {
+        let answer = self.query(
+            "sts",
+            &format!("Version=2011-06-15&Action=AssumeRole&RoleSessionName=test&RoleArn={role}"),
+        );
+        let key = answer.split_once("<AccessKeyId>").and_then(|(_, rest)| rest.split_once('<'));
+        key.unwrap().0.to_owned()
+    }
+
+    /// For a service that takes JSON.
+    pub fn call(&self, key: &str, service: &str, target: &str, body: &Json) -> Json {
         let request = self
-            .post(key, "ssm")
-            .header("X-Amz-Target", format!("AmazonSSM.{action}"))
+            .post(key, service)
+            .header("X-Amz-Target", target)
             .content_type("application/x-amz-json-1.1");
         request.send(body.to_string()).unwrap().body_mut().read_json().unwrap()
     }

@@ -87,6 +87,11 @@ impl Postgres {
         )
     }
 
+    /// The same, for a stack whose `PGPORT` says which server it is.
+    pub fn provider_without_port(&self) -> String {
+        self.provider().replace(&format!("port     = {}", self.port), "")
+    }
+
     pub fn sql(&self, statement: &str) -> String {
         output_of(self.client("psql").args(["-XAtc", statement]))
     }

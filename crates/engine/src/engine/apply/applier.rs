@@ -47,6 +47,8 @@ pub struct Applier<'a> {
     pub deposed: Mutex<HashMap<InstanceAddr, ObjectAddr>>,
     /// The interrupted creates that this apply may repeat.
     pub retried: Vec<HeldCreate>,
+    /// See [`ApplyReport::unclear_creates`].
+    pub unclear_creates: Mutex<Vec<InstanceAddr>>,
     outcomes: Mutex<HashMap<(&'a ObjectAddr, Operation), OperationResult>>,
     /// Once a write has failed, the result of a further operation would be lost too.
     journal_broken: AtomicBool,
@@ -89,10 +91,17 @@ impl<'a> Applier<'a> {
                 unchanged
                     .map(|change| (change.object.instance.clone(), change.after.clone()))
                     .chain(read)
+                    .chain(
+                        plan.unattended
+                            .omitted
+                            .iter()
+                            .map(|(addr, it)| (addr.clone(), it.value.clone())),
+                    )
                     .collect(),
             ),
             deposed: Mutex::default(),
             retried: recovery::retried(&plan.program.root, &plan.base, &plan.held),
+            unclear_creates: Mutex::default(),
             outcomes: Mutex::default(),
             journal_broken: AtomicBool::new(false),
         }
@@ -119,7 +128,11 @@ impl<'a> Applier<'a> {
                 }
                 _ => None,
             });
-        ApplyReport { outcomes: planned.collect(), diagnostics: self.run.finish(outcome).tidied() }
+        ApplyReport {
+            outcomes: planned.collect(),
+            unclear_creates: self.unclear_creates.lock().clone(),
+            diagnostics: self.run.finish(outcome).tidied(),
+        }
     }
 
     async fn carry_out(&self, order: &Order<'a>) -> Done {
@@ -130,26 +143,17 @@ impl<'a> Applier<'a> {
                     .detail("plan again"),
             ));
         }
-        let settled = plan.base.intents.values().filter(|intent| match intent.operation {
-            Operation::Create => {
-                plan.options.goal != Goal::RefreshOnly
-                    && plan.held.iter().chain(&self.retried).all(|held| held.intent.id != intent.id)
-            }
-            _ => {
-                let object = &intent.object;
-                plan.options.refresh
-                    && (plan.change(object).is_some() || !self.prior.objects.contains_key(object))
-            }
-        });
         let forgotten = plan.changes.iter().filter(|change| change.action == Action::Forget);
-        let edits = plan
-            .refreshed
+        let is_unattended = plan.options.unattended.is_some();
+        let refresh = if is_unattended { &plan.unattended.saved_first } else { &plan.refreshed };
+        let edits = refresh
             .iter()
             .cloned()
             .chain(forgotten.map(|change| Edit::Remove(change.object.clone())));
+        let settled = plan.settled_intents();
         self.commit(edits.chain(settled.map(|intent| Edit::Close(intent.id))).collect()).await?;
         if plan.is_empty() || plan.options.goal == Goal::RefreshOnly {
-            return Ok(());
+            return self.commit(plan.unattended.saved_last.clone()).await;
         }
         let outcome = self.run.drive(async {
             match plan.options.goal {
@@ -160,11 +164,9 @@ impl<'a> Applier<'a> {
         let outcome = outcome.await;
         let evaluated = self.run.outputs();
         let late = plan.outputs.iter().filter(|output| !output.after.is_wholly_known());
-        self.commit(
-            late.filter_map(|output| Some(output.edit(evaluated.get(&output.name)?))).collect(),
-        )
-        .await
-        .and(outcome)
+        let late = late.filter_map(|output| Some(output.edit(evaluated.get(&output.name)?)));
+        let answers = plan.unattended.saved_last.iter().filter(|_| outcome.is_ok()).cloned();
+        self.commit(late.chain(answers).collect()).await.and(outcome)
     }
 
     /// The data sources that configure providers go last, so that a retry finds them.
@@ -284,6 +286,7 @@ impl<'a> Applier<'a> {
                     .plan
                     .change(&addr.current())
                     .is_none_or(|change| change.action == Action::NoOp)
+                    && !self.plan.unattended.omitted.contains_key(&addr)
                 {
                     scope.require(&block.lifecycle.preconditions, &addr)?;
                     scope

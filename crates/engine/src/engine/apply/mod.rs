@@ -1,6 +1,7 @@
 //! Applying a plan, with each result in the journal before anything that depends on it starts.
 
 mod applier;
+mod create_failure;
 mod operation;
 mod progress;
 mod provisioner;
@@ -17,9 +18,6 @@ use applier::Applier;
 const INTERRUPT_AGAIN: Duration = Duration::from_secs(1);
 
 /// Never drop this future half-way: use [`Context::stop`]. Releases the providers before it returns.
-///
-/// Closes the intents that the plan settles: those of updates and deletes whose objects it has
-/// refreshed, and those of creates that it does not hold.
 pub async fn apply(
     plan: &Plan,
     journal: &dyn Journal,

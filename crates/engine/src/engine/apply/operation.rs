@@ -6,8 +6,10 @@ use std::time::{Duration, Instant};
 use uuid::Uuid;
 
 use super::applier::Applier;
+use super::create_failure::{self, CreateFailure};
 use crate::engine::contract;
 use crate::engine::instance_context::InstanceContext;
+use crate::engine::last_applied::LastApplied;
 use crate::engine::plan::{Action, Change, Plan};
 use crate::engine::program::ResourceNode;
 use crate::engine::proposal::Spared;
@@ -35,7 +37,7 @@ impl Applier<'_> {
     pub async fn write(&self, change: &Change, node: &ResourceNode, scope: EvalScope<'_>) -> Done {
         let instance = &change.object.instance;
         scope.require(&node.block.lifecycle.preconditions, instance)?;
-        let config = scope.configure(node)?;
+        let config = change.config.held.put_into(&scope.configure(node)?);
         let subject =
             InstanceContext::new(&self.run, &change.object, &change.kind, &change.provider).await?;
         if !config.is_wholly_known() {
@@ -49,7 +51,10 @@ impl Applier<'_> {
                     let read = Remote::new(value, Vec::new());
                     self.commit(vec![put(
                         &subject,
-                        subject.store(&Object::blank(&change.provider), &read)?,
+                        subject.store(
+                            &self.given(Object::blank(&change.provider), change, &config),
+                            &read,
+                        )?,
                     )])
                     .await?;
                     change.kind.block.mark_sensitive(&read.value)
@@ -77,7 +82,7 @@ impl Applier<'_> {
     ) -> Done<Value> {
         let nothing = Remote::new(subject.null(), Vec::new());
         let (_, planned) = replan(self.plan, change, node, subject, &nothing, config).await?;
-        let record = self.configured(&Object::blank(&change.provider), change, node);
+        let record = self.configured(&Object::blank(&change.provider), change, node, config);
         let request = ApplyRequest { prior: &nothing.value, planned: &planned, config };
         let Answer { intent, object, outcome } =
             self.call(subject, Operation::Create, &record, request).await?;
@@ -130,9 +135,12 @@ impl Applier<'_> {
         let prior = subject.recall(stored, change.before.clone())?;
         let (action, planned) = replan(self.plan, change, node, subject, &prior, config).await?;
         if action == Action::NoOp {
-            return Ok(planned.value);
+            // Its refresh was held back for this operation.
+            let record = self.given(Object::clone(stored), change, config);
+            let edit = self.plan.options.unattended.as_ref().map(|_| put(subject, record));
+            return self.commit(edit.into_iter().collect()).await.map(|()| planned.value);
         }
-        let mut record = self.configured(stored, change, node);
+        let mut record = self.configured(stored, change, node, config);
         if planned.value.same_as(&prior.value)
             && planned.value.sensitive_paths() != prior.value.sensitive_paths()
         {
@@ -148,6 +156,9 @@ impl Applier<'_> {
         let request = ApplyRequest { prior: &prior.value, planned: &planned, config };
         let Answer { intent, object, outcome } =
             self.call(subject, Operation::Update, &record, request).await?;
+        if outcome.is_err() {
+            record.applied.clone_from(&stored.applied);
+        }
         self.settle(subject, intent, &record, &object).await.and(outcome).map(|()| object.value)
     }
 
@@ -248,6 +259,10 @@ impl Applier<'_> {
             config: &config.unmarked_deep(),
         };
         let reply = subject.provider.apply(subject.kind, request).await;
+        let errors = reply.problems.iter().map(|it| &it.diagnostic).filter(|it| it.is_error());
+        let errors = errors
+            .map(|it| format!("{} {}\n", it.summary, it.detail.as_deref().unwrap_or_default()));
+        let errors = String::from_iter(errors);
         let mut outcome = self.run.check(place(reply.problems, subject.form(), subject.addr));
         let lost = || {
             let doubt = format!("it is not known whether the {operation} took place");
@@ -259,8 +274,22 @@ impl Applier<'_> {
         };
         let Applied { mut object, legacy } = reply.value.ok_or_else(lost)?;
         // A provider that was told to stop may have given up on a request that goes on without it.
-        if operation == Operation::Create && object.value.is_null() && interrupt.is_cancelled() {
+        let has_failed_to_create = operation == Operation::Create && object.value.is_null();
+        if has_failed_to_create && interrupt.is_cancelled() {
             return Err(lost());
+        }
+        // An unattended apply is repeated, and each try could leave another object behind.
+        if has_failed_to_create
+            && self.plan.options.unattended.is_some()
+            && !subject.instance.block.source.keeps_nothing_remote()
+        {
+            match create_failure::classify(&errors) {
+                CreateFailure::Uncertain => return Err(lost()),
+                CreateFailure::Unclear => {
+                    self.unclear_creates.lock().push(subject.addr.instance.clone())
+                }
+                CreateFailure::Refused => {}
+            }
         }
         if outcome.is_ok() {
             let faults = match (deleting, object.value.is_null()) {
@@ -279,9 +308,23 @@ impl Applier<'_> {
         Ok(Answer { intent, object, outcome })
     }
 
+    fn given(&self, mut record: Object, change: &Change, config: &Value) -> Object {
+        if self.plan.options.records_config() {
+            let earlier = change.config.applied.as_ref();
+            record.applied = LastApplied::record(&change.kind, config, &change.kept, earlier);
+        }
+        record
+    }
+
     /// The record with what the block now says of it.
-    fn configured(&self, record: &Object, change: &Change, node: &ResourceNode) -> Object {
-        let mut record = record.clone();
+    fn configured(
+        &self,
+        record: &Object,
+        change: &Change,
+        node: &ResourceNode,
+        config: &Value,
+    ) -> Object {
+        let mut record = self.given(record.clone(), change, config);
         record.set_skip_destroy(node.block.lifecycle.skip_destroy);
         Object {
             dependencies: node.lasting_dependencies.clone(),

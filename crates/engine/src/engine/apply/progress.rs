@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::lang::Diagnostics;
-use crate::module::addr::ObjectAddr;
+use crate::module::addr::{InstanceAddr, ObjectAddr};
 use crate::state::Operation;
 
 /// Called from inside the apply, so it must not block.
@@ -42,6 +42,8 @@ pub enum Status {
 pub struct ApplyReport {
     /// One for each planned operation.
     pub outcomes: Vec<OperationResult>,
+    /// In an unattended apply, the creates whose error does not say whether they were refused.
+    pub unclear_creates: Vec<InstanceAddr>,
     /// There is an error exactly when the plan was not applied whole.
     pub diagnostics: Diagnostics,
 }

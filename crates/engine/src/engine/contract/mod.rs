@@ -1,7 +1,7 @@
 //! What the engine and a provider owe each other: the value proposed to it, and the rules that its
 //! plans and results must keep.
 //!
-//! Every function takes unmarked values, so any of them may be secret. No fault quotes a value, or
+//! Most functions take unmarked values, so any of them may be secret. No fault quotes a value, or
 //! a key inside an attribute.
 
 mod normalize;
@@ -16,6 +16,7 @@ pub use promises::broken_promises;
 pub use proposal::{proposed_new, unread};
 pub use validity::plan_faults;
 
+use crate::provider::Block;
 use crate::value::{PathError, Step, Type, Value};
 
 /// What `step` leads to. Everything inside an unknown is unknown, and what is missing is null.
@@ -37,6 +38,18 @@ fn alike(a: &Value, b: &Value) -> bool {
         }
     }
     blurred(a) == blurred(b)
+}
+
+/// Whether two evaluations have come out the same. Marks do not count.
+pub fn is_alike(a: &Value, b: &Value) -> bool {
+    a.same_as(b) || (!a.is_wholly_known() && alike(&a.unmarked_deep(), &b.unmarked_deep()))
+}
+
+/// [`unread`], for a configuration with marks.
+pub fn unread_marked(block: &Block, config: &Value) -> Value {
+    block.mark_sensitive(
+        &unread(block, &config.unmarked_deep()).with_path_marks(&config.path_marks()),
+    )
 }
 
 /// Whether two containers have the same keys, or the same length.

@@ -99,13 +99,19 @@ impl DecodedBody {
 
     pub fn add_uses<'a>(&'a self, uses: &mut Uses<'a>) {
         uses.add_all(self.arguments.values().map(|(expr, _)| expr));
-        for item in self.nested.values().flat_map(|blocks| &blocks.items) {
-            uses.add_all(item.dynamic.iter().map(|dynamic| &dynamic.for_each));
-            uses.binding(item.dynamic.iter().map(|dynamic| &dynamic.iterator), |inner| {
-                inner.add_all(&item.key);
-                item.form.add_uses(inner);
-            });
+        self.nested.values().for_each(|blocks| blocks.add_uses(uses));
+    }
+
+    /// For each argument and each type of block.
+    pub fn uses_by_name(&self) -> Vec<(&Name, Uses<'_>)> {
+        let mut all = Vec::new();
+        for name in self.arguments.keys().chain(self.nested.keys()) {
+            let mut uses = Uses::default();
+            uses.add_all(self.arguments.get(name).map(|(expr, _)| expr));
+            self.nested.get(name).into_iter().for_each(|blocks| blocks.add_uses(&mut uses));
+            all.push((name, uses));
         }
+        all
     }
 
     pub fn uses(&self) -> Uses<'_> {
@@ -146,6 +152,18 @@ impl DecodedBody {
             _ => (items.first(), rest),
         };
         item.map_or(&self.span, |item| item.form.locate_steps(rest))
+    }
+}
+
+impl Nested {
+    fn add_uses<'a>(&'a self, uses: &mut Uses<'a>) {
+        for item in &self.items {
+            uses.add_all(item.dynamic.iter().map(|dynamic| &dynamic.for_each));
+            uses.binding(item.dynamic.iter().map(|dynamic| &dynamic.iterator), |inner| {
+                inner.add_all(&item.key);
+                item.form.add_uses(inner);
+            });
+        }
     }
 }
 

@@ -1,11 +1,14 @@
 //! The plan for one data source, which is read now unless it has to wait for the apply.
 
+use super::answers::{self, Steadied};
 use super::planner::Planner;
-use super::{Action, Change, DataRead, Goal, Reason};
+use super::{Action, Change, Config, DataRead, Goal, Reason, Volatile};
 use crate::engine::contract;
 use crate::engine::instance_context::InstanceContext;
+use crate::engine::last_applied::LastApplied;
 use crate::engine::program::ResourceNode;
 use crate::engine::run::{Done, EvalScope};
+use crate::engine::volatile::Kept;
 use crate::module::addr::ModuleInstance;
 use crate::provider::Remote;
 use crate::state::Object;
@@ -24,13 +27,15 @@ impl Planner<'_> {
             contract::unread(block, &config.unmarked_deep()).with_path_marks(&config.path_marks())
         };
         let earlier = self.stored_value(node, &subject.addr.instance);
-        let note = |value: &Value, changed| {
+        let note = |value: &Value, earlier: Option<&Value>, is_new| {
             self.findings.lock().readings.push(DataRead {
                 instance: subject.addr.instance.clone(),
                 provider: subject.instance.clone(),
                 kind: node.kind.clone(),
                 value: value.clone(),
-                changed,
+                config: config.clone(),
+                earlier: earlier.cloned(),
+                is_new,
             });
         };
         // A question that differs only in volatile places keeps its answer.
@@ -40,7 +45,7 @@ impl Planner<'_> {
             && !self.must_wait(node, &scope.frame.addr)
             && let Some(earlier) = &earlier
         {
-            note(earlier, false);
+            note(earlier, Some(earlier), false);
             return Ok(Some(earlier.clone()));
         }
         let reason = match config.is_wholly_known() {
@@ -53,12 +58,34 @@ impl Planner<'_> {
                 return Ok(None);
             }
             let after = block.mark_sensitive(&unread());
-            self.record(Change { reason, after: after.clone(), ..subject.change(Action::Read) });
+            let config = Config { now: config.clone(), ..Config::default() };
+            self.record(Change {
+                reason,
+                after: after.clone(),
+                config,
+                ..subject.change(Action::Read)
+            });
             return Ok(Some(after));
         }
-        let read =
-            Remote::new(subject.read_data(&config).await?.unwrap_or_else(unread), Vec::new());
-        self.keep(subject, subject.store(&Object::blank(subject.instance), &read)?);
+        let stored = self.state.objects.get(subject.addr);
+        let question = stored.and_then(|it| LastApplied::of(it, &node.kind));
+        let earlier =
+            earlier.filter(|_| question.is_none_or(|it| it.differences(&config, &[]).0.is_empty()));
+        let fresh = subject.read_data(&config).await?.unwrap_or_else(unread);
+        let unattended = self.options.unattended.as_ref().filter(|_| node.block.check.is_none());
+        let Steadied { value, is_new } = match unattended {
+            Some(it) => {
+                answers::steady(self, it, subject, (&config, fresh), earlier.as_ref()).await?
+            }
+            None => Steadied { is_new: false, value: fresh },
+        };
+        let read = Remote::new(value, Vec::new());
+        let mut record = subject.store(&Object::blank(subject.instance), &read)?;
+        if unattended.is_some() && self.options.records_config() {
+            record.applied = LastApplied::record(&node.kind, &config, &Kept::default(), None);
+            answers::pin(self, subject, &record);
+        }
+        self.keep(subject, record);
         let value = block.mark_sensitive(&read.value);
         if node.block.check.is_some() && self.options.goal == Goal::Converge {
             self.record(Change {
@@ -68,18 +95,22 @@ impl Planner<'_> {
             });
             return Ok(Some(value));
         }
-        note(&value, !earlier.is_some_and(|earlier| earlier.same_as(&value)));
+        note(&value, earlier.as_ref(), is_new);
         Ok(Some(value))
     }
 
-    /// Other instances of the data source's own module do not hold it up.
+    /// Other instances of the data source's own module do not hold it up. Nor does drift keep a check
+    /// from configuring a provider, unless an object is to be created.
     pub fn must_wait(&self, node: &ResourceNode, own: &ModuleInstance) -> bool {
         let findings = self.findings.lock();
-        node.waits_for.iter().any(|awaited| {
-            findings
-                .pending
-                .get(awaited)
-                .is_some_and(|modules| awaited.module != node.addr.module || modules.contains(own))
-        })
+        let is_needed = self.options.volatile == Volatile::Keep
+            && self.run.program.configuring_providers.contains(&node.addr);
+        node.waits_for.iter().filter(|it| !is_needed || findings.created.contains(*it)).any(
+            |awaited| {
+                findings.pending.get(awaited).is_some_and(|modules| {
+                    awaited.module != node.addr.module || modules.contains(own)
+                })
+            },
+        )
     }
 }

@@ -106,7 +106,7 @@ impl Planner<'_> {
         let absent = || subject.fail(Diagnostic::error("the object to import does not exist"));
         let mut remote = subject.read_imported(found).await?.ok_or_else(absent)?;
         remote.value = subject.marked(&remote.value.with_path_marks(&config.path_marks()));
-        Ok(Live { record: subject.store(&blank, &remote)?, remote })
+        Ok(Live { record: subject.store(&blank, &remote)?, stored: remote.value.clone(), remote })
     }
 
     /// The imports that no instance has claimed.

@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use super::planner::Planner;
 use super::refresh::Live;
-use super::{Action, Change, Goal, Reason};
+use super::{Action, Change, Config, Goal, Reason, Volatile};
+use crate::engine::ignored_drift;
 use crate::engine::instance_context::InstanceContext;
+use crate::engine::last_applied::LastApplied;
 use crate::engine::program::ResourceNode;
 use crate::engine::proposal::Spared;
 use crate::engine::run::{Done, EvalScope, Phase};
@@ -18,18 +20,17 @@ use crate::provider::Remote;
 use crate::value::Value;
 
 impl Planner<'_> {
-    /// Plans a declared instance, and gives the value that expressions see, if it has one.
+    /// Plans a declared instance, and gives the value that expressions see, if it has one. `held`
+    /// is put into its configuration.
     pub async fn instance(
         &self,
         node: &ResourceNode,
         scope: EvalScope<'_>,
         addr: &InstanceAddr,
         shadow: Option<Value>,
+        held: Kept,
     ) -> Done<Option<Value>> {
         let object = addr.current();
-        if !self.options.selection.admits(addr) {
-            return Ok(self.stored_value(node, addr));
-        }
         let provider = scope.pick_provider(&node.provider)?;
         let subject = InstanceContext::new(&self.run, &object, &node.kind, &provider).await?;
         if node.kind.mode == Mode::Ephemeral {
@@ -40,7 +41,7 @@ impl Planner<'_> {
         let lifecycle = &node.block.lifecycle;
         scope.require(&lifecycle.preconditions, addr)?;
         let value = match node.kind.mode {
-            Mode::Managed => self.managed(node, scope, &subject, shadow.as_ref()).await?,
+            Mode::Managed => self.managed(node, scope, &subject, shadow, held).await?,
             _ => self.data_source(node, scope, &subject, shadow.as_ref()).await?,
         };
         let this = value.clone().unwrap_or_else(|| Value::unknown(node.kind.block.ty.clone()));
@@ -53,20 +54,23 @@ impl Planner<'_> {
         node: &ResourceNode,
         scope: EvalScope<'_>,
         subject: &InstanceContext<'_>,
-        shadow: Option<&Value>,
+        shadow: Option<Value>,
+        held: Kept,
     ) -> Done<Option<Value>> {
         let mut live = self.refresh(subject, self.options.refresh).await?;
         let change = if self.options.goal == Goal::RefreshOnly {
             live.as_ref().map(|live| subject.unchanged(&live.remote.value))
         } else {
-            let (config, imported) = (scope.configure(node)?, self.take_import(subject));
+            let (now, imported) =
+                (held.put_into(&scope.configure(node)?), self.take_import(subject));
             if let Some(by) = &imported {
-                live = Some(self.import(subject, by, &config).await?);
+                live = Some(self.import(subject, by, &now).await?);
             }
-            Some(Change {
-                imported,
-                ..self.converge(node, scope, subject, live.as_ref(), &config, shadow).await?
-            })
+            let shadow = shadow.map(|it| held.put_into(&it));
+            let config = Config { now, held, ..Config::default() };
+            let change =
+                self.converge(node, scope, subject, live.as_mut(), config, shadow.as_ref());
+            Some(Change { imported, ..change.await? })
         };
         let value = change.as_ref().map(|change| change.after.clone());
         if let Some(Live { mut record, .. }) = live {
@@ -96,18 +100,43 @@ impl Planner<'_> {
         node: &ResourceNode,
         scope: EvalScope<'_>,
         subject: &InstanceContext<'_>,
-        live: Option<&Live>,
-        config: &Value,
+        mut live: Option<&mut Live>,
+        mut config: Config,
         shadow: Option<&Value>,
     ) -> Done<Change> {
         let requested = self.options.replace.contains(&subject.addr.instance);
         let triggered = self.is_triggered(node, scope, live.is_some())?;
-        let tainted = live.is_some_and(|live| live.record.tainted);
+        let tainted = live.as_ref().is_some_and(|live| live.record.tainted);
         let nothing = Remote::new(subject.null(), Vec::new());
-        let prior = live.filter(|_| !tainted).map_or(&nothing, |live| &live.remote);
-        let kept = Kept::from_prior(&self.volatile_places(node, config, shadow), &prior.value);
+        let usable = live.as_deref().filter(|_| !tainted);
+        let (prior, stored) =
+            usable.map_or((&nothing, &nothing.value), |it| (&it.remote, &it.stored));
+        let places = self.volatile_places(node, &config.now, shadow);
+        let record = self.state.objects.get(subject.addr);
+        if self.options.records_config() || !places.is_empty() {
+            config.applied = record.and_then(|it| LastApplied::of(it, &node.kind));
+        }
+        let kept = Kept::for_object(&places, config.applied.as_ref(), [stored, &prior.value]);
         let spared = Spared { drift: &self.options.ignored, volatile: &kept };
-        let proposal = subject.propose(node, prior, config, spared, triggered || requested).await?;
+        let proposal =
+            subject.propose(node, prior, &config.now, spared, triggered || requested).await?;
+        if self.options.records_config() {
+            if self.options.volatile == Volatile::Warn && !proposal.action.creates() {
+                let ignored =
+                    ignored_drift::ignored_changes(&self.options.ignored, subject, &config);
+                let address = ignored.iter().next().map(|_| subject.addr.instance.clone());
+                self.findings.lock().unattended.ignored.extend(address);
+                self.run.report(ignored);
+            }
+            let expr = node.block.lifecycle.prevent_destroy.as_ref();
+            if let Some(expr) = expr.filter(|_| record.is_some() && live.is_none()) {
+                config.prevents_destroy = scope.prevent_destroy(expr)?.as_bool() != Some(false);
+            }
+            if let Some(live) = live.as_mut().filter(|_| proposal.action == Action::NoOp) {
+                live.record.applied =
+                    LastApplied::record(&node.kind, &config.now, &kept, config.applied.as_ref());
+            }
+        }
 
         let replace = if node.block.lifecycle.skip_destroy {
             Action::ForgetThenCreate
@@ -129,6 +158,7 @@ impl Planner<'_> {
             after: proposal.planned.value,
             replace_paths: proposal.replace_paths,
             kept: if action == Action::Update { kept } else { Kept::default() },
+            config: if action == Action::NoOp { Config::default() } else { config },
             private: proposal.planned.private,
             ..subject.change(action)
         })
@@ -184,6 +214,7 @@ impl InstanceContext<'_> {
             after: self.null(),
             replace_paths: Vec::new(),
             kept: Kept::default(),
+            config: Config::default(),
             dependencies: self.node.map(|node| node.dependencies.clone()).unwrap_or_default(),
             private: Vec::new(),
         }

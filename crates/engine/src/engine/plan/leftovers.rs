@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 
 use super::planner::Planner;
 use super::refresh::Live;
-use super::{Action, Change, Goal, Reason};
+use super::{Action, Change, Goal, Reason, Selection, omissions};
 use crate::engine::instance_context::InstanceContext;
 use crate::engine::program::ResourceNode;
 use crate::engine::run::{Done, EvalScope, Frame, all};
@@ -22,6 +22,9 @@ use crate::module::blocks::Repetition;
 impl Planner<'_> {
     /// Deposed objects, and instances that are no longer declared.
     pub async fn leftovers(&self, block: &ResourceAddr, declared: &HashSet<InstanceAddr>) -> Done {
+        if let Selection::Correction(_) = self.options.selection {
+            return Ok(());
+        }
         let node = self.run.program.resource(block);
         let modules: HashSet<_> =
             self.run.frames(&block.module).iter().map(|frame| frame.addr.clone()).collect();
@@ -54,6 +57,9 @@ impl Planner<'_> {
         };
         let program = self.run.program;
         let provider = program.provider_of(&addr.instance, stored);
+        if omissions::omits_leftover(self, addr, &provider) {
+            return Ok(());
+        }
         let source = &provider.block.source;
         let kind = program
             .schemas
@@ -71,7 +77,7 @@ impl Planner<'_> {
         let kind = kind.ok_or_else(unknown)?;
         let subject = InstanceContext::new(&self.run, addr, &kind, &provider).await?;
 
-        let Some(Live { remote, record }) = self.refresh(&subject, read).await? else {
+        let Some(Live { remote, record, .. }) = self.refresh(&subject, read).await? else {
             return Ok(());
         };
         self.keep(&subject, record);

@@ -1,27 +1,36 @@
 //! Planning: configuration, state and providers in, a [`Plan`] out. Nothing is changed or stored.
 
+mod answers;
+mod correction;
 mod data_source;
 mod destroy;
 mod imports;
+mod influence;
 mod instance;
 mod leftovers;
 mod model;
+mod omissions;
 mod outputs;
 mod planner;
 mod refresh;
+mod saving;
 mod selection;
 mod shadow_eval;
 mod summary;
 mod triggers;
+mod unattended;
 
 use std::sync::Arc;
 
+pub use correction::Correction;
+pub use influence::Influences;
 pub use model::{
-    Action, Change, CheckResult, CheckStatus, DataRead, Drift, Goal, OutputChange, Plan,
+    Action, Change, CheckResult, CheckStatus, Config, DataRead, Drift, Goal, OutputChange, Plan,
     PlanOptions, Reason, Volatile,
 };
 pub use selection::Selection;
 pub use summary::Summary;
+pub use unattended::{Omitted, OmittedBecause, Pinned, Subject, Unattended, UnattendedFindings};
 
 use super::program::Program;
 use super::run::Phase;
@@ -104,6 +113,7 @@ async fn make(
         found.drift.append(&mut findings.drift);
         findings = found;
     }
+    omissions::hold_outputs(&program, &options.selection, &mut findings);
     let outputs = outputs::changes(&program, &options.selection, &mut findings);
     findings.drift.sort_by(|a, b| a.instance.cmp(&b.instance));
     findings.readings.sort_by(|a, b| a.instance.cmp(&b.instance));
@@ -127,7 +137,7 @@ async fn make(
 
     let changes: Vec<_> = findings.changes.into_values().collect();
     warnings.extend(ignored_drift::idle_patterns(&options.ignored, &changes));
-    let plan = Plan {
+    let mut plan = Plan {
         options,
         variables: variables
             .into_iter()
@@ -144,15 +154,29 @@ async fn make(
         held,
         refreshed: state.edits_to(&findings.state),
         kept: findings.kept,
+        unattended: findings.unattended,
         program,
     };
     order::arrange(&plan, &findings.state)?;
+    if plan.options.records_config() {
+        saving::divide(&mut plan, &moved, &findings.state);
+        let is_correction = matches!(plan.options.selection, Selection::Correction(_));
+        if plan.options.goal == Goal::Converge
+            && !is_correction
+            && !plan.is_empty()
+            && !state.is_empty()
+        {
+            let outputs = &findings.evaluated_outputs;
+            let actual = influence::Actual { plan: &plan, state: &moved, outputs, context };
+            plan.unattended.influences = influence::find(&actual).await;
+        }
+    }
     Ok(plan)
 }
 
 /// The state is rewritten as a whole, so a plan that leaves out one end of a move would hide it.
 fn moves_left_out(program: &Program, selection: &Selection) -> Diagnostics {
-    if selection.is_everything() {
+    if matches!(selection, Selection::Everything | Selection::Correction(_)) {
         return Diagnostics::default();
     }
     let is_left_out = |addr| selection.names(addr) == matches!(selection, Selection::Except(_));

@@ -1,23 +1,24 @@
 //! A plan, as plain data.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::Selection;
+use super::{Selection, Unattended, UnattendedFindings};
+use crate::engine::last_applied::LastApplied;
 use crate::engine::program::Program;
-use crate::engine::recovery::HeldCreate;
+use crate::engine::recovery::{self, HeldCreate};
 use crate::engine::volatile::Kept;
 use crate::lang::Diagnostics;
 use crate::module::addr::{
-    AttributePattern, InstanceAddr, ModuleInstance, ModulePath, ObjectAddr, ProviderInstance,
-    ResourceAddr,
+    AttributePattern, InstanceAddr, KeyPattern, ModuleInstance, ModulePath, ObjectAddr,
+    ProviderInstance, ResourceAddr,
 };
 use crate::module::blocks::ImportBy;
 use crate::provider::ResourceType;
-use crate::state::{Edit, State};
-use crate::value::{Fields, Name, Path, Value};
+use crate::state::{Edit, Intent, Operation, State};
+use crate::value::{Fields, Name, Path, Step, Value};
 
 #[derive(Clone, Debug)]
 pub struct PlanOptions {
@@ -34,6 +35,8 @@ pub struct PlanOptions {
     pub volatile: Volatile,
     /// Whether any interrupted create may be repeated unasked.
     pub retry_creates: bool,
+    /// Set by the daemon.
+    pub unattended: Option<Unattended>,
 }
 
 /// What becomes of values from `timestamp()`, `plantimestamp()`, `uuid()` and `bcrypt()`.
@@ -78,10 +81,11 @@ pub struct Plan {
     pub base: State,
     /// Interrupted creates. The plan leaves them out, with what depends on them.
     pub held: Vec<HeldCreate>,
-    /// What the refresh learnt. An apply commits these first.
+    /// What the refresh learnt. An apply commits these first, unless the plan is unattended.
     pub refreshed: Vec<Edit>,
     /// What stands in for the volatile values in providers' configurations.
     pub kept: BTreeMap<ProviderInstance, Kept>,
+    pub unattended: UnattendedFindings,
     /// The graph that was planned, so that the apply walks the same one.
     pub program: Arc<Program>,
 }
@@ -105,10 +109,23 @@ pub struct Change {
     pub replace_paths: Vec<Path>,
     /// What stands in for the volatile values in the configuration of an update.
     pub kept: Kept,
+    pub config: Config,
     /// Every resource that its block depends on, directly or not.
     pub dependencies: Arc<[ResourceAddr]>,
     /// What the provider wants back when it deletes the object.
     pub private: Vec<u8>,
+}
+
+/// What an unattended plan knows of the configuration of an object that it changes.
+#[derive(Clone)]
+pub struct Config {
+    /// Null for an object that is no longer declared.
+    pub now: Value,
+    pub applied: Option<LastApplied>,
+    /// The places in which a correction has put back what was applied.
+    pub held: Kept,
+    /// Whether it has `prevent_destroy`. Known only for an object that is gone.
+    pub prevents_destroy: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -167,8 +184,11 @@ pub struct DataRead {
     pub provider: ProviderInstance,
     pub kind: Arc<ResourceType>,
     pub value: Value,
-    /// Whether the answer differs from the one in state.
-    pub changed: bool,
+    pub config: Value,
+    /// The state's answer, if that was to the same question.
+    pub earlier: Option<Value>,
+    /// Whether it is not that answer, volatile places aside.
+    pub is_new: bool,
 }
 
 #[derive(Clone)]
@@ -210,7 +230,21 @@ impl Default for PlanOptions {
             ignored: Vec::new(),
             volatile: Volatile::default(),
             retry_creates: false,
+            unattended: None,
         }
+    }
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { now: Value::NULL, applied: None, held: Kept::default(), prevents_destroy: false }
+    }
+}
+
+impl PlanOptions {
+    /// Whether objects get a record of their configuration.
+    pub(in crate::engine) fn records_config(&self) -> bool {
+        self.unattended.as_ref().is_some_and(|it| !it.is_quick)
     }
 }
 
@@ -226,6 +260,52 @@ impl Plan {
     pub fn change(&self, object: &ObjectAddr) -> Option<&Change> {
         self.changes.get(self.changes.binary_search_by(|change| change.object.cmp(object)).ok()?)
     }
+
+    pub fn drift_of(&self, instance: &InstanceAddr) -> Option<&Drift> {
+        self.drift.get(self.drift.binary_search_by(|drift| drift.instance.cmp(instance)).ok()?)
+    }
+
+    /// Whether the read has emptied or changed the `id` of a remote object, and that is not ignored.
+    pub fn changes_id(&self, Drift { instance, provider, stored, actual, .. }: &Drift) -> bool {
+        let [old, new] = [stored, actual].map(|it| it.field("id").and_then(Value::as_str));
+        let names_id = |way: &&[KeyPattern]| matches!(way, [only] if only.is_name() && only.matches(&Step::Attr("id".into())));
+        old.is_some_and(|id| !id.is_empty())
+            && !actual.is_null()
+            && old != new
+            && !provider.block.source.keeps_nothing_remote()
+            && !AttributePattern::ways(&self.options.ignored, instance).iter().any(names_id)
+    }
+
+    /// Those of the updates and deletes whose objects it has refreshed, and of the creates that it
+    /// neither holds nor repeats.
+    pub fn settled_intents(&self) -> impl Iterator<Item = &Intent> {
+        let retried = recovery::retried(&self.program.root, &self.base, &self.held);
+        let is_gone = |object| {
+            !self.base.objects.contains_key(object)
+                || self
+                    .refreshed
+                    .iter()
+                    .any(|it| matches!(it, Edit::Remove(addr) if addr == object))
+        };
+        self.base.intents.values().filter(move |intent| match intent.operation {
+            Operation::Create => {
+                self.options.goal != Goal::RefreshOnly
+                    && self.held.iter().chain(&retried).all(|held| held.intent.id != intent.id)
+            }
+            _ => {
+                self.options.refresh
+                    && (self.change(&intent.object).is_some() || is_gone(&intent.object))
+            }
+        })
+    }
+}
+
+impl Drift {
+    pub fn has_moved(&self, path: &Path) -> bool {
+        let [stored, actual] =
+            [&self.stored, &self.actual].map(|it| it.at(path).cloned().unwrap_or(Value::NULL));
+        !stored.same_as(&actual)
+    }
 }
 
 impl Change {
@@ -235,6 +315,15 @@ impl Change {
             instance: self.previous.clone().unwrap_or_else(|| self.object.instance.clone()),
             deposed: self.object.deposed.clone(),
         }
+    }
+
+    /// The arguments that it changes, and that a correction of another object has left outdated.
+    pub fn outdated_arguments(&self) -> BTreeSet<Name> {
+        let places = self.config.applied.iter().flat_map(LastApplied::outdated);
+        let changes = |path: &&Path| {
+            !self.before.at(path).zip(self.after.at(path)).is_some_and(|(a, b)| a.same_as(b))
+        };
+        places.filter(changes).filter_map(|path| path.steps().first()?.name().cloned()).collect()
     }
 
     /// What every run does again, such as reading a check's data source, has none.

@@ -10,7 +10,8 @@ use petgraph::graph::NodeIndex;
 
 use super::imports::PendingImport;
 use super::{
-    Action, Change, CheckResult, CheckStatus, DataRead, Drift, Goal, PlanOptions, Volatile,
+    Action, Change, CheckResult, CheckStatus, DataRead, Drift, Goal, PlanOptions, Selection,
+    UnattendedFindings, Volatile, omissions,
 };
 use crate::engine::program::{NodeKind, Program, ResourceNode};
 use crate::engine::run::{Done, Each, EvalScope, Frame, Phase, Run, all, walk};
@@ -56,6 +57,13 @@ pub struct Findings {
     pub declared: Vec<InstanceAddr>,
     /// For each managed resource, the module instances in which it has something to do.
     pub pending: HashMap<ResourceAddr, HashSet<ModuleInstance>>,
+    /// The resources of which it creates an instance.
+    pub created: HashSet<ResourceAddr>,
+    /// The resources of which it lacks an instance, or has not read one.
+    pub incomplete: HashSet<ResourceAddr>,
+    /// The outputs before any volatile place was kept.
+    pub evaluated_outputs: Fields,
+    pub unattended: UnattendedFindings,
 }
 
 impl Findings {
@@ -79,7 +87,7 @@ impl<'a> Planner<'a> {
             .for_each(|addr| stored.entry(addr.instance.block()).or_default().push(addr));
         let selected = options.selection.nodes(program);
         let has_shadow_eval = options.volatile != Volatile::Fresh
-            && options.goal == Goal::Converge
+            && options.goal != Goal::Destroy
             && program.may_be_volatile;
         Self {
             shadow: has_shadow_eval.then(|| Run::shadow(program, context, options.timestamp)),
@@ -98,9 +106,11 @@ impl<'a> Planner<'a> {
 
     pub async fn walk(self) -> (Findings, Diagnostics) {
         let (planner, graph, goal) = (&self, &self.run.program.graph, self.options.goal);
+        let is_correction = matches!(self.options.selection, Selection::Correction(_));
         let work = walk(graph, |index| async move {
             match &graph[index].kind {
                 _ if !planner.selected.contains(&index) => Ok(()),
+                NodeKind::Import(_) | NodeKind::Check(_) if is_correction => Ok(()),
                 NodeKind::Resource(resource) => planner.resource(resource).await,
                 NodeKind::Orphans(addr) => planner.leftovers(addr, &HashSet::new()).await,
                 NodeKind::Import(import) if goal == Goal::Converge => planner.note_imports(import),
@@ -136,7 +146,12 @@ impl<'a> Planner<'a> {
     }
 
     pub fn finish(&self, outcome: Done) -> (Findings, Diagnostics) {
-        let findings = std::mem::take(&mut *self.findings.lock());
+        let mut findings = std::mem::take(&mut *self.findings.lock());
+        findings.evaluated_outputs = self.run.outputs();
+        if self.options.unattended.is_some() {
+            findings.unattended.logins = self.run.logins();
+            findings.unattended.pinned.answers.get_or_insert_default();
+        }
         let checks = self.check_results();
         let (outputs, kept) = (self.steady_outputs(), self.run.kept.lock().clone());
         let unknown_providers = self.run.unknown_providers();
@@ -186,6 +201,7 @@ impl<'a> Planner<'a> {
         if !matches!(change.action, Action::NoOp | Action::Read | Action::Open) {
             let instance = &change.object.instance;
             findings.pending.entry(instance.block()).or_default().insert(instance.module.clone());
+            findings.created.extend(change.action.creates().then(|| instance.block()));
         }
         findings.changes.insert(change.object.clone(), change);
     }
@@ -210,7 +226,7 @@ impl<'a> Planner<'a> {
             self.visit(addr, move || {
                 let shadow =
                     shadows.as_ref().and_then(|shadows| self.shadow_config(node, shadows, each));
-                self.instance(node, scope.with_each(each), addr, shadow)
+                omissions::plan_unless_omitted(self, (node, scope.with_each(each)), addr, shadow)
             })
         });
         let values = all(join_all(planning).await)?;

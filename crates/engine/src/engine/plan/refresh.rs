@@ -10,13 +10,15 @@ use crate::engine::run::Done;
 use crate::engine::stored::StoredObject;
 use crate::provider::{MoveSource, Remote};
 use crate::state::Object;
-use crate::value::PathError;
+use crate::value::{PathError, Value};
 
 /// An object that exists.
 pub struct Live {
     /// With its stored marks and the schema's.
     pub remote: Remote,
     pub record: Object,
+    /// Its value before the read.
+    pub stored: Value,
 }
 
 impl Planner<'_> {
@@ -86,7 +88,11 @@ impl Planner<'_> {
         } else {
             stored
         };
-        Ok(Some(Live { record: subject.store(template, &after)?, remote: after }))
+        Ok(Some(Live {
+            record: subject.store(template, &after)?,
+            remote: after,
+            stored: before.value,
+        }))
     }
 
     pub fn keep(&self, subject: &InstanceContext<'_>, record: Object) {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use petgraph::graph::NodeIndex;
 use petgraph::{Incoming, Outgoing};
 
-use super::{Action, Goal, Plan};
+use super::{Action, Correction, Goal, Plan};
 use crate::engine::program::{NodeKind, Program};
 use crate::module::addr::{InstanceAddr, InstanceKey, ObjectAddr, ResourceAddr, Selector};
 use crate::state::State;
@@ -18,6 +18,7 @@ pub enum Selection {
     Only(Vec<Selector>),
     /// All but these, and what depends on them.
     Except(Vec<Selector>),
+    Correction(Correction),
 }
 
 impl Selection {
@@ -27,7 +28,7 @@ impl Selection {
 
     fn selectors(&self) -> &[Selector] {
         match self {
-            Self::Everything => &[],
+            Self::Everything | Self::Correction(_) => &[],
             Self::Only(selectors) | Self::Except(selectors) => selectors,
         }
     }
@@ -44,7 +45,7 @@ impl Selection {
     /// dependency is planned whole.
     pub(in crate::engine) fn admits(&self, addr: &InstanceAddr) -> bool {
         match self {
-            Self::Everything => true,
+            Self::Everything | Self::Correction(_) => true,
             Self::Only(_) => self.names(addr) || !self.touches(&addr.block()),
             Self::Except(_) => !self.names(addr),
         }
@@ -56,6 +57,7 @@ impl Selection {
             resources.iter().filter(|(block, _)| self.touches(block)).map(|(_, node)| *node);
         let chosen: Vec<_> = match self {
             Self::Everything => return graph.node_indices().collect(),
+            Self::Correction(correction) => return correction.nodes(program),
             Self::Only(_) => touched.collect(),
             Self::Except(selectors) => {
                 let dependents =

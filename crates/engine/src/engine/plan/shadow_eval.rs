@@ -17,6 +17,7 @@ use crate::engine::volatile::{self, Kept};
 use crate::lang::{Diagnostic, Span};
 use crate::module::Reference;
 use crate::module::addr::{InstanceAddr, InstanceKey, Mode, ProviderInstance};
+use crate::state::Output;
 use crate::value::{Fields, Name, Path, Step, Type, Value};
 
 /// The shadow evaluations of a block's instances in one instance of its module.
@@ -133,15 +134,39 @@ impl Planner<'_> {
             let mut kept = Kept::default();
             for (path, _) in volatile::places(&config, shadow) {
                 self.warn_of_provider(&instance, &config, &path, form);
-                if let (Volatile::Keep, Some(Step::Key(key))) =
-                    (self.options.volatile, path.steps().last())
-                {
-                    kept.0
-                        .extend(self.inherited(&instance, key).map(|value| (path.clone(), value)));
-                }
+                let inherited = match (self.options.volatile, path.steps().last()) {
+                    (Volatile::Keep, Some(Step::Key(key))) => self.inherited(&instance, key),
+                    _ => None,
+                };
+                let is_known = config.at(&path).is_some_and(Value::is_wholly_known);
+                let fresh =
+                    || self.pin_argument(&instance, &path, shadow.at(&path).filter(|_| !is_known)?);
+                kept.0.extend(inherited.or_else(fresh).map(|value| (path.clone(), value)));
             }
             self.run.kept.lock().insert(instance, kept);
         }
+    }
+
+    /// Gives a volatile argument its value now, since an unattended plan uses no unknown provider.
+    fn pin_argument(
+        &self,
+        provider: &ProviderInstance,
+        path: &Path,
+        fresh: &Value,
+    ) -> Option<Value> {
+        let mut earlier =
+            self.options.unattended.as_ref()?.pinned.providers.get(provider).into_iter().flatten();
+        let value = earlier.find(|(own, _)| own == path).map_or(fresh, |(_, it)| &it.value).clone();
+        let pinned = (path.clone(), Output { value: value.clone(), sensitive: true });
+        self.findings
+            .lock()
+            .unattended
+            .pinned
+            .providers
+            .entry(provider.clone())
+            .or_default()
+            .push(pinned);
+        Some(value)
     }
 
     /// What most of a provider's objects have under `key` in a computed map, such as `tags_all`,

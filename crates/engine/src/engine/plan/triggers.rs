@@ -77,6 +77,12 @@ impl Planner<'_> {
                     || change.before.unmarked_deep().at(&path)
                         != change.after.unmarked_deep().at(&path))
         };
-        if named.is_empty() { Err(nothing()) } else { Ok(named.iter().any(changes)) }
+        let is_omitted =
+            |it: &InstanceAddr| (&it.module, &it.resource) == (&first.module, &first.resource);
+        if named.is_empty() && !findings.unattended.omitted.keys().any(is_omitted) {
+            Err(nothing())
+        } else {
+            Ok(named.iter().any(changes))
+        }
     }
 }

@@ -10,7 +10,7 @@ use petgraph::algo::toposort;
 use petgraph::graph::NodeIndex;
 
 use super::build::Builder;
-use super::{Node, NodeKind, Program, ResourceNode};
+use super::{Node, NodeKind, Program, ProviderNode, ResourceNode};
 use crate::module::addr::{Mode, ResourceAddr};
 
 /// For each node, the resource nodes that come before it, in the order of their addresses.
@@ -97,6 +97,29 @@ impl Builder {
                 (resource.dependencies, resource.lasting_dependencies) = (all, lasting);
                 resource.waits_for = waits_for;
             }
+        }
+    }
+
+    /// Finds the resources behind each argument of each provider.
+    pub fn trace_providers(&mut self) {
+        for (addr, index) in self.program.providers.clone() {
+            let Node { module, kind: NodeKind::Provider(ProviderNode { form: Ok(form), .. }) } =
+                &self.program.graph[index]
+            else {
+                continue;
+            };
+            let (mut all, mut looked_up) = (Vec::new(), Vec::new());
+            for (name, uses) in form.uses_by_name() {
+                let named =
+                    uses.traversals.iter().filter_map(|it| self.resolve(module, *it).ok()?);
+                let behind = self.addresses(&self.program.within(named, petgraph::Incoming));
+                if behind.iter().any(|it| it.resource.mode != Mode::Managed) {
+                    looked_up.push(name.clone());
+                }
+                all.extend(behind);
+            }
+            self.program.configuring_providers.extend(all);
+            self.program.looked_up.insert(addr, looked_up);
         }
     }
 

@@ -71,6 +71,7 @@ impl Program {
             return Err(builder.diagnostics);
         }
         builder.trace_ancestry();
+        builder.trace_providers();
         Ok(Self { diagnostics: builder.diagnostics, ..builder.program })
     }
 }

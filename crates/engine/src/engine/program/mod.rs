@@ -10,7 +10,7 @@ mod provisioning;
 mod refactoring;
 mod references;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -53,6 +53,10 @@ pub struct Program {
     pub keyed: HashMap<(NodeIndex, NodeIndex), Vec<InstanceKey>>,
     /// Whether it calls a function that depends on the time or on chance, or a template that might.
     pub may_be_volatile: bool,
+    /// The resources that any provider's configuration depends on, directly or not.
+    pub configuring_providers: HashSet<ResourceAddr>,
+    /// The arguments of each provider that are made from a data source or an ephemeral resource.
+    pub looked_up: HashMap<ProviderAddr, Vec<Name>>,
     /// What must be evaluated before any `prevent_destroy` can be, which a destroy needs too.
     pub prevent_destroy_sources: Vec<NodeIndex>,
     pub moves: Moves,

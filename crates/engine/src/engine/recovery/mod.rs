@@ -13,12 +13,9 @@ use super::plan::{Goal, PlanOptions, Selection};
 use super::program::Program;
 use crate::lang::Diagnostics;
 use crate::module::Module;
-use crate::module::addr::{InstanceAddr, ProviderSource, Selector};
+use crate::module::addr::{InstanceAddr, Selector};
 use crate::module::blocks::ResourceBlock;
 use crate::state::{Intent, State};
-
-/// HashiCorp's providers whose objects exist only in the state or on this machine.
-const HARMLESS: [&str; 5] = ["local", "null", "random", "time", "tls"];
 
 /// An interrupted create that must not be repeated unasked.
 #[derive(Clone)]
@@ -75,12 +72,10 @@ fn as_if_created(state: &State) -> State {
 
 impl HeldCreate {
     fn is_harmless(&self, root: &Arc<Module>) -> bool {
-        let is_local = |source: &ProviderSource| {
-            source.is_built_in()
-                || (matches!(&*source.namespace, "hashicorp" | "opentofu")
-                    && HARMLESS.contains(&&*source.name))
-        };
-        self.intent.planned.as_ref().is_some_and(|it| is_local(&it.provider.block.source))
+        self.intent
+            .planned
+            .as_ref()
+            .is_some_and(|it| it.provider.block.source.keeps_nothing_remote())
             && self.block(root).is_none_or(|block| block.provisioners.is_empty())
     }
 

@@ -14,7 +14,7 @@ use crate::module::Module;
 use crate::module::addr::{InstanceKey, ProviderAddr, ProviderInstance};
 use crate::module::blocks::Repetition;
 use crate::provider::{Problem, Provider, Reply};
-use crate::value::{Path, Step, Type, Value};
+use crate::value::{Name, Path, Step, Type, Value};
 
 pub struct Slot {
     form: Arc<DecodedBody>,
@@ -65,6 +65,36 @@ impl Run<'_> {
     /// Whether the configuration of each of the block's instances is wholly known.
     pub fn knows_provider(&self, block: &ProviderAddr) -> bool {
         self.provider_configs(block).values().all(Value::is_wholly_known)
+    }
+
+    /// Whether its configuration is wholly known, with what stands in for volatile values.
+    pub fn knows_instance(&self, instance: &ProviderInstance) -> bool {
+        let Some(slot) = self.providers.lock().get(instance).cloned() else { return true };
+        slot.config.is_wholly_known()
+            || self
+                .kept
+                .lock()
+                .get(instance)
+                .is_some_and(|it| it.put_into(&slot.config).is_wholly_known())
+    }
+
+    /// The arguments of each started provider that say where it acts and as whom. Those that are
+    /// looked up are left out, since such a token is new at every read.
+    pub fn logins(&self) -> BTreeMap<ProviderInstance, Value> {
+        let login = |instance: &ProviderInstance, slot: &Slot| {
+            let looked_up = self.program.looked_up.get(&instance.block);
+            let counts = |name: &Name| {
+                !looked_up.is_some_and(|all| all.contains(name))
+                    && !["tags", "labels", "annotations"].iter().any(|it| name.ends_with(it))
+            };
+            let arguments = slot.config.fields().into_iter().flatten().filter(|(it, _)| counts(it));
+            Value::object(arguments.map(|(name, value)| (name.clone(), value.unknowns_as_null())))
+        };
+        let providers = self.providers.lock();
+        let remote = providers.iter().filter(|(instance, slot)| {
+            slot.started.initialized() && !instance.block.source.keeps_nothing_remote()
+        });
+        remote.map(|(instance, slot)| (instance.clone(), login(instance, slot))).collect()
     }
 
     /// The blocks of the providers that were started with unknowns in their configuration.

@@ -56,7 +56,7 @@ impl KeyBuilder {
         Ok(self.with(packed(value, ty)?))
     }
 
-    fn environment<'a>(
+    pub fn environment<'a>(
         self,
         variables: impl Iterator<Item = (&'a OsString, &'a OsString)>,
     ) -> Self {
@@ -80,22 +80,12 @@ pub fn of_process(
     let timeout = processes.operation_timeout().as_millis().to_le_bytes();
     let mut key = KeyBuilder::within(scope).environment(environment.iter()).with(timeout);
 
-    // Any text that names a file may name a credential.
-    let mut named = Vec::from_iter(environment.values().flat_map(std::env::split_paths));
-    config.into_iter().for_each(|config| add_texts(config, &mut named));
-    named.extend(USUAL_FILES.map(|file| Path::new("~").join(file)));
-    named.extend(rules.credential_files.iter().cloned());
-    let home = environment.get(OsStr::new("HOME")).map(Path::new);
     let mut is_shared = rules.shared;
-    for path in named {
-        let path = match (path.strip_prefix("~"), home) {
-            (Ok(rest), Some(home)) => home.join(rest),
-            _ => path,
-        };
-        if let Some(contents) = contents(&folder.join(&path)) {
-            is_shared &= path.is_absolute();
-            key = key.with(path.as_os_str().as_encoded_bytes()).with(contents);
-        }
+    for (path, contents) in
+        named_files(processes, environment.values(), config, &rules.credential_files)
+    {
+        is_shared &= path.is_absolute();
+        key = key.with(path.as_os_str().as_encoded_bytes()).with(contents);
     }
     if !is_shared {
         // A process stays in a folder that was removed, and would not see the one made in its place.
@@ -103,6 +93,29 @@ pub fn of_process(
         key = key.with(folder.as_os_str().as_encoded_bytes()).with(inode.to_le_bytes());
     }
     (key.finish(), is_shared)
+}
+
+/// The files that may hold credentials, with their contents: the usual ones, `more`, and any that a
+/// text in the `variables` or the `config` names.
+pub fn named_files<'a>(
+    processes: &Processes,
+    variables: impl Iterator<Item = &'a OsString>,
+    config: Option<&Value>,
+    more: &[PathBuf],
+) -> Vec<(PathBuf, Vec<u8>)> {
+    let mut named = Vec::from_iter(variables.flat_map(std::env::split_paths));
+    config.into_iter().for_each(|config| add_texts(config, &mut named));
+    named.extend(USUAL_FILES.map(|file| Path::new("~").join(file)));
+    named.extend(more.iter().cloned());
+    let home = processes.environment().get(OsStr::new("HOME")).map(Path::new);
+    let read = |path: PathBuf| {
+        let path = match (path.strip_prefix("~"), home) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => path,
+        };
+        contents(&processes.folder().join(&path)).map(|contents| (path, contents))
+    };
+    named.into_iter().filter_map(read).collect()
 }
 
 /// Stacks that differ only in their variables read from the same account.

@@ -13,6 +13,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
+pub(super) use self::key::named_files;
 pub use self::key::{Key, KeyBuilder};
 pub use self::read_limit::ReadLimit;
 pub use self::rules::{PoolLimits, ProviderRules, Rules};

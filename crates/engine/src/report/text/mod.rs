@@ -35,6 +35,7 @@ pub fn outline(plan: &Plan) -> Outline {
     let changes = listed_changes(plan).into_iter().filter(|change| change.has_effect());
     let entry = |it: &Change| resource_change(it, &copied_paths(&it.provider, &places(it)));
     Outline {
+        versions: Vec::new(),
         goal: plan.options.goal,
         is_empty: plan.is_empty(),
         drift: found.map(|drift| outside_change(plan, drift)).collect(),

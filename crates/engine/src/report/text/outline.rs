@@ -13,6 +13,8 @@ pub struct Outline {
     pub goal: Goal,
     /// Whether an apply would change nothing.
     pub is_empty: bool,
+    /// A line for each provider or module whose version it changes.
+    pub versions: Vec<String>,
     pub drift: Vec<Entry>,
     pub changes: Vec<Entry>,
     pub summary: Summary,
@@ -49,6 +51,10 @@ impl Outline {
     /// The whole plan, with its headings, its legend and its summary.
     pub fn lines(&self) -> Vec<Line> {
         let mut page = Page::default();
+        if !self.versions.is_empty() {
+            page.heading("These versions change:");
+            self.versions.iter().for_each(|version| page.line(1, "~", version));
+        }
         if !self.drift.is_empty() {
             page.heading("These objects changed outside of aplomb:");
             self.drift.iter().for_each(|entry| entry.add_to(&mut page));

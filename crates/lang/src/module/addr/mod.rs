@@ -113,6 +113,12 @@ impl ModuleInstance {
         Self(self.0.iter().cloned().chain([(call.clone(), key)]).collect())
     }
 
+    /// False if the two lie in different instances of one module call.
+    pub fn is_compatible_with(&self, other: &Self) -> bool {
+        let mut shared = self.0.iter().zip(other.0.iter()).take_while(|(a, b)| a.0 == b.0);
+        shared.all(|(a, b)| a.1 == b.1)
+    }
+
     pub fn path(&self) -> ModulePath {
         ModulePath(self.0.iter().map(|(call, _)| call.clone()).collect())
     }

@@ -41,6 +41,14 @@ impl ProviderSource {
         (&*self.host, &*self.namespace, &*self.name) == ("terraform.io", "builtin", "terraform")
     }
 
+    /// Whether its objects exist only in the state or on this machine.
+    pub fn keeps_nothing_remote(&self) -> bool {
+        const NAMES: [&str; 6] = ["archive", "local", "null", "random", "time", "tls"];
+        self.is_built_in()
+            || (matches!(&*self.namespace, "hashicorp" | "opentofu")
+                && NAMES.contains(&&*self.name))
+    }
+
     /// A state that Terraform wrote names its own registry. That means the default one here, unless
     /// the configuration names Terraform's too.
     pub fn as_stored_for<V>(&self, required: &BTreeMap<Self, V>) -> Self {

@@ -100,6 +100,7 @@ impl InstanceEntry {
             hidden: Vec::new(),
             also_hidden: Vec::new(),
             import_secrets: Vec::new(),
+            applied: None,
             private: self.private,
             dependencies: self.dependencies.into(),
             create_before_destroy: self.create_before_destroy,
