@@ -318,7 +318,8 @@ impl World {
         assert_eq!(
             (self.database.runs.len(), self.observed.applies),
             (runs, applies),
-            "it is never quiet"
+            "it is never quiet: {}",
+            self.summary()
         );
 
         self.switches.clear();
