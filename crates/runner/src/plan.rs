@@ -180,6 +180,9 @@ fn object_change(plan: &Plan, change: &Change) -> ObjectChange {
         stored_id: stored.and_then(|object| object.remote_id()),
         exists: exists(change),
         is_remote: !change.provider.block.source.keeps_nothing_remote(),
+        manifest_kind: Some(&change.after)
+            .filter(|_| &*change.object.instance.resource.kind == "kubernetes_manifest")
+            .and_then(|after| Some(after.field("manifest")?.field("kind")?.as_str()?.to_owned())),
         prevents_destroy: change.config.prevents_destroy,
         follows_upstream: influences.is_some_and(|it| it.upstream),
         is_replaced_for_more: !change.replace_paths.is_empty()

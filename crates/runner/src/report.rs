@@ -109,6 +109,8 @@ pub struct ObjectChange {
     pub exists: bool,
     /// Whether its provider keeps anything outside the state and this machine.
     pub is_remote: bool,
+    /// What a `kubernetes_manifest` describes, such as `ConfigMap`.
+    pub manifest_kind: Option<String>,
     /// Whether it is gone, and has `prevent_destroy`.
     pub prevents_destroy: bool,
     /// Whether it takes a value that is not as the state has it.

@@ -30,12 +30,24 @@ const ENDINGS: [&str; 20] = [
 ];
 const KUBERNETES: [&str; 7] =
     ["deployment", "daemonset", "daemon_set", "ingress", "config_map", "role", "cluster_role"];
+const MANIFESTS: [&str; 9] = [
+    "Deployment",
+    "DaemonSet",
+    "Ingress",
+    "ConfigMap",
+    "Role",
+    "ClusterRole",
+    "RoleBinding",
+    "ClusterRoleBinding",
+    "NetworkPolicy",
+];
 
 pub fn may_recreate(change: &ObjectChange, policy: &Policy) -> bool {
     let instance = &change.object.instance;
     policy.apply == ApplyMode::Auto
         || !change.is_remote
         || holds_no_data(&instance.resource.kind)
+        || change.manifest_kind.as_deref().is_some_and(|kind| MANIFESTS.contains(&kind))
         || policy.recreate.iter().any(|pattern| pattern.matches(instance))
 }
 

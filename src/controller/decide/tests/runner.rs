@@ -184,6 +184,7 @@ impl State {
             stored_id: None,
             exists: before.is_some(),
             is_remote: true,
+            manifest_kind: None,
             prevents_destroy: false,
             follows_upstream: false,
             is_replaced_for_more: action.deletes()
