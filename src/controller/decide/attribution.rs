@@ -68,7 +68,7 @@ pub fn facts(
         } else if action.forgets() && is_protected {
             facts.protected_forgotten.push(object.to_string());
         }
-        let corrects = has_drifted(change, drifted)
+        let corrects = (has_drifted(change, drifted) && *action != Action::Delete)
             || change.dependencies.iter().any(|it| drifted_blocks.contains(it));
         for (belongs, part) in
             [(corrects, &mut facts.correction), (!corrects || is_new(change), &mut facts.inputs)]

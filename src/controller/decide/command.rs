@@ -59,6 +59,12 @@ pub enum PlanKind {
     Preview,
 }
 
+impl PlanKind {
+    pub fn is_correction(self) -> bool {
+        matches!(self, Self::Correction | Self::HeldCorrection)
+    }
+}
+
 /// The new value of one of the stack's memos.
 pub enum Memory {
     Stuck(Stuck),

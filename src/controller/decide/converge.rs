@@ -3,7 +3,8 @@
 use std::ops::ControlFlow::Continue;
 
 use super::{
-    Context, Flow, PlanKind, Planned, ReconcileResult, applies, baseline, plans, runs, verdict,
+    Context, Flow, PlanKind, Planned, ReconcileResult, applies, baseline, origins, plans, runs,
+    verdict,
 };
 use crate::report::OriginKind;
 use crate::store::RunKind;
@@ -68,7 +69,7 @@ fn may_have_other_causes(cx: Context, Planned { report, .. }: &Planned) -> bool 
     !report.drift.is_empty()
         || !cx.snapshot.stored.drift.is_empty()
         || cx.snapshot.open_runs(RunKind::Baseline).any(|run| run.plan_timestamp.is_some())
-        || report.origins.iter().any(|it| it.kind != OriginKind::Inputs)
+        || origins::all_of(cx, report).iter().any(|it| it.kind != OriginKind::Inputs)
         || (report.reads_untracked_files && !report.is_empty)
 }
 

@@ -9,9 +9,11 @@ use serde::{Deserialize, Serialize};
 use super::policy::Deferral;
 use super::{Applied, Planned};
 use crate::engine::apply::Status;
+use crate::engine::plan::Action;
 use crate::module::addr::InstanceAddr;
 use crate::provider::pool::Key;
-use crate::runner::ProviderReads;
+use crate::report::{Origin, OriginKind};
+use crate::runner::{PlanReport, ProviderReads};
 use crate::state::Operation;
 use crate::store::{Cause, Memo};
 
@@ -31,6 +33,8 @@ pub struct Evidence {
     recreated: BTreeMap<InstanceAddr, Timestamp>,
     /// The digest of some inputs, and how often each of their creates has failed without a clear reason.
     unclear_creates: (Vec<u8>, BTreeMap<InstanceAddr, u32>),
+    /// The data sources whose last answer was new, and would have changed something.
+    new_answers: BTreeSet<InstanceAddr>,
 }
 
 /// The objects of one provider that have read as gone, and no others, in each plan `since` then.
@@ -80,6 +84,11 @@ impl Evidence {
                 next.recreated.entry(lagging.clone()).or_insert(now);
             }
         }
+        let report = &planned.report;
+        next.new_answers.retain(|source| of_new_inputs || defers_read(report, source));
+        let answers = report.origins.iter().filter(|it| it.kind == OriginKind::Answer);
+        next.new_answers
+            .extend(answers.filter(|_| !of_new_inputs).flat_map(|it| it.source.clone()));
         next.sightings.sort_by_key(|it| it.of_new_inputs);
         providers
             .iter()
@@ -105,6 +114,9 @@ impl Evidence {
             *failures.entry(instance.clone()).or_default() += 1;
             digest.clone_from(&target.inputs_digest);
         }
+        if !applied.kind.is_correction() && applied.report.notes.reason.is_none() {
+            next.new_answers.clear();
+        }
         for created in created_by(applied) {
             failures.remove(created);
             next.sightings.iter_mut().for_each(|it| _ = it.gone.remove(created));
@@ -113,6 +125,23 @@ impl Evidence {
             }
         }
         next
+    }
+
+    /// The new answers that the plan does not show, because it leaves their read to the apply.
+    pub fn hidden_answers(&self, report: &PlanReport) -> Vec<Origin> {
+        let origin = |source: &InstanceAddr| {
+            let takers =
+                report.changes.iter().filter(|it| it.dependencies.contains(&source.block()));
+            let outputs = report.differences.iter().filter(|it| it.address.starts_with("output."));
+            let mut affected = BTreeSet::from_iter(takers.map(|it| it.object.to_string()));
+            if affected.is_empty() {
+                affected.extend(outputs.map(|it| it.address.clone()));
+            }
+            let source = Some(source.clone());
+            Origin { kind: OriginKind::Answer, source, affected, values: Vec::new() }
+        };
+        let hidden = self.new_answers.iter().filter(|source| defers_read(report, source));
+        hidden.map(origin).filter(|it| !it.affected.is_empty()).collect()
     }
 
     /// For a stack that has no new inputs.
@@ -204,6 +233,11 @@ impl Evidence {
         Some(reads.differing.difference(&login.differing).count())
             .filter(|it| it * 2 > reads.objects)
     }
+}
+
+fn defers_read(report: &PlanReport, source: &InstanceAddr) -> bool {
+    let mut reads = report.differences.iter().filter(|it| it.action == Action::Read);
+    reads.any(|it| it.address == source.to_string())
 }
 
 pub fn created_by(applied: &Applied) -> impl Iterator<Item = &InstanceAddr> {

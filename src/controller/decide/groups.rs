@@ -47,7 +47,10 @@ pub fn sort(cx: Context, planned: &Planned, judged: &Judged, doubts: &[Doubt]) -
     groups.entangled = own.filter_map(|(it, _)| it.source.clone()).collect();
     let drifted = attribution::drifted(cx, report, true);
     let candidates = Vec::from_iter(report.changes.iter().filter(|it| {
-        (it.action == Action::Update || it.action.creates())
+        // A deletion that waits leaves its object to be corrected.
+        let has_own_drift =
+            || report.drift.iter().any(|drift| drift.address.current() == it.object);
+        (it.action == Action::Update || it.action.creates() || has_own_drift())
             && attribution::has_drifted(it, &drifted)
             && !groups.entangled.contains(&it.object.instance)
     }));
@@ -74,7 +77,11 @@ pub fn sort(cx: Context, planned: &Planned, judged: &Judged, doubts: &[Doubt]) -
             failed.is_some_and(|run| cx.reports.applies.iter().any(|it| it.run == run.id));
         let followers = replaced.iter().filter(|it| needs(it, instance));
         let alone = ObjectChange {
-            action: if change.is_replaced_for_more { Action::Update } else { change.action },
+            action: if change.is_replaced_for_more || change.action == Action::Delete {
+                Action::Update
+            } else {
+                change.action
+            },
             ..change.clone()
         };
         let own = differences.only(|it| *it == address);

@@ -75,7 +75,7 @@ pub fn judge(cx: Context, planned: &Planned) -> Judged {
 
 /// The origins that a plan of `new` inputs takes along, and that wait. All else is the inputs' doing.
 pub fn waiting_in_new_inputs(cx: Context, new: &Planned) -> Vec<Cause> {
-    let own = &new.report.origins;
+    let own = all_of(cx, &new.report);
     let judged = match (&cx.snapshot.baseline, cx.reports.plan(PlanKind::Baseline)) {
         (Some(_), Some(Ok(baseline))) => judge(cx, baseline),
         _ if cx.snapshot.applied().is_none() => Vec::new(),
@@ -83,8 +83,21 @@ pub fn waiting_in_new_inputs(cx: Context, new: &Planned) -> Vec<Cause> {
         _ => judge(cx, new).into_iter().filter(|(it, _)| it.kind == OriginKind::Answer).collect(),
     };
     let taken_along = judged.into_iter().filter_map(|(mut origin, standing)| {
-        let same = own.iter().find(|it| (it.kind, &it.source) == (origin.kind, &origin.source))?;
-        origin.affected.retain(|it| same.affected.contains(it));
+        let is_shared = |address: &&String| {
+            let moved = new.report.changes.iter().find(|it| it.object.to_string() == **address);
+            let previous = moved.and_then(|it| it.previous.as_ref()).map(ToString::to_string);
+            origin.affected.contains(*address)
+                || previous.is_some_and(|it| origin.affected.contains(&it))
+        };
+        let taken = |same: &Origin| -> Vec<String> {
+            let [ours, theirs] =
+                [&origin.source, &same.source].map(|it| it.as_ref().map(|it| &it.resource));
+            let all = same.affected.iter().filter(|_| same.kind == origin.kind && ours == theirs);
+            // Whatever takes an answer that waits must wait too. The source may have moved with its module.
+            let is_same_answer = origin.kind == OriginKind::Answer && same.source == origin.source;
+            all.filter(|it| is_same_answer || is_shared(it)).cloned().collect()
+        };
+        origin.affected = own.iter().flat_map(taken).collect();
         (!origin.affected.is_empty()).then_some((origin, standing))
     });
     waits(&taken_along.collect())
@@ -139,7 +152,11 @@ fn besides_open_drift(cx: Context, report: &PlanReport) -> Vec<Origin> {
         }
         (!origin.affected.is_empty()).then_some(origin)
     };
-    report.origins.iter().filter_map(without).collect()
+    all_of(cx, report).iter().filter_map(without).collect()
+}
+
+pub fn all_of(cx: Context, report: &PlanReport) -> Vec<Origin> {
+    [report.origins.clone(), cx.snapshot.evidence.hidden_answers(report)].concat()
 }
 
 /// Whether the difference has come from `applied` itself. Some objects take a second apply.
@@ -155,6 +172,8 @@ fn follows_up(applied: &Applied, report: &PlanReport, origin: &Origin) -> bool {
     }
     match (origin.kind, &origin.source) {
         (OriginKind::Expiry, _) => false,
+        // It has only put back what gave the old answer.
+        (OriginKind::Answer, _) if applied.kind.is_correction() => false,
         // A program that builds something answers otherwise once that is built.
         (OriginKind::Answer, Some(source)) => {
             let before = &applied.planned.report;

@@ -126,8 +126,9 @@ pub fn of_request<'a>(
     let mut facts =
         of_whole(cx, planned, &attribution::drifted(cx, &planned.report, true), |_| true);
     facts.inputs.get_or_insert_default();
-    // Nobody is there to read again, so the person is asked.
-    let unconfirmed = facts.unconfirmed.take().filter(|_| matches!(asked, Asked::Replace { .. }));
+    // A refresh waits for the second read. A replacement asks the person, and a destroy always does.
+    let unconfirmed = facts.unconfirmed.take_if(|_| !matches!(asked, Asked::Refresh { .. }));
+    let unconfirmed = unconfirmed.filter(|_| matches!(asked, Asked::Replace { .. }));
     facts.doubts.extend(unconfirmed.map(|it| it.cause));
     let facts = Facts { asked: Some(asked), inherits_changed: false, adopted: Vec::new(), ..facts };
     join(cx, PlanKind::Request, planned, facts, vec![run])

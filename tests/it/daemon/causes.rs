@@ -226,3 +226,54 @@ fn a_commit_says_what_was_ignored_and_manual_asks_before_it_corrects() {
     daemon.check("app");
     waits_for(&daemon, "drift_needs_approval");
 }
+
+#[test]
+fn neither_a_correction_nor_a_commit_takes_a_waiting_answer_along() {
+    let site = Site::without_sandbox();
+    site.write("answer", r#"{"v": "good"}"#);
+    let lookup =
+        LOOKUP.replace("] }", "]\n depends_on = [local_file.base]\n}").replace("{ p", "{\n p");
+    let module = |base, user| {
+        let moved = "moved {\n from = terraform_data.old\n to = terraform_data.new\n}\n";
+        let moved = if user == "new" { moved } else { "" };
+        let output = format!("output \"v\" {{ value = terraform_data.{user}.output }}\n");
+        file("base", base) + &lookup + &data(user, "data.external.ips.result.v") + moved + &output
+    };
+    let (daemon, _) = start(&site, "", &module("one", "old"));
+    site.write("answer", r#"{"v": "bad"}"#);
+    for _ in ["with the answer", "while it waits"] {
+        site.write("base", "by hand");
+        daemon.check("app");
+        assert_eq!((site.read("base"), output(&daemon, "v")), ("one".into(), json!("good")));
+        waits_for(&daemon, "new_answer");
+    }
+    for (base, user) in [("two", "old"), ("one", "new")] {
+        site.push(&[("app", &module(base, user))]);
+        daemon.check("app");
+        let run = &daemon.items("/stacks/app/runs?trigger=commit")[0];
+        assert_mentions(run["reason"].clone(), "data.external.ips has a new answer");
+        assert_eq!(output(&daemon, "v"), "good");
+    }
+    daemon.answer(&daemon.items("/stacks/app/runs?trigger=commit")[0], "approve");
+    eventually(|| output(&daemon, "v"), |value| value == "bad");
+}
+
+#[test]
+fn an_object_that_a_waiting_answer_would_delete_is_still_corrected() {
+    let (site, target) = (Site::new(), Postgres::start());
+    site.write("answer", r#"{"p": "", "q": ""}"#);
+    let roles = r#"resource "postgresql_role" "a" {
+                     for_each         = data.external.ips.result
+                     name             = each.key
+                     connection_limit = 1
+                   }"#;
+    let (daemon, _) = start(&site, "", &(target.provider() + LOOKUP + roles));
+    site.write("answer", "{}");
+    target.sql("ALTER ROLE q CONNECTION LIMIT 9");
+    daemon.check("app");
+    waits_for(&daemon, "new_answer");
+    assert_eq!(
+        target.sql("SELECT sum(rolconnlimit) FROM pg_roles WHERE rolname IN ('p', 'q')"),
+        "2"
+    );
+}

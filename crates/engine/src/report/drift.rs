@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 
 use super::differences::{differing, is_recomputed, members};
 use super::secrets::{hide, is_secret, plain, secret_places_in_drift};
-use crate::engine::plan::{Action, Change, Config, Drift, Plan};
+use crate::engine::plan::{Action, Change, Config, Drift, Plan, Subject};
 use crate::module::addr::InstanceAddr;
 use crate::value::{Path, Value};
 
@@ -114,17 +114,19 @@ pub(super) fn moves(old: &Value, new: &Value) -> Vec<DriftedAttribute> {
 
 pub(super) fn undone(plan: &Plan, drift: &Drift) -> Option<DriftedObject> {
     let change = plan.change(&drift.instance.current())?;
-    if change.action != Action::Update && !change.action.creates() {
-        return None;
-    }
+    let after = match change.action {
+        action if action == Action::Update || action.creates() => change.after.clone(),
+        Action::Delete if !drift.actual.is_null() => as_last_applied(plan, drift, change)?,
+        _ => return None,
+    };
     let address = drift.instance.clone();
     if drift.actual.is_null() {
         return Some(DriftedObject { address, kind: DriftKind::Deleted, attributes: Vec::new() });
     }
     let secret = secret_places_in_drift(plan, drift);
     let [stored, actual, planned] =
-        [&drift.stored, &drift.actual, &change.after].map(|v| v.with_sensitive_paths(&secret));
-    let computed = drift.kind.block.paths_where(&change.after, &|attribute| attribute.computed);
+        [&drift.stored, &drift.actual, &after].map(|v| v.with_sensitive_paths(&secret));
+    let computed = drift.kind.block.paths_where(&after, &|attribute| attribute.computed);
     let mut search = Search { change, computed, found: Vec::new() };
     search.compare(&Path::default(), &stored, &actual, &planned);
     let attributes = search.found;
@@ -133,6 +135,18 @@ pub(super) fn undone(plan: &Plan, drift: &Drift) -> Option<DriftedObject> {
         kind: DriftKind::Changed,
         attributes,
     })
+}
+
+/// For an object that only a new answer or the like would delete: what a correction would make of it.
+fn as_last_applied(plan: &Plan, drift: &Drift, change: &Change) -> Option<Value> {
+    let influences = plan.unattended.influences.get(&Subject::Object(drift.instance.clone()))?;
+    let applied =
+        change.config.applied.as_ref().filter(|_| influences.upstream && !influences.inputs)?;
+    Some(drift.actual.map_children(|step, actual| {
+        let is_set =
+            applied.at(&Path::default().join(step.clone())).is_some_and(|it| !it.is_null());
+        drift.stored.child(&step).filter(|_| is_set).unwrap_or(actual).clone()
+    }))
 }
 
 struct Search<'a> {

@@ -185,6 +185,7 @@ fn replace_refresh_and_destroy() {
         "+apply auto, push broken, replace a => failed request_needs_approval plan_failed | a=1 b=1 c=1 | manual:awaiting_approval failed",
         "+drift report, edit a=2, refresh => drifted drift_reported | a=2 b=1 c=1 | manual:applied drift:planned",
         "+refresh => in_sync | a=1 b=1 c=1 | manual:no_changes",
+        "+apply auto, hide a, refresh; wait 5, unhide; wait 5 => in_sync | a=1 b=1 c=1 | manual:no_changes",
         "+apply manual, drift report, edit a=2, refresh => awaiting_approval request_needs_approval drift_reported | a=2 b=1 c=1 | manual:awaiting_approval drift:planned",
         "+write-state, edit a=2, refresh => awaiting_approval request_needs_approval state_edited | a=2 b=1 c=1 | manual:awaiting_approval inputs:awaiting_approval",
         "+protect a, drift report, delete a, refresh; wait 10 => awaiting_approval request_needs_approval drift_reported | b=1 c=1 | manual:awaiting_approval drift:planned",

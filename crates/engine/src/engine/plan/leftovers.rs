@@ -7,8 +7,9 @@ use futures_util::future::join_all;
 
 use super::planner::Planner;
 use super::refresh::Live;
-use super::{Action, Change, Goal, Reason, Selection, omissions};
+use super::{Action, Change, Config, Goal, Reason, Selection, omissions};
 use crate::engine::instance_context::InstanceContext;
+use crate::engine::last_applied::LastApplied;
 use crate::engine::program::ResourceNode;
 use crate::engine::run::{Done, EvalScope, Frame, all};
 use crate::engine::stored::StoredObject;
@@ -99,10 +100,12 @@ impl Planner<'_> {
             let scope = frame.as_ref().map(|frame| EvalScope::new(&self.run, frame));
             self.refuse_if_protected(&subject, scope, Action::Delete)?;
             let private = subject.propose_deletion(&remote).await?;
+            let applied = subject.node.and_then(|_| LastApplied::of(stored, &kind));
             self.record(Change {
                 reason,
                 before: remote.value,
                 private,
+                config: Config { applied, ..Config::default() },
                 ..subject.change(Action::Delete)
             });
         }
