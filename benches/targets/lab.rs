@@ -87,7 +87,13 @@ impl Lab {
 
     pub fn database_url(&self) -> String {
         let socket = self.path("data/postgres/cluster");
-        format!("postgres:///postgres?host={}&user=aplomb&sslmode=disable", socket.display())
+        let password = self.read("data/database-password");
+        let password =
+            String::from_iter(url::form_urlencoded::byte_serialize(password.trim().as_bytes()));
+        format!(
+            "postgres:///postgres?host={}&user=aplomb&password={password}&sslmode=disable",
+            socket.display()
+        )
     }
 
     pub fn sql(&self, statements: &str) -> String {

@@ -15,6 +15,7 @@ use super::signals::{self, SignalError};
 use super::tls::{Identity, TlsError, TlsListener};
 use crate::api::{AdminToken, App};
 use crate::controller::{self, Controller};
+use crate::provider::sandbox::{Protection, hide_this_process};
 use crate::settings::{ConnectionParameters, DatabaseUrlError, Secret, Settings};
 use crate::store::{
     Cipher, CipherError, DataDir, DatabaseKind, PrivateError, PrivatePostgres, Servers, SetupError,
@@ -41,6 +42,13 @@ pub struct Daemon {
 pub enum StartError {
     #[error("cannot listen on {address}: {cause}; choose another address with `--listen`")]
     Listen { address: SocketAddr, cause: io::Error },
+    #[error(
+        "this kernel does not offer Landlock, which keeps stacks from each other and from the daemon; \
+         use Linux 5.13 or later with Landlock enabled, or set `sandbox = false`"
+    )]
+    NoLandlock,
+    #[error("cannot hide the daemon's memory from stacks: {0}")]
+    Hide(io::Error),
     #[error(transparent)]
     Signals(#[from] SignalError),
     #[error(transparent)]
@@ -73,6 +81,7 @@ impl Daemon {
         let listener = TcpListener::bind(settings.listen).await.map_err(cannot_listen)?;
         let address = listener.local_addr().map_err(cannot_listen)?;
         let identity = settings.tls.as_ref().map(Identity::load).transpose()?;
+        check_sandbox(settings.sandbox)?;
         let (store, postgres) = open_store(data_dir, database_url).await?;
         let stacks = settings.stacks.len();
         let controller = Controller::new(settings, store.clone()).await?;
@@ -112,6 +121,23 @@ impl Daemon {
         }
         tracing::info!("stopped");
     }
+}
+
+fn check_sandbox(is_on: bool) -> Result<(), StartError> {
+    if !is_on {
+        tracing::warn!("`sandbox = false`: whoever can push can read the daemon's secrets");
+        return Ok(());
+    }
+    let (enforced, missing): (Vec<_>, Vec<_>) =
+        Protection::ALL.into_iter().partition(|it| it.is_available());
+    let names = |all: &[Protection]| Vec::from_iter(all.iter().map(|it| it.name())).join(", ");
+    if missing.contains(&Protection::Files) {
+        return Err(StartError::NoLandlock);
+    } else if !missing.is_empty() {
+        tracing::warn!(missing = names(&missing), "this kernel cannot enforce all of the sandbox");
+    }
+    tracing::info!(enforced = names(&enforced), "stacks run in a sandbox");
+    hide_this_process().map_err(StartError::Hide)
 }
 
 fn serve(

@@ -104,6 +104,7 @@ impl Loaded {
             hides_copies: false,
             stop: CancellationToken::new(),
             interrupt: CancellationToken::new(),
+            sandbox: None,
             operation_timeout: self.operation_timeout,
             on_visit: None,
         }

@@ -16,7 +16,7 @@ use crate::store::DataDir;
 pub struct Arguments {
     /// The settings file
     #[arg(long, value_name = "FILE", default_value = "aplomb.toml")]
-    #[arg(conflicts_with_all = ["repo", "branch", "path", "apply"])]
+    #[arg(conflicts_with_all = ["repo", "branch", "path", "apply", "writable_paths"])]
     config: PathBuf,
     /// Serve one stack from this repository, without a settings file
     #[arg(long, value_name = "URL")]
@@ -30,6 +30,9 @@ pub struct Arguments {
     /// What happens to a plan from new inputs [default: safe]
     #[arg(long, value_name = "MODE", requires = "repo")]
     apply: Option<ApplyMode>,
+    /// A folder that the stack may write besides its own; may be repeated
+    #[arg(long = "writable-path", value_name = "PATH", requires = "repo")]
+    writable_paths: Vec<String>,
     /// The IP address and port of the API; port 0 takes a free one [default: 127.0.0.1:7373]
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
@@ -64,11 +67,20 @@ pub fn check(Check { file }: &Check) -> Result<ExitCode, Diagnostics> {
 }
 
 pub async fn run(arguments: Arguments) -> Result<ExitCode, Diagnostics> {
-    let Arguments { config, repo, branch, path, apply, listen, data_dir, log_format } = arguments;
+    let Arguments {
+        config,
+        repo,
+        branch,
+        path,
+        apply,
+        writable_paths,
+        listen,
+        data_dir,
+        log_format,
+    } = arguments;
     let (file, mut settings) = match repo {
-        Some(url) => {
-            Settings::single(&SingleStack { url, branch, path, apply }).map(|it| (None, it))
-        }
+        Some(url) => Settings::single(&SingleStack { url, branch, path, apply, writable_paths })
+            .map(|it| (None, it)),
         None => SettingsFile::open(&config).map(|(file, settings)| (Some(file), settings)),
     }
     .map_err(Diagnostic::error)?;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use crate::provider::command::{self, Until};
+use crate::provider::sandbox::Sandbox;
 use crate::settings::Command;
 use crate::source::Environment;
 
@@ -34,11 +35,15 @@ pub enum CommandError {
 pub async fn run(
     Command { program, arguments, folder, timeout }: &Command,
     environment: &Environment,
+    sandbox: Option<&Sandbox>,
     input: &[u8],
     stop: &CancellationToken,
 ) -> Finished {
     let mut process = tokio::process::Command::new(program);
     process.args(arguments).current_dir(folder).env_clear().envs(environment);
+    if let Some(sandbox) = sandbox {
+        sandbox.set_variables(process.as_std_mut());
+    }
     let (mut tail, mut is_cut) = (VecDeque::new(), false);
     let keep = |line: &[u8]| {
         tail.extend(line);
@@ -48,7 +53,7 @@ pub async fn run(
         let timed_out = stop.run_until_cancelled(tokio::time::sleep(*timeout)).await;
         timed_out.map_or(CommandError::Stopped, |()| CommandError::TimedOut(*timeout))
     };
-    let status = command::run(process, input, Until::Exit, keep, abort).await;
+    let status = command::run(process, sandbox, input, Until::Exit, keep, abort).await;
     let status = status.map_err(|error| match error {
         command::CommandError::Aborted { why, .. } => why,
         command::CommandError::Io(cause) => {
@@ -78,7 +83,7 @@ mod tests {
         let environment = environment.map(|(name, value)| (name.into(), value.into())).into();
         // More than a pipe holds.
         let input = &vec![b'x'; 1 << 20];
-        run(&command, &environment, input, stop).await
+        run(&command, &environment, None, input, stop).await
     }
 
     #[tokio::test]

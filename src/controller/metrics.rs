@@ -10,6 +10,7 @@ use prometheus::{
 use strum::VariantArray;
 
 use super::setup::Setup;
+use crate::provider::sandbox::Protection;
 use crate::runner::QuickCheckResult;
 use crate::store::{self, CheckResult, Page, RunStatus, StackStatus, Store, StoreError, Trigger};
 
@@ -122,6 +123,15 @@ impl Metrics {
         let counter = |name, help, labels: &[&str]| {
             add(&registry, CounterVec::new(Opts::new(name, help), labels)?)
         };
+        let sandbox = gauge(
+            "aplomb_sandbox_enforced",
+            "1 for each protection that stacks' programs are under.",
+            &["protection"],
+        )?;
+        for protection in Protection::ALL {
+            let is_enforced = settings.sandbox && protection.is_available();
+            sandbox.with_label_values(&[protection.name()]).set(f64::from(is_enforced));
+        }
         let processes = gauge("aplomb_provider_processes", "Pooled processes.", &["provider"])?;
         let memory =
             gauge("aplomb_provider_memory_bytes", "Their resident memory.", &["provider"])?;

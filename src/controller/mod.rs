@@ -137,6 +137,7 @@ impl Controller {
     pub fn reconfigure(&self, mut settings: Settings) {
         let old = self.setup();
         settings.data_dir.clone_from(&old.settings.data_dir);
+        settings.sandbox = old.settings.sandbox;
         *self.setup.lock() = Arc::new(Setup::new(settings, Some(&old), &self.metrics));
         old.runner.pool.close();
         self.metrics.settings_valid.set(1);

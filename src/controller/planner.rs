@@ -1,5 +1,6 @@
 //! Has the runner load and plan, for a stack's holder and for previews, and puts the key to its reports.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Controller;
@@ -24,6 +25,8 @@ pub struct Planner {
     pub signals: Signals,
     /// Set for a preview, which also gets no sensitive output of another stack.
     pub own_folders: Option<Folders>,
+    /// A preview's empty home folder.
+    pub scratch_home: Option<PathBuf>,
 }
 
 /// What is in the working folder.
@@ -44,17 +47,27 @@ impl Planner {
         secrets: SecretSet,
         refuses_other_state: bool,
     ) -> Result<Session, LoadError> {
-        let Self { controller, setup, stack, signals, own_folders } = self;
+        let Self { controller, setup, stack, signals, own_folders, .. } = self;
         let environment = setup.settings.environment_of(&stack.with_plain_env(&inputs.plain_env));
         let environment = environment.map_err(|error| LoadError::Failed(Errors::saying(error)))?;
+        let mut folders = own_folders.clone().unwrap_or_else(|| Folders {
+            working: setup.settings.home_of(&stack.name),
+            readable: [&*stack.readable_paths, &stack.writable_paths].concat(),
+            home: None,
+        });
+        let mut sandbox =
+            setup.settings.sandbox_of(stack, &environment, &folders.working, &setup.protected);
+        if let Some(sandbox) = &mut sandbox {
+            // File functions are evaluated outside the sandbox.
+            folders.readable = sandbox.allowed_of(&folders.readable);
+            sandbox.own.extend(self.scratch_home.clone());
+        }
+        folders.readable.extend(self.scratch_home.clone());
         let spec = RunSpec {
             inputs: inputs.clone(),
             versions,
-            folders: own_folders.clone().unwrap_or_else(|| Folders {
-                working: setup.settings.home_of(&stack.name),
-                readable: stack.readable_paths.clone(),
-                home: None,
-            }),
+            folders,
+            sandbox,
             settings: EngineSettings {
                 parallelism: stack.parallelism,
                 operation_timeout: stack.operation_timeout,
@@ -68,7 +81,7 @@ impl Planner {
         };
         let others = RemoteStates {
             controller: Arc::clone(controller),
-            gives_secrets: own_folders.is_none(),
+            reader: own_folders.is_none().then(|| Arc::clone(stack)),
         };
         let (stack, report) = setup.runner.load(spec, state, Arc::new(others), &signals.stop)?;
         let (providers, modules) = (report.providers.clone(), report.modules.clone());

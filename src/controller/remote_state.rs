@@ -7,13 +7,14 @@ use async_trait::async_trait;
 use super::{Controller, secrets};
 use crate::provider::Location;
 use crate::runner::{OtherStacks, SharedState};
+use crate::settings::Stack;
 use crate::state::State;
 use crate::store::{self, StoreError};
 
 pub struct RemoteStates {
     pub controller: Arc<Controller>,
-    /// Whether the stacks that the settings map show their sensitive outputs.
-    pub gives_secrets: bool,
+    /// `None` for a preview, which gets no sensitive output.
+    pub reader: Option<Arc<Stack>>,
 }
 
 impl RemoteStates {
@@ -27,7 +28,12 @@ impl RemoteStates {
             secrets::secrets_of_stack(store, &setup.settings, table, &snapshot.state).await?;
         let exists = snapshot.exists();
         let state = State { outputs: snapshot.state.outputs, ..State::default() };
-        Ok(Some((SharedState { state, secrets }, exists)))
+        let may_read = |output: &str| {
+            self.reader.as_ref().is_some_and(|reader| reader.may_read(output, name, table))
+        };
+        let withheld = state.outputs.iter().filter(|(name, it)| it.sensitive && !may_read(name));
+        let withheld = withheld.map(|(name, _)| name.clone()).collect();
+        Ok(Some((SharedState { state, secrets, withheld }, exists)))
     }
 }
 
@@ -40,7 +46,9 @@ impl OtherStacks for RemoteStates {
         let missing = |what| format!("`remote_states` leads to the stack `{name}`, which {what}");
         Some(match self.shared(name).await {
             Ok(Some((mut shared, true))) => {
-                shared.state.outputs.retain(|_, output| self.gives_secrets || !output.sensitive);
+                shared.state.outputs.retain(|name, _| !shared.withheld.contains(name));
+                // A preview applies nothing, so it may go on without them.
+                shared.withheld.retain(|_| self.reader.is_some());
                 Ok(shared)
             }
             Ok(Some(_)) => Err(missing("has no state yet")),

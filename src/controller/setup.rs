@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::metrics::Metrics;
 use super::repository::Source;
 use crate::provider::pool::Pool;
+use crate::provider::sandbox::Protected;
 use crate::runner::Runner;
 use crate::settings::Settings;
 use crate::source::providers::Installer;
@@ -15,6 +16,7 @@ pub struct Setup {
     /// By repository name.
     pub sources: BTreeMap<String, Arc<Source>>,
     pub runner: Runner,
+    pub protected: Arc<Protected>,
 }
 
 impl Setup {
@@ -46,6 +48,6 @@ impl Setup {
                 calls.with_label_values(&[&source.to_string(), call, result]).inc();
             }),
         };
-        Self { settings, sources, runner }
+        Self { protected: Arc::new(settings.protected()), settings, sources, runner }
     }
 }

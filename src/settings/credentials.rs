@@ -9,12 +9,13 @@ use crate::lang::names_credential;
 
 /// The files in the data folder that hold generated secrets.
 pub const ADMIN_TOKEN_FILE: &str = "admin-token";
+pub const DATABASE_PASSWORD_FILE: &str = "database-password";
 pub const ENCRYPTION_KEY_FILE: &str = "encryption-key";
 
 impl Settings {
     /// Those that can be read, and afresh.
     pub fn credentials_around(&self, stack: &Stack) -> Vec<String> {
-        let generated = [ADMIN_TOKEN_FILE, ENCRYPTION_KEY_FILE];
+        let generated = [ADMIN_TOKEN_FILE, DATABASE_PASSWORD_FILE, ENCRYPTION_KEY_FILE];
         let generated = generated.map(|name| Text::File(self.data_dir.join(name)));
         let named = (self.repositories.values().flat_map(|it| it.secrets()))
             .chain(self.notifications.values().map(|it| it.secret()))

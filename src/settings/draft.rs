@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
-use globset::GlobMatcher;
+use globset::{Glob, GlobMatcher};
 
 use super::entry::{Entry, nearest, set};
 use super::error::Problem;
@@ -30,6 +30,8 @@ pub const KEYS: &[&str] = &[
     "workspace",
     "var_files",
     "readable_paths",
+    "writable_paths",
+    "readers",
     "vars",
     "env",
     "inherit_env",
@@ -81,6 +83,8 @@ impl<'a> Draft<'a> {
             workspace: "default".to_owned(),
             var_files: Vec::new(),
             readable_paths: Vec::new(),
+            writable_paths: Vec::new(),
+            readers: Vec::new(),
             after_apply: None,
             interval: Duration::from_secs(60),
             full_check_interval: None,
@@ -134,8 +138,10 @@ impl<'a> Draft<'a> {
         set(&mut stack.retry_creates, section.read("retry_creates", Entry::boolean)?);
         set(&mut stack.inherit_env, section.read("inherit_env", Entry::boolean)?);
         set(&mut self.var_files, section.read("var_files", Entry::items)?);
-        let readable = |entry: &Entry<'_>| readable_path(entry, texts.base);
-        set(&mut stack.readable_paths, section.read("readable_paths", |list| list.each(readable))?);
+        let paths = |list: &Entry<'_>| list.each(|entry| local_path(entry, texts));
+        set(&mut stack.readable_paths, section.read("readable_paths", paths)?);
+        set(&mut stack.writable_paths, section.read("writable_paths", paths)?);
+        set(&mut stack.readers, section.read("readers", |list| list.each(name_pattern))?);
         for entry in section.read("vars", Entry::entries)?.unwrap_or_default() {
             stack.vars.insert(entry.key.to_owned(), VariableSource::from_entry(&entry, texts)?);
         }
@@ -217,10 +223,12 @@ impl<'a> Draft<'a> {
     }
 }
 
-fn readable_path(entry: &Entry<'_>, base: &Path) -> Result<PathBuf, Problem> {
-    match entry.non_empty_string()? {
-        path if path.starts_with('~') => Err(entry.problem("must spell out the home folder")),
-        path => Ok(base.join(path)),
+fn local_path(entry: &Entry<'_>, texts: &TextReader<'_>) -> Result<PathBuf, Problem> {
+    let text = entry.non_empty_string()?;
+    match (Path::new(text).strip_prefix("~"), &texts.home) {
+        (Ok(rest), Some(home)) => Ok(home.join(rest)),
+        _ if text.starts_with('~') => Err(entry.problem("must spell out the home folder")),
+        _ => Ok(texts.base.join(text)),
     }
 }
 
@@ -253,6 +261,10 @@ fn globs(entry: &Entry<'_>) -> Result<Vec<GlobMatcher>, Problem> {
         pattern::glob(item, &inside_repository(item, Path::new(""), item.non_empty_string()?)?)
     };
     entry.each(glob)
+}
+
+fn name_pattern(entry: &Entry<'_>) -> Result<Glob, Problem> {
+    Ok(pattern::glob(entry, Path::new(entry.non_empty_string()?))?.glob().clone())
 }
 
 fn inside_repository(entry: &Entry<'_>, start: &Path, relative: &str) -> Result<PathBuf, Problem> {

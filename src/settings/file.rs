@@ -21,6 +21,7 @@ pub const KEYS: &[&str] = &[
     "data_dir",
     "database_url",
     "log_format",
+    "sandbox",
     "lease",
     "retention",
     "audit_retention",
@@ -43,7 +44,7 @@ pub fn read(text: &str, base: &Path, environment: Environment) -> Result<Setting
     let document = DeTable::parse(text).map_err(|error| not_toml(text, &error))?;
     let document = DeValue::Table(document.into_inner());
     let top = Entry::root(&document).section(KEYS)?;
-    let mut texts = TextReader::new(base);
+    let mut texts = TextReader::new(base, &environment);
 
     let mut repositories = BTreeMap::new();
     for table in top.read("repositories", named_tables)?.unwrap_or_default() {
@@ -78,6 +79,7 @@ pub fn read(text: &str, base: &Path, environment: Environment) -> Result<Setting
         tls: top.read("tls", |table| tls(table, base))?,
         data_dir: data_dir.components().collect(),
         log_format: top.read("log_format", Entry::choice)?.unwrap_or_default(),
+        sandbox: top.read("sandbox", Entry::boolean)?.unwrap_or(true),
         lease: top.read("lease", lease)?.unwrap_or(DEFAULT_LEASE),
         retention: super::Retention::read(&top)?,
         pool: super::pool::read(&top, base)?,
@@ -90,6 +92,8 @@ pub fn read(text: &str, base: &Path, environment: Environment) -> Result<Setting
         notifications,
         patterns,
         secret_variables: texts.variables,
+        secret_files: texts.files,
+        file: None,
         database_url: database_override.or(database_url),
         environment,
     };
@@ -128,6 +132,7 @@ pub fn single(
         format!("[stacks.\"{stack}\"]\n"),
         line("repository", Some(&repository)),
         line("path", arguments.path.as_deref()),
+        format!("writable_paths = {}\n", toml::Value::from(arguments.writable_paths.clone())),
     ];
     let mut settings = read(&text.concat(), base, environment)
         .map_err(|problem| SettingsError::Arguments(problem.message))?;

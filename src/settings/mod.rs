@@ -20,6 +20,7 @@ mod reload;
 mod remote_state;
 mod repository;
 mod retention;
+mod sandbox;
 mod secret;
 mod stack;
 mod tables;
@@ -37,7 +38,7 @@ use std::path::{Path, PathBuf};
 use crate::source::is_own_variable;
 use crate::source::modules::ModuleSources;
 pub use command::Command;
-pub use credentials::{ADMIN_TOKEN_FILE, ENCRYPTION_KEY_FILE};
+pub use credentials::{ADMIN_TOKEN_FILE, DATABASE_PASSWORD_FILE, ENCRYPTION_KEY_FILE};
 pub use database_url::{ConnectionParameters, DatabaseUrlError};
 pub use duration::parse_duration;
 pub use entry::{SAFE_NAME, is_safe_name};
@@ -56,7 +57,6 @@ pub use secret::{Secret, SecretError};
 pub use stack::{ApplyMode, DriftMode, Stack};
 pub use tofu_variables::adds_arguments;
 pub use variable::Variable;
-use variable::VariableSource;
 pub use window::{Window, WindowKind};
 
 /// Checked settings. Every local path in them is absolute, and `Debug` shows no secret.
@@ -66,6 +66,7 @@ pub struct Settings {
     pub tls: Option<Tls>,
     pub data_dir: PathBuf,
     pub log_format: LogFormat,
+    pub sandbox: bool,
     /// Whole seconds.
     pub lease: std::time::Duration,
     pub retention: Retention,
@@ -79,6 +80,10 @@ pub struct Settings {
     pub patterns: BTreeMap<String, Pattern>,
     /// The environment variables that any setting reads as a secret. No child inherits them.
     pub secret_variables: BTreeSet<String>,
+    /// The files that any setting reads as a secret.
+    secret_files: BTreeSet<PathBuf>,
+    /// The settings file itself.
+    file: Option<PathBuf>,
     module_sources: ModuleSources,
     database_url: Option<Text>,
     environment: Environment,
@@ -105,6 +110,7 @@ pub struct SingleStack {
     pub branch: Option<String>,
     pub path: Option<String>,
     pub apply: Option<ApplyMode>,
+    pub writable_paths: Vec<String>,
 }
 
 /// What a stack with `inherit_env = false` still gets, since few programs run without them.
@@ -118,8 +124,11 @@ impl Settings {
     fn parse(path: &Path, text: &str, environment: Environment) -> Result<Self, SettingsError> {
         let unreadable = |cause| SettingsError::Unreadable { file: path.to_owned(), cause };
         let absolute = std::path::absolute(path).map_err(unreadable)?;
-        file::read(text, absolute.parent().unwrap_or(&absolute), environment)
-            .map_err(|problem| problem.in_file(path, text))
+        let settings = file::read(text, absolute.parent().unwrap_or(&absolute), environment);
+        Ok(Self {
+            file: Some(absolute),
+            ..settings.map_err(|problem| problem.in_file(path, text))?
+        })
     }
 
     /// Settings for one stack, which is named after its folder or else its repository.
@@ -187,11 +196,7 @@ impl Settings {
 
     /// Those secrets in the stack's `vars` and `env` that can be read.
     pub fn secrets_of(&self, stack: &Stack) -> Vec<Secret> {
-        let variables = stack.vars.values().filter_map(|source| {
-            if let VariableSource::Secret(text) = source { Some(text) } else { None }
-        });
-        let texts = variables.chain(stack.env.values().filter(|text| text.is_secret()));
-        texts.filter_map(|text| text.read("", &self.environment).ok()).collect()
+        stack.secret_texts().filter_map(|text| text.read("", &self.environment).ok()).collect()
     }
 
     /// The settings of the stack `name`: its own table, or else that of the `glob` which found it.

@@ -16,6 +16,17 @@ impl Stack {
         self.depends_on.iter().map(String::as_str).chain(of_outputs).collect()
     }
 
+    /// Whether the settings let it read a sensitive `output` of the stack `owner`, which `table` makes.
+    pub fn may_read(&self, output: &str, owner: &str, table: Option<&Stack>) -> bool {
+        let is_owner =
+            |name: &String| name == owner || table.is_some_and(|it| it.glob.as_ref() == Some(name));
+        let mut readers = table.iter().flat_map(|it| &it.readers);
+        self.name == owner
+            || self.depends_on.iter().any(is_owner)
+            || self.outputs_wanted().any(|wanted| wanted == (owner, output))
+            || readers.any(|pattern| pattern.compile_matcher().is_match(&self.name))
+    }
+
     /// Each is the name of a stack and of one of its outputs.
     pub fn outputs_wanted(&self) -> impl Iterator<Item = (&str, &str)> {
         self.vars.values().filter_map(|source| match source {

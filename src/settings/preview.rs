@@ -104,7 +104,12 @@ impl Stack {
     /// `home` is an empty folder.
     pub fn for_preview(&self, home: &Path) -> (Self, Vec<String>) {
         let StackPreview { env, vars, .. } = &self.preview;
-        let mut stack = Self { inherit_env: false, env: env.clone(), ..self.clone() };
+        let mut stack = Self {
+            inherit_env: false,
+            env: env.clone(),
+            writable_paths: Vec::new(),
+            ..self.clone()
+        };
         for name in ["HOME", "TMPDIR"] {
             let home = Text::Literal(Secret(home.to_string_lossy().into()));
             stack.env.entry(name.to_owned()).or_insert(home);

@@ -78,6 +78,7 @@ impl SettingsFile {
             ("tls", new.tls != old.tls),
             ("data_dir", new.data_dir != old.data_dir),
             ("database_url", new.database_url != old.database_url),
+            ("sandbox", new.sandbox != old.sandbox),
             ("lease", new.lease != old.lease),
             ("log_format", new.log_format != old.log_format),
         ];

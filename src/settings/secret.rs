@@ -81,6 +81,10 @@ impl Text {
         !matches!(self, Self::Literal(_))
     }
 
+    pub fn file(&self) -> Option<PathBuf> {
+        if let Self::File(file) = self { Some(file.clone()) } else { None }
+    }
+
     pub fn read(&self, setting: &str, environment: &Environment) -> Result<Secret, SecretError> {
         let setting = setting.to_owned();
         let text = match self {
@@ -107,15 +111,19 @@ fn without_final_line_break(text: String) -> String {
     }
 }
 
-/// Reads [`Text`] settings, and notes each environment variable that they name.
+/// Reads [`Text`] settings, and notes each environment variable and file that they name.
 pub struct TextReader<'a> {
     pub base: &'a Path,
+    /// What `~` stands for.
+    pub home: Option<PathBuf>,
     pub variables: BTreeSet<String>,
+    pub files: BTreeSet<PathBuf>,
 }
 
 impl<'a> TextReader<'a> {
-    pub fn new(base: &'a Path) -> Self {
-        Self { base, variables: BTreeSet::new() }
+    pub fn new(base: &'a Path, environment: &Environment) -> Self {
+        let home = environment.non_empty("HOME").map(PathBuf::from);
+        Self { base, home, variables: BTreeSet::new(), files: BTreeSet::new() }
     }
 
     pub fn text(&mut self, entry: &Entry<'_>) -> Result<Text, Problem> {
@@ -127,7 +135,11 @@ impl<'a> TextReader<'a> {
         }
         let source = entry.section(&["file", "env"])?;
         match (source.get("file"), source.get("env")) {
-            (Some(file), None) => Ok(Text::File(self.base.join(file.non_empty_string()?))),
+            (Some(file), None) => {
+                let file = self.base.join(file.non_empty_string()?);
+                self.files.insert(file.clone());
+                Ok(Text::File(file))
+            }
             (None, Some(env)) => {
                 let name = variable_name(env, env.string()?)?;
                 self.variables.insert(name.clone());

@@ -39,6 +39,10 @@ pub struct Stack {
     pub var_files: Vec<PathBuf>,
     /// What a configuration may read besides its checkout.
     pub readable_paths: Vec<PathBuf>,
+    /// What its programs may write besides its own folders.
+    pub writable_paths: Vec<PathBuf>,
+    /// The stacks that may read its sensitive outputs through `terraform_remote_state`.
+    pub(super) readers: Vec<globset::Glob>,
     pub after_apply: Option<Command>,
     pub interval: Duration,
     pub(super) full_check_interval: Option<Duration>,
@@ -88,6 +92,14 @@ impl Stack {
         let literal = |value: &String| Text::Literal(Secret(value.clone()));
         stack.env.extend(plain.iter().map(|(name, value)| (name.clone(), literal(value))));
         stack
+    }
+
+    /// The secrets in `vars` and `env`.
+    pub(super) fn secret_texts(&self) -> impl Iterator<Item = &Text> {
+        let variables = self.vars.values().filter_map(|source| {
+            if let VariableSource::Secret(text) = source { Some(text) } else { None }
+        });
+        variables.chain(self.env.values().filter(|text| text.is_secret()))
     }
 
     pub fn sets_env(&self, name: &str) -> bool {

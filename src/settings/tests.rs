@@ -252,7 +252,13 @@ fn mistakes_elsewhere_are_named_with_their_line() {
 fn a_single_stack_is_named_after_its_folder_or_repository() {
     let single = |url: &str, path: Option<&str>| {
         let (branch, apply) = (Some("live".to_owned()), Some(ApplyMode::Auto));
-        let arguments = SingleStack { url: url.into(), branch, path: path.map(Into::into), apply };
+        let arguments = SingleStack {
+            url: url.into(),
+            branch,
+            path: path.map(Into::into),
+            apply,
+            ..SingleStack::default()
+        };
         file::single(&arguments, Path::new("/home/ada/my infra"), environment(&[]))
     };
     for (url, path, repository, stack) in [

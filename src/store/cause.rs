@@ -123,7 +123,7 @@ pub enum Cause {
         "{gone} of {objects} objects of provider {provider} read as gone. Check its credentials and \
          endpoint. This clears by itself if they return"
     )]
-    MostObjectsGone { provider: String, gone: usize, objects: usize },
+    MostObjectsGone { provider: String, gone: usize, objects: usize, creates_them: bool },
     #[error(
         "the credentials of provider {provider} have changed, and {differing} of its {objects} objects \
          now differ. Check that they are for the same account. This clears by itself if they are put back"
@@ -273,7 +273,8 @@ impl Cause {
     /// With what approving `run` would do, where the message alone does not make that plain.
     pub fn explain(&self, run: &str) -> String {
         let aim = match self {
-            Self::MostObjectsGone { .. } => "to create them again",
+            Self::MostObjectsGone { creates_them: true, .. } => "to create them again",
+            Self::MostObjectsGone { .. } => "to drop them from the state",
             Self::Recreates(_) | Self::GoneAgain(_) => "to create it again",
             Self::CreateKeepsFailing(_) => "to try again",
             Self::Expired(_) => "to renew it now",

@@ -62,6 +62,7 @@ impl Runner {
         let (remote_states, on_call) =
             (RemoteStates::new(others, &environment), Arc::clone(&self.on_call));
         let providers = Processes::new(binaries, checkout.dir.clone(), environment)
+            .in_sandbox(spec.sandbox)
             .within(settings.operation_timeout)
             .on_call(move |source, call, succeeded| on_call(source, call, succeeded))
             .sharing(self.providers.schemas())

@@ -136,7 +136,7 @@ impl PlanHandle {
         let report = engine::apply(plan, journal, &pass_on, &context).await;
         let skipped = report.outcomes.iter().filter(|result| result.status == Status::Skipped);
         skipped.for_each(|result| observer(ApplyEvent::Finished(result.clone())));
-        let mut notes = Notes::from(&report.diagnostics);
+        let mut notes = Notes::from(&self.stack.prepared.with_advice(report.diagnostics));
         notes.diagnostics.extend(warnings);
         ApplyReport { operations: report.outcomes, unclear_creates: report.unclear_creates, notes }
     }

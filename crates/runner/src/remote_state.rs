@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use aplomb_engine::provider::{Backends, Location};
 use aplomb_lang::lang::{Diagnostic, SecretSet};
-use aplomb_lang::state::State;
+use aplomb_lang::state::{Output, State};
+use aplomb_lang::value::{Name, Type, Value};
 use aplomb_source::{Environment, HttpBackend};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,16 @@ pub struct SharedState {
     pub state: State,
     /// Those of its stack, of which the outputs may hold copies.
     pub secrets: SecretSet,
+    /// The outputs that it lacks because the reader may not have them.
+    pub withheld: Vec<Name>,
+}
+
+impl SharedState {
+    fn into_state(mut self) -> State {
+        let unknown = Output { value: Value::unknown(Type::Dynamic), sensitive: false };
+        self.state.outputs.extend(self.withheld.into_iter().map(|name| (name, unknown.clone())));
+        self.state
+    }
 }
 
 pub(crate) struct RemoteStates {
@@ -47,7 +58,7 @@ impl Backends for RemoteStates {
     ) -> Option<Result<State, Diagnostic>> {
         if let Some(shared) = self.others.at(location).await {
             let shared = shared.inspect(|shared| secrets.absorb(&shared.secrets));
-            return Some(shared.map(|shared| shared.state).map_err(Diagnostic::error));
+            return Some(shared.map(SharedState::into_state).map_err(Diagnostic::error));
         }
         Some(match self.http.read(location, secrets).await? {
             Ok(mut state) => self.recognise(&mut state, secrets).await.map(|()| state),

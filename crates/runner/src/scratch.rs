@@ -19,7 +19,11 @@ impl Scratch {
         fs::create_dir_all(&parent)?;
         let scratch = Self(TempDir::new_in(parent)?);
         fs::create_dir(scratch.home())?;
-        copy(working_folder, &scratch.working_folder(), false)?;
+        fs::create_dir(scratch.working_folder())?;
+        // The stack's home and temporary folders, which are beside these, may hold credentials.
+        for (name, in_checkout) in [("manifest", false), ("files", true)] {
+            copy(&working_folder.join(name), &scratch.working_folder().join(name), in_checkout)?;
+        }
         Ok(scratch)
     }
 
@@ -46,7 +50,7 @@ fn copy(from: &Path, to: &Path, in_checkout: bool) -> io::Result<()> {
             fs::create_dir(to)?;
             for entry in fs::read_dir(from)? {
                 let name = entry?.file_name();
-                copy(&from.join(&name), &to.join(&name), in_checkout || from.ends_with("files"))?;
+                copy(&from.join(&name), &to.join(&name), in_checkout)?;
             }
         } else if found.is_symlink() {
             symlink(fs::read_link(from)?, to)?;

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use aplomb_engine::engine::plan::{Correction, Goal, Pinned, Volatile};
+use aplomb_engine::provider::sandbox::Sandbox;
 use aplomb_lang::lang::SecretSet;
 use aplomb_lang::module::addr::{AttributePattern, InstanceAddr};
 use jiff::Timestamp;
@@ -22,6 +23,8 @@ pub struct RunSpec {
     pub settings: EngineSettings,
     /// All that providers and provisioners get.
     pub environment: Vec<(OsString, OsString)>,
+    /// Where those run.
+    pub sandbox: Option<Sandbox>,
     /// Those that a plan cannot find by itself.
     pub secrets: SecretSet,
     /// Whether a backend or a committed state file makes the load fail.

@@ -7,9 +7,10 @@ use aplomb_engine::engine::plan::{Goal, PlanOptions, Selection, Unattended};
 use aplomb_engine::engine::recovery::{self, Resolution};
 use aplomb_engine::engine::{self, Context};
 use aplomb_engine::provider::pool::Pool;
+use aplomb_engine::provider::sandbox::Sandbox;
 use aplomb_engine::provider::{Checking, Depth, Processes};
 use aplomb_engine::report::{Advice, Redactor};
-use aplomb_lang::lang::SecretSet;
+use aplomb_lang::lang::{Diagnostic, Diagnostics, SecretSet};
 use aplomb_lang::module::addr::ObjectAddr;
 use aplomb_lang::module::{Configuration, layout};
 use aplomb_lang::state::{Edit, Intent, State};
@@ -45,6 +46,7 @@ impl Prepared {
             providers: &*self.providers,
             parallelism: self.settings.parallelism,
             environment: self.providers.environment(),
+            sandbox: self.providers.sandbox(),
             secrets: self.providers.secrets(),
             masked: &self.settings.mask,
             hides_copies: true,
@@ -53,6 +55,18 @@ impl Prepared {
             operation_timeout: self.settings.operation_timeout,
             on_visit: None,
         }
+    }
+
+    /// Names the settings that widen the sandbox, in each error that may come from it.
+    pub fn with_advice(&self, diagnostics: Diagnostics) -> Diagnostics {
+        let advised = |mut it: Diagnostic| {
+            let text = format!("{} {}", it.summary, it.detail.as_deref().unwrap_or_default());
+            if let Some(advice) = self.providers.sandbox().and(Sandbox::advice_on(&text)) {
+                it.detail = Some(it.detail.map_or(advice.into(), |old| format!("{old}\n{advice}")));
+            }
+            it
+        };
+        diagnostics.into_iter().map(advised).collect()
     }
 }
 
@@ -82,7 +96,7 @@ impl LoadedStack {
         let context = Context { providers: &providers, ..self.prepared.context(&signals.stop) };
         let plan = engine::plan(configuration, state, options, &context).await;
         let handle = plan.map(|plan| PlanHandle::new(self.clone(), plan, answers));
-        (handle.map_err(Errors::from), providers.read_limits())
+        (handle.map_err(|errors| self.prepared.with_advice(errors).into()), providers.read_limits())
     }
 
     /// The edits that settle the interrupted create of `object`.

@@ -6,6 +6,8 @@ use std::{fs, io};
 use git2::{Repository, RepositoryInitOptions};
 
 pub const STACK: &str = "hello";
+/// The folder that the stack may write.
+const MANAGED: &str = "managed";
 const FILES: [(&str, &str); 2] =
     [("main.tf", include_str!("main.tf")), ("terraform.tfvars", "greeting = \"Hello\"\n")];
 
@@ -28,7 +30,7 @@ impl Sample {
         let sample = Self {
             settings: folder.join("aplomb.toml"),
             clone: folder.join("clone"),
-            managed_file: folder.join("hello.txt"),
+            managed_file: folder.join(MANAGED).join("hello.txt"),
         };
         let origin = folder.join("origin.git");
         Repository::init_opts(
@@ -44,12 +46,13 @@ impl Sample {
         }
         commit_and_push(&clone, &origin)?;
 
-        let folder = toml::Value::from(folder.to_string_lossy().as_ref());
+        fs::create_dir(folder.join(MANAGED))?;
+        let folder = toml::Value::from(folder.join(MANAGED).to_string_lossy().as_ref());
         let settings = format!(
             "data_dir = \"data\"\n\n\
              [repositories.sample]\nurl = \"origin.git\"\n\n\
              [stacks.{STACK}]\nrepository = \"sample\"\napply = \"auto\"\ninterval = \"2s\"\n\
-             vars.folder = {folder}\n"
+             writable_paths = [{folder}]\nvars.folder = {folder}\n"
         );
         fs::write(&sample.settings, settings)?;
         Ok(sample)

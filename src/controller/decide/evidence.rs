@@ -180,7 +180,10 @@ impl Evidence {
             if !gone.is_empty()
                 && (gone.len() == objects || (gone.len() * 2 > objects && gone.len() >= 3))
             {
-                let cause = Cause::MostObjectsGone { provider, gone: gone.len(), objects };
+                let mut creates = report.changes.iter().filter(|it| it.action.creates());
+                let creates_them = creates.any(|it| gone.contains(&it.object.instance));
+                let cause =
+                    Cause::MostObjectsGone { provider, gone: gone.len(), objects, creates_them };
                 doubts.push(Doubt { cause, objects: gone.clone() });
             }
         }

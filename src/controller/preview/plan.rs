@@ -83,6 +83,7 @@ pub async fn preview(
             stack: Arc::new(stack.clone()),
             signals,
             own_folders: None,
+            scratch_home: None,
         },
         real: stack,
         id: *id,
@@ -198,9 +199,10 @@ impl PreviewExecutor<'_> {
         add_given(&self.secrets, &stack, &inputs);
         self.planner.own_folders = Some(Folders {
             working: scratch.working_folder(),
-            readable: [stack.readable_paths.as_slice(), &[scratch.home()]].concat(),
+            readable: stack.readable_paths.clone(),
             home: environment.get(OsStr::new("HOME")).map(Into::into),
         });
+        self.planner.scratch_home = Some(scratch.home());
         (self.planner.stack, self.scratch) = (Arc::new(stack), Some(scratch));
         Ok(inputs)
     }

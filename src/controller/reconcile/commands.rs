@@ -9,6 +9,7 @@ use crate::controller::decide::{HookFailure, PendingHook, Planned, PolicyCommand
 use crate::controller::driver::Abort;
 use crate::controller::planner::Planner;
 use crate::controller::timing::backoff;
+use crate::provider::sandbox::Sandbox;
 use crate::report::printable;
 use crate::runner::PlanHandle;
 use crate::settings::Command;
@@ -32,7 +33,8 @@ pub async fn policy_command(
     let own = [("APLOMB_STACK", &stack.name), ("APLOMB_COMMIT", commit)];
     environment.extend(own.map(|(name, value)| (name.into(), value.into())));
     let Finished { status, output } =
-        command::run(command, &environment, handle.policy_input().as_bytes(), &signals.stop).await;
+        command::run(command, &environment, None, handle.policy_input().as_bytes(), &signals.stop)
+            .await;
     if signals.stop.is_cancelled() {
         return Err(Abort::Stopped);
     }
@@ -79,6 +81,11 @@ async fn run_hook(
         Ok(environment) => environment,
         Err(error) => return Ok(Err(format!("`after_apply` could not be run: {error}"))),
     };
+    let home = setup.settings.home_of(&stack.name);
+    let mut sandbox = setup.settings.sandbox_of(stack, &environment, &home, &setup.protected);
+    if let Some(sandbox) = &mut sandbox {
+        sandbox.readable.extend(command.files());
+    }
     let own = [
         ("APLOMB_STACK", &stack.name),
         ("APLOMB_RUN", &run.to_string()),
@@ -91,7 +98,8 @@ async fn run_hook(
     let input = format!("{outputs}\n");
 
     let Finished { status, output } =
-        command::run(command, &environment, input.as_bytes(), &signals.stop).await;
+        command::run(command, &environment, sandbox.as_ref(), input.as_bytes(), &signals.stop)
+            .await;
     let lines = Vec::from_iter(secrets.hide(&output).lines().map(printable));
     lines.iter().for_each(|line| tracing::info!(run, command = "after_apply", "{line}"));
     let failure = match status {
@@ -105,7 +113,9 @@ async fn run_hook(
     };
     tracing::error!(run, "{failure}");
     let last = lines.iter().skip(lines.len().saturating_sub(HOOK_LINES_IN_REASON));
-    Ok(Err(last.fold(failure, |reason, line| reason + "\n" + line)))
+    let reason = last.fold(failure, |reason, line| reason + "\n" + line);
+    let advice = sandbox.and(Sandbox::advice_on(&reason));
+    Ok(Err(advice.into_iter().fold(reason, |reason, line| reason + "\n" + line)))
 }
 
 /// As `tofu output -json` gives it.

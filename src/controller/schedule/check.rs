@@ -132,7 +132,14 @@ impl Worker {
             };
             let signals = Signals { urgent: urgent.clone(), stop: stop.clone() };
             let controller = Arc::clone(&controller);
-            let planner = Planner { controller, setup, stack, signals, own_folders: None };
+            let planner = Planner {
+                controller,
+                setup,
+                stack,
+                signals,
+                own_folders: None,
+                scratch_home: None,
+            };
             let job = Job { planner, lease: lease.clone(), claim: claim.clone(), tip, wakeup };
             match isolated(&lease, async move { Box::pin(job.run()).await }).await {
                 Err(Abort::NeedsFetch) => must_fetch = false,

@@ -13,27 +13,32 @@
 //! as `nobody` works below `/root` with no capability and no loosened permission.
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Pid, Signal, kill_process};
+use sha2::{Digest, Sha256};
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 
 use super::PrivateError;
 use super::account::Account;
 use super::programs::{self, Programs};
+use crate::lang::functions::hex;
+use crate::settings::DATABASE_PASSWORD_FILE;
 use crate::source::disk::unless_missing;
 use crate::store::DataDir;
 
 pub const PORT: u16 = 5432;
 pub const SOCKET: &str = ".s.PGSQL.5432";
+/// Shows in `postmaster.opts` whether the last server was ours or was started by hand.
+pub const MARK: &str = "cluster_name=aplomb";
 pub const POLL: Duration = Duration::from_millis(10);
 const USER: &str = "aplomb";
 /// The lowest limit among the systems that we run on.
@@ -49,6 +54,7 @@ pub struct Cluster {
     pub inner_path: PathBuf,
     account: Account,
     programs: Programs,
+    password: String,
 }
 
 /// Proof that none of our processes is running on the cluster. The next one inherits the lock.
@@ -71,7 +77,8 @@ impl Cluster {
             false if fits_a_socket(&path) => path,
             false => return Err(PrivateError::SocketPathTooLong(path)),
         };
-        let cluster = Self { home, folder, inner_path, account, programs };
+        let password = data_dir.secret(DATABASE_PASSWORD_FILE)?;
+        let cluster = Self { home, folder, inner_path, account, programs, password };
         if version.is_none() {
             cluster.initialise()?;
         }
@@ -92,6 +99,7 @@ impl Cluster {
             .socket(socket)
             .port(PORT)
             .username(USER)
+            .password(&self.password)
             .database("postgres")
             .ssl_mode(PgSslMode::Disable)
     }
@@ -176,14 +184,44 @@ impl Cluster {
         Ok((log.try_clone()?, log))
     }
 
+    /// Stacks' programs run as the daemon's user, and can reach the socket. The rules for logins
+    /// name a hash of the password, so that it is set again if its file is lost or replaced.
+    pub fn require_password(&self, vacancy: Vacancy) -> Result<Vacancy, PrivateError> {
+        let path = self.path().join("data/pg_hba.conf");
+        let hash = hex(&Sha256::digest(&self.password));
+        let rules = format!("# Written by aplomb for password {hash}\nlocal all all password\n");
+        if fs::read_to_string(&path).is_ok_and(|found| found == rules) {
+            return Ok(vacancy);
+        }
+        let mut server = self.spawn(vacancy, "postgres", |command| {
+            command.args(["--single", "-c", "exit_on_error=on", "-c", MARK]);
+            command.args(["-c", "log_min_error_statement=panic", "-D"]);
+            command.arg(self.inner_path.join("data")).arg("postgres").stdin(Stdio::piped())
+        })?;
+        if let Some(mut input) = server.stdin.take() {
+            // A server that has stopped says why in its log.
+            let _ = writeln!(
+                input,
+                "ALTER ROLE {USER} PASSWORD '{}'",
+                self.password.replace('\'', "''")
+            );
+        }
+        let status =
+            server.wait().map_err(|cause| PrivateError::Spawn { program: "postgres", cause })?;
+        if !status.success() {
+            return Err(self.failure(format!("the password could not be set ({status})")));
+        }
+        fs::write(&path, rules).map_err(PrivateError::disk(&path))?;
+        self.vacate()
+    }
+
     /// Runs initdb under another name, so that a crash cannot leave half a database in `data/`.
     fn initialise(&self) -> Result<(), PrivateError> {
         let vacancy = self.vacate()?;
         let (draft, data) = (self.path().join("draft"), self.path().join("data"));
         unless_missing(fs::remove_dir_all(&draft)).map_err(PrivateError::disk(&draft))?;
         let mut initdb = self.spawn(vacancy, "initdb", |command| {
-            // The folder's permissions decide who may connect.
-            command.args(["--auth-local=trust", "--auth-host=reject", "--username", USER]);
+            command.args(["--auth=reject", "--username", USER]);
             command.args(["--encoding=UTF8", "--locale=C", "--data-checksums", "--pgdata"]);
             command.arg(self.inner_path.join("draft"))
         })?;

@@ -3,6 +3,8 @@ use std::path::{Path, PathBuf};
 
 #[derive(Debug, thiserror::Error)]
 pub enum PrivateError {
+    #[error(transparent)]
+    Password(#[from] crate::store::data_dir::DataDirError),
     #[error(
         "found no PostgreSQL server programs that can be run; {install}, or set `database_url`"
     )]

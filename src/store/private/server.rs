@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::PrivateError;
-use super::cluster::{Cluster, POLL, PORT, SOCKET};
+use super::cluster::{Cluster, MARK, POLL, PORT, SOCKET};
 use crate::source::disk::unless_missing;
 
 /// Recovery after a crash can take minutes on a slow disk.
@@ -19,8 +19,6 @@ const STOP_STEPS: [(Signal, Duration); 3] = [
     (Signal::QUIT, Duration::from_secs(10)),
     (Signal::KILL, Duration::from_secs(10)),
 ];
-/// Shows in `postmaster.opts` whether the last server was ours or was started by hand.
-const MARK: &str = "cluster_name=aplomb";
 const SETTINGS: [&str; 5] = [
     MARK,
     "listen_addresses=",
@@ -38,6 +36,7 @@ impl Server {
     pub fn start(cluster: &Cluster) -> Result<Self, PrivateError> {
         let vacancy = cluster.vacate()?;
         remove_stale_locks(cluster)?;
+        let vacancy = cluster.require_password(vacancy)?;
         let child = cluster.spawn(vacancy, "postgres", |command| {
             let sockets =
                 format!("\"{}\"", cluster.inner_path.display().to_string().replace('"', "\"\""));

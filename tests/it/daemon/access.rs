@@ -20,7 +20,7 @@ struct Scene {
 
 #[test]
 fn each_token_reaches_what_its_role_and_patterns_allow_and_leaves_a_record() {
-    let (site, database) = (Site::new(), Postgres::start());
+    let (site, database) = (Site::without_sandbox(), Postgres::start());
     site.configure(&[("app", "apply = 'auto'"), ("team-a", ""), ("team-b", "")]);
     let output = json!({ "value": SECRET, "type": "string", "sensitive": true });
     let other = json!({ "version": 4, "serial": 1, "lineage": "l", "outputs": { "key": output } });

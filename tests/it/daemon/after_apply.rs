@@ -21,7 +21,7 @@ fn shell(script: &str) -> String {
 
 #[test]
 fn the_command_follows_each_whole_apply_and_is_retried_without_another() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/after-apply/ansible-inventory");
     std::os::unix::fs::symlink(example, site.path("inventory")).unwrap();
     let with = |command: &str| format!("apply = 'auto'\nenv.WORD = 'own'\nafter_apply = {command}");
@@ -85,7 +85,7 @@ fn the_command_follows_each_whole_apply_and_is_retried_without_another() {
 
 #[test]
 fn a_command_dies_with_the_daemon_and_is_run_again() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     let script = "if test -e pid; then cat > given; else sleep 600 & echo $! > pid; wait; fi";
     site.configure(&[("app", &format!("apply = 'auto'\nafter_apply = {}", shell(script)))]);
     let commit = site.push(&[("app", OUTPUTS)]);

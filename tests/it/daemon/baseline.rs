@@ -18,7 +18,7 @@ const FRAGILE: &str = r#"
 
 #[test]
 fn the_baseline_is_kept_true_while_newer_inputs_wait_or_are_broken() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[("app", "new = true\nvars.text = { file = 'text' }")]);
     site.write("text", "first");
     let module = |content| "variable \"text\" {}\n".to_owned() + &file("motd", content);
@@ -66,7 +66,7 @@ fn the_baseline_is_kept_true_while_newer_inputs_wait_or_are_broken() {
 
 #[test]
 fn a_half_applied_commit_is_retried_and_never_rolled_back() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[("app", "apply = 'auto'")]);
     let first = site.push(&[("app", &file("motd", "old"))]);
     let daemon = site.serve();
@@ -101,7 +101,7 @@ fn a_half_applied_commit_is_retried_and_never_rolled_back() {
 
 #[test]
 fn drift_stays_open_through_a_failed_correction() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[("app", "apply = 'auto'\ninterval = '300ms'")]);
     let module = r#"
         resource "local_file" "motd" {
@@ -134,7 +134,7 @@ fn drift_stays_open_through_a_failed_correction() {
 
 #[test]
 fn what_follows_from_drift_is_corrected_with_it_but_a_new_provider_is_new_input() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[("app", "apply = 'manual'\ndrift = 'correct'")]);
     let installed = fs::read_to_string(std::env::var("TF_CLI_CONFIG_FILE").unwrap()).unwrap();
     let local = "registry.opentofu.org/hashicorp/local";
@@ -189,7 +189,7 @@ fn what_follows_from_drift_is_corrected_with_it_but_a_new_provider_is_new_input(
 
 #[test]
 fn drift_does_not_let_a_waiting_answer_of_a_data_source_through() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[("app", "apply = 'manual'")]);
     site.write("in", "one");
     let reads = "data \"local_file\" \"in\" {\n  filename = \"$SITE/in\"\n  depends_on = [local_file.a]\n}\n";
@@ -208,7 +208,7 @@ fn drift_does_not_let_a_waiting_answer_of_a_data_source_through() {
 
 #[test]
 fn drift_is_reported_also_while_a_commit_is_half_applied() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[("app", "apply = 'auto'")]);
     let first = site.push(&[("app", &file("a", "right"))]);
     let daemon = site.serve();
@@ -224,7 +224,7 @@ fn drift_is_reported_also_while_a_commit_is_half_applied() {
 
 #[test]
 fn a_commit_that_waits_and_meets_unseen_drift_has_one_run() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[("app", "new = true")]);
     let first = site.push(&[("app", &(file("a", "git") + &data("b", "1")))]);
     let daemon = site.serve();

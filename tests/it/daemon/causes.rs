@@ -22,7 +22,7 @@ fn start(site: &Site, settings: &str, module: &str) -> (Daemon, String) {
 
 #[test]
 fn a_new_answer_or_file_waits_and_a_correction_uses_what_was_applied() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.write("answer", r#"{"allow": "10.0.0.1", "unused": "1"}"#);
     site.write("built", "first build");
     let outputs = "output \"allow\" { value = data.external.ips.result.allow }\n\
@@ -73,7 +73,7 @@ fn a_new_answer_or_file_waits_and_a_correction_uses_what_was_applied() {
 
 #[test]
 fn a_followed_answer_is_applied_and_backs_off_and_one_that_changes_nothing_holds_nothing_up() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     let other = LOOKUP.replace("ips", "other").replace("answer", "other");
     let answer = |name, n: u8| site.write(name, &format!(r#"{{"v": "{n}", "fixed": "x"}}"#));
     answer("answer", 0);
@@ -85,7 +85,7 @@ fn a_followed_answer_is_applied_and_backs_off_and_one_that_changes_nothing_holds
     answer("other", 1);
     for n in 1..=4 {
         answer("answer", n);
-        eventually(|| output(&daemon, "a"), |value| *value == n.to_string());
+        eventually(|| output(&daemon, "a"), |value| value.as_str() == Some(&n.to_string()));
     }
     answer("answer", 5);
     assert_mentions(
@@ -119,7 +119,7 @@ fn an_approval_applies_the_volatile_answer_that_was_shown() {
 
 #[test]
 fn an_answer_that_has_undone_two_approvals_is_volatile() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     let answer = |n: u8| site.write("answer", &format!(r#"{{"v": "{n}"}}"#));
     answer(0);
     site.configure(&[("app", "")]);
@@ -140,7 +140,7 @@ fn an_answer_that_has_undone_two_approvals_is_volatile() {
 
 #[test]
 fn neither_a_timestamp_nor_a_renewal_nor_a_half_applied_commit_keeps_drift() {
-    let (site, target) = (Site::new(), Postgres::start());
+    let (site, target) = (Site::without_sandbox(), Postgres::start());
     let module = |limit: u8, more: &str| {
         target.provider()
             + &format!(
@@ -208,7 +208,7 @@ fn an_output_follows_a_moved_attribute_but_an_object_waits() {
 
 #[test]
 fn a_commit_says_what_was_ignored_and_manual_asks_before_it_corrects() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     let module = |input| data("a", input) + &file("note", "as declared");
     site.configure(&[("app", "apply = 'manual'\nignore_drift = ['terraform_data.a.input']")]);
     let commit = site.push(&[("app", &module("1"))]);

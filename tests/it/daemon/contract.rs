@@ -13,7 +13,7 @@ const SLOW: &str = r#"resource "time_sleep" "slow" { create_duration = "1h" }"#;
 
 #[test]
 fn the_daemon_answers_as_its_openapi_document_says() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let daemon = stacks_of_every_kind(&site, &silent);
     site.write("requests.json", &requests_that_succeed(&daemon).to_string());

@@ -228,8 +228,8 @@ fn a_cancelled_run_stops_its_provider_and_is_not_applied_again_unasked() {
 #[test]
 fn a_cancelled_plan_waits_although_a_commit_elsewhere_came_meanwhile() {
     let site = Site::new();
-    site.configure(&[("app", "apply = 'auto'")]);
-    let [began, go] = ["began", "go"].map(|name| site.path(name));
+    site.configure(&[("app", "apply = 'auto'\nwritable_paths = ['out']")]);
+    let [began, go] = ["out/began", "out/go"].map(|name| site.path(name));
     let script = format!("touch {began:?}; until [ -e {go:?} ]; do sleep 0.1; done; echo {{}}");
     let slow = format!(r#"data "external" "slow" {{ program = ["sh", "-c", {script:?}] }}"#);
     site.push(&[("app", &(data("a", "1") + &slow))]);
@@ -239,7 +239,7 @@ fn a_cancelled_plan_waits_although_a_commit_elsewhere_came_meanwhile() {
     daemon.call("POST", "/stacks/app/reconcile");
     assert_eq!(daemon.answer(&daemon.last_run("app"), "cancel"), 202);
     eventually(|| daemon.get("/stacks/app"), |stack| stack["commit"] == commit);
-    site.write("go", "");
+    site.write("out/go", "");
     let stack = daemon.reaches("app", &commit, "awaiting_approval");
     assert_mentions(stack["reason"].clone(), "run 1 was cancelled");
 }

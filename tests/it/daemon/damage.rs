@@ -4,7 +4,10 @@ use super::support::{Cluster, assert_mentions, data, file};
 
 #[test]
 fn damaged_reasons_notes_and_drift_fail_no_list_and_no_check() {
-    let cluster = Cluster::new(&[("waits", ""), ("drifts", "new = true\ndrift = 'report'")]);
+    let cluster = Cluster::without_sandbox(
+        "500ms",
+        &[("waits", ""), ("drifts", "new = true\ndrift = 'report'")],
+    );
     let commit = cluster.site.push(&[("waits", &data("a", "1")), ("drifts", &file("a", "git"))]);
     let [daemon] = cluster.serve(["data"]);
     daemon.reaches("waits", &commit, "awaiting_approval");

@@ -20,7 +20,7 @@ const MODULE: &str = r#"
 
 #[test]
 fn replicas_share_a_database_that_holds_no_secret_in_clear() {
-    let (site, mut database) = (Site::new(), Postgres::start());
+    let (site, mut database) = (Site::without_sandbox(), Postgres::start());
     site.configure(&[("app", "vars.password = { env = 'PASSWORD' }")]);
     let commit = site.push(&[("app", MODULE)]);
     let command = |data_dir, key: Option<&str>| {

@@ -22,7 +22,7 @@ fn the_three_things_to_try_work_as_printed() {
     let commands: Vec<_> = guide.lines().filter_map(|line| line.strip_prefix("    ")).collect();
     let [edit, push, history] = commands[..] else { panic!("not three commands: {guide}") };
     let run = |command| output_of(site.command("sh").args(["-c", command]));
-    let managed = || fs::read_to_string(folder.join("hello.txt")).unwrap_or_default();
+    let managed = || fs::read_to_string(folder.join("managed/hello.txt")).unwrap_or_default();
 
     let link = guide.split_whitespace().find(|word| word.contains("/sign-in/")).unwrap();
     let follow =

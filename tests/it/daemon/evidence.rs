@@ -39,7 +39,7 @@ pub fn waits_for(daemon: &Daemon, code: &str) -> Json {
 
 #[test]
 fn objects_that_all_read_as_gone_are_kept_and_the_wait_ends_when_they_return() {
-    let (site, target, receiver) = (Site::new(), Postgres::start(), Receiver::start());
+    let (site, target, receiver) = (Site::without_sandbox(), Postgres::start(), Receiver::start());
     site.configure(&[("app", "apply = 'auto'\ninterval = '1s'")]);
     let hook = receiver.url("/hook");
     site.add_tables(&format!(
@@ -184,7 +184,7 @@ fn a_create_is_repeated_only_as_far_as_its_error_allows() {
 
 #[test]
 fn objects_are_not_read_through_a_provider_whose_configuration_is_unknown() {
-    let (site, own, other) = (Site::new(), Postgres::start(), Postgres::start());
+    let (site, own, other) = (Site::without_sandbox(), Postgres::start(), Postgres::start());
     site.configure(&[("app", &format!("apply = 'auto'\nenv = {{ PGPORT = '{}' }}", other.port))]);
     let provider = own
         .provider()

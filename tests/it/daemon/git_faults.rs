@@ -8,7 +8,7 @@ use super::support::{Daemon, Site, assert_mentions, data, file};
 
 #[test]
 fn a_source_error_changes_nothing_and_drift_is_still_corrected() {
-    let (site, library) = (Site::new(), Site::new());
+    let (site, library) = (Site::without_sandbox(), Site::without_sandbox());
     library.write("clone/motd/variables.tf", "variable \"site\" {}");
     let pinned = library.push(&[("motd", &file("motd", "first").replace("$SITE", "${var.site}"))]);
     let url = library.path("origin.git");

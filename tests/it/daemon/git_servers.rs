@@ -61,7 +61,7 @@ fn works(daemon: &Daemon, stack: &str, commit: &str) {
 
 #[test]
 fn https_takes_a_token_and_an_authority_that_hold_for_one_repository() {
-    let (site, gitea) = (Site::new(), Gitea::start());
+    let (site, gitea) = (Site::without_sandbox(), Gitea::start());
     let commit = publish(&site, &gitea);
     let url = gitea.https_url("infra");
     fs::copy(gitea.ca_file(), site.path("ca.pem")).unwrap();

@@ -17,7 +17,7 @@ fn assert_held(stack: &Json, status: &str, reason: &str) {
 
 #[test]
 fn removing_all_files_or_all_but_a_data_source_waits() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[("bare", "apply = 'auto'"), ("reads", "apply = 'auto'")]);
     site.write("in", "");
     site.write("clone/bare/README.md", "Prose.");
@@ -41,7 +41,7 @@ fn removing_all_files_or_all_but_a_data_source_waits() {
 
 #[test]
 fn what_is_protected_is_not_deleted_replaced_or_made_again_unasked() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[("app", "apply = 'auto'\nprotect = ['local_file.db*']")]);
     let rest = file("motd", "one") + &data("a", "1");
     let first = site.push(&[("app", &(file("db", "rows") + &rest))]);
@@ -68,7 +68,7 @@ fn what_is_protected_is_not_deleted_replaced_or_made_again_unasked() {
 
 #[test]
 fn outside_its_windows_a_stack_is_checked_and_an_approval_keeps() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[("app", "new = true")]);
     let first = site.push(&[("app", &file("motd", "one"))]);
     let daemon = site.serve();
@@ -102,7 +102,7 @@ fn outside_its_windows_a_stack_is_checked_and_an_approval_keeps() {
 
 #[test]
 fn a_pause_lets_a_fix_by_hand_stand_until_it_ends() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[("app", "apply = 'auto'")]);
     let first = site.push(&[("app", &file("motd", "one"))]);
     let daemon = site.serve();
@@ -190,7 +190,7 @@ fn a_policy_command_passes_holds_or_denies_and_a_crash_or_silence_denies() {
 
 #[test]
 fn an_approved_plan_that_has_changed_is_asked_about_again_even_if_it_is_now_harmless() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[("app", "new = true")]);
     let reads = |input| {
         format!(
@@ -252,7 +252,7 @@ fn forgetting_counts_as_deleting_and_summaries_count_what_changes_only_the_state
 
 #[test]
 fn the_policy_command_gets_every_constant_that_is_no_secret() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[("app", "policy_command = ['sh', '-c', 'cat > judged; false']")]);
     let module = r#"
         terraform {

@@ -12,20 +12,22 @@ fn sigterm_lets_the_running_operation_finish_saves_it_and_leaves_no_child() {
     let site = Site::new();
     let slow = r#"
         resource "local_file" "slow" {
-          filename = "$SITE/slow"
+          filename = "$SITE/out/slow"
           content  = "slow"
           provisioner "local-exec" {
-            command = "echo began >> $SITE/creations; until test -e $SITE/go; do sleep 0.05; done"
+            command = "echo began >> $SITE/out/creations; until test -e $SITE/out/go; do sleep 0.05; done"
           }
         }
     "#;
-    let commit =
-        site.push(&[("app", &(slow.to_owned() + &file("later", "${local_file.slow.id}")))]);
-    let arguments = "serve --repo origin.git --branch main --path app --apply auto \
+    let commit = site.push(&[(
+        "app",
+        &(slow.to_owned() + &file("later", "${local_file.slow.id}").replace("$SITE", "$SITE/out")),
+    )]);
+    let arguments = "serve --repo origin.git --branch main --path app --apply auto --writable-path out \
                      --listen 127.0.0.1:0 --data-dir data --log-format json";
     let serve = || site.start(&mut site.aplomb(&arguments.split(' ').collect::<Vec<_>>()));
     let mut daemon = serve();
-    eventually(|| site.read("creations"), |text| !text.is_empty());
+    eventually(|| site.read("out/creations"), |text| !text.is_empty());
     assert_eq!(daemon.reaches("app", &commit, "applying")["uncertain"], json!([]));
     let children = daemon.process.descendants();
     for name in ["postgres", "terraform-provi", "sh"] {
@@ -34,10 +36,10 @@ fn sigterm_lets_the_running_operation_finish_saves_it_and_leaves_no_child() {
 
     daemon.process.signal(Signal::TERM);
     daemon.process.wait_for_text("stopping");
-    site.write("go", "");
+    site.write("out/go", "");
     assert_eq!(daemon.process.wait(), Some(0));
     assert_eq!(children.iter().find(|(id, _)| is_running(*id)), None);
-    assert!(!site.path("later").exists());
+    assert!(!site.path("out/later").exists());
     let log = daemon.process.stderr();
     let lines: Vec<Json> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let done = lines.iter().find(|line| line["message"] == "done").unwrap();
@@ -49,12 +51,12 @@ fn sigterm_lets_the_running_operation_finish_saves_it_and_leaves_no_child() {
     let daemon = serve();
     assert_eq!(daemon.reaches("app", &commit, "in_sync")["resources"], 2);
     assert_eq!(daemon.history("app"), ["commit interrupted", "commit applied"]);
-    assert_eq!(site.read("creations"), "began\n");
+    assert_eq!(site.read("out/creations"), "began\n");
 }
 
 #[test]
 fn an_interrupted_create_that_makes_nothing_remote_is_repeated() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[("app", "apply = 'auto'")]);
     // Writing to a pipe that nobody reads holds the provider in its create.
     output_of(site.command("mkfifo").arg("stuck"));
@@ -63,6 +65,7 @@ fn an_interrupted_create_that_makes_nothing_remote_is_repeated() {
     let mut daemon = site.serve();
     let socket = site.path("data/postgres/cluster");
     let mut psql = site.command("psql");
+    psql.env("PGPASSWORD", site.read("data/database-password").trim());
     psql.arg("-h").arg(socket).args([
         "-U",
         "aplomb",

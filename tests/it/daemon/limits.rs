@@ -6,7 +6,7 @@ use super::support::{Site, assert_mentions, data};
 
 #[test]
 fn hostile_commits_are_refused_by_name_beside_a_healthy_stack() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     let outside = "`readable_paths`";
     let doubling: String =
         (0..60).map(|n| format!("l{} = [local.l{n}, local.l{n}]\n", n + 1)).collect();

@@ -4,7 +4,7 @@ use super::support::{Postgres, Site, assert_mentions, data, eventually, file};
 
 #[test]
 fn a_difference_that_an_apply_leaves_is_named_and_not_applied_again() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[("app", "apply = 'auto'\ninterval = '200ms'")]);
     site.write("count", "");
     let restless = r#"resource "terraform_data" "restless" {
@@ -35,7 +35,7 @@ fn a_difference_that_an_apply_leaves_is_named_and_not_applied_again() {
 
 #[test]
 fn a_correction_that_keeps_being_undone_backs_off() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[("app", "apply = 'auto'\ninterval = '200ms'")]);
     let commit = site.push(&[("app", &(file("motd", "one") + &file("other", "one")))]);
     let daemon = site.serve();

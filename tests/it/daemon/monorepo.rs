@@ -91,7 +91,7 @@ fn a_commit_plans_only_the_stacks_whose_inputs_it_changes() {
 
 #[test]
 fn a_plan_that_waits_or_was_rejected_outlasts_other_stacks_commits() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[("kept", "apply = 'manual'"), ("refused", "apply = 'manual'")]);
     let first = site.push(&[("kept", &file("a", "one")), ("refused", &file("b", "one"))]);
     let daemon = site.serve();
@@ -113,7 +113,7 @@ fn a_plan_that_waits_or_was_rejected_outlasts_other_stacks_commits() {
 
 #[test]
 fn a_file_that_only_a_provider_reads_is_found_by_the_next_check() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[("app", "apply = 'auto'")]);
     site.write("clone/far/text", "one");
     let reads = "data \"local_file\" \"far\" {\n  filename = \"../far/text\"\n}\n";
@@ -129,7 +129,7 @@ fn a_file_that_only_a_provider_reads_is_found_by_the_next_check() {
 
 #[test]
 fn a_glob_finds_root_modules_as_they_come_and_keeps_those_that_go() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     configure_glob(&site, "envs/**", "exclude = ['envs/lab']\nvar_files = ['own.tfvars']");
     let calls = "module \"part\" {\n  source = \"../../part\"\n}\n";
     for folder in ["prod/eu", "dev", "prod-eu"] {
@@ -238,7 +238,7 @@ fn a_stack_whose_folder_or_setting_vanishes_keeps_all_that_it_has() {
 
 #[test]
 fn a_stack_that_keeps_its_state_elsewhere_is_blocked_until_it_is_called_new() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     let cases = [
         ("bucket", "terraform {\n  backend \"s3\" {}\n}\n", "the backend `s3` at main.tf"),
         ("hosted", "terraform {\n  cloud {}\n}\n", "a `cloud` block"),

@@ -55,7 +55,7 @@ fn assert_signed(post: &Post) {
 
 #[test]
 fn each_change_of_state_is_told_once_and_text_stays_text() {
-    let (site, receiver) = (Site::new(), Receiver::start());
+    let (site, receiver) = (Site::without_sandbox(), Receiver::start());
     site.configure(&[
         ("fixed", "new = true"),
         ("watched", "new = true\ndrift = 'report'"),

@@ -14,7 +14,7 @@ fn step(name: &str, trigger: &str, first: &str) -> String {
 
 #[test]
 fn consumers_follow_their_producers_and_wait_for_one_that_has_failed() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[
         ("c", "apply = 'auto'\ndepends_on = ['b']"),
         ("b", "apply = 'auto'\nvars.zones = { stack = 'a', output = 'zones' }\nvars.key = { stack = 'a', output = 'key' }"),
@@ -68,7 +68,7 @@ fn a_cycle_is_a_mistake_in_the_settings() {
 
 #[test]
 fn a_producer_whose_new_variable_waits_holds_its_consumer() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     let configure = |mode: &str, size: u8| {
         let producer = format!("apply = '{mode}'\nvars.size = {size}");
         let consumer = format!("apply = 'auto'\nvars.size = {size}\ndepends_on = ['p']");

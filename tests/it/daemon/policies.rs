@@ -53,7 +53,7 @@ fn each_apply_mode_lets_through_only_what_it_promises() {
 
 #[test]
 fn drift_waits_or_is_only_reported_as_the_settings_say() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[
         ("ask", "apply = 'auto'\ndrift = 'approve'"),
         ("tell", "apply = 'auto'\ndrift = 'report'"),
@@ -142,7 +142,7 @@ fn an_approval_holds_for_one_plan_and_a_rejection_lasts() {
 
 #[test]
 fn an_approved_plan_that_reality_has_changed_is_offered_again() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[("app", "apply = 'manual'")]);
     let reads = "data \"local_file\" \"in\" {\n  filename = \"$SITE/in\"\n}\n";
     site.write("in", "one");

@@ -10,7 +10,7 @@ fn running(name: &str, command: &str) -> String {
 
 #[test]
 fn a_background_child_finishes_unless_its_apply_is_cancelled() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[("app", "apply = 'auto'")]);
     site.write("hold", "");
     let service = "(while [ -e $SITE/hold ]; do sleep 0.05; done; echo late) >$SITE/log 2>&1 &";

@@ -43,7 +43,7 @@ fn external(script: &str) -> String {
 
 #[test]
 fn a_quick_check_notices_objects_data_and_secrets_and_spares_known_drift() {
-    let (site, target) = (Site::new(), Postgres::start());
+    let (site, target) = (Site::without_sandbox(), Postgres::start());
     let lines = format!("{OFTEN}\ndrift = 'report'\nvars.secret = {{ file = 'secret' }}");
     site.configure(&[("app", &lines)]);
     site.write("secret", "first");
@@ -91,7 +91,7 @@ fn a_quick_check_notices_objects_data_and_secrets_and_spares_known_drift() {
 
 #[test]
 fn after_credentials_change_under_the_same_name_the_old_ones_get_no_call() {
-    let (site, mut old, new) = (Site::new(), Postgres::start(), Postgres::start());
+    let (site, mut old, new) = (Site::without_sandbox(), Postgres::start(), Postgres::start());
     let port = |server: &Postgres| url::Url::parse(&server.url()).unwrap().port().unwrap();
     let old_port = port(&old);
     let by_env = format!("{OFTEN}\nenv.PGPORT = {{ file = 'port' }}");
@@ -132,7 +132,7 @@ fn after_credentials_change_under_the_same_name_the_old_ones_get_no_call() {
 
 #[test]
 fn what_a_pooled_process_has_cached_is_found_by_the_next_full_check() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[("seldom", OFTEN), ("soon", &format!("{OFTEN}\nfull_check_interval = '3s'"))]);
     site.write("value", r#"{"a":"old"}"#);
     let module = external("[ -e $SITE/$PPID ] || cp $SITE/value $SITE/$PPID; cat $SITE/$PPID");
@@ -203,7 +203,7 @@ fn stacks_with_the_same_relative_file_name_never_see_each_others_file() {
 
 #[test]
 fn a_shared_process_serves_several_stacks_from_an_empty_folder_and_throttling_causes_no_run() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[("a", OFTEN), ("b", OFTEN)]);
     site.add_settings("providers.'hashicorp/external'.shared = true");
     let module = external(
@@ -229,7 +229,7 @@ fn a_shared_process_serves_several_stacks_from_an_empty_folder_and_throttling_ca
 #[test]
 fn processes_are_retired_by_age_by_size_and_for_room_without_failing_a_check() {
     for limit in ["max_age = '500ms'", "process_memory = '1MiB'", "memory = '1MiB'"] {
-        let site = Site::new();
+        let site = Site::without_sandbox();
         site.configure(&[("app", OFTEN)]);
         site.add_settings(&format!("pool.{limit}"));
         let commit = site.push(&[("app", &external("echo $PPID >> $SITE/callers; echo {}"))]);

@@ -6,7 +6,7 @@ use super::support::{Postgres, Site, assert_mentions, eventually, file};
 
 #[test]
 fn a_push_is_applied_drift_is_undone_a_removal_waits_and_a_restart_loses_nothing() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[("app", "new = true\ninterval = '500ms'")]);
     let daemon = site.serve();
     let kept = file("motd", "hello")

@@ -89,3 +89,46 @@ fn a_check_that_a_lock_overtakes_applies_nothing_and_is_no_error() {
     assert_eq!(daemon.history("app"), ["commit interrupted"]);
     assert!(daemon.items("/stacks/app/resources").is_empty());
 }
+
+#[test]
+fn a_sensitive_output_goes_only_to_the_stacks_that_the_settings_name() {
+    let site = Site::new();
+    let network = "output \"id\" { value = \"vpc-1\" }\n\
+                   output \"key\" {\n value = \"hunter2\"\n sensitive = true\n}\n";
+    let takes = |expression: &str| {
+        let expression = expression.replace("ALL", "data.terraform_remote_state.net.outputs");
+        let seen = "data.terraform_remote_state.net.outputs.id";
+        reader("s3", r#"key = "net""#).replace(seen, &expression)
+            + "variable \"v\" { default = 1 }\n"
+    };
+    let allowed = [
+        ("shop-eu", "", "ALL.key", "hunter2"),
+        ("dependent", "depends_on = ['net']", "ALL.key", "hunter2"),
+        ("taker", "vars.v = { stack = 'net', output = 'key' }", "ALL.key", "hunter2"),
+        ("plain", "", r#"ALL["id"]"#, "vpc-1"),
+    ];
+    let refused = [
+        ("named", "", r#"try(ALL.key, "none")"#, "`readers`"),
+        ("other", "vars.v = { stack = 'net', output = 'id' }", "ALL.key", "`readers`"),
+        ("whole", "", "jsonencode(ALL)", "by its name"),
+    ];
+    let mut stacks = vec![("net", "readers = ['shop-*']\nnew = true".to_owned())];
+    for (name, settings, expression, _) in allowed.iter().chain(&refused) {
+        site.write(&format!("clone/{name}/main.tf"), &takes(expression));
+        stacks.push((name, format!("new = true\n{settings}")));
+    }
+    let commit = site.push(&[("net", network)]);
+    site.configure(&Vec::from_iter(stacks.iter().map(|(name, lines)| (*name, lines.as_str()))));
+    site.add_tables("[[remote_states]]\nbackend = 's3'\nconfig = { key = 'net' }\nstack = 'net'\n");
+    let daemon = site.serve();
+    daemon.reaches("net", &commit, "in_sync");
+    for (name, .., value) in allowed {
+        assert_eq!(daemon.check(name)["status"], "in_sync", "{name}");
+        assert_eq!(daemon.get(&format!("/stacks/{name}/state"))["outputs"]["seen"]["value"], value);
+    }
+    for (name, .., advice) in refused {
+        assert_mentions(daemon.check(name)["reason"].clone(), "the sensitive output `key`");
+        let run = daemon.get(&format!("/runs/{}", daemon.last_run(name)["id"])).to_string();
+        assert!(run.contains(advice) && !run.contains("hunter2"), "{run}");
+    }
+}

@@ -142,20 +142,20 @@ fn a_result_is_held_through_an_outage_of_the_database() {
 
 #[test]
 fn an_object_whose_provisioner_ends_in_an_outage_does_not_stay_tainted() {
-    let mut cluster = Cluster::new(&[("app", "apply = 'auto'")]);
+    let mut cluster = Cluster::new(&[("app", "apply = 'auto'\nwritable_paths = ['out']")]);
     let module = r#"resource "terraform_data" "a" {
-        provisioner "local-exec" { command = "echo x >> $SITE/ran; until [ -e $SITE/go ]; do sleep 0.1; done" }
+        provisioner "local-exec" { command = "echo x >> $SITE/out/ran; until [ -e $SITE/out/go ]; do sleep 0.1; done" }
     }"#;
     let commit = cluster.site.push(&[("app", module)]);
     let [mut daemon] = cluster.serve(["a"]);
-    eventually(|| cluster.site.read("ran"), |ran| !ran.is_empty());
+    eventually(|| cluster.site.read("out/ran"), |ran| !ran.is_empty());
     cluster.database.crash();
-    cluster.site.write("go", "");
+    cluster.site.write("out/go", "");
     daemon.process.wait_for_text("held until the database is back");
     cluster.database.resume();
     eventually(|| daemon.send("GET", "/readyz", None, "").status, |status| *status == 200);
     daemon.reaches("app", &commit, "in_sync");
-    assert_eq!(cluster.site.read("ran"), "x\n");
+    assert_eq!(cluster.site.read("out/ran"), "x\n");
 }
 
 #[test]

@@ -57,7 +57,7 @@ fn counted(name: &str) -> String {
 
 #[test]
 fn a_replacement_goes_through_policy_and_guards_and_is_made_once() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     let guarded = format!("{AUTO}\nprotect = ['terraform_data.db']");
     site.configure(&[("app", &guarded), ("shown", "apply = 'never'")]);
     let many = "resource \"terraform_data\" \"many\" { count = 1 }\n";
@@ -137,7 +137,7 @@ fn a_replacement_goes_through_policy_and_guards_and_is_made_once() {
 
 #[test]
 fn a_refresh_hides_no_drift_and_a_destroy_waits_and_is_not_undone() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     let tampering = "after_apply = ['sh', '-c', '[ ! -e tamper ] || echo by hand > motd']";
     let seen = format!("{AUTO}\ndrift = 'report'\n{tampering}");
     site.configure(&[("seen", &seen), ("app", AUTO), ("first", "")]);
@@ -208,13 +208,16 @@ fn a_refresh_hides_no_drift_and_a_destroy_waits_and_is_not_undone() {
 #[test]
 fn waiting_tells_the_fate_of_a_push_and_a_request_outlives_its_replica() {
     let after = format!("{AUTO}\ndepends_on = ['net']");
-    let cluster = Cluster::new(&[
-        ("net", "new = true"),
-        ("app", &after),
-        ("calm", &after),
-        ("elsewhere", &after),
-        ("last", "depends_on = ['elsewhere']"),
-    ]);
+    let cluster = Cluster::without_sandbox(
+        "500ms",
+        &[
+            ("net", "new = true"),
+            ("app", &after),
+            ("calm", &after),
+            ("elsewhere", &after),
+            ("last", "depends_on = ['elsewhere']"),
+        ],
+    );
     let site = &cluster.site;
     let commit = site.push(&[
         ("net", &data("a", "1")),

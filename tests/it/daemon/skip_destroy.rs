@@ -4,7 +4,7 @@ use super::support::{Site, assert_mentions, data, file};
 
 #[test]
 fn a_commit_that_only_sets_destroy_false_is_stored_and_its_replacements_count_as_deleting() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[
         ("app", "apply = 'auto'"),
         ("guarded", "apply = 'auto'\nprotect = ['local_file.*']"),

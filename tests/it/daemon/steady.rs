@@ -19,7 +19,7 @@ const ROLE: &str = r#"
 
 #[test]
 fn ignored_drift_and_volatile_values_start_no_run_and_survive_a_correction() {
-    let (site, database) = (Site::new(), Postgres::start());
+    let (site, database) = (Site::without_sandbox(), Postgres::start());
     let settings =
         "apply = 'auto'\nnew = true\nignore_drift = ['postgresql_role.*.connection_limit']";
     site.configure(&[("db", settings)]);

@@ -6,7 +6,7 @@ use super::support::{Process, Site, assert_mentions, data, eventually, file, out
 
 #[test]
 fn a_person_reads_and_answers_a_plan_and_no_escape_reaches_the_terminal() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[("app", "drift = 'report'"), ("other", ""), ("wrong", "")]);
     let outputs = "output \"loud\" { value = \"\\u001b[2J\\u009b2J\" }\n\
                    output \"quiet\" {\n  value = \"hush\"\n  sensitive = true\n}\n";

@@ -93,7 +93,7 @@ fn lock(daemon: &Daemon, method: &str, id: &str) -> (u16, String) {
 
 #[test]
 fn a_stack_moves_in_with_an_empty_plan_and_out_again_with_another() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     let first = format!(
         "{BACKEND}{}resource \"random_password\" \"p\" {{\n  length = 20\n}}\n\
          output \"p\" {{\n  value = random_password.p.result\n  sensitive = true\n}}\n",
@@ -187,7 +187,7 @@ fn a_lock_keeps_out_the_daemon_and_other_clients_until_it_is_freed() {
 
 #[test]
 fn a_lock_is_refused_during_an_apply_and_spares_an_approval() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     let module = "resource \"terraform_data\" \"slow\" {\n  provisioner \"local-exec\" {\n    \
                   command = \"while [ -d $SITE ] && [ ! -e $SITE/go ]; do sleep 0.05; done\"\n  }\n}\n";
     let commit = site.push(&[("app", module)]);
@@ -212,7 +212,7 @@ fn a_lock_is_refused_during_an_apply_and_spares_an_approval() {
 
 #[test]
 fn encrypted_state_moves_in_once_tofu_has_decrypted_it() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     let encryption = r#"terraform {
   encryption {
     key_provider "pbkdf2" "k" {
@@ -253,7 +253,7 @@ fn encrypted_state_moves_in_once_tofu_has_decrypted_it() {
 
 #[test]
 fn a_one_shot_run_uses_the_state_that_tofu_would_or_none() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     applied_by_tofu(&site, &(BACKEND.to_owned() + &data("a", "1")));
     let plan =
         |more: &[&str]| site.aplomb(&[&["plan", "laptop", "--detailed-exitcode"], more].concat());

@@ -86,7 +86,7 @@ fn the_rules_pass_their_tests_and_each_is_tested_and_documented() {
 
 #[test]
 fn prometheus_scrapes_the_daemon_alerts_on_drift_and_feeds_the_dashboard() {
-    let (site, slack) = (Site::new(), Receiver::start());
+    let (site, slack) = (Site::without_sandbox(), Receiver::start());
     let target = format!("[notifications.ops]\nkind = 'slack'\nurl = '{}'", slack.url("/ops"));
     site.configure(&[
         ("app", &format!("new = true\ndrift = 'approve'\ninterval = '1s'\n{target}")),

@@ -59,12 +59,12 @@ fn a_new_release_changes_nothing_until_an_upgrade_is_asked_for() {
 fn a_ref_that_moves_is_new_input_and_drift_is_undone_with_the_old_module() {
     let world = World::new();
     let site = &world.site;
-    let made = site.path("made");
+    let made = site.path("out/made");
     let version =
         |name| (module(name) + &file("made", name)).replace("$SITE/made", made.to_str().unwrap());
     world.commit("library", &[("main.tf", &version("old"))]);
     let source = format!("git::file://{}?ref=main", site.path("library").display());
-    site.configure(&[("app", "new = true")]);
+    site.configure(&[("app", "new = true\nwritable_paths = ['out']")]);
     let commit = site.push(&[("app", &call("m", &source, ""))]);
     let daemon = site.serve();
     daemon.reaches("app", &commit, "in_sync");
@@ -72,10 +72,10 @@ fn a_ref_that_moves_is_new_input_and_drift_is_undone_with_the_old_module() {
     world.commit("library", &[("main.tf", &version("new"))]);
     assert_eq!(daemon.check("app")["status"], "awaiting_approval");
     let waiting = daemon.last_run("app");
-    site.write("made", "drifted");
+    site.write("out/made", "drifted");
     assert_eq!(daemon.check("app")["status"], "awaiting_approval");
-    assert_eq!((site.read("made"), output(&daemon, "m")), ("old".into(), "old".into()));
+    assert_eq!((site.read("out/made"), output(&daemon, "m")), ("old".into(), "old".into()));
     assert_eq!(daemon.answer(&waiting, "approve"), 202);
     daemon.reaches("app", &commit, "in_sync");
-    assert_eq!(site.read("made"), "new");
+    assert_eq!(site.read("out/made"), "new");
 }

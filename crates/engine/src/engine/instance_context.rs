@@ -125,6 +125,9 @@ impl<'a> InstanceContext<'a> {
         let plain = config.unmarked_deep();
         self.answer(self.provider.validate(self.kind, &plain).await)?;
         let value = self.answer(self.provider.read_data(self.kind, &plain).await)?;
+        let value =
+            self.run.program.remote_outputs.without_withheld(&self.addr.instance.block(), value);
+        let value = self.answer(value.map_or_else(Reply::failed, Reply::ok))?;
         let incomplete = (value.is_null() || !value.is_wholly_known())
             .then(|| PathError::new("it is null, or has unknown values"));
         self.hold_provider_to("an invalid result", incomplete.into_iter().collect())?;

@@ -35,6 +35,7 @@ pub use plan::{Plan, plan};
 use crate::lang::SecretSet;
 use crate::module::addr::{AttributePattern, InstanceAddr};
 use crate::provider::Providers;
+use crate::provider::sandbox::Sandbox;
 
 #[derive(Clone, Copy)]
 pub enum Visit {
@@ -49,6 +50,8 @@ pub struct Context<'a> {
     pub parallelism: NonZeroUsize,
     /// The whole environment of a provisioner.
     pub environment: &'a BTreeMap<OsString, OsString>,
+    /// Where provisioners run.
+    pub sandbox: Option<&'a Sandbox>,
     /// Gathers the secrets that a run sees, to keep them out of all that it says.
     pub secrets: &'a SecretSet,
     /// Attributes that join the `secrets` as soon as a provider gives them.

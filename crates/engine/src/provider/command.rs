@@ -9,6 +9,7 @@ use tokio::net::unix::pipe;
 use tokio::process::Command;
 
 use super::guard::guard_command;
+use super::sandbox::Sandbox;
 
 const MAX_LINE_BYTES: u64 = 8192;
 /// How long output is still read after the end, since a background child may keep it open.
@@ -42,6 +43,7 @@ impl<T> From<io::Error> for CommandError<T> {
 /// a long line in pieces. Dropping the future kills the group too.
 pub async fn run<T>(
     mut command: Command,
+    sandbox: Option<&Sandbox>,
     input: &[u8],
     until: Until,
     mut on_line: impl FnMut(&[u8]),
@@ -52,7 +54,10 @@ pub async fn run<T>(
     let group = guard.id().and_then(|id| i32::try_from(id).ok()).unwrap_or(0);
     command.stdin(if input.is_empty() { Stdio::null() } else { Stdio::piped() });
     command.stdout(writer.try_clone()?).stderr(writer).process_group(group).kill_on_drop(true);
-    let mut child = command.spawn()?;
+    let mut child = match sandbox {
+        Some(sandbox) => sandbox.confine(|| command.spawn())?,
+        None => command.spawn()?,
+    };
     // It holds the pipe open.
     drop(command);
     let mut output = BufReader::new(pipe::Receiver::from_owned_fd(reader.into())?);

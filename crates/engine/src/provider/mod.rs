@@ -8,6 +8,7 @@ mod guard;
 mod plugin;
 pub mod pool;
 mod processes;
+pub mod sandbox;
 mod schema;
 mod stored;
 

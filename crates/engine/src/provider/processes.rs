@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 
 use super::builtin::BuiltIn;
 use super::plugin::{CallObserver, Launch, Plugin, SchemaCache};
+use super::sandbox::Sandbox;
 use super::{Backends, OPERATION_TIMEOUT, Provider, ProviderSchema, Providers, Reply};
 use crate::lang::functions::FileAccess;
 use crate::lang::{Diagnostic, SecretSet};
@@ -32,6 +33,7 @@ pub struct Processes {
     installed: BTreeMap<ProviderSource, Installed>,
     folder: PathBuf,
     environment: BTreeMap<OsString, OsString>,
+    sandbox: Option<Sandbox>,
     observer: Option<CallObserver>,
     operation_timeout: Duration,
     schemas: Arc<SchemaCache>,
@@ -67,6 +69,7 @@ impl Processes {
             installed,
             folder,
             environment,
+            sandbox: None,
             observer: None,
             operation_timeout: OPERATION_TIMEOUT,
             schemas: Arc::default(),
@@ -114,6 +117,16 @@ impl Processes {
         self
     }
 
+    /// Where the processes run.
+    pub fn in_sandbox(mut self, sandbox: Option<Sandbox>) -> Self {
+        self.sandbox = sandbox;
+        self
+    }
+
+    pub fn sandbox(&self) -> Option<&Sandbox> {
+        self.sandbox.as_ref()
+    }
+
     pub fn environment(&self) -> &BTreeMap<OsString, OsString> {
         &self.environment
     }
@@ -136,23 +149,26 @@ impl Processes {
     }
 
     async fn start(&self, source: &ProviderSource) -> Result<Arc<Plugin>, Diagnostic> {
-        let plugin = Arc::new(self.launch(source, &self.folder).await?);
+        let plugin = Arc::new(self.launch(source, None).await?);
         self.running.lock().push(plugin.clone());
         Ok(plugin)
     }
 
-    /// A process that is the caller's to keep.
+    /// A process that is the caller's to keep. With a `shared_folder` it runs there, and other
+    /// stacks may use it.
     pub(super) async fn launch(
         &self,
         source: &ProviderSource,
-        folder: &Path,
+        shared_folder: Option<&Path>,
     ) -> Result<Plugin, Diagnostic> {
         let Installed { binary, .. } = self.installed(source)?;
         let environment = &self.environment;
         let launch = Launch {
             source,
             binary,
-            folder,
+            folder: shared_folder.unwrap_or(&self.folder),
+            sandbox: self.sandbox.as_ref(),
+            is_shared: shared_folder.is_some(),
             environment,
             observer: self.observer.clone(),
             operation_timeout: self.operation_timeout,

@@ -141,7 +141,7 @@ impl RemoteUrl {
             .is_some_and(|(own, other)| own.shares_credentials_with(&other))
     }
 
-    pub(super) fn local_path(&self) -> Option<&Path> {
+    pub fn local_path(&self) -> Option<&Path> {
         match &self.0 {
             Location::Local(path) => Some(path),
             Location::Network(_) => None,

@@ -206,7 +206,9 @@ impl World {
         };
         let is_recorded = |name: &&char| {
             let deletions = run.causes.iter().filter(|it| it.code == RunCauseCode::Deletion);
-            deletions.flat_map(|it| &it.values).any(|it| it.old == stored[name].id.to_string())
+            deletions
+                .flat_map(|it| &it.values)
+                .any(|it| it.old.as_str() == Some(&stored[name].id.to_string()))
         };
         let has_twin = |name: &char| {
             let own = stored.get(name).map(|it| it.id);
@@ -287,7 +289,7 @@ impl World {
             .as_ref()
             .or(database.unfinished.as_ref())
             .map(super::executor::index_of);
-        let in_order = self.state.objects.iter().filter(|(name, it)| {
+        let mut in_order = self.state.objects.iter().filter(|(name, it)| {
             self.cloud.read(it.id, self.now) == Some(it.applied)
                 && self.commits[declared.unwrap()]
                     .as_ref()
@@ -297,7 +299,7 @@ impl World {
                 && !self.cloud.expired.contains(&it.id)
                 && !self.state.uncertain.contains(name)
         });
-        let Some((&name, &stored)) = in_order.last() else { return };
+        let Some((&name, &stored)) = in_order.next_back() else { return };
         let edited = stored.applied / 10 * 10 + 8;
         self.play(&format!("edit {name}={edited}"));
         assert_ne!(

@@ -26,7 +26,7 @@ output "password" { value = nonsensitive(var.password) == "for-previews" }
 
 #[test]
 fn pushes_and_pull_requests_on_gitea() {
-    let (gitea, site) = (Gitea::start(), Site::new());
+    let (gitea, site) = (Gitea::start(), Site::without_sandbox());
     let push = |branch: &str, subject: &str, modules: &[(&str, &str)]| {
         modules.iter().for_each(|(name, text)| site.write(&format!("clone/{name}/main.tf"), text));
         site.git(&["add", "--all"]);

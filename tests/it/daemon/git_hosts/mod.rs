@@ -1,4 +1,4 @@
 //! Webhooks and previews.
 
 mod gitea;
-mod shapes;
+pub mod shapes;

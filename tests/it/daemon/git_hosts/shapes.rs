@@ -13,7 +13,7 @@ use sha2::Sha256;
 use crate::daemon::support::{Daemon, Site, assert_mentions, data, eventually, hex};
 
 const HOSTS: [&str; 3] = ["github", "gitlab", "forgejo"];
-const SECRET: &str = "shared secret";
+pub const SECRET: &str = "shared secret";
 
 #[derive(Default)]
 struct Mock {
@@ -22,6 +22,28 @@ struct Mock {
     /// Both by host.
     comments: BTreeMap<String, Vec<String>>,
     statuses: BTreeMap<String, Vec<Json>>,
+}
+
+pub struct Host {
+    pub url: String,
+    mock: Arc<Mutex<Mock>>,
+    _runtime: tokio::runtime::Runtime,
+}
+
+impl Host {
+    pub fn start() -> Self {
+        let (mock, runtime) = (Arc::default(), tokio::runtime::Runtime::new().unwrap());
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let router = axum::Router::new().fallback(answer).with_state(Arc::clone(&mock));
+        runtime.spawn(axum::serve(listener, router).into_future());
+        Self { url, mock, _runtime: runtime }
+    }
+
+    /// Those that aplomb has made.
+    pub fn comments(&self, host: &str) -> Vec<String> {
+        self.mock.lock().comments.get(host).cloned().unwrap_or_default()
+    }
 }
 
 /// A hundred comments by someone else come first, and each has the marker.
@@ -80,7 +102,7 @@ async fn answer(
     Ok("{}".into())
 }
 
-fn pull_request(host: &str, source: u8, base: &str, commit: &str) -> Json {
+pub fn pull_request(host: &str, source: u8, base: &str, commit: &str) -> Json {
     match host {
         "gitlab" => json!({
             "object_kind": "merge_request",
@@ -103,7 +125,7 @@ fn pull_request(host: &str, source: u8, base: &str, commit: &str) -> Json {
 }
 
 /// Gives the status and the outcome.
-fn deliver(daemon: &Daemon, host: &str, repository: &str, secret: &str, body: &str) -> String {
+pub fn deliver(daemon: &Daemon, host: &str, repository: &str, secret: &str, body: &str) -> String {
     let mac = Hmac::<Sha256>::new_from_slice(secret.as_bytes()).unwrap().chain_update(body);
     let hex = hex(mac.finalize().into_bytes());
     let (header, proof, event) = match host {
@@ -121,13 +143,8 @@ fn deliver(daemon: &Daemon, host: &str, repository: &str, secret: &str, body: &s
 
 #[test]
 fn results_reach_each_host_through_an_outage_and_a_restart() {
-    let mock = Arc::new(Mutex::new(Mock { is_down: true, ..Mock::default() }));
-    let runtime = tokio::runtime::Runtime::new().unwrap();
-    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-    let address = listener.local_addr().unwrap();
-    let router = axum::Router::new().fallback(answer).with_state(Arc::clone(&mock));
-    runtime.spawn(axum::serve(listener, router).into_future());
-
+    let Host { mock, url, .. } = &Host::start();
+    mock.lock().is_down = true;
     let site = Site::new();
     let main = site.push(&[("app", &data("a", "1"))]);
     let mut settings = "listen = '127.0.0.1:0'\ndata_dir = 'data'\nlog_format = 'json'
@@ -136,7 +153,7 @@ fn results_reach_each_host_through_an_outage_and_a_restart() {
     for host in HOSTS {
         settings += &format!(
             "[repositories.{host}]\nurl = 'origin.git'\nwebhook_secret = '{SECRET}'
-             [repositories.{host}.previews]\nhost = '{host}'\napi_url = 'http://{address}/{host}'
+             [repositories.{host}.previews]\nhost = '{host}'\napi_url = '{url}/{host}'
              project = 'ops/infra'\ntoken = 'api-token'
              [stacks.{host}]\nrepository = '{host}'\npath = 'app'\nnew = true\n"
         );
@@ -198,10 +215,11 @@ fn results_reach_each_host_through_an_outage_and_a_restart() {
     }
 
     let event = |head| pull_request("github", 1, "main", head).to_string();
-    let waits = "data \"external\" \"slow\" {\n  program = [\"sh\", \"-c\", \"touch $SITE/began; exec sleep 600\"]\n}\n";
+    let waits =
+        "data \"external\" \"slow\" {\n  program = [\"sh\", \"-c\", \"exec sleep 600\"]\n}\n";
     let slow = propose(waits);
     deliver(&daemon, "github", "github", SECRET, &event(&slow));
-    eventually(|| site.path("began").exists(), |began| *began);
+    eventually(|| daemon.process.descendants(), |all| all.iter().any(|(_, name)| name == "sleep"));
     let newer = propose(&data("a", "3"));
     deliver(&daemon, "github", "github", SECRET, &event(&newer));
     assert_mentions(reported("github", &newer, "success"), &newer);

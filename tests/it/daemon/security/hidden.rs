@@ -66,7 +66,7 @@ fn outlets(daemon: &Daemon, stack: &str) -> String {
 fn no_function_frees_a_secret_that_has_lost_its_sensitive_mark() {
     let site = Site::new();
     site.configure(&[
-        ("producer", "apply = 'auto'\nvars.secret = { file = 'secret' }"),
+        ("producer", "apply = 'auto'\nvars.secret = { file = 'secret' }\nreaders = ['consumer']"),
         (
             "consumer",
             "apply = 'auto'\nvars.login = { stack = 'producer', output = 'login' }
@@ -117,7 +117,7 @@ fn no_function_frees_a_secret_that_has_lost_its_sensitive_mark() {
 
 #[test]
 fn what_a_provider_echoes_of_any_credential_is_hidden_in_base64_too() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[("app", "apply = 'auto'\nvars.secret = { file = 'secret' }")]);
     site.write("secret", "of-a-variable");
     site.write("note", "password = of-a-variable\n");
@@ -149,7 +149,7 @@ fn what_a_provider_echoes_of_any_credential_is_hidden_in_base64_too() {
 
 #[test]
 fn the_mark_outlasts_a_state_file_and_a_rotation_and_does_not_spread_to_constants() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     let given = "new = true\nvars.secret = { file = 'secret' }";
     site.configure(&[("producer", given), ("reader", "new = true"), ("rotated", given)]);
     site.write("secret", "first&stressed");
@@ -197,7 +197,7 @@ fn the_mark_outlasts_a_state_file_and_a_rotation_and_does_not_spread_to_constant
 
 #[test]
 fn an_import_id_that_is_made_from_a_secret_stays_hidden_once_its_block_is_gone() {
-    let site = Site::new();
+    let site = Site::without_sandbox();
     site.configure(&[("app", "apply = 'auto'\nvars.secret = { file = 'secret' }")]);
     site.write("secret", "first-stressed");
     let module = r#"

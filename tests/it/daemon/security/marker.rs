@@ -159,7 +159,7 @@ fn routes(daemon: &Daemon) -> Vec<String> {
 
 #[test]
 fn no_outlet_of_the_daemon_has_the_marker() {
-    let (site, database) = (Site::new(), Postgres::start());
+    let (site, database) = (Site::without_sandbox(), Postgres::start());
     let (receiver, server) = (Receiver::start(), Server::start());
     let git = server.url("/a.git").replace("://", &format!("://ada:{MARKER}-in-a-url@"));
     let expression = VARIABLE.to_owned()
@@ -304,7 +304,7 @@ fn no_outlet_of_the_daemon_has_the_marker() {
 
 #[test]
 fn a_one_shot_apply_repeats_no_secret_that_a_provider_or_a_provisioner_prints() {
-    let (site, database) = (Site::new(), Postgres::start());
+    let (site, database) = (Site::without_sandbox(), Postgres::start());
     let module = login(&database).replace(VARIABLE, "variable \"secret\" { sensitive = true }\n");
     site.write("laptop/main.tf", &(module + &PROVISIONER.replace("$TOKEN", "$TF_VAR_secret")));
     let mut command = site.aplomb(&["apply", "laptop", "--auto-approve"]);

@@ -3,4 +3,5 @@
 mod hidden;
 mod keys;
 mod marker;
+mod sandbox;
 mod tls;

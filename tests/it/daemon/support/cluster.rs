@@ -27,7 +27,15 @@ impl Cluster {
     }
 
     pub fn polling(poll: &str, stacks: &[(&str, &str)]) -> Self {
-        let site = Site::new();
+        Self::at(Site::new(), poll, stacks)
+    }
+
+    /// As [`Site::without_sandbox`].
+    pub fn without_sandbox(poll: &str, stacks: &[(&str, &str)]) -> Self {
+        Self::at(Site::without_sandbox(), poll, stacks)
+    }
+
+    fn at(site: Site, poll: &str, stacks: &[(&str, &str)]) -> Self {
         let git = GitServer::start(&site);
         site.configure(stacks);
         site.add_settings("lease = '3s'");

@@ -21,8 +21,7 @@ pub use gitea::{Gitea, ssh_keygen};
 pub use postgres::Postgres;
 pub use process::{Process, is_running, output_of};
 pub use receiver::{Post, Receiver};
-use servers::ordinary_account;
-pub use servers::{agent_trusting, free_ports};
+pub use servers::{agent_trusting, free_ports, ordinary_account};
 pub use site::{Site, data, file};
 pub use visit::Visit;
 

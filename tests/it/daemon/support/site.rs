@@ -9,7 +9,10 @@ use tempfile::TempDir;
 
 use super::{Daemon, Process, output_of};
 
-pub struct Site(TempDir);
+pub struct Site {
+    folder: TempDir,
+    sandbox: bool,
+}
 
 /// A `local_file` at `name` in the site.
 pub fn file(name: &str, content: &str) -> String {
@@ -25,21 +28,28 @@ pub fn data(name: &str, input: &str) -> String {
 
 impl Site {
     pub fn new() -> Self {
-        let site = Self(TempDir::new().unwrap());
+        let site = Self { folder: TempDir::new().unwrap(), sandbox: true };
         fs::create_dir(site.path("clone")).unwrap();
         site.git(&["init", "--initial-branch=main", "."]);
         site.git(&["init", "--initial-branch=main", "--bare", "../origin.git"]);
         site
     }
 
+    /// For stacks that create files beside the settings and the data folder, which no setting of
+    /// the sandbox allows.
+    pub fn without_sandbox() -> Self {
+        Self { sandbox: false, ..Self::new() }
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
     /// `$SITE` in the text stands for the site's folder.
     pub fn write(&self, name: &str, text: &str) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
-        fs::write(self.path(name), text.replace("$SITE", self.0.path().to_str().unwrap())).unwrap();
+        fs::write(self.path(name), text.replace("$SITE", self.folder.path().to_str().unwrap()))
+            .unwrap();
     }
 
     /// Empty if there is no such file.
@@ -69,6 +79,9 @@ impl Site {
                         repositories.infra = { url = 'origin.git', poll = '1h' }\n\
                         defaults = { repository = 'infra', interval = '1h', readable_paths = ['.'] }\n"
             .to_owned();
+        if !self.sandbox {
+            text += "sandbox = false\n";
+        }
         for (name, lines) in stacks {
             text += &format!("[stacks.{name}]\npath = '{name}'\n{lines}\n");
         }
@@ -108,10 +121,10 @@ impl Site {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command
-            .current_dir(self.0.path())
+            .current_dir(self.folder.path())
             .env_clear()
             .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
-            .envs([("HOME", self.0.path()), ("TMPDIR", self.0.path())])
+            .envs([("HOME", self.folder.path()), ("TMPDIR", self.folder.path())])
             .envs([("GIT_CONFIG_NOSYSTEM", "1"), ("AWS_EC2_METADATA_DISABLED", "true")]);
         command
     }

@@ -16,6 +16,8 @@ use crate::provider::command::{self, CommandError, Until};
 use crate::value::Value;
 
 const LINES_IN_ERROR: usize = 20;
+/// Of one command's output, no more is shown or logged. A line counts as 100 bytes or more.
+const MAX_SHOWN_BYTES: usize = 1 << 20;
 /// How long a command may go on after its run was cancelled.
 const GRACE: Duration = Duration::from_secs(10);
 
@@ -84,10 +86,12 @@ impl Applier<'_> {
             .args(arguments)
             .arg(script)
             .current_dir(self.run.program.folder.join(text("working_dir")));
-        command
-            .env_clear()
-            .envs(self.run.context.environment)
-            .envs(own.filter_map(|(name, value)| Some((&**name, value.as_str()?))));
+        command.env_clear().envs(self.run.context.environment);
+        let sandbox = self.run.context.sandbox;
+        if let Some(sandbox) = sandbox {
+            sandbox.set_variables(command.as_std_mut());
+        }
+        command.envs(own.filter_map(|(name, value)| Some((&**name, value.as_str()?))));
 
         let tell = |line: &str| {
             (self.observer)(Event::Provisioner {
@@ -101,16 +105,24 @@ impl Applier<'_> {
         } else if settings.field("quiet").and_then(Value::as_bool) != Some(true) {
             tell(&format!("running: {script}"));
         }
-        let mut tail = VecDeque::new();
+        let (mut tail, mut room) = (VecDeque::new(), MAX_SHOWN_BYTES);
         let keep = |line: &[u8]| {
             if !hidden {
                 let line = String::from_utf8_lossy(line).trim_end().to_owned();
-                tell(&line);
+                if room > 0 {
+                    tell(&line);
+                    room = room.saturating_sub(line.len().max(100));
+                    if room == 0 {
+                        tell("(the rest of the output is left out, because it is too long)");
+                    }
+                }
                 tail.push_back(line);
                 tail.drain(..tail.len().saturating_sub(LINES_IN_ERROR));
             }
         };
-        match command::run(command, &[], Until::OutputCloses, keep, self.out_of_time()).await {
+        match command::run(command, sandbox, &[], Until::OutputCloses, keep, self.out_of_time())
+            .await
+        {
             Ok(status) if status.success() => Ok(()),
             Ok(status) => {
                 Err(Diagnostic::error(format!("the provisioner's command failed with {status}"))

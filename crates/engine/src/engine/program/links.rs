@@ -5,6 +5,7 @@ use petgraph::graph::NodeIndex;
 
 use super::build::Builder;
 use super::references::{check_ignored, deprecated_attribute, deprecation};
+use super::remote_outputs::{self, RemoteUse};
 use super::{Node, NodeKind, ProvidedFunction, ProviderKey, ResourceNode};
 use crate::lang::ast::Expr;
 use crate::lang::{Diagnostic, Diagnostics, Span, Traversal, Uses};
@@ -23,6 +24,7 @@ struct Links {
     sources: Vec<(NodeIndex, Option<InstanceKey>)>,
     functions: Vec<(ModulePath, Name, ProvidedFunction)>,
     may_be_volatile: bool,
+    remote_outputs: Vec<RemoteUse>,
     diagnostics: Diagnostics,
 }
 
@@ -39,9 +41,10 @@ impl Links {
 impl Builder {
     pub fn link(&mut self) {
         for index in self.program.graph.node_indices() {
-            let Links { mut sources, functions, may_be_volatile, diagnostics } =
+            let Links { mut sources, functions, may_be_volatile, remote_outputs, diagnostics } =
                 self.links_of(index);
             self.program.may_be_volatile |= may_be_volatile;
+            self.program.remote_outputs.add(remote_outputs);
             let Node { module, kind } = &self.program.graph[index];
             if let NodeKind::Resource(resource) = kind
                 && let Some(expr) = &resource.block.lifecycle.prevent_destroy
@@ -163,6 +166,7 @@ impl Builder {
                 && let Some(resource) = self.program.graph[node].as_resource()
             {
                 links.diagnostics.extend(deprecated_attribute(resource, *traversal));
+                links.remote_outputs.extend(remote_outputs::use_in(resource, *traversal));
             }
             links.add(*traversal, source);
         }

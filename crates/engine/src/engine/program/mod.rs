@@ -9,6 +9,7 @@ mod providers;
 mod provisioning;
 mod refactoring;
 mod references;
+mod remote_outputs;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
@@ -59,6 +60,7 @@ pub struct Program {
     pub looked_up: HashMap<ProviderAddr, Vec<Name>>,
     /// What must be evaluated before any `prevent_destroy` can be, which a destroy needs too.
     pub prevent_destroy_sources: Vec<NodeIndex>,
+    pub remote_outputs: remote_outputs::RemoteOutputs,
     pub moves: Moves,
     removals: Vec<refactoring::Removal>,
     /// With an error among them, the program can still be validated, but not planned.

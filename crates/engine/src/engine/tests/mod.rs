@@ -96,6 +96,7 @@ impl Fixture {
             hides_copies: false,
             stop: CancellationToken::new(),
             interrupt: CancellationToken::new(),
+            sandbox: None,
             operation_timeout: crate::provider::OPERATION_TIMEOUT,
             on_visit: None,
         }

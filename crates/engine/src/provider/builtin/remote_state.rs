@@ -40,7 +40,7 @@ pub struct Location {
 #[async_trait]
 pub trait Backends: Send + Sync {
     /// `None` for a location that it knows nothing of. It adds to `secrets` those of the state's
-    /// owner that the state does not tell.
+    /// owner that the state does not tell. An output that the reader may not have is unknown.
     async fn read(
         &self,
         location: &Location,

@@ -1,7 +1,6 @@
 //! gRPC to one plugin process.
 
 use std::path::Path;
-use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +11,8 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Response, Status};
 use tonic_prost::ProstCodec;
 
-use super::process::{Memory, Process};
+use super::process::{Memory, Process, Program};
+use super::tls::Connector;
 use super::values;
 use super::wire::{ApplyRequest, Call, Nothing, Protocol, SchemaRequest};
 use crate::lang::Diagnostic;
@@ -44,21 +44,32 @@ impl Connection {
     pub async fn open(
         name: String,
         source: &ProviderSource,
-        command: Command,
+        program: Program,
         observer: Option<CallObserver>,
         operation_timeout: Duration,
     ) -> Result<Self, Diagnostic> {
-        let program = Path::new(command.get_program()).display().to_string();
+        let command = &program.command;
+        let path = Path::new(command.get_program()).display().to_string();
         let folder = command.get_current_dir().unwrap_or(Path::new(".")).display().to_string();
         let failed = |cause: String| {
             Diagnostic::error(format!("{name} did not start"))
-                .detail(format!("{program}, run in {folder}: {}", cause.trim_end()))
+                .detail(format!("{path}, run in {folder}: {}", cause.trim_end()))
         };
         let (process, handshake) =
-            Process::start(command, HANDSHAKE_DEADLINE).await.map_err(failed)?;
+            Process::start(program, HANDSHAKE_DEADLINE).await.map_err(failed)?;
         let connected = async {
-            let endpoint = Endpoint::from_shared(format!("unix://{}", handshake.socket))?;
-            endpoint.connect_timeout(HANDSHAKE_DEADLINE).connect().await
+            let socket = handshake.socket.clone();
+            match handshake.certificate.clone() {
+                Some(certificate) => {
+                    let endpoint = Endpoint::from_static("http://localhost")
+                        .connect_timeout(HANDSHAKE_DEADLINE);
+                    endpoint.connect_with_connector(Connector { socket, certificate }).await
+                }
+                None => {
+                    let endpoint = Endpoint::from_shared(format!("unix://{socket}"))?;
+                    endpoint.connect_timeout(HANDSHAKE_DEADLINE).connect().await
+                }
+            }
         };
         let channel = connected.await.map_err(|cause| {
             failed(format!("its socket cannot be reached: {}", root_cause(&cause)))

@@ -8,6 +8,7 @@ mod identity;
 mod output;
 mod process;
 mod schema;
+mod tls;
 mod tuning;
 mod values;
 pub mod wire;
@@ -26,9 +27,11 @@ pub use schema::Announcement;
 pub use values::packed;
 
 use super::Binary;
+use super::sandbox::Sandbox;
 use crate::lang::Diagnostic;
 use crate::module::addr::ProviderSource;
 use connection::Connection;
+use process::Program;
 
 /// How to start one provider.
 pub struct Launch<'a> {
@@ -37,6 +40,9 @@ pub struct Launch<'a> {
     /// Providers resolve relative paths against it.
     pub folder: &'a Path,
     pub environment: &'a BTreeMap<OsString, OsString>,
+    pub sandbox: Option<&'a Sandbox>,
+    /// Whether other stacks may use the process too.
+    pub is_shared: bool,
     pub observer: Option<CallObserver>,
     pub operation_timeout: Duration,
 }
@@ -53,7 +59,14 @@ impl Launch<'_> {
         let mut command = Command::new(&self.binary.path);
         command.current_dir(self.folder).env_clear();
         command.envs(tuning::defaults(self.source)).envs(self.environment);
-        Connection::open(name, self.source, command, self.observer, self.operation_timeout).await
+        let mut sandbox = self.sandbox.cloned();
+        if let Some(sandbox) = &mut sandbox {
+            sandbox.readable.extend(self.binary.path.parent().map(Path::to_owned));
+            // In a mirror that is unpacked, it may be a link.
+            sandbox.readable.push(self.binary.path.clone());
+        }
+        let program = Program { command, sandbox, is_shared: self.is_shared };
+        Connection::open(name, self.source, program, self.observer, self.operation_timeout).await
     }
 }
 

@@ -4,6 +4,7 @@ use std::fs::Permissions;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, ChildStderr, ChildStdout, Command, ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,12 +22,21 @@ use tokio::time::timeout;
 
 use super::handshake::{self, Handshake};
 use super::output::{Tail, drain, next_line};
+use super::tls::Identity;
 use crate::provider::guard::Guard;
+use crate::provider::sandbox::Sandbox;
 
 /// A socket's whole path must fit in about a hundred bytes.
 const MAX_TEMP_PATH: usize = 60;
 /// How long a process that is known to be ending may take.
 const EXIT_PATIENCE: Duration = Duration::from_secs(5);
+
+pub struct Program {
+    pub command: Command,
+    pub sandbox: Option<Sandbox>,
+    /// Whether other stacks may use the process too.
+    pub is_shared: bool,
+}
 
 /// Dropping it kills the process and everything in its group.
 pub struct Process {
@@ -65,12 +75,12 @@ type Pipes = (ChildStdout, ChildStderr);
 
 impl Process {
     /// The error says why the program is of no use.
-    pub async fn start(command: Command, deadline: Duration) -> Result<(Self, Handshake), String> {
+    pub async fn start(program: Program, deadline: Duration) -> Result<(Self, Handshake), String> {
         let (tail_sender, tail) = watch::channel(Tail::default());
         let (exit_sender, exit) = watch::channel(None);
         let process = Self { life: Arc::default(), exit, tail };
         let pipes = async {
-            let (stdout, stderr) = process.supervised(command, exit_sender).await?;
+            let (stdout, stderr) = process.supervised(program, exit_sender).await?;
             let stdout = BufReader::new(tokio::process::ChildStdout::from_std(stdout)?);
             io::Result::Ok((stdout, BufReader::new(tokio::process::ChildStderr::from_std(stderr)?)))
         };
@@ -96,13 +106,13 @@ impl Process {
     /// Each process has a thread of its own, which lasts until it has reaped it.
     async fn supervised(
         &self,
-        command: Command,
+        program: Program,
         exit: watch::Sender<Option<ExitStatus>>,
     ) -> io::Result<Pipes> {
         let (started, pipes) = oneshot::channel();
         let life = self.life.clone();
         thread::Builder::new().name("provider".into()).spawn(move || {
-            match life.begin(command) {
+            match life.begin(program) {
                 Ok((mut child, guard, socket_folder)) => {
                     let pipes = child.stdout.take().zip(child.stderr.take());
                     let _ = started.send(pipes.ok_or_else(|| io::ErrorKind::BrokenPipe.into()));
@@ -163,17 +173,31 @@ impl Drop for Process {
 }
 
 impl Life {
-    fn begin(&self, mut command: Command) -> io::Result<(Child, Guard, TempDir)> {
+    fn begin(&self, program: Program) -> io::Result<(Child, Guard, TempDir)> {
         let mut stage = self.stage.lock();
         if *stage == Stage::Ended {
             return Err(io::ErrorKind::Interrupted.into());
         }
         let socket_folder = socket_folder()?;
-        handshake::invite(&mut command, socket_folder.path());
+        let Program { mut command, sandbox, is_shared } = program;
+        let client = sandbox.as_ref().map(|_| Identity::get()).transpose()?;
+        handshake::invite(
+            &mut command,
+            socket_folder.path(),
+            client.map(|it| &*it.certificate_pem),
+        );
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         // A terminal's Ctrl-C must not reach a provider in the middle of an operation.
         let guard = Guard::start()?;
-        let child = command.process_group(guard.group().as_raw_nonzero().get()).spawn()?;
+        command.process_group(guard.group().as_raw_nonzero().get());
+        let child = match sandbox {
+            Some(sandbox) => {
+                let sandbox = of_process(sandbox, is_shared, socket_folder.path());
+                sandbox.set_variables(&mut command);
+                sandbox.confine(|| command.spawn())?
+            }
+            None => command.spawn()?,
+        };
         *stage = Stage::Running { provider: Pid::from_child(&child), group: guard.group() };
         Ok((child, guard, socket_folder))
     }
@@ -197,6 +221,18 @@ impl Life {
     }
 }
 
+/// `private` is the folder that lasts as long as the process.
+fn of_process(sandbox: Sandbox, is_shared: bool, private: &Path) -> Sandbox {
+    let mut sandbox = if is_shared { sandbox.shared(private) } else { sandbox };
+    // Older plugins put their socket in `TMPDIR`, wherever they are told to put it.
+    if let Some(temp) = sandbox.temp.take_if(|temp| temp.as_os_str().len() > MAX_TEMP_PATH) {
+        sandbox.own.push(temp);
+        sandbox.temp = Some(private.to_owned());
+    }
+    sandbox.own.push(private.to_owned());
+    sandbox
+}
+
 fn socket_folder() -> io::Result<TempDir> {
     let temp = Some(env::temp_dir()).filter(|temp| temp.as_os_str().len() <= MAX_TEMP_PATH);
     let temp = temp.unwrap_or_else(|| "/tmp".into());
@@ -208,7 +244,6 @@ fn socket_folder() -> io::Result<TempDir> {
 #[cfg(test)]
 mod tests {
     use std::fs;
-    use std::path::Path;
 
     use rustix::process::{getpgid, test_kill_process};
 
@@ -216,10 +251,14 @@ mod tests {
 
     const GENEROUS: Duration = Duration::from_secs(60);
 
-    fn shell(script: &str) -> Command {
-        let mut command = Command::new("sh");
-        command.args(["-c", script]);
-        command
+    fn program(path: &str, arguments: &[&str]) -> Program {
+        let mut command = Command::new(path);
+        command.args(arguments);
+        Program { command, sandbox: None, is_shared: false }
+    }
+
+    fn shell(script: &str) -> Program {
+        program("sh", &["-c", script])
     }
 
     #[tokio::test]
@@ -228,7 +267,7 @@ mod tests {
             (shell("echo hello; sleep 600"), GENEROUS, "first line of output is \"hello\""),
             (shell("echo no licence >&2; exit 3"), GENEROUS, "(exit status: 3)\nno licence"),
             (shell("sleep 600"), Duration::from_millis(50), "no plugin handshake within 50ms"),
-            (Command::new("/no/such/program"), GENEROUS, "No such file"),
+            (program("/no/such/program", &[]), GENEROUS, "No such file"),
         ];
         for (command, deadline, expected) in table {
             let cause = Process::start(command, deadline).await.err().unwrap();

@@ -11,6 +11,7 @@ use super::ProviderRules;
 use crate::lang::Diagnostic;
 use crate::provider::Processes;
 use crate::provider::plugin::packed;
+use crate::provider::sandbox::Sandbox;
 use crate::value::{Type, Value};
 
 /// Where providers look for credentials unasked, from the home folder.
@@ -80,11 +81,17 @@ pub fn of_process(
     let timeout = processes.operation_timeout().as_millis().to_le_bytes();
     let mut key = KeyBuilder::within(scope).environment(environment.iter()).with(timeout);
 
+    let sandbox = processes.sandbox();
+    if let Some(Sandbox { readable, user_home, .. }) = sandbox {
+        let paths = readable.iter().chain(user_home);
+        key = paths.fold(key, |key, path| key.with(path.as_os_str().as_encoded_bytes())).with("");
+    }
+
     let mut is_shared = rules.shared;
     for (path, contents) in
         named_files(processes, environment.values(), config, &rules.credential_files)
     {
-        is_shared &= path.is_absolute();
+        is_shared &= path.is_absolute() && !sandbox.is_some_and(|it| it.is_private(&path));
         key = key.with(path.as_os_str().as_encoded_bytes()).with(contents);
     }
     if !is_shared {

@@ -100,9 +100,8 @@ impl Pool {
             Arc::clone(members.entry(key).or_insert_with(new))
         };
         let start = async || {
-            let mut folder = processes.folder();
-            if is_shared {
-                folder = &self.empty_folder;
+            let folder = is_shared.then_some(self.empty_folder.as_path());
+            if let Some(folder) = folder {
                 std::fs::create_dir_all(folder).map_err(|it| vec![Diagnostic::error(it).into()])?;
             }
             let plugin = processes.launch(source, folder).await.map_err(|it| vec![it.into()])?;
