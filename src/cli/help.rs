@@ -158,7 +158,8 @@ mod tests {
 
     #[test]
     fn each_command_explains_its_arguments_and_has_examples_that_parse() {
-        let commands = all(&command(), "");
+        let mut commands = all(&command(), "");
+        commands.retain(|(_, command)| !command.is_hide_set());
         assert_eq!(commands.len(), EXAMPLES.len());
         for (path, mut own) in commands {
             assert!(!examples(&path).is_empty(), "`{path}` has no example");

@@ -15,6 +15,7 @@ mod plan;
 mod progress;
 mod providers;
 mod reload;
+mod runner;
 mod serve;
 mod signals;
 mod tls;
@@ -59,6 +60,9 @@ enum Command {
     Client(client::Command),
     /// Print a script with which a shell completes commands and options
     Completions(help::Completions),
+    /// Evaluate one stack for the daemon
+    #[command(hide = true)]
+    Runner(runner::Arguments),
 }
 
 fn command() -> clap::Command {
@@ -88,6 +92,7 @@ async fn run(command: Command, matches: ArgMatches) -> Result<ExitCode, Diagnost
         Command::Client(command) => client::run(command).await,
         Command::Providers(command) => providers::run(command),
         Command::Completions(arguments) => help::completions(&arguments),
+        Command::Runner(arguments) => runner::run(arguments).await,
         Command::Demo(arguments) => demo::run(arguments).await,
         Command::Plan(arguments) => plan::run(arguments, matches).await,
         Command::Apply(arguments) => apply::run(arguments, matches).await,

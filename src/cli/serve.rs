@@ -85,7 +85,8 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode, Diagnostics> {
     }
     .map_err(Diagnostic::error)?;
     settings.listen = listen.unwrap_or(settings.listen);
-    logging::start(log_format.unwrap_or(settings.log_format))?;
+    settings.log_format = log_format.unwrap_or(settings.log_format);
+    logging::start(settings.log_format)?;
 
     let data_dir = DataDir::open(data_dir.as_ref().unwrap_or(&settings.data_dir))
         .map_err(Diagnostic::error)?;

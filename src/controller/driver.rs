@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use super::decide::{Command, Ending, Report, Reports, Snapshot, decide};
+use crate::runner::RunnerExit;
 use crate::store::StoreError;
 
 /// The longest reconciliation takes about fifty. More means that a rule asks for the same for ever.
@@ -28,6 +29,14 @@ pub enum Abort {
     /// A fetch may change the stack's settings too, so the loop starts again after it.
     NeedsFetch,
     Store(StoreError),
+    /// A runner process has ended after its plan was made.
+    Runner(RunnerExit),
+}
+
+impl From<RunnerExit> for Abort {
+    fn from(exit: RunnerExit) -> Self {
+        Self::Runner(exit)
+    }
 }
 
 impl From<StoreError> for Abort {

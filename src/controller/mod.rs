@@ -10,6 +10,7 @@ mod digest;
 mod driver;
 mod fleet;
 mod inputs;
+mod kept_files;
 mod keys;
 mod leases;
 mod metrics;
@@ -137,7 +138,7 @@ impl Controller {
     pub fn reconfigure(&self, mut settings: Settings) {
         let old = self.setup();
         settings.data_dir.clone_from(&old.settings.data_dir);
-        settings.sandbox = old.settings.sandbox;
+        (settings.sandbox, settings.log_format) = (old.settings.sandbox, old.settings.log_format);
         *self.setup.lock() = Arc::new(Setup::new(settings, Some(&old), &self.metrics));
         old.runner.pool.close();
         self.metrics.settings_valid.set(1);

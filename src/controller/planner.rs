@@ -1,5 +1,6 @@
 //! Has the runner load and plan, for a stack's holder and for previews, and puts the key to its reports.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -11,10 +12,12 @@ use super::setup::Setup;
 use crate::lang::SecretSet;
 use crate::report::printable;
 use crate::runner::{
-    EngineSettings, Errors, Folders, Inputs, LoadError, LoadReport, LoadedStack, PinnedInputs,
-    PlanDocument, PlanHandle, ReadLimits, RunSpec, Signals, VersionChoice,
+    EngineSettings, Errors, Folders, Inputs, LoadError, LoadReport, LoadedStack, Notes, OwnProcess,
+    PinnedInputs, PlanDocument, PlanHandle, PlanReport, ReadLimits, RunSpec, RunnerExit, Signals,
+    VersionChoice,
 };
 use crate::settings::Stack;
+use crate::source::git::{ContentId, WorkingFolder};
 use crate::state::State;
 use crate::store::{Cipher, RunCause, RunCauseCode, RunOrigin};
 
@@ -23,10 +26,27 @@ pub struct Planner {
     pub setup: Arc<Setup>,
     pub stack: Arc<Stack>,
     pub signals: Signals,
+    pub folder: WorkingFolder,
     /// Set for a preview, which also gets no sensitive output of another stack.
-    pub own_folders: Option<Folders>,
-    /// A preview's empty home folder.
-    pub scratch_home: Option<PathBuf>,
+    pub preview: Option<PreviewFolders>,
+}
+
+pub struct PreviewFolders {
+    /// The top of the stack's own checkout.
+    pub shown_root: PathBuf,
+    /// Empty.
+    pub home: PathBuf,
+}
+
+pub struct LoadOrder<'a> {
+    pub inputs: &'a Inputs,
+    pub versions: VersionChoice,
+    /// See the fields of the same names in [`RunSpec`] and [`Folders`].
+    pub secrets: SecretSet,
+    pub refuses_other_state: bool,
+    pub kept: Option<ContentId>,
+    pub has_lost_files: bool,
+    pub needs_own_process: bool,
 }
 
 /// What is in the working folder.
@@ -35,34 +55,36 @@ pub struct Session {
     pub target: Target,
     pub stack: LoadedStack,
     pub report: Arc<LoadReport>,
+    has_lost_files: bool,
 }
 
 impl Planner {
-    /// Blocks.
-    pub fn load(
-        &self,
-        inputs: &Inputs,
-        versions: VersionChoice,
-        state: &State,
-        secrets: SecretSet,
-        refuses_other_state: bool,
-    ) -> Result<Session, LoadError> {
-        let Self { controller, setup, stack, signals, own_folders, .. } = self;
+    /// Blocks at times.
+    pub async fn load(&self, order: LoadOrder<'_>, state: &State) -> Result<Session, LoadError> {
+        let Self { controller, setup, stack, signals, folder, preview } = self;
+        let LoadOrder { inputs, versions, secrets, refuses_other_state, has_lost_files, .. } =
+            order;
         let environment = setup.settings.environment_of(&stack.with_plain_env(&inputs.plain_env));
         let environment = environment.map_err(|error| LoadError::Failed(Errors::saying(error)))?;
-        let mut folders = own_folders.clone().unwrap_or_else(|| Folders {
-            working: setup.settings.home_of(&stack.name),
-            readable: [&*stack.readable_paths, &stack.writable_paths].concat(),
-            home: None,
-        });
-        let mut sandbox =
-            setup.settings.sandbox_of(stack, &environment, &folders.working, &setup.protected);
+        let mut readable = [&*stack.readable_paths, &stack.writable_paths].concat();
+        let scratch_home = preview.as_ref().map(|it| it.home.clone());
+        let mut sandbox = setup.settings.sandbox_of(stack, &environment, folder, &setup.protected);
         if let Some(sandbox) = &mut sandbox {
             // File functions are evaluated outside the sandbox.
-            folders.readable = sandbox.allowed_of(&folders.readable);
-            sandbox.own.extend(self.scratch_home.clone());
+            readable = sandbox.allowed_of(&readable);
+            sandbox.own.extend(scratch_home.clone());
         }
-        folders.readable.extend(self.scratch_home.clone());
+        readable.extend(scratch_home);
+        let folders = Folders {
+            working: folder.clone(),
+            paths: stack.paths.clone(),
+            kept: order.kept,
+            shown_root: preview.as_ref().map(|it| it.shown_root.clone()),
+            readable,
+            home: preview.as_ref().and(environment.get(OsStr::new("HOME"))).map(Into::into),
+        };
+        let own_process =
+            OwnProcess { stack: stack.name.clone(), memory: setup.settings.runner_memory };
         let spec = RunSpec {
             inputs: inputs.clone(),
             versions,
@@ -78,33 +100,38 @@ impl Planner {
             environment: environment.into_iter().collect(),
             secrets,
             refuses_other_state,
+            own_process: order.needs_own_process.then_some(own_process),
         };
         let others = RemoteStates {
             controller: Arc::clone(controller),
-            reader: own_folders.is_none().then(|| Arc::clone(stack)),
+            reader: preview.is_none().then(|| Arc::clone(stack)),
         };
-        let (stack, report) = setup.runner.load(spec, state, Arc::new(others), &signals.stop)?;
+        let (stack, report) = setup.runner.load(spec, state, Arc::new(others), signals).await?;
         let (providers, modules) = (report.providers.clone(), report.modules.clone());
         let target = self.target(PinnedInputs { inputs: inputs.clone(), providers, modules });
-        Ok(Session { target, stack, report: Arc::new(report) })
+        Ok(Session { target, stack, report: Arc::new(report), has_lost_files })
     }
 
-    /// Blocks at times.
+    /// Blocks at times. Gives the read limits even if it fails.
     pub async fn plan(
         &self,
-        session: &Session,
+        Session { stack, has_lost_files, .. }: &Session,
         order @ PlanOrder { target, spec, .. }: &PlanOrder,
         state: &State,
-    ) -> (Result<(Planned, PlanHandle), Failure>, ReadLimits) {
-        let (handle, read_limits) = session.stack.plan(spec.clone(), state, &self.signals).await;
-        let planned = |handle: PlanHandle| {
-            let mut report = handle.report();
+    ) -> Result<(Result<(Planned, PlanHandle), Failure>, ReadLimits), RunnerExit> {
+        let (mut planned, mut read_limits) = stack.plan(spec.clone(), state, &self.signals).await?;
+        if planned.as_ref().is_err_and(|errors| widen_for(&errors.notes, stack)) {
+            (planned, read_limits) = stack.plan(spec.clone(), state, &self.signals).await?;
+        }
+        let with_digest = |(handle, mut report): (PlanHandle, PlanReport)| {
             let mut canonical = std::mem::take(&mut report.canonical);
+            // No approval from before either holds.
             canonical.extend(order.restored_at.map(|it| format!("restored {}", it.0)));
+            canonical.extend(has_lost_files.then(|| "files lost".to_owned()));
             let digest = digest::of_plan(self.cipher(), &target.pinned, &canonical);
             (Planned::new(order, digest, report), handle)
         };
-        (handle.map(planned).map_err(|errors| self.failure(target.origin(), errors)), read_limits)
+        Ok((planned.map(with_digest).map_err(|it| self.failure(target.origin(), it)), read_limits))
     }
 
     pub fn target(&self, pinned: PinnedInputs) -> Target {
@@ -125,10 +152,20 @@ impl Planner {
     }
 }
 
+/// Checks the whole repository out if an error may come from that it was not, and says whether it did.
+pub fn widen_for(notes: &Notes, stack: &LoadedStack) -> bool {
+    notes.may_lack_file()
+        && stack.workspace.widen().inspect_err(|error| tracing::warn!("{error}")).unwrap_or(false)
+}
+
 /// The plan as it is stored and shown, with the versions that are among its `causes`.
-pub fn document(handle: &PlanHandle, causes: &[RunCause], is_public: bool) -> PlanDocument {
-    let mut document = handle.document(is_public);
+pub async fn document(
+    handle: &PlanHandle,
+    causes: &[RunCause],
+    is_public: bool,
+) -> Result<PlanDocument, RunnerExit> {
+    let mut document = handle.document(is_public).await?;
     let versions = causes.iter().filter(|it| it.code == RunCauseCode::Version);
     document.outline.versions = versions.map(|it| printable(&it.message)).collect();
-    document
+    Ok(document)
 }

@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use clap::ValueEnum;
+
 use super::metrics::Metrics;
 use super::repository::Source;
 use crate::provider::pool::Pool;
 use crate::provider::sandbox::Protected;
-use crate::runner::Runner;
-use crate::settings::Settings;
+use crate::runner::{Runner, RunnerProgram};
+use crate::settings::{Settings, Stack};
 use crate::source::providers::Installer;
+use crate::store::FolderNames;
 
 pub struct Setup {
     pub settings: Settings,
@@ -43,11 +46,28 @@ impl Setup {
             providers: old
                 .map_or_else(|| installer().into(), |old| Arc::clone(&old.runner.providers)),
             pool: Arc::new(Pool::new(settings.pool.clone(), cache.join("empty"))),
+            program: runner_program(&settings),
             on_call: Arc::new(move |source, call, succeeded| {
                 let result = if succeeded { "ok" } else { "failed" };
                 calls.with_label_values(&[&source.to_string(), call, result]).inc();
             }),
         };
         Self { protected: Arc::new(settings.protected()), settings, sources, runner }
+    }
+
+    /// Those that the stack gets if it has none yet.
+    pub fn usual_folder_names(&self, stack: &Stack) -> FolderNames {
+        let name = self.sources.get(&stack.repository).map(|it| it.mirror.clone_name());
+        FolderNames::usual(&stack.name, name.as_ref().unwrap_or(&stack.repository))
+    }
+}
+
+fn runner_program(settings: &Settings) -> RunnerProgram {
+    // It stays this very program when an upgrade replaces the file.
+    let own = Some("/proc/self/exe".into()).filter(|_| cfg!(target_os = "linux"));
+    let format = settings.log_format.to_possible_value().unwrap_or_default();
+    RunnerProgram {
+        path: own.or_else(|| std::env::current_exe().ok()).unwrap_or_default(),
+        arguments: vec!["runner".into(), format!("--log-format={}", format.get_name()).into()],
     }
 }

@@ -29,6 +29,7 @@ pub const KEYS: &[&str] = &[
     "new",
     "workspace",
     "var_files",
+    "paths",
     "readable_paths",
     "writable_paths",
     "readers",
@@ -62,6 +63,7 @@ pub struct Draft<'a> {
     drift: Option<DriftMode>,
     /// These wait for the final `path`.
     var_files: Vec<Entry<'a>>,
+    paths: Vec<Entry<'a>>,
     /// `path`, if it is one.
     glob: Option<GlobMatcher>,
     exclude: Vec<GlobMatcher>,
@@ -82,6 +84,7 @@ impl<'a> Draft<'a> {
             new: false,
             workspace: "default".to_owned(),
             var_files: Vec::new(),
+            paths: Vec::new(),
             readable_paths: Vec::new(),
             writable_paths: Vec::new(),
             readers: Vec::new(),
@@ -102,7 +105,8 @@ impl<'a> Draft<'a> {
             vars: BTreeMap::new(),
             env: BTreeMap::new(),
         };
-        Self { stack, drift: None, var_files: Vec::new(), glob: None, exclude: Vec::new() }
+        let (var_files, paths, exclude) = Default::default();
+        Self { stack, drift: None, var_files, paths, glob: None, exclude }
     }
 
     pub fn overlay(
@@ -138,6 +142,7 @@ impl<'a> Draft<'a> {
         set(&mut stack.retry_creates, section.read("retry_creates", Entry::boolean)?);
         set(&mut stack.inherit_env, section.read("inherit_env", Entry::boolean)?);
         set(&mut self.var_files, section.read("var_files", Entry::items)?);
+        set(&mut self.paths, section.read("paths", Entry::items)?);
         let paths = |list: &Entry<'_>| list.each(|entry| local_path(entry, texts));
         set(&mut stack.readable_paths, section.read("readable_paths", paths)?);
         set(&mut stack.writable_paths, section.read("writable_paths", paths)?);
@@ -202,9 +207,11 @@ impl<'a> Draft<'a> {
         let glob = self.glob.take().ok_or_else(|| table.problem("needs a glob in `path`"))?;
         self.stack.glob = Some(table.key.to_owned());
         let exclude = std::mem::take(&mut self.exclude);
-        let var_files = self.var_files.iter().map(|entry| entry.string().map(PathBuf::from));
-        let var_files = var_files.collect::<Result<_, _>>()?;
-        Ok(Pattern::new(self.finish(table)?, glob, exclude, var_files))
+        let as_written = |all: &[Entry<'_>]| {
+            all.iter().map(|entry| entry.string().map(PathBuf::from)).collect::<Result<_, _>>()
+        };
+        let (var_files, paths) = (as_written(&self.var_files)?, as_written(&self.paths)?);
+        Ok(Pattern::new(self.finish(table)?, glob, exclude, var_files, paths))
     }
 
     pub fn finish(self, table: &Entry<'_>) -> Result<Stack, Problem> {
@@ -215,6 +222,9 @@ impl<'a> Draft<'a> {
             self.drift.unwrap_or(if is_manual { DriftMode::Approve } else { DriftMode::Correct });
         if stack.repository.is_empty() {
             return Err(table.problem("needs a `repository`"));
+        }
+        for entry in &self.paths {
+            stack.paths.push(inside_repository(entry, &stack.path, entry.non_empty_string()?)?);
         }
         for entry in &self.var_files {
             stack.var_files.push(inside_repository(entry, &stack.path, entry.non_empty_string()?)?);

@@ -22,6 +22,7 @@ pub const KEYS: &[&str] = &[
     "database_url",
     "log_format",
     "sandbox",
+    "runner_memory",
     "lease",
     "retention",
     "audit_retention",
@@ -37,6 +38,7 @@ pub const KEYS: &[&str] = &[
 
 pub const DEFAULT_LISTEN: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 7373));
 const DEFAULT_LEASE: Duration = Duration::from_secs(20);
+const DEFAULT_RUNNER_MEMORY: u64 = 2 << 30;
 const DATABASE_URL_VARIABLE: &str = "APLOMB_DATABASE_URL";
 
 /// Relative paths in `text` start at `base`.
@@ -80,6 +82,9 @@ pub fn read(text: &str, base: &Path, environment: Environment) -> Result<Setting
         data_dir: data_dir.components().collect(),
         log_format: top.read("log_format", Entry::choice)?.unwrap_or_default(),
         sandbox: top.read("sandbox", Entry::boolean)?.unwrap_or(true),
+        runner_memory: top
+            .read("runner_memory", super::pool::bytes)?
+            .unwrap_or(DEFAULT_RUNNER_MEMORY),
         lease: top.read("lease", lease)?.unwrap_or(DEFAULT_LEASE),
         retention: super::Retention::read(&top)?,
         pool: super::pool::read(&top, base)?,

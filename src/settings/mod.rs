@@ -35,6 +35,7 @@ use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+use crate::source::git::WorkingFolder;
 use crate::source::is_own_variable;
 use crate::source::modules::ModuleSources;
 pub use command::Command;
@@ -67,6 +68,8 @@ pub struct Settings {
     pub data_dir: PathBuf,
     pub log_format: LogFormat,
     pub sandbox: bool,
+    /// In bytes.
+    pub runner_memory: u64,
     /// Whole seconds.
     pub lease: std::time::Duration,
     pub retention: Retention,
@@ -138,9 +141,10 @@ impl Settings {
         file::single(stack, &base, Environment::of_process())
     }
 
-    /// Where the stack of this name has its working folder.
-    pub fn home_of(&self, stack: &str) -> PathBuf {
-        self.data_dir.join("stacks").join(stack)
+    /// `folder` is a stack's, and `checkout` the top of the repository in that.
+    pub fn working_folder(&self, folder: &str, checkout: &str) -> WorkingFolder {
+        let home = self.data_dir.join("stacks").join(folder);
+        WorkingFolder { root: home.join(checkout), home, is_confined: self.sandbox }
     }
 
     /// `APLOMB_DATABASE_URL`, or else the setting. `None` asks for a private PostgreSQL.

@@ -17,6 +17,7 @@ pub struct Pattern {
     exclude: Vec<GlobMatcher>,
     /// As written, since they start at each stack's own folder.
     var_files: Vec<PathBuf>,
+    paths: Vec<PathBuf>,
 }
 
 pub fn is_glob(path: &Path) -> bool {
@@ -35,8 +36,9 @@ impl Pattern {
         glob: GlobMatcher,
         exclude: Vec<GlobMatcher>,
         var_files: Vec<PathBuf>,
+        paths: Vec<PathBuf>,
     ) -> Self {
-        Self { template, glob, exclude, var_files }
+        Self { template, glob, exclude, var_files, paths }
     }
 
     /// A wildcard never stands for a hidden folder, nor for one named `modules`.
@@ -62,6 +64,7 @@ impl Pattern {
             name,
             path: folder.to_owned(),
             var_files: var_files.collect(),
+            paths: self.paths.iter().filter_map(|path| joined(folder, path)).collect(),
             ..self.template.clone()
         }
     }

@@ -47,7 +47,7 @@ fn rate(entry: &Entry<'_>) -> Result<Option<NonZeroU32>, Problem> {
         .ok_or_else(|| entry.problem("must be from 1 to 1000000, or 0 for no limit"))
 }
 
-fn bytes(entry: &Entry<'_>) -> Result<u64, Problem> {
+pub fn bytes(entry: &Entry<'_>) -> Result<u64, Problem> {
     const FORM: &str = r#"a whole number of MiB or GiB, such as "512MiB""#;
     let text = entry.value.as_str().ok_or_else(|| entry.expected(FORM))?;
     let read = |(unit, shift)| {

@@ -12,6 +12,7 @@ use super::secret::Text;
 use super::{Command, Settings, Stack};
 use crate::provider::sandbox::{Protected, Sandbox};
 use crate::source::Environment;
+use crate::source::git::WorkingFolder;
 
 /// What the daemon keeps in the data folder, but for providers, which stacks run. That folder may
 /// also be the user's home.
@@ -77,13 +78,12 @@ impl Settings {
         Protected { secrets, programs, opt_in }
     }
 
-    /// `environment` is the stack's, and `own` the folder that holds its `files`. `None` under
-    /// `sandbox = false`.
+    /// `environment` is the stack's. `None` under `sandbox = false`.
     pub fn sandbox_of(
         &self,
         stack: &Stack,
         environment: &Environment,
-        own: &Path,
+        own: &WorkingFolder,
         protected: &Arc<Protected>,
     ) -> Option<Sandbox> {
         let mut readable = stack.readable_paths.clone();
@@ -99,16 +99,20 @@ impl Settings {
         if environment.contains_key(OsStr::new("KUBERNETES_SERVICE_HOST")) {
             readable.push(SERVICE_ACCOUNT.into());
         }
-        let own_folder = |name, folder| (!stack.sets_env(name)).then(|| own.join(folder));
+        let own_folder = |name, folder| (!stack.sets_env(name)).then(|| own.home.join(folder));
         let user_home = self.environment.non_empty("HOME").filter(|_| stack.inherit_env);
         self.sandbox.then(|| Sandbox {
-            own: vec![own.join("files")],
+            own: vec![own.root.clone()],
             home: own_folder("HOME", "home"),
             temp: own_folder("TMPDIR", "tmp"),
             user_home: user_home.map(PathBuf::from),
             readable,
             writable: stack.writable_paths.clone(),
-            own_secrets: stack.secret_texts().filter_map(Text::file).collect(),
+            own_secrets: stack
+                .secret_texts()
+                .filter_map(Text::file)
+                .chain([own.git_dir()])
+                .collect(),
             protected: Arc::clone(protected),
         })
     }

@@ -37,6 +37,8 @@ pub struct Stack {
     pub workspace: String,
     /// From the top of the repository too, though the file gives them from `path`.
     pub var_files: Vec<PathBuf>,
+    /// What its programs read in the repository, from the top of that.
+    pub paths: Vec<PathBuf>,
     /// What a configuration may read besides its checkout.
     pub readable_paths: Vec<PathBuf>,
     /// What its programs may write besides its own folders.

@@ -153,6 +153,11 @@ pub enum Cause {
     )]
     DatabaseRestored,
     #[error(
+        "the files that applies left in the working folder were too large for the database, and this \
+         daemon does not have them. Check that the plan deploys nothing without them"
+    )]
+    FilesLost,
+    #[error(
         "the configuration of provider {} is not known yet, so its objects are not checked until \
          what it depends on is applied",
         some_of(.0)
@@ -278,9 +283,10 @@ impl Cause {
             Self::Recreates(_) | Self::GoneAgain(_) => "to create it again",
             Self::CreateKeepsFailing(_) => "to try again",
             Self::Expired(_) => "to renew it now",
-            Self::CredentialsChanged { .. } | Self::IdChanged(_) | Self::DatabaseRestored => {
-                "to go on"
-            }
+            Self::CredentialsChanged { .. }
+            | Self::IdChanged(_)
+            | Self::DatabaseRestored
+            | Self::FilesLost => "to go on",
             Self::NewAnswer { .. }
             | Self::AttributeMoved { .. }
             | Self::ConfigurationChanged(_)
@@ -302,6 +308,7 @@ impl CauseCode {
                 | Self::GoneAgain
                 | Self::CreateKeepsFailing
                 | Self::DatabaseRestored
+                | Self::FilesLost
                 | Self::ProviderUnknown
                 | Self::ReadsDisagree
         )

@@ -9,7 +9,7 @@ use sqlx::{PgConnection, PgTransaction};
 
 use super::run_state::RunEvent;
 use super::transitions::{RunSelection, advance};
-use super::{Result, StackId, Store, StoreError};
+use super::{FolderNames, Result, StackId, Store, StoreError};
 
 /// How long a lease lasts without being renewed, unless the settings say otherwise.
 pub const LEASE_TIME: Duration = Duration::from_secs(20);
@@ -35,7 +35,15 @@ pub struct Claim {
     /// How many requests for a reconciliation have been made, and how many answered.
     pub requested: i64,
     pub answered: i64,
-    pub renamed_from: Option<String>,
+    folder: Option<String>,
+    checkout: Option<String>,
+}
+
+impl Claim {
+    /// `None` before the stack's first check.
+    pub fn folder_names(&self) -> Option<FolderNames> {
+        Some(FolderNames { folder: self.folder.clone()?, checkout: self.checkout.clone()? })
+    }
 }
 
 #[derive(sqlx::FromRow)]
@@ -68,7 +76,7 @@ impl Store {
              FROM before WHERE stacks.id = before.id
              RETURNING stacks.id, stacks.fence, before.requested, before.answered,
                  before.check_requested OR before.requested > before.answered AS check_requested,
-                 before.retry_requested, before.upgrade_requested, before.renamed_from",
+                 before.retry_requested, before.upgrade_requested, before.folder, before.checkout",
         )
         .bind(name)
         .bind(holder)
@@ -117,6 +125,10 @@ impl Store {
 }
 
 impl Lease {
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
     /// Whether nobody has had the stack between `earlier` and this lease.
     pub fn directly_follows(&self, earlier: &Self) -> bool {
         (self.stack, self.fence) == (earlier.stack, earlier.fence + 1)

@@ -16,6 +16,7 @@ pub mod drift;
 pub mod events;
 #[cfg(test)]
 pub mod fixture;
+pub mod folders;
 pub mod history;
 mod journal;
 pub mod keys;
@@ -71,6 +72,7 @@ pub use drift::{DriftDetail, DriftRecord};
 pub use events::Event;
 #[cfg(test)]
 pub use fixture::TestDatabase;
+pub use folders::FolderNames;
 pub use history::{OperationRecord, Run, RunFilter, RunSummary};
 pub use lease::{Claim, LEASE_TIME, Lease};
 pub use memos::{Memo, Memos};

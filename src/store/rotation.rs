@@ -44,6 +44,7 @@ pub(super) const SEALED: &[Column] = &[
     table("deliveries", "stack_id, ''", |id, _| Place::Notice(StackId(id))),
     table("plan_trees", "run_id, ''", |id, _| Place::PlanTree(RunId(id))),
     table("plan_chunks", "stack_id, hash", |id, hash| Place::PlanChunk(StackId(id), hash)),
+    table("kept_files", "stack_id, hash", |id, hash| Place::KeptFile(StackId(id), hash)),
     table("previews", "id, ''", |id, _| Place::Preview(id)),
     Column {
         only: "format = 'json'",

@@ -34,6 +34,7 @@ pub(super) enum Place<'a> {
     Plan(RunId, PlanFormat),
     PlanTree(RunId),
     PlanChunk(StackId, &'a str),
+    KeptFile(StackId, &'a str),
 }
 
 impl Store {
@@ -136,6 +137,7 @@ impl fmt::Display for Place<'_> {
             Self::Causes(run) => write!(f, "run/{run}/causes"),
             Self::Plan(run, format) => write!(f, "run/{run}/plan/{format}"),
             Self::PlanTree(run) => write!(f, "run/{run}/plan"),
+            Self::KeptFile(stack, hash) => write!(f, "stack/{}/kept-file/{hash}", stack.0),
             Self::PlanChunk(stack, hash) => write!(f, "stack/{}/plan-chunk/{hash}", stack.0),
         }
     }

@@ -240,12 +240,6 @@ pub async fn note_commit(
     Ok(transaction.commit().await?)
 }
 
-pub async fn forget_rename(lease: &Lease) -> Result<()> {
-    let query = sqlx::query("UPDATE stacks SET renamed_from = NULL WHERE id = $1 AND fence = $2");
-    query.bind(lease.stack).bind(lease.fence).execute(&lease.store.pool).await?;
-    Ok(())
-}
-
 /// Says that the stack is in sync under the settings that it has from the glob `inherits`.
 pub async fn accept_inherited(lease: &Lease, inherits: Option<&str>) -> Result<()> {
     let query = sqlx::query(

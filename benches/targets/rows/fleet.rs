@@ -17,7 +17,6 @@ use crate::workloads;
 const SAMPLE_PAUSE: Duration = Duration::from_secs(2);
 /// For each thousand stacks.
 const CATCHING_UP: Duration = Duration::from_secs(60);
-const STACKS_PER_REPOSITORY: usize = 50;
 
 /// The window is shorter than a process lives by default, yet it must see one retire.
 fn pool(bench: &Bench) -> String {
@@ -25,17 +24,16 @@ fn pool(bench: &Bench) -> String {
 }
 
 pub fn files(bench: &Bench, row: &mut Row) {
-    let (lab, repositories) = (Lab::new(), bench.scaled(20));
-    let repository = |index| {
-        let stacks =
-            lab.repository(&format!("team{index}"), STACKS_PER_REPOSITORY, &workloads::files(10));
-        format!("{stacks}{AUTO}\ninterval = '1m'\n")
-    };
+    let (lab, stacks) = (Lab::new(), bench.scaled(1000));
+    let settings = lab.repository("fleet", stacks, &workloads::files(10));
     let pusher = Pusher::start(&lab);
-    let settings = String::from_iter((0..repositories).map(repository));
-    let daemon = lab.serve(&(settings + &pusher.settings() + &pool(bench)));
+    let daemon = lab.serve(&format!(
+        "{settings}{AUTO}\ninterval = '1m'\n{}{}",
+        pusher.settings(),
+        pool(bench)
+    ));
 
-    let stacks = repositories * STACKS_PER_REPOSITORY + 1;
+    let stacks = stacks + 1;
     let (memory, counts) = watch(bench, row, &daemon, stacks, PUSHES, |row| {
         pusher.measure(row, &daemon, bench.fleet_time / (PUSHES + 3), 2.0);
     });

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use aplomb_lang::module::{Configuration, layout};
+use aplomb_lang::module::layout;
 use aplomb_source::git::Checkout;
 use serde::{Deserialize, Serialize};
 
@@ -14,41 +14,21 @@ pub struct InputPaths {
     modules: BTreeSet<PathBuf>,
     /// Modules under those that the stack does not call.
     strangers: BTreeSet<PathBuf>,
-    /// Var files, the targets of symlinks, and the files and folders that functions looked at.
+    /// Var files, `paths`, symlinks and their targets, and what functions and providers were given.
     others: BTreeSet<PathBuf>,
 }
 
 impl InputPaths {
-    /// Looks at the disk, so the commit must still be checked out.
     pub(crate) fn of(
-        configuration: &Configuration,
         checkout: &Checkout,
-        var_files: &[PathBuf],
+        modules: BTreeSet<PathBuf>,
+        others: BTreeSet<PathBuf>,
     ) -> Self {
-        let real_root = checkout.root.canonicalize().unwrap_or_else(|_| checkout.root.clone());
-        let both_ways = |path: PathBuf| {
-            let written = layout::cleaned(&path).strip_prefix(&checkout.root).map(Path::to_owned);
-            let real = path.canonicalize().ok();
-            let real = real.and_then(|real| Some(real.strip_prefix(&real_root).ok()?.to_owned()));
-            written.into_iter().chain(real)
-        };
-        let modules = configuration.root.with_descendants();
-        let folders: BTreeSet<_> = modules.iter().map(|module| &module.folder).collect();
-        let modules = folders.into_iter().flat_map(|it| both_ways(configuration.folder.join(it)));
-        let mut input_paths = Self { modules: modules.collect(), ..Self::default() };
-
-        let inside = checkout.tracked.iter().filter(|file| input_paths.holds(file));
+        let inside = modules.iter().flat_map(|module| checkout.files_in(module));
         let folders =
             inside.filter(|file| layout::is_configuration(file)).filter_map(|it| it.parent());
-        let strangers = folders.filter(|folder| !input_paths.modules.contains(*folder));
-        input_paths.strangers = strangers.map(Path::to_owned).collect();
-
-        let inside = checkout.tracked.iter().filter(|file| input_paths.holds(file));
-        let links = inside.map(|file| checkout.root.join(file)).filter(|file| file.is_symlink());
-        let var_files = var_files.iter().map(|file| checkout.root.join(file));
-        let others = links.chain(var_files).chain(configuration.file_access.seen());
-        input_paths.others = others.flat_map(both_ways).collect();
-        input_paths
+        let strangers = folders.filter(|folder| !modules.contains(*folder));
+        Self { strangers: strangers.map(Path::to_owned).collect(), modules, others }
     }
 
     pub fn is_touched_by(&self, changed: &Path) -> bool {

@@ -1,13 +1,14 @@
 //! Everything outside the state that shapes a plan.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use aplomb_lang::lang::Diagnostic;
+use aplomb_lang::lang::functions::TrackedFiles;
 use aplomb_lang::module::{self, Assignment};
 use aplomb_lang::state::Output;
 use aplomb_lang::value::{Marks, json};
-use aplomb_source::git::{Checkout, Commit};
+use aplomb_source::git::Commit;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
@@ -113,10 +114,14 @@ impl Inputs {
         })
     }
 
-    pub(crate) fn for_loader(&self, checkout: &Checkout) -> Result<module::Inputs, Diagnostic> {
+    pub(crate) fn for_loader(
+        &self,
+        root: &Path,
+        tracked: &dyn TrackedFiles,
+    ) -> Result<module::Inputs, Diagnostic> {
         let files = self.var_files.iter().map(|file| {
-            if checkout.tracked.contains(file) {
-                return Ok(Assignment::File(checkout.root.join(file)));
+            if tracked.is_tracked(&root.join(file)) {
+                return Ok(Assignment::File(root.join(file)));
             }
             let (file, commit) = (file.display(), &self.commit.id);
             Err(Diagnostic::error(format!(

@@ -1,23 +1,22 @@
 //! Checks out, plans and applies one stack for the daemon. It can reach neither the database nor a key.
 //!
 //! A [`RunSpec`] gives a [`LoadedStack`], that a [`PlanHandle`], and that an apply or a
-//! [`CachedPlan`] for quick checks. Those three are handles. Whatever their methods take or give is
-//! serializable data, a signal, or a callback that takes and gives such data.
+//! [`CachedPlan`] for quick checks. `evaluation/` runs in the daemon or in a process of its own, as
+//! the spec says. The working folder, Git and the installers always stay in the daemon.
 //!
 //! It is a part of the `aplomb` binary, and promises no stable interface.
 
-mod canonical;
+mod evaluation;
 mod input_paths;
 mod inputs;
 mod load;
-mod plan;
+mod process;
 mod quick;
-mod reads;
-mod remote_state;
 mod report;
 mod scratch;
 mod spec;
 mod stack;
+mod workspace;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -27,21 +26,22 @@ use aplomb_lang::module::addr::ProviderSource;
 use aplomb_source::git::Mirror;
 use aplomb_source::modules::Modules;
 use aplomb_source::providers::Installer;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+pub use self::evaluation::{Gone, Observation, OtherStacks, ProviderReads, SharedState};
 pub use self::input_paths::InputPaths;
 pub use self::inputs::{Inputs, PinnedInputs, Variable, Versions};
-pub use self::plan::PlanHandle;
+pub use self::process::{ApplyCallbacks, RunnerExit, RunnerProgram, serve};
 pub use self::quick::{CacheMiss, CachedPlan, CheckSpec, QuickCheckResult};
-pub use self::reads::{Gone, Observation, ProviderReads};
-pub use self::remote_state::{OtherStacks, SharedState};
 pub use self::report::{
     ApplyEvent, ApplyReport, Coverage, Errors, LoadError, LoadReport, Note, Notes, ObjectChange,
     Omission, OmissionCause, PlanDocument, PlanReport, ReadLimits, Refresh,
 };
 pub use self::scratch::Scratch;
-pub use self::spec::{EngineSettings, Folders, PlanSpec, RunSpec, VersionChoice};
-pub use self::stack::LoadedStack;
+pub use self::spec::{EngineSettings, Folders, OwnProcess, PlanSpec, RunSpec, VersionChoice};
+pub use self::stack::{LoadedStack, PlanHandle, PlanResult};
+pub use self::workspace::{FolderError, Workspace};
 
 /// What all stacks share.
 pub struct Runner {
@@ -50,11 +50,12 @@ pub struct Runner {
     pub modules: Modules,
     pub providers: Arc<Installer>,
     pub pool: Arc<Pool>,
+    pub program: RunnerProgram,
     /// Hears of each call to a provider, by name, and whether it succeeded.
     pub on_call: Arc<CallObserver>,
 }
 
-type CallObserver = dyn Fn(&ProviderSource, &'static str, bool) + Send + Sync;
+type CallObserver = dyn Fn(&ProviderSource, &str, bool) + Send + Sync;
 
 /// What the controller can tell work that is under way.
 #[derive(Clone, Default)]
@@ -63,19 +64,6 @@ pub struct Signals {
     pub urgent: CancellationToken,
     /// Once it is cancelled, nothing new starts.
     pub stop: CancellationToken,
+    /// The newest commit. One that changes a stack's inputs ends the evaluation of older ones.
+    pub tip: Option<watch::Receiver<String>>,
 }
-
-/// Fails to compile if anything that crosses the boundary could not cross to another process.
-const _: () = {
-    const fn is_data<T: serde::Serialize + serde::de::DeserializeOwned + Send>() {}
-    is_data::<(RunSpec, PlanSpec, CheckSpec, SharedState, aplomb_lang::state::Edit)>();
-    is_data::<(LoadReport, LoadError, PlanReport, PlanDocument, ReadLimits, InputPaths)>();
-    is_data::<(
-        Observation,
-        ApplyEvent,
-        ApplyReport,
-        QuickCheckResult,
-        aplomb_engine::report::Advice,
-    )>();
-    is_data::<(aplomb_engine::engine::recovery::Resolution, aplomb_engine::provider::Location)>();
-};

@@ -1,128 +1,138 @@
-//! From a spec to something that can be planned: check out, load, and install modules and providers.
-//!
-//! Everything here blocks.
+//! From a spec to something that can be planned: check out, parse, and install modules and providers.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
-use aplomb_engine::provider::{Binary, Processes};
-use aplomb_lang::lang::functions::{self, FileAccess};
-use aplomb_lang::lang::{Budget, Diagnostic, Diagnostics};
-use aplomb_lang::module::addr::{ProviderSource, ResourceAddr};
-use aplomb_lang::module::{Configuration, Files};
+use aplomb_engine::provider::Binary;
+use aplomb_lang::lang::{Diagnostic, Diagnostics, SecretSet};
+use aplomb_lang::module::addr::ProviderSource;
 use aplomb_lang::state::State;
-use aplomb_source::Environment;
-use aplomb_source::git::{Checkout, WorkingFolder};
-use aplomb_source::modules::{Choice, Pins};
+use aplomb_source::modules::{self, Choice};
 use aplomb_source::providers::{LOCK_FILE, Needs};
-use tokio_util::sync::CancellationToken;
 
-use crate::remote_state::RemoteStates;
-use crate::stack::Prepared;
+use crate::evaluation::{Parsed, Requirements, Services};
+use crate::process::protocol::Request;
+use crate::process::{Callbacks, LoadCallbacks, RunnerProcess};
+use crate::stack::{LoadedFrom, Place};
 use crate::{
-    Folders, Inputs, LoadError, LoadReport, LoadedStack, OtherStacks, RunSpec, Runner,
-    VersionChoice,
+    Errors, Folders, LoadError, LoadReport, LoadedStack, OtherStacks, RunSpec, Runner, Signals,
+    VersionChoice, Workspace,
 };
 
 impl Runner {
-    /// Replaces what the working folder had checked out. Once `stop` is cancelled, the loaded
-    /// configuration evaluates nothing more.
-    pub fn load(
+    /// Replaces what the working folder held. Blocks at times.
+    pub async fn load(
         &self,
         spec: RunSpec,
         state: &State,
         others: Arc<dyn OtherStacks>,
-        stop: &CancellationToken,
+        signals: &Signals,
     ) -> Result<(LoadedStack, LoadReport), LoadError> {
-        let RunSpec { inputs, versions, folders, settings, secrets, .. } = spec;
-        let failed = |errors| {
-            state.add_secrets_to(&secrets);
-            LoadError::Failed(secrets.hide_in(errors).into())
+        let (inputs, folders, choice) =
+            (spec.inputs.clone(), spec.folders.clone(), spec.versions.clone());
+        let (secrets, refuses_other_state) = (SecretSet::default(), spec.refuses_other_state);
+        secrets.absorb(&spec.secrets);
+        let failed = |errors| LoadError::Failed(Errors::of_load(errors, state, &secrets));
+        let workspace = Workspace::open(self, &inputs, &folders).map_err(|it| failed(it.into()))?;
+        let (folder, on_call) = (folders.root_module(&inputs), Arc::clone(&self.on_call));
+
+        let mut installer = self.module_installer(&choice, &folders);
+        let (parsed, requirements) = match spec.own_process.clone() {
+            None => {
+                let parsed =
+                    Parsed::new(spec, state, workspace.clone(), &mut installer, &signals.stop);
+                parsed
+                    .map(|(it, requirements)| (Place::Daemon(it), requirements))
+                    .map_err(LoadError::Failed)?
+            }
+            Some(limits) => {
+                let (workspace, folder) = (Arc::clone(&workspace), folder.clone());
+                let callbacks = LoadCallbacks {
+                    workspace,
+                    folder,
+                    others: Arc::clone(&others),
+                    on_call: Arc::clone(&on_call),
+                };
+                let process = RunnerProcess::start(
+                    &self.program,
+                    &limits.stack,
+                    limits.memory,
+                    callbacks,
+                    signals,
+                )?;
+                process.set_state(state).await?;
+                let callbacks = Callbacks { packages: Some(&mut installer), apply: None };
+                let parsed: Result<_, _> =
+                    process.call_with(Request::Parse(spec.into()), callbacks).await?;
+                (Place::Process(process), parsed.map_err(LoadError::Failed)?)
+            }
         };
-        let (checkout, mut configuration, modules) =
-            self.check_out(&inputs, &versions, &folders, stop).map_err(failed)?;
-        let blocks = blocks(&configuration);
-        if spec.refuses_other_state
-            && let Some(sign) = sign_of_other_state(&inputs, &configuration, &checkout)
-        {
-            return Err(LoadError::OtherState { sign, blocks });
+        let (modules, Requirements { providers, blocks, .. }) =
+            (installer.into_pins(), &requirements);
+        if let Some(sign) = requirements.other_state.clone().filter(|_| refuses_other_state) {
+            return Err(LoadError::OtherState { sign, blocks: requirements.blocks });
         }
-        let binaries =
-            self.install(&inputs, &versions, &configuration, &checkout, state).map_err(failed)?;
-        let required = configuration.providers();
-        let used = binaries.iter().filter(|(source, _)| required.contains_key(source));
+        let complete = || {
+            if requirements.runs_programs {
+                workspace.prepare_for_programs(folders.paths.is_empty(), &inputs.origin().id)?;
+            }
+            workspace.restore_files_in_packages()
+        };
+        complete().map_err(|error| failed(Diagnostic::error(error).into()))?;
+        let binaries = self.install(&requirements, &choice, &folder, state).map_err(failed)?;
+        let used = binaries.iter().filter(|(source, _)| providers.contains_key(source));
         let report = LoadReport {
             providers: used.map(|(name, it)| (name.to_string(), it.version.to_string())).collect(),
-            modules,
-            blocks,
-            uses_cloud: required.keys().any(|source| self.pool.rules.of(source).shared),
+            modules: modules.clone(),
+            blocks: blocks.clone(),
+            uses_cloud: providers.keys().any(|source| self.pool.rules.of(source).shared),
         };
 
-        let environment = Environment::from_iter(spec.environment);
-        let (remote_states, on_call) =
-            (RemoteStates::new(others, &environment), Arc::clone(&self.on_call));
-        let providers = Processes::new(binaries, checkout.dir.clone(), environment)
-            .in_sandbox(spec.sandbox)
-            .within(settings.operation_timeout)
-            .on_call(move |source, call, succeeded| on_call(source, call, succeeded))
-            .sharing(self.providers.schemas())
-            .confined_to(configuration.file_access.clone())
-            .reading(remote_states);
-        providers.secrets().absorb(&secrets);
-        // A `TF_VAR_*` has no mark, nor has an output in which only a search finds a secret.
-        configuration.variables.values_mut().for_each(|it| *it = secrets.hiding_copies(it));
-        let (providers, modules, pool) =
-            (Arc::new(providers), report.modules.clone(), Arc::clone(&self.pool));
-        let prepared =
-            Prepared { configuration, providers, pool, inputs, modules, folders, settings };
-        Ok((LoadedStack { prepared: Arc::new(prepared), checkout: Arc::new(checkout) }, report))
+        let schemas = self.providers.schemas();
+        let evaluation = match parsed {
+            Place::Daemon(parsed) => {
+                let services = Services { others, on_call, schemas, pool: Arc::clone(&self.pool) };
+                Place::Daemon(Arc::new(parsed.with_providers(binaries, services)))
+            }
+            Place::Process(process) => {
+                let binaries = binaries
+                    .into_iter()
+                    .map(|(source, it)| (source, (it.path, it.version.to_string())));
+                let (binaries, schemas) =
+                    (binaries.collect(), schemas.folder().map(Path::to_owned));
+                process.call::<()>(Request::WithProviders { binaries, schemas }).await?;
+                Place::Process(process)
+            }
+        };
+        let from = Arc::new(LoadedFrom { inputs, modules, folders });
+        Ok((LoadedStack { evaluation, workspace, from }, report))
     }
 
-    pub(crate) fn check_out(
-        &self,
-        inputs: &Inputs,
-        versions: &VersionChoice,
-        folders: &Folders,
-        stop: &CancellationToken,
-    ) -> Result<(Checkout, Configuration, Pins), Diagnostics> {
-        let mirror = self.mirrors.get(&inputs.repository).ok_or_else(|| {
-            let name = &inputs.repository;
-            Diagnostic::error(format!("the settings no longer have the repository `{name}`"))
-        })?;
-        let checkout = WorkingFolder::new(folders.working.clone())
-            .check_out(mirror, &inputs.commit.id, &inputs.path)
-            .map_err(Diagnostic::error)?;
-        let tracked = checkout.tracked.iter().map(|path| checkout.root.join(path));
-        let files = Files { folder: checkout.dir.clone(), only: Some(tracked.collect()) };
-        let mut installer = match versions {
+    pub(crate) fn module_installer<'a>(
+        &'a self,
+        choice: &'a VersionChoice,
+        Folders { working, .. }: &'a Folders,
+    ) -> modules::Installer<'a> {
+        let installer = match choice {
             VersionChoice::Exact(exact) => self.modules.installer(Choice::Exact(&exact.modules)),
             VersionChoice::Remembered { versions, afresh } => {
                 let installer = self.modules.installer(Choice::Remembered(&versions.modules));
                 if *afresh { installer.afresh() } else { installer }
             }
         };
-        let access = FileAccess::confined(folders.readable.iter().chain([&checkout.root]).cloned());
-        let stop = stop.clone();
-        let environment = functions::Environment {
-            file_access: Arc::new(folders.home.iter().cloned().fold(access, FileAccess::with_home)),
-            budget: Arc::new(Budget::until(move || stop.is_cancelled())),
-            ..functions::Environment::new(checkout.dir.clone())
-        };
-        let given = inputs.for_loader(&checkout)?;
-        let configuration = Configuration::load_in(&environment, &files, &given, &mut installer)?;
-        Ok((checkout, configuration, installer.into_pins()))
+        installer.confined_to(working.is_confined.then_some(&working.root))
     }
 
     fn install(
         &self,
-        inputs: &Inputs,
+        requirements: &Requirements,
         choice: &VersionChoice,
-        configuration: &Configuration,
-        checkout: &Checkout,
+        folder: &Path,
         state: &State,
     ) -> Result<BTreeMap<ProviderSource, Binary>, Diagnostics> {
         let (VersionChoice::Exact(versions) | VersionChoice::Remembered { versions, .. }) = choice;
-        let mut required = configuration.providers();
+        let mut required = requirements.providers.clone();
         for (source, constraint) in &mut required {
             if let VersionChoice::Exact(_) = choice
                 && let Some(version) = versions.providers.get(&source.to_string())
@@ -132,43 +142,12 @@ impl Runner {
         }
         let remembered = (versions.providers.iter())
             .filter_map(|(source, version)| source.parse().ok().zip(version.parse().ok()));
-        let lock_file = checkout.dir.join(LOCK_FILE);
-        let is_locked = checkout.tracked.contains(&inputs.path.join(LOCK_FILE));
         self.providers.install(&Needs {
             required: &required,
             state,
-            root_folder: &checkout.dir,
-            lock_file: is_locked.then_some(&lock_file),
+            root_folder: folder,
+            lock_file: requirements.has_lock_file.then_some(&folder.join(LOCK_FILE)),
             remembered: &remembered.collect(),
         })
     }
-}
-
-fn blocks(configuration: &Configuration) -> Vec<String> {
-    let mut blocks = Vec::new();
-    for module in configuration.root.with_descendants() {
-        blocks.extend(module.declared.resources.keys().map(|resource| {
-            ResourceAddr { module: module.path.clone(), resource: resource.clone() }.to_string()
-        }));
-    }
-    blocks
-}
-
-fn sign_of_other_state(
-    inputs: &Inputs,
-    configuration: &Configuration,
-    checkout: &Checkout,
-) -> Option<String> {
-    let file = match inputs.workspace.as_str() {
-        "default" => inputs.path.join("terraform.tfstate"),
-        other => inputs.path.join(format!("terraform.tfstate.d/{other}/terraform.tfstate")),
-    };
-    Some(match &configuration.root.declared.backend {
-        Some(backend) if &*backend.kind == "cloud" => {
-            format!("a `cloud` block at {}", backend.span)
-        }
-        Some(backend) => format!("the backend `{}` at {}", backend.kind, backend.span),
-        None if checkout.tracked.contains(&file) => format!("the state file {}", file.display()),
-        None => return None,
-    })
 }

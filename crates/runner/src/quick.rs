@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use aplomb_engine::engine::plan::{PlanOptions, Selection, Unattended};
-use aplomb_engine::engine::{self, Context, Plan};
+use aplomb_engine::engine::{self, Plan};
 use aplomb_engine::provider::pool::{Key, Loans};
 use aplomb_engine::provider::{Answers, Checking, Depth, credentials};
 use aplomb_lang::state::{Edit, State};
@@ -15,12 +15,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::stack::Prepared;
-use crate::{Inputs, Runner, Signals, VersionChoice, Versions, canonical, reads};
+use crate::evaluation::{self, EvaluatedPlan, Evaluation, canonical, reads};
+use crate::stack::LoadedFrom;
+use crate::{Inputs, Runner, Signals, VersionChoice, Versions, Workspace};
 
 /// A plan, with all that it takes to make it again.
 pub struct CachedPlan {
-    prepared: Arc<Prepared>,
+    evaluation: Arc<Evaluation>,
+    from: Arc<LoadedFrom>,
     state: State,
     options: PlanOptions,
     answers: Arc<Answers>,
@@ -74,7 +76,7 @@ pub enum CacheMiss {
 }
 
 impl Hashes {
-    fn of(plan: &Plan, prepared: &Prepared) -> Self {
+    fn of(plan: &Plan, evaluation: &Evaluation) -> Self {
         let mut changes = canonical::plan(plan);
         let renamed = plan.drift.iter().filter(|it| plan.changes_id(it));
         changes.extend(renamed.map(|it| format!("id {}", it.instance)));
@@ -83,7 +85,7 @@ impl Hashes {
             changes: hash(&changes),
             refresh: refresh_hash(&plan.base, &plan.refreshed),
             credentials: logins
-                .map(|it| credentials::fingerprint(&prepared.providers, it))
+                .map(|it| credentials::fingerprint(&evaluation.providers, it))
                 .collect(),
         }
     }
@@ -104,12 +106,14 @@ fn refresh_hash(state: &State, refreshed: &[Edit]) -> [u8; 32] {
 }
 
 impl CachedPlan {
-    pub(crate) fn new(prepared: Arc<Prepared>, plan: Plan, answers: Arc<Answers>) -> Self {
+    pub(crate) fn new(planned: EvaluatedPlan, from: Arc<LoadedFrom>) -> Self {
+        let EvaluatedPlan { evaluation, plan, answers, .. } = planned;
         Self {
-            checked_out: (prepared.inputs.commit.id.clone(), Instant::now()),
+            checked_out: (from.inputs.commit.id.clone(), Instant::now()),
             is_empty: plan.is_empty(),
-            hashes: Hashes::of(&plan, &prepared),
-            prepared,
+            hashes: Hashes::of(&plan, &evaluation),
+            evaluation,
+            from,
             options: PlanOptions {
                 selection: Selection::Everything,
                 unattended: Some(Unattended { is_quick: true, pinned: plan.unattended.pinned }),
@@ -147,26 +151,26 @@ impl CachedPlan {
         signals: &Signals,
     ) -> Option<QuickCheckResult> {
         let environment = spec.environment.iter().map(|(name, value)| (name, value));
-        if !environment.eq(self.prepared.providers.environment())
+        if !environment.eq(self.evaluation.providers.environment())
             || spec.follows.is_some_and(|tip| !self.loads_the_same(runner, tip, signals))
         {
             return Some(QuickCheckResult::Miss(CacheMiss::Inputs));
         }
-        let Self { prepared, state, options, answers, hashes, .. } = &*self;
-        let Signals { urgent, stop } = signals;
+        let Self { evaluation, state, options, answers, hashes, .. } = &*self;
+        let Signals { urgent, stop, .. } = signals;
         let providers =
-            Checking::new(Depth::Quick, &prepared.providers, &prepared.pool, answers, urgent);
-        let context = Context { providers: &providers, ..prepared.context(stop) };
+            Checking::new(Depth::Quick, &evaluation.providers, &evaluation.pool, answers, urgent);
+        let context = evaluation.context(&providers, stop);
         // As in a full run, a plan that waits keeps its `plantimestamp()`.
         let timestamp = if self.is_empty { Timestamp::now() } else { options.timestamp };
         let options = PlanOptions { timestamp, ..options.clone() };
-        let plan = engine::plan(&prepared.configuration, state, options, &context).await;
+        let plan = engine::plan(&evaluation.configuration, state, options, &context).await;
         if stop.is_cancelled() {
             providers.finish(true, &mut Loans::default());
             return None;
         }
 
-        let (result, is_trusted) = match plan.map(|plan| Hashes::of(&plan, prepared)) {
+        let (result, is_trusted) = match plan.map(|plan| Hashes::of(&plan, evaluation)) {
             Err(_) if providers.was_throttled() => (QuickCheckResult::Throttled, true),
             Err(_) => (QuickCheckResult::Miss(CacheMiss::Error), false),
             // A process that contradicts the fresh ones just before it may be answering from a cache.
@@ -197,16 +201,28 @@ impl CachedPlan {
         (tip, versions): (Commit, Versions),
         signals: &Signals,
     ) -> bool {
-        let (Prepared { inputs, modules, folders, .. }, (commit, since)) =
-            (&*self.prepared, &self.checked_out);
+        let (LoadedFrom { inputs, modules, folders }, (commit, since)) =
+            (&*self.from, &self.checked_out);
         let is_stale = modules::may_move(modules) && since.elapsed() >= SHORT_LIFETIME;
         if !is_stale && *commit == tip.id {
             return true;
         }
         self.checked_out = (tip.id.clone(), Instant::now());
         let inputs = Inputs { commit: tip, ..inputs.clone() };
+        let Ok(workspace) = Workspace::open(runner, &inputs, folders) else { return false };
+        if !modules::may_move(modules) {
+            return true;
+        }
         let versions = VersionChoice::Remembered { versions, afresh: false };
-        let loaded = runner.check_out(&inputs, &versions, folders, &signals.stop);
-        loaded.is_ok_and(|(_, _, pins)| pins == *modules)
+        let mut installer = runner.module_installer(&versions, folders);
+        evaluation::configuration(
+            &inputs,
+            folders,
+            &(workspace as _),
+            &mut installer,
+            &signals.stop,
+        )
+        .is_ok()
+            && installer.into_pins() == *modules
     }
 }

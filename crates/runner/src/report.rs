@@ -8,14 +8,14 @@ use aplomb_engine::engine::apply::OperationResult;
 use aplomb_engine::engine::plan::{Action, Pinned, Summary};
 use aplomb_engine::provider::pool::Key;
 use aplomb_engine::report::{Difference, DriftedObject, Origin, Outline};
-use aplomb_lang::lang::{Diagnostic, Diagnostics};
+use aplomb_lang::lang::{Diagnostic, Diagnostics, SecretSet};
 use aplomb_lang::module::addr::{InstanceAddr, ObjectAddr, ResourceAddr};
-use aplomb_lang::state::{Operation, RemoteId};
+use aplomb_lang::state::{Operation, RemoteId, State};
 use aplomb_lang::value::Path;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Gone, ProviderReads};
+use crate::{Gone, ProviderReads, RunnerExit};
 
 #[derive(Serialize, Deserialize)]
 pub struct LoadReport {
@@ -29,9 +29,9 @@ pub struct LoadReport {
     pub uses_cloud: bool,
 }
 
-#[derive(Serialize, Deserialize)]
 pub enum LoadError {
     Failed(Errors),
+    Exited(RunnerExit),
     /// `sign` names what shows that the stack has a state elsewhere.
     OtherState {
         sign: String,
@@ -172,6 +172,8 @@ pub struct Errors {
     pub notes: Notes,
     /// Sorted. Unlike a provider's words, which may hold the time, they are the same at each try.
     pub places: Vec<String>,
+    /// Whether evaluation has used up its time or its memory.
+    pub is_exhaustion: bool,
 }
 
 /// What is said of a run. Stored data has this form.
@@ -249,9 +251,40 @@ impl Errors {
         Diagnostics::from(Diagnostic::error(summary)).into()
     }
 
+    /// A load has not yet learnt the secrets of the `state`.
+    pub(crate) fn of_load(errors: Diagnostics, state: &State, secrets: &SecretSet) -> Self {
+        state.add_secrets_to(secrets);
+        secrets.hide_in(errors).into()
+    }
+
     /// The first in one line, and how many more there are.
     pub fn reason(&self) -> String {
         self.notes.reason.clone().unwrap_or_default()
+    }
+}
+
+impl From<RunnerExit> for Errors {
+    fn from(exit: RunnerExit) -> Self {
+        Self { is_exhaustion: matches!(exit, RunnerExit::OutOfMemory(_)), ..Self::saying(exit) }
+    }
+}
+
+impl From<RunnerExit> for LoadError {
+    fn from(exit: RunnerExit) -> Self {
+        Self::Exited(exit)
+    }
+}
+
+impl Notes {
+    /// Whether an error may come from a file of the repository that is not checked out.
+    pub fn may_lack_file(&self) -> bool {
+        self.diagnostics.iter().filter(|it| it.severity == "error").any(|error| {
+            let text = format!("{} {}", error.summary, error.detail.as_deref().unwrap_or_default());
+            let text = text.to_lowercase();
+            let says = |words: &[&str]| words.iter().any(|it| text.contains(it));
+            says(&["no such file or directory", "file does not exist", "cannot find the file"])
+                || (says(&["../"]) && says(&["not found", "not exist", "missing"]))
+        })
     }
 }
 
@@ -264,7 +297,8 @@ impl From<Diagnostics> for Errors {
         };
         let mut places = Vec::from_iter(all.iter().filter(|it| it.is_error()).map(place));
         places.sort();
-        Self { notes: Notes::from(&all), places }
+        let is_exhaustion = all.iter().any(|it| it.is_exhaustion);
+        Self { notes: Notes::from(&all), places, is_exhaustion }
     }
 }
 

@@ -9,6 +9,7 @@ use aplomb_engine::engine::plan::{Correction, Goal, Pinned, Volatile};
 use aplomb_engine::provider::sandbox::Sandbox;
 use aplomb_lang::lang::SecretSet;
 use aplomb_lang::module::addr::{AttributePattern, InstanceAddr};
+use aplomb_source::git::{ContentId, WorkingFolder};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -29,9 +30,19 @@ pub struct RunSpec {
     pub secrets: SecretSet,
     /// Whether a backend or a committed state file makes the load fail.
     pub refuses_other_state: bool,
+    /// Without one it is evaluated in the daemon, where nothing can end it.
+    pub own_process: Option<OwnProcess>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
+pub struct OwnProcess {
+    /// For the log.
+    pub stack: String,
+    /// In bytes.
+    pub memory: u64,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub enum VersionChoice {
     Exact(Versions),
     /// Each stays while the configuration allows it. With `afresh`, no earlier answer of a
@@ -44,12 +55,23 @@ pub enum VersionChoice {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Folders {
-    /// Where to check out.
-    pub working: PathBuf,
+    pub working: WorkingFolder,
+    /// The stack's `paths`, from the top of the repository.
+    pub paths: Vec<PathBuf>,
+    /// The layer of the files that applies have left, in the working folder's store.
+    pub kept: Option<ContentId>,
+    /// For a preview, the top of the stack's own checkout.
+    pub shown_root: Option<PathBuf>,
     /// What may be read besides the checkout.
     pub readable: Vec<PathBuf>,
     /// What `~` stands for, if not the daemon's home folder.
     pub home: Option<PathBuf>,
+}
+
+impl Folders {
+    pub(crate) fn root_module(&self, inputs: &Inputs) -> PathBuf {
+        self.working.root.join(&inputs.path).components().collect()
+    }
 }
 
 /// The stack's settings of the same names.

@@ -76,7 +76,8 @@ prometheusRule:
   enabled: false
   labels: {}
 
-# Providers take most of the memory: `pool.memory` (1 GiB), and those of the runs under way.
+# Providers take most of the memory: `pool.memory` (1 GiB), and those of the runs under way, each
+# with a runner of up to `runner_memory` (2 GiB).
 # Add a limit once you know the peak, with room to spare: a pod that is killed for it leaves open intents.
 resources:
   requests:

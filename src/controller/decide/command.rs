@@ -83,6 +83,7 @@ pub enum Ending {
     Previewed(Box<Conclusion>),
 }
 
+#[derive(Clone)]
 pub struct PlanOrder {
     pub kind: PlanKind,
     pub began_at: Timestamp,

@@ -57,7 +57,7 @@ impl ReconcileResult {
         Self { retry_in: Some(retry_in), ..failed }
     }
 
-    pub(super) fn failed_plan(errors: String) -> Self {
+    pub fn failed_plan(errors: String) -> Self {
         Self::unplanned(ConditionType::Failed, Cause::PlanFailed(errors))
     }
 

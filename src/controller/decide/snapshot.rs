@@ -24,6 +24,8 @@ pub struct Snapshot {
     pub offers: Offers,
     pub followed: Followed,
     pub adopted: Adopted,
+    /// The working folder lacks what applies left there. That is known from the first load on.
+    pub has_lost_files: bool,
     /// With whether its run applied whole.
     pub hook: Option<(PendingHook, bool)>,
     /// Those of a request's addresses whose objects another run has created since the request.

@@ -177,6 +177,7 @@ fn of_changes(
         // A reload may have come since the settings were read.
         inherits_changed: stored.inherits_changed || stored.inherits != policy.inherits,
         is_restored: stored.restored_at.is_some(),
+        has_lost_files: cx.snapshot.has_lost_files,
         adopted: attribution::adopted(changes, adopted),
         ..attribution::facts(cx, changes, drifted, is_new)
     }

@@ -1,6 +1,5 @@
 //! The preview of one stack. It holds no lease, so it carries out only commands that store nothing.
 
-use std::ffi::OsStr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,28 +10,30 @@ use super::attempt::{Attempt, PreviewError};
 use super::comment::{PreviewStatus, Section};
 use super::survey::{AffectedStack, Proposal};
 use crate::controller::decide::{
-    Command, Desired, Ending, Failure, Loaded, Report, Reports, Snapshot, Wakeup, version_changes,
+    Command, Desired, Ending, Failure, Loaded, PlanOrder, Planned, Report, Reports, Snapshot,
+    Wakeup, version_changes,
 };
 use crate::controller::driver::{Abort, Executor, drive};
 use crate::controller::inputs::{self, InputsError};
-use crate::controller::planner::{Planner, Session, document};
+use crate::controller::kept_files::{FilesError, KeptFiles};
+use crate::controller::planner::{LoadOrder, Planner, PreviewFolders, Session, document};
 use crate::controller::producers;
 use crate::controller::secrets::{add_given, hide_in_notes, secrets_of_stack};
 use crate::lang::{Diagnostic, SecretSet};
 use crate::runner::{
-    Errors, Folders, Inputs, LoadError, PlanDocument, Scratch, Signals, VersionChoice, Versions,
+    Errors, Inputs, LoadError, PlanDocument, RunnerExit, Scratch, Signals, VersionChoice, Versions,
 };
 use crate::settings::Stack;
-use crate::source::git::Commit;
+use crate::source::git::{Commit, ContentId};
 use crate::state::State;
-use crate::store::{self, PreviewRun, RunOrigin, RunPhase, StackId, StoreError};
+use crate::store::{self, FolderNames, PreviewRun, RunOrigin, RunPhase, StackId, StoreError};
 
 /// How long providers have to end their calls before they are killed.
 const GRACE: Duration = Duration::from_secs(5);
 const TOO_LATE: &str = "the pull request took longer than `previews.timeout`";
 
 struct PreviewExecutor<'a> {
-    /// It gets the stack's settings for previews when the inputs are read.
+    /// It gets the stack's settings for previews, and a folder of its own, when the inputs are read.
     planner: Planner,
     real: &'a Stack,
     id: Option<StackId>,
@@ -40,8 +41,11 @@ struct PreviewExecutor<'a> {
     commit: Commit,
     state: State,
     secrets: SecretSet,
-    scratch: Option<Scratch>,
     session: Option<Session>,
+    /// It is dropped after the session, whose programs may be writing there.
+    scratch: Option<Scratch>,
+    /// The stack's kept files, as copied to the scratch folder.
+    kept: Option<ContentId>,
     /// What the stack's last apply used.
     versions: Versions,
     plan: Option<PlanDocument>,
@@ -75,6 +79,12 @@ pub async fn preview(
         watched.cancel();
     });
     let (controller, setup) = (Arc::clone(controller), Arc::clone(setup));
+    let names = match *id {
+        Some(id) => store::folders::find(store, id).await?,
+        None => None,
+    };
+    let FolderNames { folder, checkout } = names.unwrap_or_else(|| setup.usual_folder_names(stack));
+    let folder = setup.settings.working_folder(&folder, &checkout);
     let mut executor = PreviewExecutor {
         secrets: secrets_of_stack(store, &setup.settings, Some(stack), &state).await?,
         planner: Planner {
@@ -82,8 +92,8 @@ pub async fn preview(
             setup,
             stack: Arc::new(stack.clone()),
             signals,
-            own_folders: None,
-            scratch_home: None,
+            folder,
+            preview: None,
         },
         real: stack,
         id: *id,
@@ -91,6 +101,7 @@ pub async fn preview(
         commit: Commit { id: proposal.merged.clone(), ..proposal.head.clone() },
         state,
         scratch: None,
+        kept: None,
         session: None,
         versions: Versions::default(),
         plan: None,
@@ -146,16 +157,16 @@ impl Executor for PreviewExecutor<'_> {
                     sleep(GRACE).await;
                 };
                 let planned = tokio::select! {
-                    (planned, _) = self.planner.plan(&session, &order, &self.state) => Some(planned),
+                    planned = self.plan(&session, &order) => Some(planned),
                     () = overdue => None,
                 };
                 let planned = match planned.filter(|_| !stop.is_cancelled()) {
-                    Some(Ok((planned, handle))) => {
-                        let causes = version_changes(&self.versions, &session.target.pinned);
-                        self.plan = Some(document(&handle, &causes, true));
+                    Some(Ok(Ok((planned, document)))) => {
+                        self.plan = Some(document);
                         Ok(planned)
                     }
-                    Some(Err(failure)) => Err(self.with_hint(failure)),
+                    Some(Ok(Err(failure))) => Err(self.with_hint(failure)),
+                    Some(Err(exit)) => Err(self.failure(exit.into())),
                     None => Err(self.failure(Errors::saying(TOO_LATE))),
                 };
                 Report::Planned(order.kind, Box::new(planned))
@@ -170,7 +181,20 @@ impl PreviewExecutor<'_> {
     async fn read_inputs(&mut self) -> Result<Result<Inputs, String>, StoreError> {
         let mut outputs = producers::outputs(&self.planner.controller.store, self.real).await?;
         outputs.retain(|_, output| !output.sensitive);
-        Ok(self.leave_credentials_out(&outputs))
+        let own = self.planner.folder.contents();
+        let inputs = self.leave_credentials_out(&outputs);
+        let store = &self.planner.controller.store;
+        if let (Some(id), true) = (self.id, inputs.is_ok())
+            && let Some(KeptFiles { applied: Some(layer), .. }) =
+                store::memos::load(store, id).await?
+        {
+            match layer.copy_for_preview(store, id, &own, &self.planner.folder.contents()).await {
+                Ok(kept) => self.kept = kept,
+                Err(FilesError::Store(error)) => return Err(error),
+                Err(error) => return Ok(Err(error.to_string())),
+            }
+        }
+        Ok(inputs)
     }
 
     fn leave_credentials_out(&mut self, outputs: &producers::Outputs) -> Result<Inputs, String> {
@@ -180,8 +204,8 @@ impl PreviewExecutor<'_> {
         if self.planner.signals.stop.is_cancelled() {
             return Err(TOO_LATE.into());
         }
-        let scratch = Scratch::new(&settings.data_dir, &settings.home_of(&real.name))
-            .map_err(|error| format!("cannot copy the stack's working folder: {error}"))?;
+        let scratch = Scratch::new(&settings.data_dir)
+            .map_err(|error| format!("cannot make a folder for the preview: {error}"))?;
         let (stack, lacking) = real.for_preview(&scratch.home());
         if !lacking.is_empty() {
             let lacking = lacking.join(", ");
@@ -190,19 +214,16 @@ impl PreviewExecutor<'_> {
             ));
         }
         let given = inputs::read(settings, &stack, &self.commit, outputs);
-        let (inputs, environment) = given.map_err(|error| match error {
+        let (inputs, _) = given.map_err(|error| match error {
             InputsError::NoOutput { variable, .. } => format!(
                 "`vars.{variable}` takes an output that is sensitive or does not exist yet, so `preview.vars` needs a value for it"
             ),
             other => other.to_string(),
         })?;
         add_given(&self.secrets, &stack, &inputs);
-        self.planner.own_folders = Some(Folders {
-            working: scratch.working_folder(),
-            readable: stack.readable_paths.clone(),
-            home: environment.get(OsStr::new("HOME")).map(Into::into),
-        });
-        self.planner.scratch_home = Some(scratch.home());
+        let own = scratch.working_folder(&self.planner.folder);
+        let shown_root = std::mem::replace(&mut self.planner.folder, own).root;
+        self.planner.preview = Some(PreviewFolders { shown_root, home: scratch.home() });
         (self.planner.stack, self.scratch) = (Arc::new(stack), Some(scratch));
         Ok(inputs)
     }
@@ -216,13 +237,38 @@ impl PreviewExecutor<'_> {
         let versions = VersionChoice::Remembered { versions: self.versions.clone(), afresh: false };
         let secrets = SecretSet::default();
         secrets.absorb(&self.secrets);
-        Ok(match self.planner.load(inputs, versions, &self.state, secrets, false) {
+        let order = LoadOrder {
+            inputs,
+            versions,
+            secrets,
+            refuses_other_state: false,
+            kept: self.kept.clone(),
+            has_lost_files: false,
+            needs_own_process: true,
+        };
+        Ok(match self.planner.load(order, &self.state).await {
             Ok(session) => Ok(Loaded {
                 target: self.session.insert(session).target.clone(),
                 predecessor: None,
             }),
             Err(LoadError::Failed(errors)) => Err(self.failure(errors)),
+            Err(LoadError::Exited(RunnerExit::Stopped)) => {
+                Err(self.failure(Errors::saying(TOO_LATE)))
+            }
+            Err(LoadError::Exited(exit)) => Err(self.failure(exit.into())),
             Err(LoadError::OtherState { sign, .. }) => Err(self.failure(Errors::saying(sign))),
+        })
+    }
+
+    async fn plan(
+        &self,
+        session: &Session,
+        order: &PlanOrder,
+    ) -> Result<Result<(Planned, PlanDocument), Failure>, RunnerExit> {
+        let causes = version_changes(&self.versions, &session.target.pinned);
+        Ok(match self.planner.plan(session, order, &self.state).await?.0 {
+            Ok((planned, handle)) => Ok((planned, document(&handle, &causes, true).await?)),
+            Err(failure) => Err(failure),
         })
     }
 

@@ -9,18 +9,19 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::Job;
+use super::files::{FileKeepingJournal, Files, errors_of};
 use super::plans::Plans;
 use crate::controller::decide::{
     Applied, ApplyOrder, HookChange, Memory, PendingHook, PlanKind, Record, Report, Reports,
     Snapshot,
 };
 use crate::controller::driver::Abort;
-use crate::controller::planner::{Planner, document};
+use crate::controller::planner::{Planner, document, widen_for};
 use crate::controller::tasks::alongside;
 use crate::controller::timing::backoff;
 use crate::engine::apply::{OperationResult, Status};
 use crate::module::addr::ObjectAddr;
-use crate::runner::{ApplyEvent, ApplyReport, PlanHandle};
+use crate::runner::{ApplyCallbacks, ApplyEvent, ApplyReport, PlanHandle, RunnerExit};
 use crate::state::{Edit, Journal, Operation};
 use crate::store::{
     self, Conclusion, Lease, Memos, RunChange, RunId, RunKind, RunPhase, StoreError, Time, UnderWay,
@@ -54,7 +55,10 @@ pub async fn record(
         remember(&job.lease, memory).await?;
     }
     let causes = write.causes.as_deref().unwrap_or_default();
-    let plan = saves_plan.map(|kind| document(plans.handle(kind), causes, false));
+    let plan = match saves_plan {
+        Some(kind) => Some(document(plans.handle(*kind), causes, false).await?),
+        None => None,
+    };
     let run = store::runs::write(&job.lease, write, plan.as_ref()).await?.ok_or(Abort::Stopped)?;
     if let Some(end) = end {
         let had_begun =
@@ -106,6 +110,12 @@ pub async fn apply(
     {
         return Err(Abort::Stopped);
     }
+    // An apply evaluates what its plan did not know, so new inputs are planned again in a process.
+    let (loaded, is_applied) =
+        (plans.handle(kind).stack.clone(), snapshot.baseline.as_ref() == Some(&planned.target));
+    if !planned.report.is_empty && !is_applied && !loaded.has_own_process() {
+        return Err(Abort::Stopped);
+    }
     let run = record(job, plans, snapshot, &begin).await?;
     let commit = planned.target.pinned.inputs.commit.id.clone();
     if changes {
@@ -126,9 +136,17 @@ pub async fn apply(
         false => Ok(()),
     };
     count().await?;
-    let report =
-        run_engine(job, kind, plans.handle(kind), run).instrument(job.span(Some(run))).await;
+    let (handle, files) = plans.handle_and_files(kind);
+    let report = match files.before_apply(kind, &planned, &loaded.workspace).await {
+        Ok(()) => run_engine(job, kind, handle, files, run).instrument(job.span(Some(run))).await?,
+        Err(error) => ApplyReport { notes: errors_of(error)?.notes, ..ApplyReport::default() },
+    };
     drop(timer);
+    if let Err(error) = files.after_apply(kind, &loaded.workspace).await {
+        // The next load tries again.
+        tracing::error!("{}", errors_of(error)?.reason());
+    }
+    widen_for(&report.notes, &loaded);
     count().await?;
     let mut cancelled_by = None;
     match report.notes.reason {
@@ -160,9 +178,9 @@ pub async fn save_check(
     handle: &PlanHandle,
     written: &BTreeSet<ObjectAddr>,
 ) -> Result<Report, Abort> {
-    let (lease, (edits, observations)) = (&job.lease, handle.findings(written));
+    let (lease, (edits, observations)) = (&job.lease, handle.findings(written).await?);
     // A person's answer about an interrupted create may have been stored since the plan.
-    if !edits.is_empty() && lease.serial().await? == handle.serial() {
+    if !edits.is_empty() && lease.serial().await? == handle.serial {
         // Only an output's hidden marks can have changed.
         let sets_outputs = edits.iter().any(|it| matches!(it, Edit::SetOutput(..)));
         if let Err(error) = lease.journal(None, false).commit(edits).await {
@@ -177,9 +195,16 @@ pub async fn save_check(
 }
 
 /// Saves each operation's result as it comes, so that a killed daemon leaves an account of its run.
-async fn run_engine(job: &Job, kind: PlanKind, handle: &PlanHandle, run: RunId) -> ApplyReport {
+async fn run_engine(
+    job: &Job,
+    kind: PlanKind,
+    handle: &PlanHandle,
+    files: &mut Files<'_>,
+    run: RunId,
+) -> Result<ApplyReport, RunnerExit> {
     let (lease, running) = (&job.lease, Running::default());
     let journal = lease.journal(Some(run), kind == PlanKind::NewInputs);
+    let journal = &FileKeepingJournal::new(&journal, &handle.stack.workspace, files);
     let (stop, interrupt) = (job.planner.signals.stop.child_token(), CancellationToken::new());
     let (finished, mut results) = mpsc::unbounded_channel();
     let cancelling = async {
@@ -187,13 +212,14 @@ async fn run_engine(job: &Job, kind: PlanKind, handle: &PlanHandle, run: RunId) 
         stop.cancel();
         interrupt.cancel();
     };
-    let observer = {
-        let running = &running;
-        move |event| observe(event, running, &finished)
+    let applying = async {
+        // The results end when this is dropped.
+        let finished = finished;
+        let observer = &|event| observe(event, &running, &finished);
+        handle.apply(ApplyCallbacks { journal, observer, stop: &stop, interrupt: &interrupt }).await
     };
-    let applying = alongside(handle.apply(&journal, observer, &stop, &interrupt), async {
-        tokio::join!(cancelling, publish(lease, run, &running))
-    });
+    let applying =
+        alongside(applying, async { tokio::join!(cancelling, publish(lease, run, &running)) });
     let saving = async {
         let mut batch = Vec::new();
         while results.recv_many(&mut batch, MAX_RESULTS).await > 0 {

@@ -32,13 +32,13 @@ pub async fn policy_command(
     let commit = &planned.target.pinned.inputs.commit.id;
     let own = [("APLOMB_STACK", &stack.name), ("APLOMB_COMMIT", commit)];
     environment.extend(own.map(|(name, value)| (name.into(), value.into())));
+    let input = handle.policy_input().await?;
     let Finished { status, output } =
-        command::run(command, &environment, None, handle.policy_input().as_bytes(), &signals.stop)
-            .await;
+        command::run(command, &environment, None, input.as_bytes(), &signals.stop).await;
     if signals.stop.is_cancelled() {
         return Err(Abort::Stopped);
     }
-    let output = handle.stack().hide(&output);
+    let output = handle.stack.hide(output).await?;
     let start = output.floor_char_boundary(output.len().saturating_sub(MAX_POLICY_OUTPUT_BYTES));
     let saying = |verdict: String| match output[start..].trim() {
         "" => format!("`policy_command` {verdict}"),
@@ -76,13 +76,12 @@ async fn run_hook(
     command: &Command,
     pending: &PendingHook,
 ) -> Result<Result<(), String>, Abort> {
-    let (Planner { setup, stack, signals, .. }, run) = (&job.planner, pending.run.0);
+    let (Planner { setup, stack, signals, folder, .. }, run) = (&job.planner, pending.run.0);
     let mut environment = match setup.settings.environment_of(stack) {
         Ok(environment) => environment,
         Err(error) => return Ok(Err(format!("`after_apply` could not be run: {error}"))),
     };
-    let home = setup.settings.home_of(&stack.name);
-    let mut sandbox = setup.settings.sandbox_of(stack, &environment, &home, &setup.protected);
+    let mut sandbox = setup.settings.sandbox_of(stack, &environment, folder, &setup.protected);
     if let Some(sandbox) = &mut sandbox {
         sandbox.readable.extend(command.files());
     }

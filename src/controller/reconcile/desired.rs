@@ -1,9 +1,5 @@
 //! Reads what the repository and the settings ask for, and whether a commit has changed that.
 
-use std::fs;
-use std::io::{self, ErrorKind};
-use std::path::Path;
-
 use super::Job;
 use crate::controller::decide::{Desired, Failure, Snapshot};
 use crate::controller::inputs::{self, InputFingerprint, InputsError};
@@ -21,7 +17,6 @@ pub async fn read(
 ) -> Result<(Desired, Option<Inputs>), StoreError> {
     let Job { planner, lease, .. } = job;
     let Planner { controller, setup, stack, .. } = planner;
-    follow_rename(job).await?;
     // Asked first, so that outputs are never older than the news that they are final.
     let unsettled_producer = producers::unsettled(&controller.store, setup, stack).await?;
     let outputs = producers::outputs(&controller.store, stack).await?;
@@ -82,26 +77,4 @@ fn still_holds(planner: &Planner, fingerprint: &InputFingerprint, inputs: &Input
     };
     planner.digest(&dated) == fingerprint.inputs_digest
         && (fingerprint.latest == inputs.commit.id || is_untouched() == Some(true))
-}
-
-/// What providers wrote in the working folder belongs to the state, and follows it.
-async fn follow_rename(Job { planner, lease, claim, .. }: &Job) -> Result<(), StoreError> {
-    let Some(old) = &claim.renamed_from else { return Ok(()) };
-    let (settings, name) = (&planner.setup.settings, &planner.stack.name);
-    if old != name
-        && let Err(error) = replace(&settings.home_of(old), &settings.home_of(name))
-    {
-        tracing::warn!("the working folder of `{old}` is left behind: {error}");
-    }
-    store::stacks::forget_rename(lease).await
-}
-
-fn replace(from: &Path, to: &Path) -> io::Result<()> {
-    if !from.try_exists()? {
-        return Ok(());
-    }
-    match fs::remove_dir_all(to) {
-        Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
-        _ => fs::rename(from, to),
-    }
 }

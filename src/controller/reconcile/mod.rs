@@ -3,6 +3,8 @@
 mod apply;
 mod commands;
 mod desired;
+mod exhaustion;
+mod files;
 mod plans;
 mod recover;
 
@@ -12,19 +14,20 @@ use std::time::Duration;
 use tokio::task::JoinError;
 use tracing::Span;
 
+use self::exhaustion::Attempt;
 use self::plans::Plans;
 use super::decide::{
     self, Adopted, CORRECTION_MEMORY, Command, Ending, PendingHook, Policy, PolicyCommandResult,
-    ReconcileResult, Report, Reports, Snapshot, Unfinished, Wakeup,
+    ReconcileResult, Report, Reports, Snapshot, Target, Unfinished, Wakeup,
 };
 use super::driver::{Abort, Executor, drive};
-use super::planner::Planner;
+use super::planner::{Planner, Session};
 use super::quick::{CachedInputs, PlanCache};
 use super::repository::Tip;
 use super::secrets::secrets_of_stack;
 use super::timing::MAX_RETRY_DELAY;
 use crate::lang::SecretSet;
-use crate::runner::{Inputs, ReadLimits};
+use crate::runner::{Errors, Inputs, ReadLimits, RunnerExit};
 use crate::state::State;
 use crate::store::{
     self, Cause, Claim, Conclusion, ConditionType, Lease, Memos, RunChange, RunId, RunPhase,
@@ -40,6 +43,8 @@ pub struct Job {
     pub claim: Claim,
     pub tip: Tip,
     pub wakeup: Wakeup,
+    /// Inputs that wait and have given a plan, so that a routine check needs no process for them.
+    pub planned_before: Option<Target>,
 }
 
 pub struct Reconciled {
@@ -48,6 +53,8 @@ pub struct Reconciled {
     pub plan_cache: Option<Box<PlanCache>>,
     /// Those of the last plan, even if it failed.
     pub read_limits: ReadLimits,
+    /// See [`Job::planned_before`].
+    pub planned: Option<Target>,
 }
 
 struct StackExecutor<'a> {
@@ -67,13 +74,19 @@ impl Job {
         let policy = Arc::new(Policy::of(&setup.settings, stack));
         let mut executor =
             StackExecutor { job: self, policy, last: None, read: None, plans: Plans::new(self) };
-        let (mut ending, reports) = drive(&mut executor).await?;
+        let (mut ending, reports) = match drive(&mut executor).await {
+            Err(Abort::Runner(exit)) => return self.after_exit(exit, &executor.plans).await,
+            driven => driven?,
+        };
         let StackExecutor { read, mut plans, .. } = executor;
         let (read_limits, mut plan_cache) = (std::mem::take(&mut plans.read_limits), None);
+        let planned = plans.planned.take();
         if let Ending::Checked(result) = &mut ending {
             result.is_movable &= result.status() == StackStatus::InSync
                 && controller.leases.has_surplus()
-                && plans.session().is_some_and(|it| !it.stack.has_local_files());
+                && !plans.files.are_only_here()
+                // It may have written anywhere on this machine.
+                && plans.session().is_some_and(|it| !it.report.providers.keys().any(|it| it.ends_with("/local")));
             // What has failed may work the next time, and `policy_command` may change its mind.
             let denies = |it: &PolicyCommandResult| matches!(it, PolicyCommandResult::Deny(_));
             let is_transient =
@@ -86,7 +99,22 @@ impl Job {
                     PlanCache::new(&self.planner, &self.lease, plan, inputs, result).await?;
             }
         }
-        Ok(Reconciled { ending, plan_cache, read_limits })
+        Ok(Reconciled { ending, plan_cache, read_limits, planned })
+    }
+
+    /// For a runner process that has ended after its plan. A kill is a crash like any other.
+    async fn after_exit(&self, exit: RunnerExit, plans: &Plans<'_>) -> Result<Reconciled, Abort> {
+        tracing::warn!("{exit}");
+        if matches!(exit, RunnerExit::Stopped | RunnerExit::Killed) {
+            return Err(Abort::Stopped);
+        }
+        let mut errors = Errors::from(exit);
+        if let Some(Session { target, .. }) = plans.newest_session() {
+            let attempt = Attempt::new(self, &target.inputs_digest, Some(&target.pinned.modules));
+            attempt.note_failure(self, &mut errors).await?;
+        }
+        let result = ReconcileResult::failed_plan(errors.reason());
+        Ok(fail_runs(&self.lease, errors.reason(), result).await?)
     }
 
     async fn secrets_of(&self, state: &State) -> Result<SecretSet, StoreError> {
@@ -139,6 +167,7 @@ impl Executor for StackExecutor<'_> {
             offers: memos.get()?.unwrap_or_default(),
             followed: memos.get()?.unwrap_or_default(),
             adopted: memos.get()?.unwrap_or_default(),
+            has_lost_files: self.plans.files.is_lost,
             ..Snapshot::default()
         };
         if let Some(pending) = memos.get::<PendingHook>()? {
@@ -149,6 +178,9 @@ impl Executor for StackExecutor<'_> {
             snapshot.created_since_request =
                 store::requests::created_since_request(lease, run.id).await?;
         }
+        self.plans.files.update(&memos)?;
+        self.plans.known =
+            snapshot.baseline.iter().chain(&self.job.planned_before).cloned().collect();
         self.last = Some((snapshot.clone(), memos));
         Ok(snapshot)
     }
@@ -221,9 +253,18 @@ impl Executor for StackExecutor<'_> {
 /// Fails whatever was running when a reconciliation panicked.
 pub async fn after_panic(lease: &Lease, panic: &JoinError) -> Result<Reconciled, StoreError> {
     tracing::error!("{panic}");
+    let result = ReconcileResult::unplanned(ConditionType::Failed, Cause::InternalError);
+    fail_runs(lease, Cause::InternalError.to_string(), result).await
+}
+
+async fn fail_runs(
+    lease: &Lease,
+    reason: String,
+    result: ReconcileResult,
+) -> Result<Reconciled, StoreError> {
     for run in store::snapshot::read(lease, i64::MAX, Duration::ZERO).await?.0.runs {
         // A run that has ended or waits takes no conclusion.
-        let failed = decide::conclusion(RunPhase::Failed, Cause::InternalError.to_string());
+        let failed = decide::conclusion(RunPhase::Failed, reason.clone());
         let failed = Conclusion { retry: Some((1, MAX_RETRY_DELAY)), ..failed };
         let write = RunWrite::new(
             run.kind,
@@ -232,10 +273,10 @@ pub async fn after_panic(lease: &Lease, panic: &JoinError) -> Result<Reconciled,
         );
         store::runs::write(lease, &write, None).await?;
     }
-    let result = ReconcileResult::unplanned(ConditionType::Failed, Cause::InternalError);
     Ok(Reconciled {
         ending: Ending::Checked(result),
         plan_cache: None,
         read_limits: ReadLimits::new(),
+        planned: None,
     })
 }

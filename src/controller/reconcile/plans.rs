@@ -2,16 +2,19 @@
 
 use tracing::Instrument;
 
+use super::exhaustion::Attempt;
+use super::files::{Files, errors_of};
 use super::{Job, recover};
 use crate::controller::decide::{
-    Failure, Loaded, PlanKind, PlanOrder, Report, Reports, Snapshot, Target,
+    Failure, Loaded, PlanKind, PlanOrder, Planned, Report, Reports, Snapshot, Target,
 };
 use crate::controller::driver::Abort;
 use crate::controller::inputs::InputFingerprint;
-use crate::controller::planner::{Planner, Session};
+use crate::controller::planner::{LoadOrder, Planner, Session};
 use crate::controller::secrets::secrets_for_plan;
 use crate::runner::{
-    CachedPlan, Inputs, LoadError, PlanHandle, ReadLimits, VersionChoice, Versions,
+    CachedPlan, Errors, Inputs, LoadError, PlanHandle, ReadLimits, RunnerExit, VersionChoice,
+    Versions,
 };
 use crate::state::State;
 use crate::store::{self, Cause, Memos, Predecessor, RunOrigin, StoreError};
@@ -30,13 +33,32 @@ pub struct Plans<'a> {
     /// The stack's, once the desired inputs are loaded.
     versions: Versions,
     pub read_limits: ReadLimits,
+    pub files: Files<'a>,
+    /// What the daemon may evaluate itself: the baseline, and [`Job::planned_before`].
+    pub known: Vec<Target>,
+    /// The last inputs other than the baseline that gave a plan.
+    pub planned: Option<Target>,
 }
 
 impl<'a> Plans<'a> {
     pub fn new(job: &'a Job) -> Self {
         let (session, unplanned, desired, handles, last, versions, read_limits) =
             Default::default();
-        Self { job, session, unplanned, desired, handles, last, versions, read_limits }
+        let (files, (known, planned)) =
+            (Files::new(&job.lease, &job.planner.folder), Default::default());
+        Self {
+            job,
+            session,
+            unplanned,
+            desired,
+            handles,
+            last,
+            versions,
+            read_limits,
+            files,
+            known,
+            planned,
+        }
     }
 
     pub fn session(&self) -> Option<&Session> {
@@ -49,8 +71,11 @@ impl<'a> Plans<'a> {
     }
 
     pub fn handle(&self, kind: PlanKind) -> &PlanHandle {
-        let found = self.handles.iter().find(|(own, _)| *own == kind);
-        &found.expect("a command names only a kind that has a plan").1
+        handle(&self.handles, kind)
+    }
+
+    pub fn handle_and_files(&mut self, kind: PlanKind) -> (&PlanHandle, &mut Files<'a>) {
+        (handle(&self.handles, kind), &mut self.files)
     }
 
     pub fn forget_plans(&mut self) {
@@ -71,7 +96,7 @@ impl<'a> Plans<'a> {
         let is_desired = desired.map(|it| &it.target.pinned).is_some_and(|desired| {
             desired.inputs == planned.inputs && desired.modules == planned.modules
         });
-        Some((handle.into_cache(), planned.inputs, is_desired.then_some(self.versions)))
+        Some((handle.into_cache()?, planned.inputs, is_desired.then_some(self.versions)))
     }
 
     pub async fn load_desired(
@@ -91,7 +116,12 @@ impl<'a> Plans<'a> {
         let choice = VersionChoice::Remembered { versions: self.versions.clone(), afresh };
         let refuses_other_state = !stored.has_state && !planner.stack.new;
         let origin = RunOrigin::of(&inputs.commit, digest);
-        let loaded = match self.load(inputs, choice, refuses_other_state, memos).await? {
+        let is_known = self.known.iter().any(|it| it.inputs_digest == *digest);
+        let attempt = Attempt::new(self.job, digest, None);
+        if let Some(errors) = attempt.earlier_errors(self.job, memos)?.filter(|_| !is_known) {
+            return Ok(Report::Loaded(Err(planner.failure(origin, errors)).into()));
+        }
+        let loaded = match self.load(inputs, choice, refuses_other_state, !is_known, memos).await? {
             Ok(Session { target, report, .. }) => {
                 self.desired.clone_from(&self.session);
                 // A choice stands until other versions are applied, so a commit that is taken
@@ -109,7 +139,11 @@ impl<'a> Plans<'a> {
                 }
                 Ok(loaded)
             }
-            Err(LoadError::Failed(errors)) => Err(planner.failure(origin, errors)),
+            Err(LoadError::Failed(mut errors)) => {
+                attempt.note_failure(self.job, &mut errors).await?;
+                Err(planner.failure(origin, errors))
+            }
+            Err(LoadError::Exited(exit)) => return Err(exit.into()),
             Err(LoadError::OtherState { sign, blocks }) => {
                 // Its backend's copy of the state would be out of date.
                 let predecessor = predecessor(planner, inputs, &blocks).await?;
@@ -136,13 +170,7 @@ impl<'a> Plans<'a> {
         };
         let Some(report) = report else {
             // Otherwise a commit elsewhere in the repository would end the cancellation's hold.
-            let known = memos.get::<InputFingerprint>()?.map(|it| it.inputs_digest);
-            if order.kind == PlanKind::NewInputs
-                && known.as_ref() != Some(&order.target.inputs_digest)
-                && self.session().is_some_and(|it| it.target == order.target)
-            {
-                self.save_fingerprint(&order.target, memos, reports).await?;
-            }
+            self.save_first_fingerprint(order, memos, reports).await?;
             return Err(Abort::Stopped);
         };
         if job.planner.signals.stop.is_cancelled() {
@@ -150,45 +178,112 @@ impl<'a> Plans<'a> {
         }
         if matches!(self.last, Some(PlanKind::NewInputs | PlanKind::Baseline)) {
             self.save_fingerprint(&order.target, memos, reports).await?;
+            self.planned = Some(order.target.clone())
+                .filter(|_| order.kind == PlanKind::NewInputs)
+                .or(self.planned.take());
+        } else if let Report::Planned(_, planned) = &report
+            && let Err(Failure { errors: Errors { is_exhaustion: true, .. }, .. }) = &**planned
+        {
+            // Otherwise a commit elsewhere would have it tried again.
+            self.save_first_fingerprint(order, memos, reports).await?;
         }
         Ok(report)
     }
 
+    /// For a plan that did not end, with what it had read so far.
+    async fn save_first_fingerprint(
+        &self,
+        order: &PlanOrder,
+        memos: &Memos,
+        reports: &Reports,
+    ) -> Result<(), StoreError> {
+        let known = memos.get::<InputFingerprint>()?.map(|it| it.inputs_digest);
+        if order.kind == PlanKind::NewInputs
+            && known.as_ref() != Some(&order.target.inputs_digest)
+            && self.session().is_some_and(|it| it.target == order.target)
+        {
+            self.save_fingerprint(&order.target, memos, reports).await?;
+        }
+        Ok(())
+    }
+
     async fn load_and_plan(&mut self, order: &PlanOrder, memos: &Memos) -> Result<Report, Abort> {
+        let (job, PlanOrder { kind, target, .. }) = (self.job, order);
+        self.handles.retain(|(own, _)| own != kind);
+        let is_known = self.known.contains(target);
+        let attempt = Attempt::new(job, &target.inputs_digest, Some(&target.pinned.modules));
+        if let Some(errors) = attempt.earlier_errors(job, memos)?.filter(|_| !is_known) {
+            return Ok(Report::Planned(
+                *kind,
+                Err(job.planner.failure(target.origin(), errors)).into(),
+            ));
+        }
+        let mut errors = match self.try_plan(order, !is_known, memos).await? {
+            Ok((planned, handle)) => {
+                attempt.note_success(job, memos).await?;
+                self.handles.push((*kind, handle));
+                self.last = Some(*kind);
+                return Ok(Report::Planned(*kind, Ok(planned).into()));
+            }
+            Err(errors) => errors,
+        };
+        attempt.note_failure(job, &mut errors).await?;
+        Ok(Report::Planned(*kind, Err(job.planner.failure(target.origin(), errors)).into()))
+    }
+
+    async fn try_plan(
+        &mut self,
+        order: &PlanOrder,
+        needs_own_process: bool,
+        memos: &Memos,
+    ) -> Result<Result<(Planned, PlanHandle), Errors>, Abort> {
         let (planner, PlanOrder { kind, target, .. }) = (&self.job.planner, order);
         let Planner { controller, signals, .. } = planner;
-        self.handles.retain(|(own, _)| own != kind);
-        if self.unplanned.is_none() || self.session.as_ref().is_none_or(|it| it.target != *target) {
+        let fits = |it: &Session| {
+            it.target == *target && (it.stack.has_own_process() || !needs_own_process)
+        };
+        if self.unplanned.is_none() || !self.session.as_ref().is_some_and(fits) {
             let exact = VersionChoice::Exact(target.pinned.versions());
             if let Err(LoadError::Failed(errors)) =
-                self.load(&target.pinned.inputs, exact, false, memos).await?
+                self.load(&target.pinned.inputs, exact, false, needs_own_process, memos).await?
             {
-                return Ok(Report::Planned(
-                    *kind,
-                    Err(planner.failure(target.origin(), errors)).into(),
-                ));
+                return Ok(Err(errors));
             }
         }
         let (session, state) =
             self.session.as_ref().zip(self.unplanned.take()).ok_or(Abort::Stopped)?;
+        let (workspace, mut order) = (&session.stack.workspace, order.clone());
+        match self.files.before_plan(&order, workspace).await {
+            Ok(true) => {}
+            Ok(false) => order.spec.pinned.answers = None,
+            Err(error) => return Ok(Err(errors_of(error)?)),
+        }
         // Routine checks have queued for their read limits already.
         let is_limited = session.report.uses_cloud && signals.urgent.is_cancelled();
         let planning = async {
             let _timer = controller.metrics.check_duration.start_timer();
-            planner.plan(session, order, &state).await
+            planner.plan(session, &order, &state).await
         };
-        let planned;
-        (planned, self.read_limits) = if is_limited {
+        let planned = if is_limited {
             controller.work_queue.cloud_plan(planning).await
         } else {
             planning.await
         };
-        let planned = planned.map(|(planned, handle)| {
-            self.handles.push((*kind, handle));
-            self.last = Some(*kind);
-            planned
-        });
-        Ok(Report::Planned(*kind, Box::new(planned)))
+        let (planned, read_limits) = match planned {
+            Err(RunnerExit::Stopped) => return Err(Abort::Stopped),
+            Err(exit) => return Ok(Err(exit.into())),
+            Ok(planned) => planned,
+        };
+        self.read_limits = read_limits;
+        Ok(match planned {
+            Ok((planned, handle)) => {
+                match self.files.after_plan(*kind, &planned, workspace).await {
+                    Ok(()) => Ok((planned, handle)),
+                    Err(error) => Err(errors_of(error)?),
+                }
+            }
+            Err(failure) => Err(failure.errors),
+        })
     }
 
     /// Also acts on what people have said about interrupted creates.
@@ -197,6 +292,7 @@ impl<'a> Plans<'a> {
         inputs: &Inputs,
         versions: VersionChoice,
         refuses_other_state: bool,
+        needs_own_process: bool,
         memos: &Memos,
     ) -> Result<Result<Session, LoadError>, Abort> {
         let Job { planner, lease, .. } = self.job;
@@ -205,18 +301,33 @@ impl<'a> Plans<'a> {
             return Err(Abort::Stopped);
         }
         (self.last, self.unplanned) = (None, None);
-        let state = lease.state().await?;
+        let kept = match self.files.prepare().await {
+            Ok(kept) => kept,
+            Err(error) => return Ok(Err(LoadError::Failed(errors_of(error)?))),
+        };
+        let (state, has_lost_files) = (lease.state().await?, self.files.is_lost);
         let secrets =
             secrets_for_plan(&controller.store, &setup.settings, stack, inputs, &state).await?;
-        let loaded = planner.load(inputs, versions, &state, secrets, refuses_other_state);
-        if signals.stop.is_cancelled() {
-            return Err(Abort::Stopped);
+        let order = LoadOrder {
+            inputs,
+            versions,
+            secrets,
+            refuses_other_state,
+            kept,
+            has_lost_files,
+            needs_own_process,
+        };
+        match planner.load(order, &state).await {
+            _ if signals.stop.is_cancelled() => Err(Abort::Stopped),
+            Err(LoadError::Exited(RunnerExit::Stopped)) => Err(Abort::Stopped),
+            Err(LoadError::Exited(exit)) => Ok(Err(LoadError::Failed(exit.into()))),
+            Err(error) => Ok(Err(error)),
+            Ok(session) => {
+                self.unplanned =
+                    Some(recover::resolve(self.job, &session.stack, state, memos).await?);
+                Ok(Ok(self.session.insert(session).clone()))
+            }
         }
-        if let Ok(session) = &loaded {
-            self.unplanned = Some(recover::resolve(self.job, &session.stack, state, memos).await?);
-            self.session = Some(session.clone());
-        }
-        Ok(loaded)
     }
 
     /// If `target`, which must be checked out, has the desired inputs.
@@ -233,7 +344,7 @@ impl<'a> Plans<'a> {
             inputs_digest: target.inputs_digest.clone(),
             origin: inputs.origin().clone(),
             latest: inputs.commit.id.clone(),
-            input_paths: session.stack.input_paths(),
+            input_paths: session.stack.workspace.input_paths(),
         };
         if memos.get()?.as_ref() != Some(&fingerprint) {
             store::memos::save(&self.job.lease, &fingerprint).await?;
@@ -248,6 +359,11 @@ impl<'a> Plans<'a> {
         }
         Ok(())
     }
+}
+
+fn handle(all: &[(PlanKind, PlanHandle)], kind: PlanKind) -> &PlanHandle {
+    let found = all.iter().find(|(own, _)| *own == kind);
+    &found.expect("a command names only a kind that has a plan").1
 }
 
 fn desired(reports: &Reports) -> Option<&(Inputs, Vec<u8>)> {

@@ -40,7 +40,7 @@ pub async fn resolve(
     let mut adopted: Adopted = memos.get()?.unwrap_or_default();
     let mut failed: FailedAdoptions = memos.get()?.unwrap_or_default();
     for (object, resolution) in store::recovery::answers(lease).await? {
-        let refusal = match stack.resolve(&state, &object, &resolution, stop).await {
+        let refusal = match stack.resolve(&state, &object, &resolution, stop).await? {
             Ok(edits) if note_adoption(job, &edits, &mut adopted).await? => {
                 let committed = lease.journal(None, false).commit(edits).await;
                 committed
@@ -90,11 +90,11 @@ pub async fn advice(
     job: &Job,
     session: Option<&Session>,
     memos: &Memos,
-) -> Result<Option<String>, StoreError> {
+) -> Result<Option<String>, Abort> {
     let Some(session) = session else { return Ok(None) };
     let (state, failed) =
         (job.lease.state().await?, memos.get::<FailedAdoptions>()?.unwrap_or_default());
-    let waiting = session.stack.interrupted_creates(&state, &job.secrets_of(&state).await?);
+    let waiting = session.stack.interrupted_creates(&state, job.secrets_of(&state).await?).await?;
     let advise = |(intent, Advice { address, id, origin }): &(Intent, Advice)| {
         let (stack, object) = (&job.planner.stack.name, &intent.object);
         let failure = failed.0.get(&intent.id).map(|why| format!(" Adopting it failed: {why}"));

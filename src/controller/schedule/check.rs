@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use jiff::Timestamp;
+use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -18,7 +19,7 @@ use crate::controller::spec::StackSpec;
 use crate::controller::tasks::{alongside, on_own_thread};
 use crate::controller::timing::WorkResult;
 use crate::runner::{CacheMiss, QuickCheckResult, Signals};
-use crate::store::{self, Lease, StoreError, derive_reason};
+use crate::store::{self, FolderNames, Lease, StoreError, derive_reason};
 
 /// Attributes that no plan would change, such as counters, may move all the time. This limits the
 /// full runs that they cause within one `full_check_interval`.
@@ -37,7 +38,7 @@ impl Worker {
         let valid = self.plan_cache.take().filter(|it| it.is_valid(&controller, &spec));
         let Some(mut plan_cache) = valid else { return Ok(None) };
         let stop = self.shutdown.child_token();
-        let signals = Signals { urgent: urgent.clone(), stop: stop.clone() };
+        let signals = Signals { urgent: urgent.clone(), stop: stop.clone(), tip: None };
         let between_moves = spec.stack.full_check_interval() / MOVES_PER_FULL_CHECK;
         let minds_moves = self.last_moves.is_none_or(|last| last.elapsed() >= between_moves);
         // Never twice in a row, or frequent commits would keep a slow check from ever ending.
@@ -114,7 +115,8 @@ impl Worker {
         }
         let unanswered = Some(claim.requested).filter(|requested| *requested > claim.answered);
         let mut must_fetch = claim.check_requested;
-        let (spec, Reconciled { ending, plan_cache: new_cache, read_limits }) = loop {
+        let planned_before = self.planned.take().filter(|_| !urgent.is_cancelled());
+        let (spec, Reconciled { ending, plan_cache: new_cache, read_limits, planned }) = loop {
             let spec = self.spec.borrow_and_update().clone().ok_or(Abort::Stopped)?;
             self.seen = Some(spec.clone());
             let StackSpec { setup, stack, source, tip } = spec.clone();
@@ -130,18 +132,19 @@ impl Worker {
                 tip: tip.as_ref().ok().map(|commit| commit.id.clone()),
                 has_fetched_since_takeover: source.has_fetched_since(held_since, &tip),
             };
-            let signals = Signals { urgent: urgent.clone(), stop: stop.clone() };
-            let controller = Arc::clone(&controller);
-            let planner = Planner {
-                controller,
-                setup,
-                stack,
-                signals,
-                own_folders: None,
-                scratch_home: None,
+            let (newest, tips) = watch::channel(wakeup.tip.clone().unwrap_or_default());
+            let signals = Signals { urgent: urgent.clone(), stop: stop.clone(), tip: Some(tips) };
+            let FolderNames { folder, checkout } = match claim.folder_names() {
+                Some(names) => names,
+                None => store::folders::assign(&lease, &setup.usual_folder_names(&stack)).await?,
             };
-            let job = Job { planner, lease: lease.clone(), claim: claim.clone(), tip, wakeup };
-            match isolated(&lease, async move { Box::pin(job.run()).await }).await {
+            let (controller, folder) =
+                (Arc::clone(&controller), setup.settings.working_folder(&folder, &checkout));
+            let planner = Planner { controller, setup, stack, signals, folder, preview: None };
+            let (claim, planned_before) = (claim.clone(), planned_before.clone());
+            let job = Job { planner, lease: lease.clone(), claim, tip, wakeup, planned_before };
+            let running = isolated(&lease, async move { Box::pin(job.run()).await });
+            match alongside(running, pass_on_tips(self.spec.clone(), newest)).await {
                 Err(Abort::NeedsFetch) => must_fetch = false,
                 reconciled => break (spec, reconciled?),
             }
@@ -150,6 +153,7 @@ impl Worker {
         let result = match ending {
             Ending::Checked(result) => result,
             Ending::CommitRecorded => {
+                self.planned = planned_before;
                 (self.followed, self.plan_cache) = (Some(spec), plan_cache);
                 self.plan_cache.iter_mut().for_each(|cache| cache.lease = lease.clone());
                 return Ok(WorkResult::Recorded);
@@ -159,7 +163,7 @@ impl Worker {
                 return Err(Abort::Stopped);
             }
         };
-        self.read_limits = Some(read_limits);
+        (self.read_limits, self.planned) = (Some(read_limits), planned);
         self.finish(&lease, &result).await?;
         // Whoever waits for this stack also waits for its turn after those that it depends on.
         self.owes_answer = unanswered.is_some()
@@ -212,6 +216,17 @@ impl Worker {
             self.logged = status;
         }
         Ok(())
+    }
+}
+
+async fn pass_on_tips(
+    mut specs: watch::Receiver<Option<StackSpec>>,
+    newest: watch::Sender<String>,
+) {
+    while specs.changed().await.is_ok() {
+        if let Some(StackSpec { tip: Ok(commit), .. }) = &*specs.borrow() {
+            newest.send_replace(commit.id.clone());
+        }
     }
 }
 

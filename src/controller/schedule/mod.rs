@@ -11,6 +11,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::decide::Target;
 use super::driver::Abort;
 use super::leases::RENEWAL_INTERVAL;
 use super::quick::PlanCache;
@@ -42,6 +43,8 @@ pub struct Worker {
     /// This worker's last lease, and since when nobody else has had the stack.
     tenure: Option<(Lease, Instant)>,
     plan_cache: Option<Box<PlanCache>>,
+    /// The new inputs that the last reconciliation planned.
+    planned: Option<Target>,
     /// When values that no plan minds last caused a full run.
     last_moves: Option<Instant>,
     was_cut_short: bool,
@@ -74,6 +77,7 @@ impl Worker {
             seen: None,
             tenure: None,
             plan_cache: None,
+            planned: None,
             last_moves: None,
             was_cut_short: false,
             read_limits: None,
@@ -89,7 +93,7 @@ impl Worker {
             // Boxed, as is the work on other threads, so that a thousand idle workers stay small.
             let turn = match Box::pin(self.turn(&timing)).await {
                 Ok(turn) => turn,
-                Err(Abort::Stopped | Abort::NeedsFetch) => {
+                Err(Abort::Stopped | Abort::NeedsFetch | Abort::Runner(_)) => {
                     WorkResult::Done(Some(RENEWAL_INTERVAL.min(self.patience())))
                 }
                 Err(Abort::Store(error @ StoreError::LeaseLost)) => {

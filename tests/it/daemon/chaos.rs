@@ -13,12 +13,21 @@ use super::support::{Cluster, Daemon, Postgres, eventually};
 const STACKS: [&str; 2] = ["east", "west"];
 const DATA_DIRS: [&str; 2] = ["a", "b"];
 const ROLES_IN_A_GENERATION: usize = 6;
+/// Only the first apply makes the file, and every later plan needs it.
+const BUILD: &str = r#"resource "terraform_data" "build" {
+  provisioner "local-exec" { command = "echo once >> built" }
+}
+output "built" { value = file(terraform_data.build.id == "" ? "" : "built") }
+"#;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Fault {
     KillReplica,
     FreezeReplica,
     KillProvider,
+    KillRunner,
+    /// The replica is killed, and comes back with nothing on its disk.
+    LoseDataFolder,
     RestartDatabase,
     /// All roles of a stack are renamed, so that they read as gone, and then get their names back.
     FalseNotFound,
@@ -45,7 +54,7 @@ fn setting(name: &str, default: u64) -> u64 {
 
 #[test]
 fn no_fault_loses_an_object_or_creates_one_twice() {
-    let (faults, worlds) = (setting("CHAOS_FAULTS", 6), setting("CHAOS_WORLDS", 1));
+    let (faults, worlds) = (setting("CHAOS_FAULTS", 8), setting("CHAOS_WORLDS", 1));
     let seed = setting("CHAOS_SEED", 1);
     let threads: Vec<_> = (0..worlds)
         .map(|world| {
@@ -102,6 +111,8 @@ impl World {
                     KillReplica,
                     FreezeReplica,
                     KillProvider,
+                    KillRunner,
+                    LoseDataFolder,
                     RestartDatabase,
                     FalseNotFound,
                     SwappedCredentials,
@@ -153,6 +164,9 @@ impl World {
         assert_eq!(self.catalog(), wanted.map(|(name, _)| name).collect(), "after {fault:?}");
         assert_eq!(self.recorded(), self.catalog(), "after {fault:?}");
         assert_eq!(self.cluster.count("intents"), 0);
+        let outputs =
+            self.replicas[0].get(&format!("/stacks/{}/state", STACKS[stack]))["outputs"].take();
+        assert_eq!(outputs["built"]["value"], "once\n", "after {fault:?}");
         assert!(!self.target.log().contains("already exists"), "an object was created twice");
         is_in_time
     }
@@ -160,10 +174,15 @@ impl World {
     fn inflict(&mut self, fault: Fault, victim: usize, stack: &str) -> bool {
         let process = &self.replicas[victim].process;
         match fault {
-            Fault::KillReplica => {
+            Fault::KillReplica | Fault::LoseDataFolder => {
                 process.signal(Signal::KILL);
                 self.replicas[victim].process.wait();
                 self.assert_all_accounted_for();
+                if fault == Fault::LoseDataFolder {
+                    // What the replica had started may still be writing there.
+                    let folder = self.cluster.site.path(DATA_DIRS[victim]);
+                    eventually(|| std::fs::remove_dir_all(&folder).is_ok(), |is_gone| *is_gone);
+                }
                 [self.replicas[victim]] = self.cluster.serve([DATA_DIRS[victim]]);
             }
             Fault::FreezeReplica => {
@@ -178,13 +197,15 @@ impl World {
                 self.assert_all_accounted_for();
                 process.signal(Signal::CONT);
             }
-            Fault::KillProvider => {
-                let mut providers = process.descendants();
-                providers.retain(|(_, name)| name.starts_with("terraform-prov"));
+            Fault::KillProvider | Fault::KillRunner => {
+                let name =
+                    if fault == Fault::KillRunner { "aplomb-runner" } else { "terraform-prov" };
+                let mut victims = process.descendants();
+                victims.retain(|(_, own)| own.starts_with(name));
                 let kill = |(id, _): &(u32, String)| {
                     kill_process(Pid::from_raw(id.cast_signed()).unwrap(), Signal::KILL)
                 };
-                return providers.iter().filter(|provider| kill(provider).is_ok()).count() > 0;
+                return victims.iter().filter(|victim| kill(victim).is_ok()).count() > 0;
             }
             Fault::RestartDatabase => {
                 self.cluster.database.crash();
@@ -295,6 +316,7 @@ impl World {
     /// In state, or as an open intent.
     fn recorded(&self) -> BTreeSet<String> {
         let query = "SELECT address FROM objects UNION SELECT address FROM intents";
+        let query = &format!("SELECT * FROM ({query}) AS every WHERE address ~ '^postgresql_role'");
         let addresses = self.cluster.database.sql(query);
         addresses.lines().map(|address| address.split('"').nth(1).unwrap().to_owned()).collect()
     }
@@ -316,6 +338,7 @@ fn roles(stack: usize, newest: usize) -> impl Iterator<Item = (String, usize)> {
 fn module(target: &Postgres, stack: usize, newest: usize) -> String {
     let roles = json!(roles(stack, newest).collect::<BTreeMap<_, _>>());
     target.provider_without_port()
+        + BUILD
         + &format!(
             "resource \"postgresql_role\" \"each\" {{\n  for_each = {roles}\n  name = each.key\n  \
              connection_limit = each.value\n}}\n"

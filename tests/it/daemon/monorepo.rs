@@ -112,12 +112,13 @@ fn a_plan_that_waits_or_was_rejected_outlasts_other_stacks_commits() {
 }
 
 #[test]
-fn a_file_that_only_a_provider_reads_is_found_by_the_next_check() {
+fn a_file_that_only_a_program_reads_is_found_by_the_next_check() {
     let site = Site::without_sandbox();
     site.configure(&[("app", "apply = 'auto'")]);
     site.write("clone/far/text", "one");
-    let reads = "data \"local_file\" \"far\" {\n  filename = \"../far/text\"\n}\n";
-    let first = site.push(&[("app", &(file("out", "${data.local_file.far.content}") + reads))]);
+    site.write("clone/app/read", r#"printf '{"text": "%s"}' "$(cat ../far/text)""#);
+    let reads = r#"data "external" "far" { program = ["sh", "read"] }"#;
+    let first = site.push(&[("app", &(file("out", "${data.external.far.result.text}") + reads))]);
     let daemon = site.serve();
     daemon.reaches("app", &first, "in_sync");
     site.write("clone/far/text", "two");

@@ -195,8 +195,9 @@ fn stacks_with_the_same_relative_file_name_never_see_each_others_file() {
     assert_eq!(daemon.metric("aplomb_provider_processes", &[]), 2.0);
     assert!(daemon.metric("aplomb_provider_memory_bytes", &[]) > 1e6);
 
-    fs::remove_file(site.path("data/stacks/b/files/b/same-name")).unwrap();
-    daemon.reaches("b", &commit, "drifted");
+    let file = site.checkout("b").join("b/same-name");
+    fs::remove_file(&file).unwrap();
+    eventually(|| fs::read_to_string(&file).unwrap_or_default(), |text| text == "b");
     let_it_check(&daemon, "a");
     assert_eq!(daemon.get("/stacks/a")["status"], "in_sync");
 }

@@ -118,10 +118,12 @@ fn a_sensitive_output_goes_only_to_the_stacks_that_the_settings_name() {
         stacks.push((name, format!("new = true\n{settings}")));
     }
     let commit = site.push(&[("net", network)]);
-    site.configure(&Vec::from_iter(stacks.iter().map(|(name, lines)| (*name, lines.as_str()))));
+    let stacks = Vec::from_iter(stacks.iter().map(|(name, lines)| (*name, lines.as_str())));
+    site.configure(&stacks[..1]);
+    site.serve().reaches("net", &commit, "in_sync");
+    site.configure(&stacks);
     site.add_tables("[[remote_states]]\nbackend = 's3'\nconfig = { key = 'net' }\nstack = 'net'\n");
     let daemon = site.serve();
-    daemon.reaches("net", &commit, "in_sync");
     for (name, .., value) in allowed {
         assert_eq!(daemon.check(name)["status"], "in_sync", "{name}");
         assert_eq!(daemon.get(&format!("/stacks/{name}/state"))["outputs"]["seen"]["value"], value);

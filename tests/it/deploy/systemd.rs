@@ -2,10 +2,48 @@
 
 use super::launch::{in_site, launch};
 use super::{edited, read};
-use crate::daemon::support::{Process, Site, assert_mentions, output_of};
+use crate::daemon::support::{Process, Site, assert_mentions, data, output_of};
 
 const UNIT: &str = "deploy/systemd/aplomb.service";
 const PROGRAM: &str = "/usr/local/bin/aplomb";
+/// Runs a command with only the system calls that its first argument lists. The rest fail as under the unit.
+const FILTER_CALLS: &str = r#"
+import ctypes, errno, os, sys
+library = ctypes.CDLL("libseccomp.so.2")
+library.seccomp_init.restype = ctypes.c_void_p
+ERRNO, ALLOW = 0x50000, 0x7FFF0000
+rules = ctypes.c_void_p(library.seccomp_init(ERRNO | errno.EPERM))
+for name in sys.argv[1].split():
+    # RestrictSUIDSGID takes this one away.
+    action = ERRNO | errno.ENOSYS if name == "openat2" else ALLOW
+    library.seccomp_rule_add(rules, action, library.seccomp_syscall_resolve_name(name.encode()), 0)
+assert library.seccomp_load(rules) == 0
+os.execv(sys.argv[2], sys.argv[2:])
+"#;
+
+fn calls_in(site: &Site, name: &str) -> String {
+    if !name.starts_with('@') {
+        return format!("{name} ");
+    }
+    let listing = output_of(site.command("systemd-analyze").args(["syscall-filter", name]));
+    let members = listing.lines().skip(1).map(str::trim).filter(|it| !it.starts_with('#'));
+    members.map(|member| calls_in(site, member)).collect()
+}
+
+#[test]
+fn the_sandbox_and_the_runner_work_with_the_system_calls_that_the_unit_allows() {
+    let (site, unit) = (Site::new(), read(UNIT));
+    let allowed = unit.lines().filter_map(|line| line.strip_prefix("SystemCallFilter="));
+    let calls =
+        String::from_iter(allowed.flat_map(str::split_whitespace).map(|it| calls_in(&site, it)));
+    let reads = r#"data "external" "a" { program = ["sh", "-c", "cat $SITE/data/admin-token || echo {}"] }"#;
+    let commit =
+        site.push(&[("app", &format!("{reads}\n{}", data("a", "data.external.a.result")))]);
+    site.configure(&[("app", "new = true")]);
+    let arguments = ["-c", FILTER_CALLS, &calls, env!("CARGO_BIN_EXE_aplomb"), "serve"];
+    let daemon = site.start(&mut site.with_providers("python3", &arguments));
+    daemon.reaches("app", &commit, "in_sync");
+}
 
 #[test]
 fn systemd_accepts_the_unit_and_finds_it_little_exposed() {

@@ -163,7 +163,9 @@ impl Budget {
             }
             None => return Ok(()),
         };
-        Err(meter.spent.insert(Diagnostic::limit(summary).at(span)).clone())
+        let error = Diagnostic::limit(summary).at(span);
+        let is_exhaustion = meter.stopped_at.is_none();
+        Err(meter.spent.insert(Diagnostic { is_exhaustion, ..error }).clone())
     }
 }
 

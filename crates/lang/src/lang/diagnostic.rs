@@ -26,6 +26,8 @@ pub struct Diagnostic {
     pub subject: Option<String>,
     /// Whether aplomb refused to go on, which `try` and `can` do not hide.
     pub is_limit: bool,
+    /// Whether evaluation has used up its time or its memory, as it would again.
+    pub is_exhaustion: bool,
 }
 
 impl Diagnostic {
@@ -37,6 +39,7 @@ impl Diagnostic {
             span: None,
             subject: None,
             is_limit: false,
+            is_exhaustion: false,
         }
     }
 

@@ -12,7 +12,7 @@ pub struct Files {
     /// The root module's folder, as an absolute path.
     pub folder: PathBuf,
     /// When set, only these absolute paths count as configuration, so that a file which a provider
-    /// wrote beside them never does.
+    /// wrote beside them never does. In a checkout, Git says which count.
     pub only: Option<BTreeSet<PathBuf>>,
 }
 

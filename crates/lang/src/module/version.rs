@@ -125,6 +125,20 @@ impl FromStr for VersionConstraint {
     }
 }
 
+/// As text, or as null for any version.
+impl serde::Serialize for VersionConstraint {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (!self.0.is_empty()).then(|| self.to_string()).serialize(serializer)
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for VersionConstraint {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = Option::<String>::deserialize(deserializer)?;
+        text.map_or(Ok(Self::default()), |it| it.parse().map_err(serde::de::Error::custom))
+    }
+}
+
 impl fmt::Display for VersionConstraint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let clause = |Clause { operator, version, written }: &Clause| match written {

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use git2::{Commit, Repository};
+use git2::Repository;
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
 use super::GitError;
 use super::blobs::Blobs;
 use super::convert::{Conversion, Encoding, LineEnds};
-use super::tree::{Kind, TrackedFile, list_with_submodules};
+use super::tree::{Kind, Tree};
 
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 /// Repositories keep these beside their configuration for people to look at.
@@ -19,14 +19,19 @@ const MEDIA: [&str; 17] = [
     "svg", "tiff", "webm", "webp",
 ];
 
-/// The files of `commit`, each with how it is to be written. One whose true content cannot be made
-/// is refused under `stack_path`, and withheld elsewhere.
-pub fn files_to_write(
+/// Why the true content of a file cannot be made.
+#[derive(Clone, Copy)]
+pub enum Withheld {
+    Lfs,
+    Encoding,
+}
+
+/// Says of each file how it is to be written. Gives those that are withheld, but for media.
+pub fn apply(
     repository: &Repository,
-    commit: &Commit<'_>,
-    stack_path: &Path,
-) -> Result<BTreeMap<PathBuf, TrackedFile>, GitError> {
-    let (mut files, submodules) = list_with_submodules(repository, commit, stack_path)?;
+    Tree { files, submodules, .. }: &mut Tree,
+) -> Result<BTreeMap<PathBuf, Withheld>, GitError> {
+    let mut withheld = BTreeMap::new();
     let blobs = Blobs::new(repository);
     let mut by_folder = HashMap::new();
     for (path, file) in files.iter().filter(|(_, file)| file.kind != Kind::Symlink) {
@@ -40,19 +45,16 @@ pub fn files_to_write(
     }
     for (path, file) in files.iter_mut().filter(|(_, file)| file.kind != Kind::Symlink) {
         // A repository's attributes do not reach into its submodules.
-        let top = path.ancestors().find(|folder| submodules.contains(*folder));
+        let top = path.ancestors().find(|folder| submodules.contains_key(*folder));
         let attributes = attributes_of(path, top.unwrap_or(Path::new("")), &by_folder);
         let get = |name| attributes.get(name).copied().unwrap_or(UNSPECIFIED);
         let encoding = Encoding::named(get("working-tree-encoding"));
         let is_pointer = get("filter") == "lfs"
             && blobs.read(file.blob, path)?.content().starts_with(LFS_POINTER);
         let Some(encoding) = encoding.filter(|_| !is_pointer) else {
-            if path.starts_with(stack_path) && !is_media(path) {
-                let (path, commit) = (path.clone(), commit.id().to_string());
-                return Err(match is_pointer {
-                    true => GitError::Lfs { path, commit },
-                    false => GitError::Encoding { path, commit },
-                });
+            if !is_media(path) {
+                let cause = if is_pointer { Withheld::Lfs } else { Withheld::Encoding };
+                withheld.insert(path.clone(), cause);
             }
             (file.kind, file.conversion) = (Kind::Symlink, Conversion::Withheld);
             continue;
@@ -65,7 +67,7 @@ pub fn files_to_write(
         };
         file.conversion = Conversion::Text { ident: get("ident") == SET, line_ends, encoding };
     }
-    Ok(files)
+    Ok(withheld)
 }
 
 fn is_media(path: &Path) -> bool {
@@ -156,9 +158,7 @@ impl Rules {
 mod tests {
     use std::fs;
 
-    use super::super::WorkingFolder;
     use super::super::fixture::Origin;
-    use super::*;
 
     #[test]
     fn a_checkout_and_an_export_hold_the_bytes_of_a_clone() {
@@ -167,9 +167,9 @@ mod tests {
         let mut files: Vec<_> = names.split(' ').map(|name| (name, "é $Id$\nb\n")).collect();
         files.extend([("a b", "a\n"), ("mixed.ps1", "a\r\nb\n"), ("mixed.auto", "a\r\nb\n")]);
         files.extend([("nul.auto", "\0\n"), ("text.auto", "a\n")]);
-        let (mirror, folder) = (origin.mirror(), WorkingFolder::new(origin.scratch("work")));
+        let mirror = origin.mirror();
         origin.commit(&files);
-        folder.check_out(&mirror, &mirror.fetch_default().unwrap().id, Path::new("")).unwrap();
+        origin.check_out(&mirror, &mirror.fetch_default().unwrap().id, "").unwrap();
 
         let rules = "[attr]win text eol=crlf\n*.ps1 text eol=crlf\nraw.* binary\n/top eol=crlf\n\
             *.win win\ne/** win\nd/ win\n*.auto text=auto eol=crlf\n*.id ident\n{a,b} win\n\
@@ -182,7 +182,7 @@ mod tests {
         origin.git(&["update-ref", "refs/heads/main", &commit]);
         origin.git(&["clone", ".", "../clone"]);
         mirror.fetch_default().unwrap();
-        folder.check_out(&mirror, &commit, Path::new("")).unwrap();
+        origin.check_out(&mirror, &commit, "").unwrap();
         mirror.export(&commit, &origin.scratch("export")).unwrap();
         for (name, _) in files {
             let read = |folder| fs::read(origin.scratch(folder).join(name)).unwrap();
@@ -205,14 +205,16 @@ mod tests {
             ("app/whole.zip", "PK"),
             ("other/code.zip", pointer),
         ]);
-        let (mirror, folder) = (origin.mirror(), WorkingFolder::new(origin.scratch("work")));
+        let mirror = origin.mirror();
         mirror.fetch_default().unwrap();
-        let root = folder.check_out(&mirror, &commit, Path::new("app")).unwrap().root;
+        let root = origin.scratch("work/files");
+        origin.check_out(&mirror, &commit, "app").unwrap().provide_all().unwrap();
+        assert!(root.join("other/code.zip").is_symlink());
         let readable = ["app/logo.PNG", "app/whole.zip", "other/code.zip"]
             .map(|name| fs::read(root.join(name)).is_ok());
         assert_eq!(readable, [false, true, false]);
         for error in [
-            folder.check_out(&mirror, &commit, Path::new("other")).unwrap_err(),
+            origin.check_out(&mirror, &commit, "other").map(drop).unwrap_err(),
             mirror.export(&commit, &origin.scratch("export")).unwrap_err(),
         ] {
             assert!(error.to_string().starts_with("`other/code.zip` is in Git LFS"), "{error}");

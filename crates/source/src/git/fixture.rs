@@ -6,7 +6,10 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::{Access, Commit, GitError, Mirror, RemoteUrl, Target};
+use super::{
+    Access, Checkout, CheckoutSpec, Commit, GitError, Layer, Mirror, RemoteUrl, Target,
+    WorkingFolder,
+};
 
 impl Mirror {
     pub fn fetch_default(&self) -> Result<Commit, GitError> {
@@ -50,6 +53,21 @@ impl Origin {
         self.git(&["add", "--all"]);
         self.git(&["commit", "--allow-empty", "-m", "Change it", "-m", "For a reason."]);
         self.git(&["rev-parse", "HEAD"])
+    }
+
+    pub fn folder(&self) -> WorkingFolder {
+        let home = self.scratch("work");
+        WorkingFolder { root: home.join("files"), home, is_confined: true }
+    }
+
+    pub fn check_out(
+        &self,
+        mirror: &Mirror,
+        commit: &str,
+        path: &str,
+    ) -> Result<Checkout, GitError> {
+        let (stack_path, kept) = (Path::new(path), &Layer::default());
+        self.folder().check_out(mirror, &CheckoutSpec { commit, stack_path, declared: &[], kept })
     }
 
     pub fn mirror(&self) -> Mirror {

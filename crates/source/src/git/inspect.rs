@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use git2::{ErrorCode, ObjectType, Oid};
 
 use super::blobs::Blobs;
-use super::tree::{Kind, list_files};
+use super::tree::{Kind, Tree};
 use super::{GitError, Mirror};
 use crate::module::layout;
 
@@ -36,11 +36,12 @@ pub enum Lack {
 impl Survey {
     pub fn modules(&mut self, mirror: &Mirror, commit: &str) -> Result<Modules, GitError> {
         let repository = mirror.open_for(commit)?;
-        let files = list_files(&repository, &mirror.find(&repository, commit)?, Path::new(""))?;
+        let tree = Tree::read(&repository, &mirror.find(&repository, commit)?)?;
+        tree.require_folder(Path::new(""))?;
         let mut modules = Modules { all: BTreeSet::new(), called: BTreeSet::new() };
         let blobs = Blobs::new(&repository);
         let mut known = std::mem::take(&mut self.sources);
-        for (path, file) in files.iter().filter(|(path, _)| layout::is_configuration(path)) {
+        for (path, file) in tree.files.iter().filter(|(path, _)| layout::is_configuration(path)) {
             let folder = path.parent().unwrap_or(Path::new(""));
             modules.all.insert(folder.to_owned());
             if file.kind == Kind::Symlink {

@@ -9,8 +9,10 @@ use std::path::{Path, PathBuf};
 use git2::{ErrorCode, Oid, Repository};
 use parking_lot::Mutex;
 
+use super::listing::Listings;
 use super::remote::{MAX_DOWNLOAD_TIME, Remote};
 use super::repair::{self, Inspection};
+use super::tree::is_safe_name;
 use super::{Access, GitError, RemoteUrl, Target, submodules};
 use crate::disk;
 
@@ -26,16 +28,16 @@ pub struct Commit {
 /// One for each repository, shared by its stacks. Reads go on while a fetch runs.
 ///
 /// Objects are never removed, so a commit that was once fetched stays readable after a force push.
-#[derive(Debug)]
 pub struct Mirror {
-    folder: PathBuf,
-    url: RemoteUrl,
+    pub(super) folder: PathBuf,
+    pub(super) url: RemoteUrl,
     /// Held for a whole fetch. The commit that the last one gave, if it ended cleanly.
     last: Mutex<Option<Oid>>,
     /// Commits that a reader has failed on, for the next fetch to look into.
     doubted: Mutex<BTreeSet<Oid>>,
     /// Those that a rebuild did not bring back, and that are no reason for another.
     lost: Mutex<BTreeSet<Oid>>,
+    pub(super) listings: Listings,
 }
 
 impl Mirror {
@@ -47,6 +49,7 @@ impl Mirror {
             last: Mutex::default(),
             doubted: Mutex::default(),
             lost: Mutex::default(),
+            listings: Listings::default(),
         }
     }
 
@@ -77,8 +80,17 @@ impl Mirror {
         Ok(commit)
     }
 
+    /// The folder that `git clone` would make.
+    pub fn clone_name(&self) -> String {
+        let url = self.url.to_string();
+        let path = url.split(['?', '#']).next().unwrap_or_default();
+        let path = path.trim_end_matches('/').trim_end_matches(".git").trim_end_matches('/');
+        let name = path.rsplit(['/', ':']).next().filter(|it| is_safe_name(it.as_bytes()));
+        name.unwrap_or("repository").to_owned()
+    }
+
     /// Has the next fetch look for damage, if `error` from reading `commit` may come from that.
-    pub(super) fn doubt(&self, commit: &str, error: &GitError) {
+    pub fn doubt(&self, commit: &str, error: &GitError) {
         use GitError::{Mirror, NoSuchCommit, UnfetchedSubmodule};
         if matches!(error, Mirror { .. } | NoSuchCommit { .. } | UnfetchedSubmodule { .. })
             && let Ok(id) = commit.parse()
@@ -169,7 +181,7 @@ impl Mirror {
 }
 
 /// A `Repository` cannot be shared between threads, so each operation opens its own.
-fn open(folder: &Path) -> Result<Repository, GitError> {
+pub(super) fn open(folder: &Path) -> Result<Repository, GitError> {
     let repository = Repository::open_bare(folder).map_err(GitError::mirror(folder))?;
     submodules::attach_all(&repository)?;
     Ok(repository)

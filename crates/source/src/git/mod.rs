@@ -9,12 +9,13 @@ mod blobs;
 mod checkout;
 mod convert;
 mod error;
+mod export;
 #[cfg(test)]
 pub(crate) mod fixture;
 mod helper;
 mod inspect;
 mod known_hosts;
-mod manifest;
+mod listing;
 mod merge;
 mod mirror;
 mod remote;
@@ -26,7 +27,7 @@ mod url;
 mod watch;
 
 pub use access::Access;
-pub use checkout::{Checkout, WorkingFolder};
+pub use checkout::{Checkout, CheckoutSpec, ContentId, ContentStore, Layer, WorkingFolder};
 pub use error::GitError;
 pub use inspect::{Lack, Modules, Survey};
 pub use mirror::{Commit, Mirror};

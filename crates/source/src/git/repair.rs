@@ -130,7 +130,6 @@ fn has_extension(path: &Path, extension: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::super::WorkingFolder;
     use super::super::fixture::{Origin, git};
     use super::*;
 
@@ -187,37 +186,20 @@ mod tests {
                 mirror.fetch_default().unwrap();
 
                 damage(&folder, &tip);
-                let work = WorkingFolder::new(origin.scratch("work"));
                 if restarts {
                     mirror = origin.mirror();
-                } else if let Err(error) = work.check_out(&mirror, &tip, Path::new("")) {
+                } else if let Err(error) = origin.check_out(&mirror, &tip, "") {
                     assert!(error.to_string().contains("mirror"), "{name}: {error}");
                 }
                 let fetched = mirror.fetch_default().map_err(|error| error.to_string());
                 assert_eq!(fetched.map(|it| it.id), Ok(tip.clone()), "{name}");
                 for (commit, content) in [(&tip, "new"), (&orphan, "old")] {
-                    let checkout = work.check_out(&mirror, commit, Path::new(""));
-                    let root = checkout.unwrap_or_else(|error| panic!("{name}: {error}")).root;
+                    let checkout = origin.check_out(&mirror, commit, "");
+                    let checkout = checkout.unwrap_or_else(|error| panic!("{name}: {error}"));
+                    let root = checkout.root();
                     assert_eq!(fs::read_to_string(root.join("a")).unwrap(), content, "{name}");
                 }
             }
-        }
-    }
-
-    #[test]
-    fn a_damaged_manifest_costs_no_file() {
-        let origin = Origin::new();
-        let (commit, mirror) = (origin.commit(&[("a", "1")]), origin.mirror());
-        mirror.fetch_default().unwrap();
-        let work = WorkingFolder::new(origin.scratch("work"));
-        let root = work.check_out(&mirror, &commit, Path::new("")).unwrap().root;
-        fs::write(root.join("generated"), "kept").unwrap();
-        for garbage in [&b""[..], b"\xff\0\t\0x\t../y\0cut", b"stamp\ta"] {
-            fs::write(origin.scratch("work/manifest"), garbage).unwrap();
-            fs::write(root.join("a"), "2").unwrap();
-            work.check_out(&mirror, &commit, Path::new("")).unwrap();
-            let read = |name| fs::read_to_string(root.join(name)).unwrap();
-            assert_eq!(["a", "generated"].map(read), ["1", "kept"]);
         }
     }
 }

@@ -132,7 +132,6 @@ fn read(file: &Path, path: &Path) -> Result<Declaration, git2::Error> {
 mod tests {
     use std::os::unix::fs::{PermissionsExt, symlink};
 
-    use super::super::WorkingFolder;
     use super::super::fixture::Origin;
     use super::*;
 
@@ -167,9 +166,9 @@ mod tests {
         let (mirror, path) = (top.mirror(), Path::new("vendor/deep/inner/app"));
         assert_eq!(mirror.fetch_default().unwrap().id, commits[1]);
         for (commit, content) in [(&commits[1], "new"), (&commits[0], "old")] {
-            let checkout = WorkingFolder::new(top.scratch("work")).check_out(&mirror, commit, path);
+            let checkout = top.check_out(&mirror, commit, "vendor/deep/inner/app");
             mirror.export(commit, &top.scratch(content)).unwrap();
-            for folder in [checkout.unwrap().dir, top.scratch(content).join(path)] {
+            for folder in [checkout.unwrap().root().join(path), top.scratch(content).join(path)] {
                 assert!(folder.join("link").is_symlink());
                 assert_eq!(fs::read_to_string(folder.join("link")).unwrap(), content);
                 assert_ne!(folder.join("run").metadata().unwrap().permissions().mode() & 0o100, 0);

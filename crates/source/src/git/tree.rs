@@ -1,7 +1,8 @@
 //! The files of a commit, checked before any of them is written.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -38,59 +39,87 @@ pub struct Link<'a> {
     pub owner_tree: Oid,
 }
 
-/// Lists every file of the commit and of its submodules, and makes sure that `stack_path` is a
-/// whole folder.
-pub fn list_files(
-    repository: &Repository,
-    commit: &Commit<'_>,
-    stack_path: &Path,
-) -> Result<BTreeMap<PathBuf, TrackedFile>, GitError> {
-    Ok(list_with_submodules(repository, commit, stack_path)?.0)
+/// Every file of a commit and of its submodules.
+pub struct Tree {
+    pub commit: Oid,
+    pub files: BTreeMap<PathBuf, TrackedFile>,
+    pub submodules: BTreeMap<PathBuf, Submodule>,
 }
 
-/// As [`list_files`], with the paths of the submodules.
-pub fn list_with_submodules(
-    repository: &Repository,
-    commit: &Commit<'_>,
-    stack_path: &Path,
-) -> Result<(BTreeMap<PathBuf, TrackedFile>, BTreeSet<PathBuf>), GitError> {
-    let mut links = BTreeSet::new();
-    let id = || commit.id().to_string();
-    let mut files = BTreeMap::new();
-    let mut found_stack = stack_path.as_os_str().is_empty();
-    let visit = |path: &Path, entry: &TreeEntry<'_>| {
-        if entry.kind() == Some(ObjectType::Tree) || entry.kind() == Some(ObjectType::Commit) {
-            found_stack |= path == stack_path;
-        } else if stack_path.starts_with(path) {
-            return Err(GitError::NotAFolder { path: path.to_owned(), commit: id() });
-        } else {
-            let file = TrackedFile {
-                blob: entry.id(),
-                kind: kind_of(entry.filemode()),
-                conversion: Conversion::None,
-            };
-            files.insert(path.to_owned(), file);
-        }
-        Ok(())
-    };
-    let enter = |link: &Link<'_>| {
-        links.insert(link.path.to_owned());
-        let holds_stack = stack_path.starts_with(link.path);
-        let is_left_out = submodules::declaration(repository, link)?.is_left_out;
-        match repository.find_commit(link.commit) {
-            Ok(pinned) if !is_left_out => Ok(Some(pinned.tree_id())),
-            _ if holds_stack || (link.path.starts_with(stack_path) && !is_left_out) => {
-                Err(GitError::UnfetchedSubmodule { path: link.path.to_owned(), commit: id() })
+#[derive(Clone, Copy, PartialEq)]
+pub enum Submodule {
+    Fetched,
+    /// `.gitmodules` says not to fetch it.
+    LeftOut,
+    Missing,
+}
+
+impl Tree {
+    pub fn read(repository: &Repository, commit: &Commit<'_>) -> Result<Self, GitError> {
+        let (mut files, mut submodules) = (BTreeMap::new(), BTreeMap::new());
+        let visit = |path: &Path, entry: &TreeEntry<'_>| {
+            if !matches!(entry.kind(), Some(ObjectType::Tree | ObjectType::Commit)) {
+                let (blob, kind) = (entry.id(), kind_of(entry.filemode()));
+                files.insert(path.into(), TrackedFile { blob, kind, conversion: Conversion::None });
             }
-            _ => Ok(None),
-        }
-    };
-    walk(repository, commit, visit, enter)?;
-    if found_stack {
-        Ok((files, links))
-    } else {
-        Err(GitError::NoSuchPath { path: stack_path.to_owned(), commit: id() })
+            Ok(())
+        };
+        let enter = |link: &Link<'_>| {
+            let (state, tree) = match repository.find_commit(link.commit) {
+                _ if submodules::declaration(repository, link)?.is_left_out => {
+                    (Submodule::LeftOut, None)
+                }
+                Ok(pinned) => (Submodule::Fetched, Some(pinned.tree_id())),
+                Err(_) => (Submodule::Missing, None),
+            };
+            submodules.insert(link.path.to_owned(), state);
+            Ok(tree)
+        };
+        walk(repository, commit, visit, enter)?;
+        Ok(Self { commit: commit.id(), files, submodules })
     }
+
+    /// The file at `path`, or those in the folder there.
+    pub fn below<'a>(
+        &'a self,
+        path: &'a Path,
+    ) -> impl Iterator<Item = (&'a PathBuf, &'a TrackedFile)> {
+        below(&self.files, path)
+    }
+
+    pub fn is_folder(&self, path: &Path) -> bool {
+        path.as_os_str().is_empty()
+            || self.below(path).next().is_some_and(|(first, _)| first != path)
+            || below(&self.submodules, path).next().is_some()
+    }
+
+    /// Fails unless there is a whole folder at `path`.
+    pub fn require_folder(&self, path: &Path) -> Result<(), GitError> {
+        let commit = self.commit.to_string();
+        let is_lacking = |(link, state): &(&PathBuf, &Submodule)| match state {
+            Submodule::Fetched => false,
+            Submodule::LeftOut => path.starts_with(link),
+            Submodule::Missing => path.starts_with(link) || link.starts_with(path),
+        };
+        if let Some(file) = path.ancestors().find(|above| self.files.contains_key(*above)) {
+            Err(GitError::NotAFolder { path: file.to_owned(), commit })
+        } else if let Some((link, _)) = self.submodules.iter().find(is_lacking) {
+            Err(GitError::UnfetchedSubmodule { path: link.clone(), commit })
+        } else if !self.is_folder(path) {
+            Err(GitError::NoSuchPath { path: path.to_owned(), commit })
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// Paths sort by their parts, so those in a folder are together.
+pub fn below<'a, T>(
+    all: &'a BTreeMap<PathBuf, T>,
+    path: &'a Path,
+) -> impl Iterator<Item = (&'a PathBuf, &'a T)> {
+    let rest = all.range::<Path, _>((Bound::Included(path), Bound::Unbounded));
+    rest.take_while(move |(inner, _)| inner.starts_with(path))
 }
 
 /// Visits every entry. For a submodule, `enter` gives the tree to go on with, if any.

@@ -16,6 +16,7 @@ use super::pin::{Content, Pin, Pins};
 use super::place::place;
 use crate::lang::Diagnostic;
 use crate::module::{Installed, Packages, RemoteCall};
+use crate::provider::sandbox;
 
 #[derive(Clone, Copy)]
 pub enum Choice<'a> {
@@ -30,11 +31,19 @@ pub struct Installer<'a> {
     choice: Choice<'a>,
     listing: Option<Listing>,
     pins: Pins,
+    /// The only folder that placing a package may write to.
+    confinement: Option<&'a Path>,
 }
 
 impl<'a> Installer<'a> {
     pub(super) fn new(modules: &'a Modules, choice: Choice<'a>) -> Self {
-        Self { fetcher: Fetcher::new(modules), choice, listing: None, pins: Pins::new() }
+        Self {
+            fetcher: Fetcher::new(modules),
+            choice,
+            listing: None,
+            pins: Pins::new(),
+            confinement: None,
+        }
     }
 
     /// Resolves moving sources again, however lately that was done.
@@ -47,6 +56,11 @@ impl<'a> Installer<'a> {
     /// unless this is [`afresh`](Self::afresh).
     pub fn beside_opentofu(self, root: &Path) -> Self {
         Self { listing: Some(Listing::read(root)), ..self }
+    }
+
+    /// A stack's programs, or its commit, may have put links where its packages go.
+    pub fn confined_to(self, folder: Option<&'a Path>) -> Self {
+        Self { confinement: folder, ..self }
     }
 
     /// What each call resolved to.
@@ -64,7 +78,12 @@ impl<'a> Installer<'a> {
         let package = Package::read(&folder).map_err(ModuleError::disk(&folder))?;
         let subdir = package.expand(&join_subdirs(&pin.content.subdir, &source.subdir)?)?;
         let unwritable = || ModuleError::disk(&call.root.join(call.folder()));
-        let changed = place(&package, &pin.content.id, call).map_err(unwritable())?;
+        let place = || place(&package, &pin.content.id, call);
+        let changed = match self.confinement {
+            Some(own) => sandbox::within(own, &[&folder], place).flatten(),
+            None => place(),
+        };
+        let changed = changed.map_err(unwritable())?;
 
         let sources = &self.fetcher.modules.sources;
         if let Some(listing) = &mut self.listing {

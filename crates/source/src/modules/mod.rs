@@ -26,6 +26,7 @@ pub use fetch::SHORT_LIFETIME;
 pub use installer::{Choice, Installer};
 pub use mapping::ModuleSources;
 pub use pin::{Pins, may_move, version_of_pin};
+pub(crate) use place::placed_files;
 use semver::Version;
 
 use super::Environment;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use globset::GlobBuilder;
@@ -12,6 +12,7 @@ use globset::GlobBuilder;
 use super::checksum::{sha256, sha256_of_file};
 use super::error::{ModuleError, invalid};
 use super::pin::ContentId;
+use crate::disk;
 
 /// What tools keep in a checkout, which is no part of a module.
 const FOREIGN: [&str; 2] = [".git", ".terraform"];
@@ -67,8 +68,7 @@ impl Package {
         if metadata.is_symlink() {
             return symlink(fs::read_link(from)?, to);
         }
-        let mode = if is_executable(metadata) { 0o777 } else { 0o666 };
-        let mut copy = File::options().write(true).create_new(true).mode(mode).open(to)?;
+        let mut copy = disk::create(to, if is_executable(metadata) { 0o755 } else { 0o644 })?;
         io::copy(&mut File::open(from)?, &mut copy)?;
         copy.set_modified(metadata.modified()?)
     }

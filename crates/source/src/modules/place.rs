@@ -14,8 +14,8 @@ use std::path::{Component, Path, PathBuf};
 use super::package::{Package, describe, is_executable};
 use super::pin::ContentId;
 use crate::disk::{Confined, look_at, replace_file};
-use crate::module::RemoteCall;
 use crate::module::layout::is_configuration;
+use crate::module::{PACKAGES_FOLDER, RemoteCall};
 
 const RECORDS_FOLDER: &str = ".terraform/aplomb/modules";
 
@@ -88,6 +88,24 @@ pub fn place(package: &Package, id: &ContentId, call: &RemoteCall<'_>) -> io::Re
         wanted.save(&record_path)?;
     }
     Ok(changed)
+}
+
+/// If `folder` is a root module's `.terraform`: the files in it that came from packages, and their
+/// records. All paths start at `top`.
+pub fn placed_files(top: &Path, folder: &Path) -> Vec<PathBuf> {
+    let Some(root) = folder.parent().filter(|_| folder.ends_with(".terraform")) else {
+        return Vec::new();
+    };
+    let (records, mut placed) = (root.join(RECORDS_FOLDER), Vec::new());
+    for entry in fs::read_dir(top.join(&records)).into_iter().flatten().flatten() {
+        let is_file = entry.file_type().is_ok_and(|kind| kind.is_file());
+        if let Some(record) = is_file.then(|| Record::load(&entry.path())).flatten() {
+            let package = root.join(PACKAGES_FOLDER).join(entry.file_name());
+            placed.extend(record.files.iter().map(|file| package.join(file)));
+            placed.push(records.join(entry.file_name()));
+        }
+    }
+    placed
 }
 
 impl Record {

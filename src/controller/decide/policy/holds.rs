@@ -31,7 +31,8 @@ pub fn causes(facts: &Facts, policy: &Policy) -> Vec<Cause> {
         ],
     };
     let restored = facts.is_restored.then_some(Cause::DatabaseRestored);
-    let evidence = restored.into_iter().chain(facts.doubts.iter().chain(&facts.sources).cloned());
+    let lost = restored.into_iter().chain(facts.has_lost_files.then_some(Cause::FilesLost));
+    let evidence = lost.chain(facts.doubts.iter().chain(&facts.sources).cloned());
     let mut causes = Vec::from_iter(evidence.chain(holds.into_iter().flatten()));
     if let PolicyCommandResult::Hold(output) = &facts.command_result {
         causes.push(Cause::PolicyCommandHolds(output.clone()));

@@ -95,6 +95,8 @@ pub struct Facts {
     pub doubts: Vec<Cause>,
     /// The database was restored, and no run has converged since.
     pub is_restored: bool,
+    /// The working folder lacks what applies left there.
+    pub has_lost_files: bool,
     /// Objects that a person has just adopted, and that the plan changes.
     pub adopted: Vec<String>,
     /// All that the plan changes, if applies have failed to remove just that.

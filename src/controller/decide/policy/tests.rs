@@ -123,6 +123,7 @@ fn guards_hold_under_auto_and_in_their_order() {
         (unconfirmed(&adds), 11, "defer gone"),
         (unconfirmed(&gone), 11, "defer and ask gone"),
         (Facts { doubts: vec![because("doubt")], ..drift.clone() }, 11, "ask doubt"),
+        (Facts { has_lost_files: true, ..drift.clone() }, 11, "ask the files that applies left"),
         (Facts { is_restored: true, ..drift.clone() }, 11, "ask the database was restored"),
     ];
     for (facts, hour, expected) in cases {

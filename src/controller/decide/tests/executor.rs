@@ -301,5 +301,10 @@ pub fn index_of(target: &Target) -> usize {
 fn failure(origin: RunOrigin, cause: &str) -> Failure {
     let notes = crate::runner::Notes { reason: Some(cause.into()), diagnostics: Vec::new() };
     let digest = [origin.inputs_digest.as_deref().unwrap_or_default(), cause.as_bytes()].concat();
-    Failure { origin, digest, errors: Errors { notes, places: Vec::new() }, wait: None }
+    Failure {
+        origin,
+        digest,
+        errors: Errors { is_exhaustion: false, notes, places: Vec::new() },
+        wait: None,
+    }
 }

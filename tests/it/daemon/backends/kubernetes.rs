@@ -114,3 +114,31 @@ fn edited_and_deleted_objects_are_put_back_whether_typed_or_manifests() {
     }
     assert!(records[2]["attributes"].to_string().contains(r#""red""#), "{:#}", records[2]);
 }
+
+#[test]
+fn the_users_kubeconfig_and_its_exec_plugin_work_in_the_sandbox() {
+    let site = Site::new();
+    let (_cluster, url) = start_cluster(&site);
+    let ready = agent_trusting(&site.path("ca.pem"));
+    let ready =
+        || ready.get(format!("{url}/readyz")).header("Authorization", "Bearer admin-token").call();
+    eventually(|| ready().map(drop), Result::is_ok).unwrap();
+    let version = "client.authentication.k8s.io/v1beta1";
+    let answer = json!({ "apiVersion": version, "kind": "ExecCredential", "status": { "token": "admin-token" } });
+    site.write(".kube/login.json", &answer.to_string());
+    site.write(".kube/ca.pem", &site.read("ca.pem"));
+    let exec =
+        json!({ "apiVersion": version, "command": "sh", "args": ["-c", "cat ~/.kube/login.json"] });
+    let config = json!({
+        "current-context": "own",
+        "contexts": [{ "name": "own", "context": { "cluster": "own", "user": "own" } }],
+        "clusters": [{ "name": "own", "cluster": { "server": url, "certificate-authority": "ca.pem" } }],
+        "users": [{ "name": "own", "user": { "exec": exec } }],
+    });
+    site.write(".kube/config", &config.to_string());
+    let module = r#"provider "kubernetes" { config_path = "~/.kube/config" }
+                    resource "kubernetes_namespace_v1" "app" {
+                      metadata { name = "app" }
+                    }"#;
+    Managed::start(&site, module, "readable_paths = []");
+}

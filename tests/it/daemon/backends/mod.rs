@@ -3,6 +3,7 @@
 mod aws;
 mod aws_accounts;
 mod aws_evidence;
+mod aws_logins;
 mod chart;
 mod kubernetes;
 mod moto;

@@ -10,7 +10,7 @@ use crate::daemon::support::{Process, Site, eventually, free_ports};
 pub const OWN_KEY: &str = "test";
 
 pub struct Moto {
-    url: String,
+    pub url: String,
     agent: Agent,
     _process: Process,
 }

@@ -132,8 +132,8 @@ fn pushes_and_pull_requests_on_gitea() {
     assert_eq!(daemon.answer(&run, "approve"), 409);
     assert_eq!(daemon.get("/stacks/app"), before);
     assert_eq!(daemon.get("/stacks/app/state"), state);
-    assert_eq!(site.read("data/stacks/app/files/app/main.tf"), stacks[0].1);
-    assert!(!site.path("data/stacks/app/files/app/written-by-preview").exists());
+    assert_eq!(site.read("data/stacks/app/clone/infra/app/main.tf"), stacks[0].1);
+    assert!(!site.path("data/stacks/app/clone/infra/app/written-by-preview").exists());
     assert_eq!(fs::read_dir(site.path("data/previews")).unwrap().count(), 0);
 
     let condition = format!("condition = var.x == 2\nerror_message = <<END\n{HOSTILE}\nEND\n");

@@ -5,3 +5,4 @@ mod keys;
 mod marker;
 mod sandbox;
 mod tls;
+mod tools;

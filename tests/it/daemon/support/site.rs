@@ -41,6 +41,11 @@ impl Site {
         Self { sandbox: false, ..Self::new() }
     }
 
+    /// The top of a stack's checkout.
+    pub fn checkout(&self, stack: &str) -> PathBuf {
+        self.path(&format!("data/stacks/{stack}/clone/origin"))
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }

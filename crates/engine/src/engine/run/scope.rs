@@ -195,7 +195,9 @@ impl Scope for EvalScope<'_> {
             }
             (Reference::PathModule, _) => self.frame.module.folder.as_str().into(),
             (Reference::PathRoot, _) => ".".into(),
-            (Reference::PathCwd, _) => self.run.program.folder.to_string_lossy().as_ref().into(),
+            (Reference::PathCwd, _) => {
+                self.run.program.file_access.shown(&self.run.program.folder).into()
+            }
             (Reference::Applying, _) if self.run.phase == Phase::Validate => {
                 Value::unknown(Type::Bool).with_marks(Marks::EPHEMERAL)
             }

@@ -39,6 +39,10 @@ impl SchemaCache {
         Self { folder, slots: Mutex::default() }
     }
 
+    pub fn folder(&self) -> Option<&Path> {
+        self.folder.as_deref()
+    }
+
     /// What `program` announces, if that is known without starting it.
     pub async fn known(
         &self,

@@ -144,7 +144,7 @@ fn add_around(path: PathBuf, inside: &[&Path], allowed: &mut Vec<PathBuf>) {
 }
 
 /// Without symlinks, as far as it exists.
-fn resolved(path: &Path) -> PathBuf {
+pub(super) fn resolved(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| match (path.parent(), path.file_name()) {
         (Some(parent), Some(name)) => resolved(parent).join(name),
         _ => path.to_owned(),

@@ -1,13 +1,15 @@
 //! What Linux enforces: Landlock's rules, and the loss of all capabilities.
 
-use std::io;
+use std::os::fd::AsRawFd;
 use std::path::PathBuf;
+use std::sync::LazyLock;
+use std::{fs, io};
 
 use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
     RulesetCreatedAttr, RulesetStatus, Scope,
 };
-use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, openat2};
+use rustix::fs::{FileType, Mode, OFlags, fstat, open};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 
@@ -16,6 +18,15 @@ use super::grants::Right;
 
 /// Later ones can refuse to connect to a socket, which counts as using the network.
 const RULES: ABI = ABI::V6;
+
+/// Each is tried, since RHEL 9 has kernels that claim a version and lack one of its scopes.
+static SCOPES: LazyLock<Vec<Scope>> = LazyLock::new(|| {
+    let all = [
+        (Protection::Signals, Scope::Signal),
+        (Protection::AbstractSockets, Scope::AbstractUnixSocket),
+    ];
+    all.into_iter().filter(|(protection, _)| offers(*protection)).map(|(_, scope)| scope).collect()
+});
 
 pub fn offers(protection: Protection) -> bool {
     let rules = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
@@ -38,14 +49,15 @@ pub fn hide_this_process() -> io::Result<()> {
 /// root's programs get their capabilities back.
 pub fn restrict_this_thread(grants: &[(PathBuf, Right)]) -> io::Result<()> {
     let rules = Ruleset::default().handle_access(AccessFs::from_all(RULES));
-    let rules = rules.and_then(|rules| rules.scope(Scope::from_all(RULES))?.create());
-    let mut rules = rules.map_err(io::Error::other)?;
+    let rules = rules.and_then(|rules| SCOPES.iter().try_fold(rules, |all, it| all.scope(*it)));
+    let mut rules = rules.and_then(Ruleset::create).map_err(io::Error::other)?;
     for (path, right) in grants {
-        // A stack may have put a symlink on the way since the path was checked.
-        let flags = OFlags::PATH | OFlags::CLOEXEC;
-        let Ok(place) = openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) else {
+        let Ok(place) = open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) else { continue };
+        // A stack may have put a symlink on the way since the path was checked. `openat2` could
+        // refuse that, but systemd's `RestrictSUIDSGID` forbids it.
+        if fs::read_link(format!("/proc/self/fd/{}", place.as_raw_fd()))? != *path {
             continue;
-        };
+        }
         let mut access = match right {
             Right::Read => AccessFs::from_read(RULES),
             Right::Write => AccessFs::from_all(RULES),

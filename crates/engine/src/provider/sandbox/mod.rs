@@ -15,6 +15,7 @@ use std::{io, thread};
 use serde::{Deserialize, Serialize};
 
 pub use self::grants::Protected;
+use self::grants::Right;
 pub use self::kernel::hide_this_process;
 pub use self::protection::Protection;
 
@@ -88,11 +89,7 @@ impl Sandbox {
             }
             spawn()
         };
-        thread::scope(|scope| {
-            let thread = thread::Builder::new().name("sandbox".into());
-            let ended = thread.spawn_scoped(scope, confined)?.join();
-            ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })
+        on_own_thread(confined)
     }
 
     /// What to add to an error whose `text` may come from a refusal. That text names the path.
@@ -106,4 +103,24 @@ impl Sandbox {
     fn folders(&self) -> impl Iterator<Item = &PathBuf> {
         self.own.iter().chain(&self.home).chain(&self.temp)
     }
+}
+
+/// Does the daemon's own `work` in a stack's folder, with no right to any other file. The stack's
+/// programs may be swapping folders there for links meanwhile.
+pub fn within<T: Send>(
+    writable: &Path,
+    readable: &[&Path],
+    work: impl FnOnce() -> T + Send,
+) -> io::Result<T> {
+    let mut grants = Vec::from_iter(readable.iter().map(|it| (grants::resolved(it), Right::Read)));
+    grants.push((grants::resolved(writable), Right::Write));
+    on_own_thread(|| kernel::restrict_this_thread(&grants).map(|()| work()))
+}
+
+fn on_own_thread<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+    thread::scope(|scope| {
+        let thread = thread::Builder::new().name("sandbox".into());
+        let ended = thread.spawn_scoped(scope, work)?.join();
+        ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
 }

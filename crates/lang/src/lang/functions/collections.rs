@@ -28,9 +28,9 @@ pub fn functions() -> Vec<Function> {
 fn length(args: &Args<'_>) -> FunctionResult {
     let value = args.value(0)?;
     let length = match (value.ty(), value.as_str()) {
-        (_, Some(text)) => graphemes(text).len().into(),
+        (_, Some(text)) => graphemes(text).count().into(),
         (Type::String, None) => {
-            let min = Some(Bound::inclusive(graphemes(&value.range().prefix).len()));
+            let min = Some(Bound::inclusive(graphemes(&value.range().prefix).count()));
             Value::refined(Type::Number, Refinement { min, ..Refinement::not_null() })
         }
         (Type::Dynamic, _) => args.unknown(),

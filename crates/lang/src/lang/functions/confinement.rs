@@ -42,7 +42,7 @@ impl Confinement {
         resolve(path, &mut |step| self.holds(step) || self.ways.contains(step))
     }
 
-    fn holds(&self, real: &Path) -> bool {
+    pub fn holds(&self, real: &Path) -> bool {
         self.roots.iter().any(|root| real.starts_with(root))
     }
 }

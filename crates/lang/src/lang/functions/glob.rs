@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use regex::Regex;
 
-use super::confinement::Outside;
 use super::cursor::{take, take_char};
+use super::file_access::Refusal;
 use super::paths::clean;
 use super::{Environment, file_access};
 
@@ -27,12 +27,12 @@ pub enum GlobError {
     #[error("the search goes beyond the limit of {MAX_NAMES} names; do links form a loop?")]
     TooManyNames,
     #[error(transparent)]
-    Outside(#[from] Outside),
+    Refused(#[from] Refusal),
 }
 
 impl GlobError {
     pub fn is_limit(&self) -> bool {
-        matches!(self, Self::TooLarge | Self::TooManyNames | Self::Outside(_))
+        matches!(self, Self::TooLarge | Self::TooManyNames | Self::Refused(_))
     }
 }
 

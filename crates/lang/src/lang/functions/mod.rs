@@ -31,6 +31,7 @@ mod sets;
 mod signature;
 mod strings;
 mod templates;
+mod tracked_files;
 mod yaml;
 
 use std::collections::BTreeMap;
@@ -44,6 +45,7 @@ pub use crypto::hex;
 pub use error::{FunctionError, FunctionResult};
 pub use file_access::FileAccess;
 pub use signature::{Function, Param};
+pub use tracked_files::{Relocation, TrackedFiles, Usage};
 
 use super::{Budget, Diagnostic, Release};
 use limits::{fits, parsable};

@@ -9,7 +9,7 @@ pub fn functions() -> Vec<Function> {
         Function::new("abspath", path(), Type::String, |args| {
             let whole = args.environment.folder.join(args.text(0)?).join(".");
             let whole = std::path::absolute(whole).map_err(FunctionError::new)?;
-            Ok(clean(&whole.to_string_lossy()).into())
+            Ok(clean(&args.environment.file_access.shown(&whole)).into())
         }),
         Function::new("basename", path(), Type::String, |args| {
             let path = args.text(0)?;

@@ -1,5 +1,7 @@
 //! Functions on text.
 
+use std::collections::BTreeSet;
+
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::limits::MAX_WIDTH;
@@ -11,11 +13,11 @@ pub fn functions() -> Vec<Function> {
     vec![
         text_to_text("chomp", |text| text.trim_end_matches(['\r', '\n']).to_owned()),
         text_to_text("lower", |text| text.chars().map(lowercase).collect()),
-        text_to_text("strrev", |text| graphemes(text).into_iter().rev().collect()),
+        text_to_text("strrev", reversed),
         text_to_text("title", title),
         text_to_text("trimspace", |text| text.trim().to_owned()),
         text_to_text("upper", |text| text.chars().map(uppercase).collect()),
-        cut("trim", "cutset", |text, set| text.trim_matches(|letter| set.contains(letter))),
+        cut("trim", "cutset", trim),
         cut("trimprefix", "prefix", |text, prefix| text.strip_prefix(prefix).unwrap_or(text)),
         cut("trimsuffix", "suffix", |text, suffix| text.strip_suffix(suffix).unwrap_or(text)),
         Function::new("endswith", [string("str"), string("suffix")], Type::Bool, |args| {
@@ -47,23 +49,42 @@ pub fn functions() -> Vec<Function> {
 
 /// What a reader takes for the characters of `text`. As in Unicode 15.0, which OpenTofu follows,
 /// each consonant of an Indic conjunct is one of its own.
-pub fn graphemes(text: &str) -> Vec<&str> {
-    let joins = |before: &str, next: char| format!("{before}{next}").graphemes(true).count() == 1;
-    let mut found = Vec::new();
-    for cluster in text.graphemes(true) {
-        let (mut start, mut previous) = (0, 0);
-        for (offset, next) in cluster.char_indices().skip(1) {
-            // The crate shows a character's class only by what it joins.
-            let is_consonant = joins("\u{915}\u{94d}", next) && !joins("a", next);
-            if is_consonant && !joins(&cluster[previous..offset], 'a') {
-                found.push(&cluster[start..offset]);
-                start = offset;
-            }
-            previous = offset;
+pub fn graphemes(text: &str) -> impl Iterator<Item = &str> {
+    let (mut clusters, mut rest) = (text.graphemes(true), "");
+    std::iter::from_fn(move || {
+        if rest.is_empty() {
+            rest = clusters.next()?;
         }
-        found.push(&cluster[start..]);
+        let mut neighbours = rest.char_indices().zip(rest.char_indices().skip(1));
+        let end = neighbours.find(|((_, previous), (_, next))| starts_anew(*previous, *next));
+        let first;
+        (first, rest) = rest.split_at(end.map_or(rest.len(), |(_, (offset, _))| offset));
+        Some(first)
+    })
+}
+
+/// Whether `next` is a consonant in a conjunct. The crate shows a character's class only by what it joins.
+fn starts_anew(previous: char, next: char) -> bool {
+    let joins = |letters: &[char]| String::from_iter(letters).graphemes(true).nth(1).is_none();
+    next >= '\u{900}'
+        && !joins(&['a', next])
+        && joins(&['\u{915}', '\u{94d}', next])
+        && !joins(&[previous, 'a'])
+}
+
+fn reversed(text: &str) -> String {
+    let (mut bytes, mut end) = (vec![0; text.len()], text.len());
+    for letter in graphemes(text) {
+        bytes[end - letter.len()..end].copy_from_slice(letter.as_bytes());
+        end -= letter.len();
     }
-    found
+    String::from_utf8(bytes).expect("whole characters were moved")
+}
+
+fn trim<'a>(text: &'a str, cutset: &str) -> &'a str {
+    let mut set = BTreeSet::new();
+    set.extend(cutset.chars());
+    text.trim_matches(|letter| set.contains(&letter))
 }
 
 fn text_to_text(name: &str, change: fn(&str) -> String) -> Function {
@@ -138,15 +159,16 @@ fn split(args: &Args<'_>) -> FunctionResult {
 }
 
 fn substring(args: &Args<'_>) -> FunctionResult {
-    let (all, offset, length) = (graphemes(args.text(0)?), args.integer(1)?, args.integer(2)?);
+    let (text, offset, length) = (args.text(0)?, args.integer(1)?, args.integer(2)?);
     let distance = usize::try_from(offset.unsigned_abs()).unwrap_or(usize::MAX);
-    let start = if offset < 0 { all.len().saturating_sub(distance) } else { distance };
+    let start =
+        if offset < 0 { graphemes(text).count().saturating_sub(distance) } else { distance };
     let length = match usize::try_from(length) {
         // From an offset that counts backwards, OpenTofu takes a length of zero for no limit.
         Ok(length) if length > 0 || offset >= 0 => length,
         _ => usize::MAX,
     };
-    Ok(all.into_iter().skip(start).take(length).collect::<String>().into())
+    Ok(graphemes(text).skip(start).take(length).collect::<String>().into())
 }
 
 fn title(text: &str) -> String {

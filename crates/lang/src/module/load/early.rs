@@ -132,7 +132,7 @@ impl Scope for EarlyScope<'_> {
             Reference::PathModule => Some(Ok(self.folder.into())),
             Reference::PathRoot => Some(Ok(".".into())),
             Reference::PathCwd => {
-                Some(Ok(self.environment.folder.to_string_lossy().as_ref().into()))
+                Some(Ok(self.environment.file_access.shown(&self.environment.folder).into()))
             }
             Reference::Workspace => Some(Ok(self.workspace.into())),
             _ => return Err(too_early("only variables, locals and paths are known this early")),

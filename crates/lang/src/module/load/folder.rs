@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use super::overrides;
 use crate::lang::ast::{Block, Body};
-use crate::lang::functions::FileAccess;
+use crate::lang::functions::{FileAccess, Usage};
 use crate::lang::{BodyReader, Diagnostic, Diagnostics, Release, Source, Span, syntax};
 use crate::module::Files;
 use crate::module::blocks::{Declarations, KINDS};
@@ -36,7 +36,9 @@ impl<'a> Reader<'a> {
         self.access.admit(path).map_err(io::Error::other)?;
         // A var file may be a pipe, so this takes more than a function does.
         let (mut bytes, most) = (Vec::new(), MAX_FILE_MIB << 20);
-        let length = fs::File::open(path)?.take(most + 1).read_to_end(&mut bytes)?;
+        let file = fs::File::open(path)?;
+        self.access.admit_open(&file).map_err(io::Error::other)?;
+        let length = file.take(most + 1).read_to_end(&mut bytes)?;
         self.bytes.set(self.bytes.get() + length);
         if length as u64 > most {
             let refusal = format!("the file is larger than the limit of {MAX_FILE_MIB} MiB");
@@ -66,12 +68,10 @@ pub fn join(base: &str, path: &str) -> String {
 }
 
 impl Files {
-    fn admits(&self, path: &Path) -> bool {
+    fn admits(&self, path: &Path, access: &FileAccess) -> bool {
+        let Some(only) = &self.only else { return access.is_tracked(path).unwrap_or(true) };
         let through_links = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
-        self.only.as_ref().is_none_or(|only| {
-            only.contains(&cleaned(path))
-                || through_links().is_some_and(|real| only.contains(&real))
-        })
+        only.contains(&cleaned(path)) || through_links().is_some_and(|real| only.contains(&real))
     }
 }
 
@@ -87,18 +87,21 @@ impl<'a> Folder<'a> {
         let unreadable = |error: io::Error| {
             Diagnostic::error(format!("cannot read the folder {shown}: {error}"))
         };
+        let provided = reader.access.provide(vec![path.clone()], Usage::Module);
+        provided.map_err(io::Error::other).map_err(unreadable)?;
         reader.access.admit(&path).map_err(io::Error::other).map_err(unreadable)?;
         let mut names = Vec::new();
         for entry in fs::read_dir(&path).map_err(unreadable)? {
             let entry = entry.map_err(unreadable)?;
             // What a link to the outside leads to must make no difference.
             let is_folder = || reader.access.admit(&entry.path()).is_ok() && entry.path().is_dir();
-            if files.admits(&entry.path()) && !is_folder() {
+            if files.admits(&entry.path(), reader.access) && !is_folder() {
                 names.push(entry.file_name().to_string_lossy().into_owned());
             }
         }
         // Otherwise a folder that left the repository would look like a module that was emptied.
-        if names.is_empty() && files.only.is_some() && relative != "." {
+        let is_listed = || files.only.is_some() || reader.access.is_tracked(&path).is_some();
+        if names.is_empty() && relative != "." && is_listed() {
             return Err(Diagnostic::error(format!(
                 "the commit has no files in the folder {relative}"
             )));
@@ -170,7 +173,7 @@ impl<'a> Folder<'a> {
         let path = self.files.folder.join(&self.relative).join(name);
         let unreadable =
             |why: &dyn std::fmt::Display| Diagnostic::error(format!("cannot read {shown}: {why}"));
-        if !self.files.admits(&path) {
+        if !self.files.admits(&path, self.reader.access) {
             return Err(unreadable(&"the commit has no such file"));
         }
         let source = Source::from_bytes(

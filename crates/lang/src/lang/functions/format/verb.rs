@@ -75,7 +75,7 @@ impl<'a> Verb<'a> {
 
     fn text(&self, text: &str) -> FunctionResult<String> {
         let text = match self.precision {
-            Some(length @ 1..) => graphemes(text).into_iter().take(length).collect(),
+            Some(length @ 1..) => graphemes(text).take(length).collect(),
             _ => text.to_owned(),
         };
         Ok(if self.letter == 'q' { json::text(&text.into())? } else { text })
@@ -85,7 +85,7 @@ impl<'a> Verb<'a> {
         if self.width == 0 {
             return text;
         }
-        let missing = self.width.saturating_sub(graphemes(&text).len());
+        let missing = self.width - graphemes(&text).take(self.width).count();
         let padding = if self.has('0') { "0" } else { " " }.repeat(missing);
         if self.has('-') { text + &padding } else { padding + &text }
     }

@@ -21,7 +21,7 @@ pub fn plan(plan: &Plan) -> Vec<String> {
         parts.push(format!("drift {} {}", drift.instance, drift.actual.is_null()));
     }
     let dropped =
-        crate::reads::gone(plan).filter(|it| plan.change(&it.instance.current()).is_none());
+        super::reads::gone(plan).filter(|it| plan.change(&it.instance.current()).is_none());
     let dropped = dropped.filter(|_| plan.options.goal == Goal::Converge);
     parts.extend(dropped.map(|it| format!("gone {}", it.instance)));
     parts.extend(plan.base.intents.keys().map(|id| format!("intent {id}")));

@@ -10,36 +10,32 @@ use aplomb_engine::provider::Answers;
 use aplomb_engine::report::{self, Redactor};
 use aplomb_lang::lang::SecretSet;
 use aplomb_lang::module::addr::{InstanceAddr, Mode, ObjectAddr};
-use aplomb_lang::state::{Edit, Journal};
-use tokio_util::sync::CancellationToken;
+use aplomb_lang::state::Edit;
 
+use super::{Evaluation, canonical, reads};
 use crate::{
-    ApplyEvent, ApplyReport, CachedPlan, Coverage, Gone, LoadedStack, Note, Notes, ObjectChange,
-    Observation, Omission, OmissionCause, PlanDocument, PlanReport, Refresh, canonical, reads,
+    ApplyCallbacks, ApplyEvent, ApplyReport, Coverage, Gone, Note, Notes, ObjectChange,
+    Observation, Omission, OmissionCause, PlanDocument, PlanReport, Refresh,
 };
 
-pub struct PlanHandle {
-    stack: LoadedStack,
-    plan: Plan,
+/// [`crate::PlanHandle`] explains its methods.
+pub struct EvaluatedPlan {
+    pub evaluation: Arc<Evaluation>,
+    pub plan: Plan,
     /// The plan for all that is shown of it.
     shown: Plan,
-    answers: Arc<Answers>,
+    pub answers: Arc<Answers>,
 }
 
-impl PlanHandle {
-    pub(crate) fn new(stack: LoadedStack, plan: Plan, answers: Arc<Answers>) -> Self {
-        let (secrets, patterns) =
-            (stack.prepared.providers.secrets(), &stack.prepared.settings.mask);
+impl EvaluatedPlan {
+    pub fn new(evaluation: Arc<Evaluation>, plan: Plan, answers: Arc<Answers>) -> Self {
+        let (secrets, patterns) = (evaluation.providers.secrets(), &evaluation.settings.mask);
         let shown = Redactor { secrets, patterns }.plan(&plan);
-        Self { stack, plan, shown, answers }
-    }
-
-    pub fn stack(&self) -> &LoadedStack {
-        &self.stack
+        Self { evaluation, plan, shown, answers }
     }
 
     fn secrets(&self) -> &SecretSet {
-        self.stack.prepared.providers.secrets()
+        self.evaluation.providers.secrets()
     }
 
     pub fn report(&self) -> PlanReport {
@@ -53,7 +49,7 @@ impl PlanHandle {
         let is_correction = matches!(plan.options.selection, Selection::Correction(_));
         let is_managed = |addr: &&ObjectAddr| addr.instance.resource.mode == Mode::Managed;
         let differing = drift.iter().chain(&changed_ids).map(|it| &it.address).collect();
-        let providers = reads::by_provider(plan, &self.stack.prepared.providers, &differing);
+        let providers = reads::by_provider(plan, &self.evaluation.providers, &differing);
         PlanReport {
             timestamp: plan.options.timestamp,
             coverage: if is_correction { Coverage::Whole } else { coverage(plan) },
@@ -75,7 +71,8 @@ impl PlanHandle {
                 closes_intents: plan.base.intents.len() > plan.held.len(),
             },
             new_answers: answered.map(with_dependencies).collect(),
-            reads_untracked_files: self.stack.reads_untracked_files(),
+            // Only the workspace knows.
+            reads_untracked_files: false,
             ignored: plan.unattended.ignored.clone(),
             pinned: plan.unattended.pinned.clone(),
             unpinned: plan.unattended.unpinned.clone(),
@@ -84,7 +81,6 @@ impl PlanHandle {
         }
     }
 
-    /// One that `is_public` leaves the daemon, so all its text is searched for secrets once more.
     pub fn document(&self, is_public: bool) -> PlanDocument {
         let (shown, secrets) = (&self.shown, self.secrets());
         let (mut outline, mut json) = (report::outline(shown), report::hidden_json(shown, secrets));
@@ -101,20 +97,12 @@ impl PlanHandle {
         }
     }
 
-    /// The JSON plan that `policy_command` reads.
     pub fn policy_input(&self) -> String {
         report::policy_json(&self.shown, self.secrets()).to_string()
     }
 
-    /// Never drop this future half-way. After `stop`, running operations finish and are saved.
-    /// After `interrupt`, providers are also asked to cut them short. `observer` must not block.
-    pub async fn apply(
-        &self,
-        journal: &dyn Journal,
-        observer: impl Fn(ApplyEvent) + Send + Sync,
-        stop: &CancellationToken,
-        interrupt: &CancellationToken,
-    ) -> ApplyReport {
+    pub async fn apply(&self, callbacks: ApplyCallbacks<'_>) -> ApplyReport {
+        let ApplyCallbacks { journal, observer, stop, interrupt } = callbacks;
         let plan = &self.plan;
         let warnings = self.shown.warnings.iter().map(Note::from);
         if plan.is_empty() && plan.refreshed.is_empty() && plan.base.intents.is_empty() {
@@ -132,30 +120,21 @@ impl PlanHandle {
             Event::Finished(result) if result.status == Status::Skipped => {}
             Event::Finished(result) => observer(ApplyEvent::Finished(result.clone())),
         };
-        let context = Context { interrupt: interrupt.clone(), ..self.stack.prepared.context(stop) };
+        let providers = self.evaluation.with_paths(&*self.evaluation.providers);
+        let context =
+            Context { interrupt: interrupt.clone(), ..self.evaluation.context(&providers, stop) };
         let report = engine::apply(plan, journal, &pass_on, &context).await;
         let skipped = report.outcomes.iter().filter(|result| result.status == Status::Skipped);
         skipped.for_each(|result| observer(ApplyEvent::Finished(result.clone())));
-        let mut notes = Notes::from(&self.stack.prepared.with_advice(report.diagnostics));
+        let mut notes = Notes::from(&self.evaluation.with_advice(report.diagnostics));
         notes.diagnostics.extend(warnings);
         ApplyReport { operations: report.outcomes, unclear_creates: report.unclear_creates, notes }
     }
 
-    /// What a check leaves: the few edits that it may make to the state, and what it has seen of
-    /// the other objects. `written` are those that a run has just written.
     pub fn findings(&self, written: &BTreeSet<ObjectAddr>) -> (Vec<Edit>, Vec<Observation>) {
         let (edits, mut state) = (self.plan.edits_of_check(written), self.plan.base.clone());
         edits.iter().for_each(|edit| state.edit(edit.clone()));
         (edits, reads::observations(&state, &self.plan.refreshed))
-    }
-
-    /// Of the state that it was made from.
-    pub fn serial(&self) -> u64 {
-        self.plan.base.serial
-    }
-
-    pub fn into_cache(self) -> CachedPlan {
-        CachedPlan::new(self.stack.prepared, self.plan, self.answers)
     }
 }
 

@@ -1,0 +1,87 @@
+//! What the daemon and a runner process say to each other: one line of JSON for each message.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use aplomb_engine::engine::recovery::Resolution;
+use aplomb_engine::provider::Location;
+use aplomb_lang::lang::SecretSet;
+use aplomb_lang::lang::functions::Usage;
+use aplomb_lang::module::VersionConstraint;
+use aplomb_lang::module::addr::{ObjectAddr, ProviderSource};
+use aplomb_lang::state::{Edit, State};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::{ApplyEvent, PlanSpec, RunSpec};
+
+/// The exit status of a runner that has gone past its memory limit.
+pub const OUT_OF_MEMORY: i32 = 70;
+/// That of one which was told to stop, and went on evaluating.
+pub const STOPPED: i32 = 71;
+
+#[derive(Serialize, Deserialize)]
+pub enum ToRunner {
+    /// One at a time. Each gets a [`FromRunner::Done`].
+    Request(Box<Request>),
+    Answer(u64, Box<RawValue>),
+    /// These two cancel the tokens of the same names.
+    Stop,
+    Interrupt,
+    /// A newer commit has made the plan pointless.
+    Overtaken,
+}
+
+/// Each stands for the method of the same name, and is answered with what that returns.
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    SetState(State),
+    Parse(Box<RunSpec>),
+    WithProviders {
+        /// Each program with its version.
+        binaries: BTreeMap<ProviderSource, (PathBuf, String)>,
+        schemas: Option<PathBuf>,
+    },
+    Resolve(ObjectAddr, Resolution),
+    InterruptedCreates(SecretSet),
+    Hide(String),
+    Plan(Box<PlanSpec>),
+    Document {
+        is_public: bool,
+    },
+    PolicyInput,
+    Findings(BTreeSet<ObjectAddr>),
+    Apply,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum FromRunner {
+    Done(Box<RawValue>),
+    Ask(u64, Question),
+    Event(ApplyEvent),
+    /// A provider has answered a call of this name, with or without success.
+    Called(ProviderSource, String, bool),
+}
+
+/// Each stands for a method of a trait that the daemon implements, and is answered likewise.
+#[derive(Serialize, Deserialize)]
+pub enum Question {
+    Provide(Vec<PathBuf>, Usage),
+    IsTracked(PathBuf),
+    InstallModule { key: String, source: String, version: Option<VersionConstraint> },
+    StateAt(Location),
+    StatesWithLineage(String),
+    Serial,
+    Commit(Vec<Edit>),
+}
+
+/// Where in its package a module is and the package's files, or an error's summary and detail.
+pub type InstallAnswer = Result<(String, Vec<PathBuf>), (String, Option<String>)>;
+
+pub fn line(message: &impl Serialize) -> serde_json::Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(message)?;
+    // A raw value may have been stored with line breaks. Those in strings are escaped.
+    line.iter_mut().filter(|byte| **byte == b'\n').for_each(|byte| *byte = b' ');
+    line.push(b'\n');
+    Ok(line)
+}
