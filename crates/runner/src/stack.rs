@@ -78,6 +78,14 @@ impl LoadedStack {
         Ok((planned.and_then(with_handle), read_limits))
     }
 
+    /// After a plan was dropped half-way. True if its evaluation had to be killed.
+    pub async fn abandon(&self) -> bool {
+        match &self.evaluation {
+            Place::Daemon(_) => false,
+            Place::Process(process) => process.abandon().await,
+        }
+    }
+
     /// The edits that settle the interrupted create of `object`.
     pub async fn resolve(
         &self,

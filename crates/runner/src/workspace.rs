@@ -77,7 +77,7 @@ impl Workspace {
             if is_whole {
                 checkout.provide_all()?;
             }
-            checkout.write_git_dir(&self.mirror, head)
+            checkout.write_git_dir(&self.mirror, &self.commit, head)
         })
     }
 
@@ -107,6 +107,11 @@ impl Workspace {
     /// What was written since the load.
     pub fn capture_new(&self) -> Result<Layer, FolderError> {
         self.with(|open| Ok(open.checkout.capture()?.beyond(&open.kept)))
+    }
+
+    /// As [`Self::capture`], but without `earlier`, a result of [`Self::capture_new`].
+    pub fn capture_without(&self, earlier: &Layer) -> Result<Layer, FolderError> {
+        self.with(|open| Ok(open.checkout.capture()?.undoing(earlier, &open.kept)))
     }
 
     pub fn mark_unsaved(&self, base: Option<&ContentId>) -> Result<(), FolderError> {

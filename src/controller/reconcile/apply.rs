@@ -142,7 +142,7 @@ pub async fn apply(
         Err(error) => ApplyReport { notes: errors_of(error)?.notes, ..ApplyReport::default() },
     };
     drop(timer);
-    if let Err(error) = files.after_apply(kind, &loaded.workspace).await {
+    if let Err(error) = files.after_apply(kind, &planned, &report, &loaded.workspace).await {
         // The next load tries again.
         tracing::error!("{}", errors_of(error)?.reason());
     }

@@ -7,8 +7,9 @@ use tokio::sync::Mutex;
 
 use crate::controller::decide::{PlanKind, PlanOrder, Planned};
 use crate::controller::kept_files::{FilesError, KeptFiles, SavedLayer, SetAside};
+use crate::engine::apply::Status;
 use crate::module::addr::ObjectAddr;
-use crate::runner::{Errors, Workspace};
+use crate::runner::{ApplyReport, Errors, Workspace};
 use crate::source::git::{ContentId, Layer, WorkingFolder};
 use crate::state::{Edit, Journal, JournalError};
 use crate::store::{Lease, Memos, StoreError};
@@ -19,11 +20,19 @@ pub struct Files<'a> {
     kept: KeptFiles,
     /// Neither this disk nor the database has what the applies left.
     pub is_lost: bool,
+    /// What the plan that is being applied has written.
+    of_plan: Layer,
 }
 
 impl<'a> Files<'a> {
     pub fn new(lease: &'a Lease, folder: &'a WorkingFolder) -> Self {
-        Self { lease, folder, kept: KeptFiles::default(), is_lost: false }
+        Self {
+            lease,
+            folder,
+            kept: KeptFiles::default(),
+            is_lost: false,
+            of_plan: Layer::default(),
+        }
     }
 
     /// Call it with each new snapshot.
@@ -87,17 +96,38 @@ impl<'a> Files<'a> {
         planned: &Planned,
         workspace: &Workspace,
     ) -> Result<(), FilesError> {
+        if self.stays_lost(planned) {
+            return Ok(());
+        }
         self.bring_back(kind, |it| it.plan_digest == planned.digest, workspace).await?;
+        self.of_plan = workspace.capture_new()?;
         Ok(workspace.mark_unsaved(self.applied())?)
     }
 
     pub async fn after_apply(
         &mut self,
         kind: PlanKind,
+        planned: &Planned,
+        report: &ApplyReport,
         workspace: &Workspace,
     ) -> Result<(), FilesError> {
-        self.keep(&workspace.capture()?, Some(kind)).await?;
+        if self.stays_lost(planned) {
+            return Ok(());
+        }
+        // No object rests on the plan's files then, and a revert must not deploy them.
+        let has_done_nothing = report.notes.reason.is_some()
+            && report.operations.iter().all(|it| it.status != Status::Done);
+        let layer = match has_done_nothing {
+            true => workspace.capture_without(&self.of_plan)?,
+            false => workspace.capture()?,
+        };
+        self.keep(&layer, Some(kind)).await?;
         Ok(self.folder.mark_saved()?)
+    }
+
+    /// An empty plan needs no approval, so it is nobody's word that lost files are not needed.
+    fn stays_lost(&self, planned: &Planned) -> bool {
+        self.is_lost && planned.report.is_empty
     }
 
     async fn keep_so_far(&mut self, workspace: &Workspace) -> Result<(), FilesError> {

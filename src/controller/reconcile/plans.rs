@@ -169,6 +169,17 @@ impl<'a> Plans<'a> {
             () = job.cancellation(order.cancelled_with) => None,
         };
         let Some(report) = report else {
+            // Planning it again for an approval would start the same endless evaluation.
+            if let Some(Session { stack, target, .. }) = self.session()
+                && stack.abandon().await
+            {
+                let mut errors =
+                    Errors::saying("the evaluation was cancelled, and had to be killed");
+                errors.is_exhaustion = true;
+                let attempt =
+                    Attempt::new(job, &target.inputs_digest, Some(&target.pinned.modules));
+                attempt.note_failure(job, &mut errors).await?;
+            }
             // Otherwise a commit elsewhere in the repository would end the cancellation's hold.
             self.save_first_fingerprint(order, memos, reports).await?;
             return Err(Abort::Stopped);

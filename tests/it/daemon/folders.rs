@@ -90,6 +90,74 @@ fn another_replica_has_the_files_of_applies_and_of_the_plan_that_waits() {
 }
 
 #[test]
+fn a_kept_build_stays_older_than_its_new_source_on_another_replica() {
+    let cluster = Cluster::new(&[("app", AUTO)]);
+    let build = provisions("if ! test target -nt source; then cp source target; fi").replacen(
+        '{',
+        "{\n triggers_replace = file(\"source\")",
+        1,
+    );
+    for replica in ["a", "b"] {
+        cluster.site.write("clone/app/source", replica);
+        let commit = cluster.site.push(&[("app", &build)]);
+        let [daemon] = cluster.serve([replica]);
+        daemon.reaches("app", &commit, "in_sync");
+        assert_eq!(
+            cluster.site.read(&format!("{replica}/stacks/app/clone/origin/app/target")),
+            replica
+        );
+        daemon.stop();
+    }
+}
+
+#[test]
+fn a_revert_drops_what_the_plan_of_an_apply_that_did_nothing_has_installed() {
+    let site = Site::new();
+    site.configure(&[("app", AUTO)]);
+    let module = asks("installed", "mkdir -p vendor; cd vendor; touch $(cat ../needs); echo *")
+        + &data("a", "1")
+        + &data("b", "1");
+    site.write("clone/app/needs", "one");
+    let first = site.push(&[("app", &module)]);
+    let daemon = site.serve();
+    daemon.reaches("app", &first, "in_sync");
+    site.write("clone/app/needs", "one two");
+    daemon.reaches(
+        "app",
+        &site.push(&[("app", &(module.clone() + &provisions("false")))]),
+        "failed",
+    );
+    site.write("clone/app/needs", "one");
+    daemon.reaches("app", &site.push(&[("app", &module)]), "in_sync");
+    assert_eq!(output(&daemon, "app", "installed"), "one");
+}
+
+#[test]
+fn git_sees_a_clean_folder_after_a_commit_elsewhere_and_after_a_force_push() {
+    let cluster = Cluster::new(&[("app", AUTO), ("named", "apply = 'auto'\npaths = ['.']")]);
+    let (site, module) = (&cluster.site, asks("changes", "git status --porcelain 2>&1 | wc -l"));
+    site.write("clone/.gitattributes", "*.bat eol=crlf\n");
+    site.write("clone/named/run.bat", "one\n");
+    let first = site.push(&[("app", &module), ("named", &module)]);
+    let [daemon] = cluster.serve(["a"]);
+    let assert_clean = |daemon: &Daemon| {
+        for stack in ["app", "named"] {
+            assert_eq!(daemon.check(stack)["status"], "in_sync");
+            assert_eq!(output(daemon, stack, "changes"), "0");
+        }
+    };
+    daemon.reaches("app", &first, "in_sync");
+    site.write("clone/README", "new");
+    site.git(&["add", "."]);
+    site.git(&["commit", "--amend", "-m", "reworded"]);
+    site.git(&["push", "--force", "../origin.git", "main"]);
+    assert_clean(&daemon);
+    daemon.stop();
+    let [second] = cluster.serve(["b"]);
+    assert_clean(&second);
+}
+
+#[test]
 fn the_loss_of_files_that_are_too_large_to_keep_makes_the_next_plan_wait() {
     let cluster = Cluster::new(&[("app", AUTO)]);
     let build = provisions("truncate -s 257M large");
@@ -105,6 +173,8 @@ fn the_loss_of_files_that_are_too_large_to_keep_makes_the_next_plan_wait() {
     first.stop();
 
     let [second] = cluster.serve(["b"]);
+    let harmless = cluster.site.push(&[("app", &(build.clone() + &data("a", "1") + "# note"))]);
+    second.reaches("app", &harmless, "in_sync");
     let commit = cluster.site.push(&[("app", &(build.clone() + &data("a", "2")))]);
     assert_mentions(
         second.reaches("app", &commit, "awaiting_approval")["conditions"].to_string(),

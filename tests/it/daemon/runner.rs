@@ -84,7 +84,8 @@ fn a_revert_a_cancellation_and_a_stop_each_end_a_function_that_never_returns() {
     let runner = busy_runner(&daemon);
     assert_eq!(daemon.answer(&daemon.last_run("app"), "cancel"), 202);
     eventually(|| is_running(runner), |is_running| !is_running);
-    assert_eq!(daemon.last_run("app")["commit"]["id"], commit);
+    assert_mentions(daemon.reaches("app", &commit, "failed")["reason"].clone(), "not tried again");
+    assert_eq!(runners(&daemon), [0_u32; 0]);
 
     push(&daemon, 999_999);
     busy_runner(&daemon);

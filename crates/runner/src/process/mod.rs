@@ -16,6 +16,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
+use std::time::Duration;
 
 use aplomb_lang::state::State;
 use aplomb_source::is_own_variable;
@@ -34,6 +35,9 @@ pub(crate) use self::callbacks::{Callbacks, LoadCallbacks};
 use self::protocol::{FromRunner, Request, ToRunner};
 pub use self::server::serve;
 use crate::Signals;
+
+/// How long a runner process may take to answer a stop, or to be ended by its watchdog.
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The command that calls [`serve`]. It also gets `--stack NAME --memory BYTES`.
 #[derive(Clone)]
@@ -114,6 +118,25 @@ impl RunnerProcess {
         self.call(Request::SetState(state.clone())).await
     }
 
+    /// Ends it, after a call was dropped. True if its evaluation would not stop by itself.
+    pub async fn abandon(&self) -> bool {
+        let mut link = self.link.lock().await;
+        let answering = async {
+            link.writer.write_all(&protocol::line(&ToRunner::Stop).ok()?).await.ok()?;
+            while let Some(line) = link.lines.next_line().await.ok()? {
+                if matches!(
+                    serde_json::from_str(&line),
+                    Ok(FromRunner::Done(_) | FromRunner::Ask(..))
+                ) {
+                    return Some(());
+                }
+            }
+            None
+        };
+        let is_silent = tokio::time::timeout(STOP_TIMEOUT, answering).await == Ok(None);
+        link.end().is_ok_and(|status| is_silent && status.code() == Some(protocol::STOPPED))
+    }
+
     /// If this future is dropped half-way, the process is of no more use.
     pub async fn call_with<T: DeserializeOwned>(
         &self,
@@ -137,40 +160,38 @@ impl RunnerProcess {
             }
             let new_tip = async { tip.as_mut()?.changed().await.ok() };
             tokio::select! {
-                            line = link.lines.next_line() => {
-                                match line.ok().flatten().map(|it| serde_json::from_str(&it)) {
-                                    Some(Ok(FromRunner::Done(result))) => {
-                                        return serde_json::from_str(result.get()).map_err(RunnerExit::unusable);
-                                    }
-                                    Some(Ok(FromRunner::Ask(id, question))) => {
-                                        let answer = self.callbacks.answer(question, &mut packages, apply);
-                                        answers.push(async move { (id, answer.await) });
-                                    }
-                                    Some(Ok(FromRunner::Event(event))) => {
-                                        if let Some(apply) = apply {
-                                            (apply.observer)(event);
-                                        }
-                                    }
-                                    Some(Ok(FromRunner::Called(source, call, succeeded))) => {
-                                        (self.callbacks.on_call)(&source, &call, succeeded);
-                                    }
-                                    // A line that its death has cut short is no message.
-            Some(Err(error)) if !error.is_eof() => return Err(RunnerExit::unusable("its message is malformed")),
-            _ => break,
-                                }
-                            }
-                            Some((id, answer)) = answers.next() => {
-                                outgoing = Some(ToRunner::Answer(id, answer.map_err(RunnerExit::unusable)?));
-                            }
-                            () = stop.cancelled(), if !has_stopped => (outgoing, has_stopped) = (Some(ToRunner::Stop), true),
-                            () = interrupt.cancelled(), if !has_interrupted => {
-                                (outgoing, has_interrupted) = (Some(ToRunner::Interrupt), true);
-                            }
-                            Some(()) = new_tip => {
-                                let newest = tip.as_ref().map(|it| it.borrow().clone()).unwrap_or_default();
-                                outgoing = self.callbacks.workspace.is_overtaken_by(&newest).then_some(ToRunner::Overtaken);
-                            }
+                line = link.lines.next_line() => match line.ok().flatten().map(|it| serde_json::from_str(&it)) {
+                    Some(Ok(FromRunner::Done(result))) => {
+                        return serde_json::from_str(result.get()).map_err(RunnerExit::unusable);
+                    }
+                    Some(Ok(FromRunner::Ask(id, question))) => {
+                        let answer = self.callbacks.answer(question, &mut packages, apply);
+                        answers.push(async move { (id, answer.await) });
+                    }
+                    Some(Ok(FromRunner::Event(event))) => {
+                        if let Some(apply) = apply {
+                            (apply.observer)(event);
                         }
+                    }
+                    Some(Ok(FromRunner::Called(source, call, succeeded))) => {
+                        (self.callbacks.on_call)(&source, &call, succeeded);
+                    }
+                    // A line that its death has cut short is no message.
+                    Some(Err(error)) if !error.is_eof() => return Err(RunnerExit::unusable("its message is malformed")),
+                    _ => break,
+                },
+                Some((id, answer)) = answers.next() => {
+                    outgoing = Some(ToRunner::Answer(id, answer.map_err(RunnerExit::unusable)?));
+                }
+                () = stop.cancelled(), if !has_stopped => (outgoing, has_stopped) = (Some(ToRunner::Stop), true),
+                () = interrupt.cancelled(), if !has_interrupted => {
+                    (outgoing, has_interrupted) = (Some(ToRunner::Interrupt), true);
+                }
+                Some(()) = new_tip => {
+                    let newest = tip.as_ref().map(|it| it.borrow().clone()).unwrap_or_default();
+                    outgoing = self.callbacks.workspace.is_overtaken_by(&newest).then_some(ToRunner::Overtaken);
+                }
+            }
         }
         // A result that it has handed over is recorded nowhere else.
         while answers.next().await.is_some() {}

@@ -24,9 +24,10 @@ fn a_profile_a_credential_process_and_a_web_identity_file_each_reach_their_accou
     site.write(".aws/credentials", &credentials);
     site.write("tokens/web", "a-web-identity-token");
 
-    let mut module = String::new();
+    // The provider exchanges a token before it has read `AWS_ENDPOINT_URL`.
+    let (mut module, web) = (String::new(), format!("endpoints {{ sts = \"{}\" }}", moto.url));
     for (name, login) in
-        [("plain", "profile = \"plain\""), ("process", "profile = \"process\""), ("web", "")]
+        [("plain", "profile = \"plain\""), ("process", "profile = \"process\""), ("web", &web)]
     {
         module += &format!(
             "provider \"aws\" {{\n alias = \"{name}\"\n region = \"eu-west-1\"\n skip_metadata_api_check = true\n {login}\n}}\n\

@@ -5,6 +5,7 @@ use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 use git2::{ObjectType, Oid};
 
@@ -95,6 +96,9 @@ impl Capture<'_> {
         let over = self.blob(path);
         let is_tracked = self.manifest.kind(path) == Some(&format!("{kind:?}"))
             && Oid::hash_file(ObjectType::Blob, self.contents.path(&id)).ok() == over;
-        Ok((!is_tracked).then_some(KeptFile { over, content: Content::File { mode, id } }))
+        let modified = found.modified()?.duration_since(UNIX_EPOCH).ok().filter(|_| mode.is_some());
+        let modified = modified.and_then(|it| it.as_nanos().try_into().ok()).unwrap_or(0);
+        let content = Content::File { mode, id, modified };
+        Ok((!is_tracked).then_some(KeptFile { over, content }))
     }
 }

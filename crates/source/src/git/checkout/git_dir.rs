@@ -1,6 +1,7 @@
-//! Lets a stack's programs ask Git about their commit, as in a shallow clone. It has no blobs, and
-//! they cannot write to it.
+//! Lets a stack's programs ask Git about their commit, as in a shallow clone. It lacks the files'
+//! contents, and they cannot write to it.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::Path;
 
@@ -12,21 +13,37 @@ use crate::disk::remove_all;
 use crate::git::{GitError, Mirror};
 
 impl Checkout {
-    pub fn write_git_dir(&self, mirror: &Mirror, head: &str) -> Result<(), GitError> {
+    /// `HEAD` is `origin`, an earlier commit, unless a force push has taken that away.
+    pub fn write_git_dir(
+        &self,
+        mirror: &Mirror,
+        commit: &str,
+        origin: &str,
+    ) -> Result<(), GitError> {
         let folder = self.folder.git_dir();
         let is_whole = self.selection.covers(Path::new(""), Extent::Whole);
         // It is written last.
-        let (stamp, wanted) = (folder.join("aplomb"), format!("{head} {is_whole}"));
+        let (stamp, wanted) = (folder.join("aplomb"), format!("{commit} {origin} {is_whole}"));
         if fs::read_to_string(&stamp).is_ok_and(|it| it == wanted) {
             return Ok(());
         }
-        let source = mirror.open_for(head)?;
-        let commit = mirror.find(&source, head)?;
+        let source = mirror.open_for(commit)?;
+        let commit = mirror.find(&source, commit)?;
+        let head = mirror.find(&source, origin).unwrap_or_else(|_| commit.clone());
         remove_all(&folder).map_err(GitError::disk(&folder))?;
         let build = || {
             let own = Repository::init_bare(&folder)?;
-            copy_objects(&source, &own, &commit)?;
-            own.set_head_detached(commit.id())?;
+            copy_objects(&source, &own, &head, commit.tree_id())?;
+            own.set_head_detached(head.id())?;
+            if head.tree_id() != commit.tree_id() {
+                // Otherwise `git status` would show what later commits have changed elsewhere.
+                own.reference(
+                    &format!("refs/replace/{}", head.tree_id()),
+                    commit.tree_id(),
+                    true,
+                    "",
+                )?;
+            }
             self.write_index(&own.path().join("index"), &commit.tree()?)?;
             let mut config = own.config()?;
             config.set_bool("core.bare", false)?;
@@ -34,7 +51,7 @@ impl Checkout {
             config.set_str("remote.origin.url", &mirror.url.to_string())
         };
         build().map_err(GitError::mirror(&folder))?;
-        fs::write(folder.join("shallow"), format!("{head}\n"))
+        fs::write(folder.join("shallow"), format!("{}\n", head.id()))
             .and_then(|()| fs::write(stamp, wanted))
             .map_err(GitError::disk(&folder))
     }
@@ -53,20 +70,30 @@ impl Checkout {
     }
 }
 
-/// The commit and its trees, as one pack.
+/// As one pack: `head`, its trees, those under `current`, and the files that tell Git how to see others.
 fn copy_objects(
     from: &Repository,
     to: &Repository,
-    commit: &git2::Commit,
+    head: &git2::Commit,
+    current: Oid,
 ) -> Result<(), git2::Error> {
-    let (mut pack, mut trees) = (from.packbuilder()?, vec![commit.tree_id()]);
-    pack.insert_object(commit.id(), None)?;
+    let (mut pack, mut trees) = (from.packbuilder()?, vec![head.tree_id(), current]);
+    let mut seen = HashSet::new();
+    pack.insert_object(head.id(), None)?;
     while let Some(id) = trees.pop() {
+        if !seen.insert(id) {
+            continue;
+        }
         pack.insert_object(id, None)?;
-        let inner = |entry: git2::TreeEntry| -> Option<Oid> {
-            (entry.kind() == Some(ObjectType::Tree)).then(|| entry.id())
-        };
-        trees.extend(from.find_tree(id)?.iter().filter_map(inner));
+        for entry in &from.find_tree(id)? {
+            match (entry.kind(), entry.name_bytes()) {
+                (Some(ObjectType::Tree), _) => trees.push(entry.id()),
+                (Some(ObjectType::Blob), b".gitattributes" | b".gitignore") => {
+                    pack.insert_object(entry.id(), None)?;
+                }
+                _ => {}
+            }
+        }
     }
     pack.write(&to.path().join("objects/pack"), 0o444)
 }

@@ -25,6 +25,8 @@ pub(super) enum Content {
     File {
         mode: Option<u32>,
         id: ContentId,
+        /// In nanoseconds since 1970. With a later time, `make` would take an old build for fresh.
+        modified: u64,
     },
     EmptyFolder,
     Deleted,
@@ -67,6 +69,16 @@ impl Layer {
         self
     }
 
+    /// With the files of `base` in place of those that are still as in `undone`.
+    pub fn undoing(self, undone: &Self, base: &Self) -> Self {
+        let is_undone = |path: &&PathBuf| {
+            undone.0.contains_key(*path) && undone.0.get(*path) == self.0.get(*path)
+        };
+        let earlier = base.0.iter().filter(|(path, _)| is_undone(path));
+        let earlier = Vec::from_iter(earlier.map(|(path, file)| (path.clone(), file.clone())));
+        Self(self.beyond(undone).0.into_iter().chain(earlier).collect())
+    }
+
     /// Without the files that only their owner may read, since that is how credentials are written.
     pub fn without_private_files(mut self) -> Self {
         self.0.retain(|_, it| !matches!(it.content, Content::File { mode: Some(mode), .. } if mode & 0o044 == 0));
@@ -97,10 +109,17 @@ impl KeptFile {
             None if rest == "folder" => Content::EmptyFolder,
             None if rest == "deleted" => Content::Deleted,
             None => return None,
-            Some(("link", id)) => Content::File { mode: None, id: ContentId::parse(id)? },
-            Some((mode, id)) => {
-                let mode = u32::from_str_radix(mode, 8).ok()?;
-                Content::File { mode: Some(mode), id: ContentId::parse(id)? }
+            Some(("link", id)) => {
+                Content::File { mode: None, id: ContentId::parse(id)?, modified: 0 }
+            }
+            Some((mode, rest)) => {
+                let (mode, (id, time)) =
+                    (u32::from_str_radix(mode, 8).ok()?, rest.split_once(' ')?);
+                Content::File {
+                    mode: Some(mode),
+                    id: ContentId::parse(id)?,
+                    modified: time.parse().ok()?,
+                }
             }
         };
         Some(Self { over: over.parse().ok(), content })
@@ -111,8 +130,10 @@ impl fmt::Display for KeptFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} kept ", self.over.map_or("-".into(), |blob| blob.to_string()))?;
         match &self.content {
-            Content::File { mode: Some(mode), id } => write!(f, "{mode:o} {}", id.as_str()),
-            Content::File { mode: None, id } => write!(f, "link {}", id.as_str()),
+            Content::File { mode: Some(mode), id, modified } => {
+                write!(f, "{mode:o} {} {modified}", id.as_str())
+            }
+            Content::File { mode: None, id, .. } => write!(f, "link {}", id.as_str()),
             Content::EmptyFolder => f.write_str("folder"),
             Content::Deleted => f.write_str("deleted"),
         }

@@ -6,6 +6,7 @@ use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 use git2::Repository;
 
@@ -121,8 +122,10 @@ impl<'a> Writer<'a> {
 
     fn put_kept(&mut self, path: &Path, file: &KeptFile) -> io::Result<()> {
         let (place, content) = (self.root.join(path), file.to_string());
-        let (mode, id) = match &file.content {
-            Content::File { mode, id } => (*mode, id),
+        let (mode, id, modified) = match &file.content {
+            Content::File { mode, id, modified } => {
+                (*mode, id, UNIX_EPOCH + Duration::from_nanos(*modified))
+            }
             Content::EmptyFolder => return self.disk.make_folder(path),
             Content::Deleted => {
                 self.manifest.note(path, content, None);
@@ -133,9 +136,14 @@ impl<'a> Writer<'a> {
         if found.as_ref().is_some_and(|it| self.manifest.content(path, it) == Some(&content)) {
             return Ok(());
         }
+        let found = found.filter(|it| mode.is_none() || it.modified().ok() == Some(modified));
         if !found.is_some_and(|it| content_of(&place, &it).is_ok_and(|own| own == *id)) {
             match mode {
-                Some(mode) => self.contents.copy(id, self.disk.create(path, mode)?)?,
+                Some(mode) => {
+                    let written = self.disk.create(path, mode)?;
+                    self.contents.copy(id, &written)?;
+                    written.set_modified(modified)?;
+                }
                 None => self.disk.write(path, None, &self.contents.read(id)?)?,
             }
         }

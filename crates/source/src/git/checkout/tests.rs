@@ -138,7 +138,7 @@ fn git_knows_the_commit_and_finds_a_part_of_it_clean() {
     origin.commit(&[("app/a", "1")]);
     let (commit, mirror) = (origin.commit(&[("other/a", "1")]), origin.mirror());
     let checkout = check_out_with(&origin, "app", &Layer::default()).unwrap();
-    checkout.write_git_dir(&mirror, &commit).unwrap();
+    checkout.write_git_dir(&mirror, &commit, &commit).unwrap();
     let ask =
         |question: &str| git(&checkout.root().join("app"), &Vec::from_iter(question.split(' ')));
     assert_eq!(ask("rev-parse HEAD"), commit);
