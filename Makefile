@@ -4,9 +4,10 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/aplomb
 demo test contract record-release screenshots test-backends chaos parity parity-random bench: export TF_CLI_CONFIG_FILE := $(CACHE)/providers.tfrc
 test contract test-backends: export AWS_EC2_METADATA_DISABLED := true
 parity parity-random: export PATH := $(CACHE)/opentofu-1.11.5/bin:$(PATH)
+test: export SSHD := $(CACHE)/ssh/bin/sshd
 test: export PATH := $(CACHE)/deploy/bin:$(CACHE)/prometheus/usr/bin:$(CACHE)/pgbouncer/usr/sbin:$(CACHE)/gitea-1.25.5/bin:$(CACHE)/opentofu-1.11.5/bin:$(PATH)
 test contract: export SCHEMATHESIS := $(CACHE)/schemathesis-4.32.5/bin/schemathesis
-test-backends: export PATH := $(CACHE)/deploy/bin:$(CACHE)/backends/bin:$(CACHE)/moto-5.2.7/bin:$(PATH):$(CACHE)/policy/bin
+test-backends: export PATH := $(CACHE)/deploy/bin:$(CACHE)/backends/bin:$(CACHE)/opentofu-1.11.5/bin:$(CACHE)/azurite-3.37.0/node_modules/.bin:$(CACHE)/moto-5.2.7/bin:$(PATH):$(CACHE)/policy/bin:$(CACHE)/gcp-storage-emulator-2026.7.19/bin
 lint: export PATH := $(CACHE)/linters/bin:$(PATH)
 bench: export PATH := $(CACHE)/opentofu-1.11.5/bin:$(CACHE)/moto-5.2.7/bin:$(PATH)
 

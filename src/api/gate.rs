@@ -31,6 +31,8 @@ pub enum Access {
     Viewer,
     Operator,
     Admin,
+    /// An admin, or an operator that the stack's `state_readers` names.
+    StateReader,
 }
 
 pub struct Route {
@@ -118,7 +120,7 @@ impl Access {
             Self::Open | Self::Signed => None,
             Self::Viewer => Some(Role::Viewer),
             Self::Operator => Some(Role::Operator),
-            Self::Admin => Some(Role::Admin),
+            Self::Admin | Self::StateReader => Some(Role::Admin),
         }
     }
 }
@@ -139,7 +141,7 @@ impl Route {
             None => auth::identify(&app, request.headers()).await?,
         };
         let subject = self.subject(&mut request).await?;
-        if !caller.role.includes(needed) {
+        if !caller.role.includes(needed) && !self.is_granted(&app, &caller, &subject).await? {
             let Caller { name, role, .. } = &caller;
             let detail = json!({ "role": role, "needed": needed });
             self.record(&app, &caller, &subject, "request.refuse", detail).await?;
@@ -158,6 +160,23 @@ impl Route {
             }
         }
         Ok(response)
+    }
+
+    async fn is_granted(
+        &self,
+        app: &App,
+        caller: &Caller,
+        subject: &Subject,
+    ) -> Result<bool, StoreError> {
+        let (Access::StateReader, Subject::Stack(name), true) =
+            (self.access, subject, caller.role.includes(Role::Operator))
+        else {
+            return Ok(false);
+        };
+        let (stack, setup) = (store::stacks::find(&app.store, name).await?, app.controller.setup());
+        Ok(stack
+            .and_then(|it| it.table_in(&setup.settings))
+            .is_some_and(|it| it.is_state_reader(&caller.name)))
     }
 
     async fn subject(&self, request: &mut Request) -> Result<Subject, Problem> {
@@ -235,7 +254,10 @@ mod tests {
         let mut documented: Vec<_> =
             include_str!("../../docs/api.md").lines().filter_map(row).collect();
         let describe = |Route { method, path, access, .. }| {
-            format!("{method} {path} {}", format!("{access:?}").to_lowercase())
+            let who = access
+                .least_role()
+                .map_or(format!("{access:?}").to_lowercase(), |it| it.to_string());
+            format!("{method} {path} {who}")
         };
         let mut real: Vec<_> = routes::all().into_iter().map(describe).collect();
         documented.sort();

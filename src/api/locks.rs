@@ -12,7 +12,7 @@ use super::auth::Caller;
 use super::openapi::{Extractor, Operation};
 use super::problem::Problem;
 use super::{App, body, stacks, types};
-use crate::store::{self, ClientLock, Refusal, StackRecord};
+use crate::store::{self, ClientLock, Refusal, Role, StackRecord};
 
 const MAX_FIELD_LENGTH: usize = 500;
 const ONE_LINE: &str = r"^[^\x00-\x1f\x7f-\x9f]*$";
@@ -39,6 +39,8 @@ pub async fn take(
     LockInfo { id, who, operation }: LockInfo,
 ) -> Result<(), Problem> {
     let stack = stacks::find(&app, &name).await?;
+    // An apply would change objects, and then have its state refused.
+    require_plan(&caller, Some(&operation))?;
     let who = if who.is_empty() { caller.name.clone() } else { who };
     let lock = ClientLock { id, who, operation, since: Timestamp::now() };
     store::client_lock::lock(&app.store, stack.id, &lock, &caller.name).await?;
@@ -53,6 +55,8 @@ pub async fn release(
     info: Option<LockInfo>,
 ) -> Result<(), Problem> {
     let stack = stacks::find(&app, &name).await?;
+    let held = store::client_lock::held(&app.store, stack.id).await?;
+    require_plan(&caller, info.as_ref().and(held.as_ref()).map(|it| it.operation.as_str()))?;
     // A `force-unlock` knows no more of the lock than its id, and Terraform's sends not even that.
     let Some(LockInfo { id, who, operation }) = info else {
         return free(&app, &stack, None, true, &caller).await.map(drop);
@@ -69,6 +73,14 @@ pub async fn unlock(
     freed
         .map(|lock| Json(lock.into()))
         .ok_or_else(|| Problem::conflict(format!("no client has locked `{name}`")))
+}
+
+/// Those who may only read the state may only lock it for a plan.
+fn require_plan(caller: &Caller, operation: Option<&str>) -> Result<(), Problem> {
+    match caller.role.includes(Role::Admin) || operation == Some("OperationTypePlan") {
+        true => Ok(()),
+        false => Err(Problem::forbidden("this token may lock the state only for `tofu plan`")),
+    }
 }
 
 async fn free(

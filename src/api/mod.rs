@@ -10,6 +10,7 @@ mod gate;
 mod health;
 mod list;
 mod locks;
+mod migrate;
 mod openapi;
 mod pause;
 pub mod problem;
@@ -38,7 +39,7 @@ use crate::store::Store;
 pub struct App {
     pub store: Store,
     pub admin_token: AdminToken,
-    controller: Arc<Controller>,
+    pub controller: Arc<Controller>,
     feed: Feed,
 }
 

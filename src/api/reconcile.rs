@@ -12,7 +12,7 @@ use super::answer::Accepted;
 use super::auth::Caller;
 use super::body::Options;
 use super::problem::Problem;
-use super::stacks::{find_configured, shown};
+use super::stacks::{find_configured, refuse_watched, shown};
 use super::types::Requested;
 use crate::lang::nearest;
 use crate::module::addr::{InstanceAddr, Mode};
@@ -43,7 +43,8 @@ pub async fn reconcile(
     Options(options): Options<Reconcile>,
 ) -> Result<Accepted<Requested>, Problem> {
     let request = options.request(&caller.name)?;
-    let stack = find_configured(&app, &name).await?.id;
+    let stack = find_configured(&app, &name).await?;
+    let stack = if request.is_some() { refuse_watched(stack)?.id } else { stack.id };
     let run = match request {
         None => {
             store::requests::request_reconciliation(

@@ -1,11 +1,11 @@
 //! Every route, and who may call it. The OpenAPI document is made from this table. `docs/api.md`
 //! has the same routes, and a test compares the two.
 
-use super::gate::Access::{Admin, Open, Operator, Signed, Viewer};
+use super::gate::Access::{Admin, Open, Operator, Signed, StateReader, Viewer};
 use super::gate::{Route, route};
 use super::{
-    audit, contents, events, health, locks, openapi, pause, reconcile, resolve, runs, stacks,
-    state, surgery, tokens, webhooks,
+    audit, contents, events, health, locks, migrate, openapi, pause, reconcile, resolve, runs,
+    stacks, state, surgery, tokens, webhooks,
 };
 
 const NOT_WAITING: &str = "The run is not awaiting approval, or its stack has vanished.";
@@ -42,7 +42,7 @@ pub fn all() -> Vec<Route> {
             .about("listOutputs", "List a stack's outputs, with secrets hidden"),
         route("POST", "/api/v1/stacks/{name}/reconcile", Operator, reconcile::reconcile)
             .about("reconcileStack", "Fetch and check a stack now, or replace, refresh or destroy")
-            .refuses(409, "The stack has vanished, lacks an address, or has another request open."),
+            .refuses(409, "The stack has vanished, is watched, lacks an address, or has another request open."),
         route("POST", "/api/v1/stacks/{name}/pause", Operator, pause::pause)
             .about("pauseStack", "Keep checking a stack, and apply nothing"),
         route("POST", "/api/v1/stacks/{name}/resume", Operator, pause::resume)
@@ -58,7 +58,10 @@ pub fn all() -> Vec<Route> {
             .about("renameStack", "Give a vanished stack's state and history a new name")
             .refuses(403, "The new name is outside the token's patterns.")
             .refuses(409, "It is not safe to rename the stack."),
-        route("GET", "/api/v1/stacks/{name}/state", Admin, state::pull)
+        route("POST", "/api/v1/stacks/{name}/migrate", Admin, migrate::migrate)
+            .about("migrateStack", "Take a watched stack over, or hand it back")
+            .refuses(409, "It cannot move just now, or has vanished."),
+        route("GET", "/api/v1/stacks/{name}/state", StateReader, state::pull)
             .about("pullState", "Read a stack's state file, with its secrets")
             .refuses(404, "The state has no such version.")
             .refuses(410, PRUNED),
@@ -69,24 +72,25 @@ pub fn all() -> Vec<Route> {
                 "It does not follow from the stack's state, or the lock is no longer held.",
             )
             .refuses(423, BUSY),
-        route("LOCK", "/api/v1/stacks/{name}/state", Admin, locks::take)
+        route("LOCK", "/api/v1/stacks/{name}/state", StateReader, locks::take)
             .about("lockState", "Take the lock on a stack's state")
             .refuses(423, BUSY),
-        route("UNLOCK", "/api/v1/stacks/{name}/state", Admin, locks::release)
+        route("UNLOCK", "/api/v1/stacks/{name}/state", StateReader, locks::release)
             .about("unlockState", "Free the lock with this id, or without a body whichever is held")
             .refuses(423, "The lock that is held has another id."),
         route("GET", "/api/v1/stacks/{name}/state/history", Viewer, state::history)
             .about("listStateVersions", "List the versions of a stack's state, newest first"),
         route("POST", "/api/v1/stacks/{name}/state/rm", Admin, surgery::remove)
             .about("removeFromState", "Forget objects without destroying them")
-            .refuses(409, "An address matches nothing.")
+            .refuses(409, "An address matches nothing, or the stack is watched.")
             .refuses(423, BUSY),
         route("POST", "/api/v1/stacks/{name}/state/mv", Admin, surgery::rename)
             .about("moveInState", "Give objects another address")
-            .refuses(409, "`from` matches nothing, or cannot move to `to`.")
+            .refuses(409, "`from` matches nothing, cannot move to `to`, or the stack is watched.")
             .refuses(423, BUSY),
         route("POST", "/api/v1/stacks/{name}/state/rollback", Admin, surgery::roll_back)
             .about("rollBackState", "Store an earlier version of the state again")
+            .refuses(409, "The stack is watched.")
             .refuses(404, "The state has no such version.")
             .refuses(410, PRUNED)
             .refuses(423, BUSY),

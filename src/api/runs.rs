@@ -27,6 +27,8 @@ use crate::store::{
 pub struct RunQuery {
     status: Option<RunStatus>,
     trigger: Option<Trigger>,
+    /// Of the run's stack, such as `team=payments,env=prod`.
+    label: Option<String>,
     /// The start of a commit's hash.
     commit: Option<String>,
     /// An object that the plan changes, or its resource.
@@ -95,7 +97,8 @@ async fn search(
     stack: Option<StackId>,
     query: RunQuery,
 ) -> Result<Json<List<Run>>, Problem> {
-    let RunQuery { status, trigger, commit, address, since, limit, cursor } = query;
+    let RunQuery { status, trigger, label, commit, address, since, limit, cursor } = query;
+    let scope = stacks::labelled(app, scope, label.as_deref()).await?;
     let filter = RunFilter { scope, id: None, stack, status, trigger, commit, address, since };
     let paging = Paging { limit, cursor };
     Ok(paging.list(store::history::runs(&app.store, &filter, &paging.page()?).await?, |run| {

@@ -11,8 +11,8 @@ use super::body::Options;
 use super::list::{Cursor, Limit, Paging};
 use super::problem::Problem;
 use super::types::{Drift, List, Stack};
-use crate::settings;
-use crate::store::{self, RenameError, StackRecord};
+use crate::settings::{self, LabelFilter};
+use crate::store::{self, Page, RenameError, Scope, StackRecord};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -26,12 +26,25 @@ pub struct DriftQuery {
     cursor: Option<String>,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct StackQuery {
+    /// Such as `team=payments,env=prod`.
+    label: Option<String>,
+    #[schemars(with = "Option<Limit>")]
+    limit: Option<u16>,
+    #[schemars(with = "Option<Cursor>")]
+    cursor: Option<String>,
+}
+
 pub async fn list(
     State(app): State<App>,
     Extension(caller): Extension<Caller>,
-    Query(paging): Query<Paging>,
+    Query(StackQuery { label, limit, cursor }): Query<StackQuery>,
 ) -> Result<Json<List<Stack>>, Problem> {
-    let stacks = store::stacks::list_within(&app.store, &caller.stacks, &paging.page()?).await?;
+    let (paging, scope) =
+        (Paging { limit, cursor }, labelled(&app, caller.stacks, label.as_deref()).await?);
+    let stacks = store::stacks::list_within(&app.store, &scope, &paging.page()?).await?;
     let setup = app.controller.setup();
     let stacks = stacks.into_iter().map(|stack| Stack::of(stack, &setup.settings)).collect();
     Ok(paging.list(stacks, |stack: &Stack| stack.name.clone()))
@@ -95,6 +108,29 @@ pub async fn find(app: &App, name: &str) -> Result<StackRecord, Problem> {
 
 pub async fn shown(app: &App, name: &str) -> Result<Stack, Problem> {
     Ok(Stack::of(find(app, name).await?, &app.controller.setup().settings))
+}
+
+/// The part of `scope` that has the labels of the filter.
+pub async fn labelled(app: &App, scope: Scope, filter: Option<&str>) -> Result<Scope, Problem> {
+    let filter: LabelFilter = filter.unwrap_or_default().parse().map_err(Problem::bad_request)?;
+    if filter.is_empty() {
+        return Ok(scope);
+    }
+    let (all, setup) =
+        (store::stacks::list_within(&app.store, &scope, &Page::ALL).await?, app.controller.setup());
+    let chosen = all.into_iter().filter(|it| filter.matches(&it.labels_in(&setup.settings)));
+    Ok(Scope::only(chosen.map(|it| it.name).collect()))
+}
+
+/// Its state is a copy, which the next apply of its own pipeline would replace.
+pub(super) fn refuse_watched(stack: StackRecord) -> Result<StackRecord, Problem> {
+    match stack.is_watched() {
+        true => Err(Problem::conflict(format!(
+            "the stack is only watched; `aplomb migrate {}` takes it over",
+            stack.name
+        ))),
+        false => Ok(stack),
+    }
 }
 
 pub fn absent(name: &str) -> Problem {

@@ -18,7 +18,7 @@ use super::problem::Problem;
 use super::types::{List, StateVersion, Stored};
 use super::{App, body, stacks};
 use crate::state::{self, MAX_FILE_BYTES, Pushed};
-use crate::store::{self, AuditEntry, Revision, StackRecord};
+use crate::store::{self, AuditEntry, BackendMode, Revision, StackRecord};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -99,7 +99,9 @@ async fn accept(
         objects: state.objects.len(),
         outputs: state.outputs.len(),
     };
-    if before.has_state && !before.state.is_empty() && !query.force {
+    // A watched stack's state is only a copy, with a serial of its own.
+    let is_own = before.backend_mode != BackendMode::Watched;
+    if is_own && before.has_state && !before.state.is_empty() && !query.force {
         state.check_follows(&before.state).map_err(|mismatch| {
             Problem::conflict(format!(
                 "cannot use the state: {mismatch}\n`aplomb state push --force` stores it all the same."

@@ -86,7 +86,7 @@ pub async fn roll_back(
     Path(name): Path<String>,
     Options(Rollback { serial }): Options<Rollback>,
 ) -> Result<Json<RolledBack>, Problem> {
-    let stack = stacks::find(&app, &name).await?;
+    let stack = stacks::refuse_watched(stacks::find(&app, &name).await?)?;
     let mut state = version(&app, &stack, serial).await?;
     let revision = store::revision::revise(&app.store, stack.id, None).await?;
     state.lineage.clone_from(&revision.before.state.lineage);
@@ -104,7 +104,7 @@ async fn operate<T>(
     entry: Option<AuditEntry<'_>>,
     surgery: impl FnOnce(&mut state::State) -> Result<T, SurgeryError>,
 ) -> Result<(T, Option<u64>), Problem> {
-    let stack = stacks::find(app, name).await?;
+    let stack = stacks::refuse_watched(stacks::find(app, name).await?)?;
     let Some(entry) = entry else {
         let mut state = store::revision::snapshot(&app.store, stack.id).await?.state;
         return Ok((surgery(&mut state).map_err(Problem::conflict)?, None));

@@ -19,6 +19,13 @@ const EXAMPLES: &[(&str, &[&str])] = &[
             "aplomb serve --repo git@git.example.com:ops/infra.git --path envs/prod --apply manual",
         ],
     ),
+    (
+        "scan",
+        &[
+            "aplomb scan . > aplomb.toml",
+            "aplomb scan git@git.example.com:ops/infra.git --branch prod",
+        ],
+    ),
     ("check-config", &["aplomb check-config aplomb.toml"]),
     ("demo", &["aplomb demo", "aplomb demo --listen 127.0.0.1:8080"]),
     (
@@ -85,6 +92,14 @@ const EXAMPLES: &[(&str, &[&str])] = &[
     ),
     ("pause", &["aplomb pause app --for 2h --reason 'failing over by hand'"]),
     ("resume", &["aplomb resume app"]),
+    (
+        "migrate",
+        &[
+            "aplomb migrate network",
+            "aplomb migrate 'dev-*' --dry-run",
+            "aplomb migrate network --undo",
+        ],
+    ),
     ("rename", &["aplomb rename network prod-network"]),
     ("state", &["aplomb state list app", "aplomb state pull app > state.json"]),
     (

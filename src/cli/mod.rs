@@ -16,6 +16,7 @@ mod progress;
 mod providers;
 mod reload;
 mod runner;
+mod scan;
 mod serve;
 mod signals;
 mod tls;
@@ -41,6 +42,8 @@ struct Cli {
 enum Command {
     /// Run the daemon
     Serve(serve::Arguments),
+    /// Print a settings file for a repository, and what needs a person's attention
+    Scan(scan::Arguments),
     /// Check a settings file
     CheckConfig(serve::Check),
     /// Serve a sample repository, and print what to try
@@ -86,6 +89,7 @@ async fn run(command: Command, matches: ArgMatches) -> Result<ExitCode, Diagnost
     let matches = matches.subcommand().map_or(&matches, |(_, matches)| matches);
     match command {
         Command::Serve(arguments) => serve::run(arguments).await,
+        Command::Scan(arguments) => scan::run(arguments).await,
         Command::CheckConfig(arguments) => serve::check(&arguments),
         Command::Validate(arguments) => inspect::validate(arguments, matches).await,
         Command::Graph(arguments) => inspect::graph(arguments, matches).await,

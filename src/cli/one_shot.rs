@@ -20,8 +20,9 @@ use crate::module::{Configuration, Files, Inputs};
 use crate::provider::{OPERATION_TIMEOUT, Processes};
 use crate::report::{Advice, Redactor};
 use crate::settings::adds_arguments;
+use crate::source::backends::{BackendAccess, BackendReader};
+use crate::source::is_own_variable;
 use crate::source::modules::{Choice, Modules, Pins};
-use crate::source::{HttpBackend, is_own_variable};
 use crate::state::{Journal, State, StateFile};
 
 /// A folder's configuration, with what its providers and provisioners get.
@@ -91,7 +92,12 @@ impl Loaded {
         Ok(Processes::new(binaries, self.configuration.folder.clone(), self.environment.clone())
             .sharing(providers::installer(&self.environment).schemas())
             .within(self.operation_timeout)
-            .reading(HttpBackend(self.environment.clone())))
+            .reading(BackendReader::new(BackendAccess {
+                environment: self.environment.clone(),
+                folder: self.configuration.folder.clone(),
+                sandbox: None,
+                passphrases: self.configuration.passphrases(),
+            })))
     }
 
     pub fn context<'a>(&'a self, providers: &'a Processes) -> Context<'a> {

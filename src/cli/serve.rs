@@ -18,13 +18,13 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE", default_value = "aplomb.toml")]
     #[arg(conflicts_with_all = ["repo", "branch", "path", "apply", "writable_paths"])]
     config: PathBuf,
-    /// Serve one stack from this repository, without a settings file
+    /// Serve this repository, without a settings file
     #[arg(long, value_name = "URL")]
     repo: Option<String>,
     /// The branch to follow [default: the remote's default branch]
     #[arg(long, requires = "repo")]
     branch: Option<String>,
-    /// The root module's folder in the repository [default: the top]
+    /// The root module's folder in the repository, or a glob such as '**' [default: the top]
     #[arg(long, requires = "repo")]
     path: Option<String>,
     /// What happens to a plan from new inputs [default: safe]
@@ -87,6 +87,9 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode, Diagnostics> {
     settings.listen = listen.unwrap_or(settings.listen);
     settings.log_format = log_format.unwrap_or(settings.log_format);
     logging::start(settings.log_format)?;
+    if settings.tables().next().is_none() {
+        tracing::warn!("the settings have no stack");
+    }
 
     let data_dir = DataDir::open(data_dir.as_ref().unwrap_or(&settings.data_dir))
         .map_err(Diagnostic::error)?;

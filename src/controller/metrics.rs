@@ -2,6 +2,8 @@
 //!
 //! What concerns a stack is read from the database at each scrape. The rest belongs to this process.
 
+use std::collections::BTreeSet;
+
 use prometheus::core::Collector;
 use prometheus::{
     CounterVec, GaugeVec, Histogram, HistogramOpts, IntCounterVec, IntGauge, Opts, Registry,
@@ -167,6 +169,13 @@ impl Metrics {
             "1 while the stack waits because what was read or stored may be false.",
             &["stack"],
         )?;
+        let watched =
+            gauge("aplomb_stack_watched", "1 while the stack is only watched.", &["stack"])?;
+        let label_names = BTreeSet::from_iter(settings.tables().flat_map(|it| it.labels.keys()));
+        let prefixed = Vec::from_iter(label_names.iter().map(|name| format!("label_{name}")));
+        let columns =
+            Vec::from_iter(["stack"].into_iter().chain(prefixed.iter().map(String::as_str)));
+        let info = gauge("aplomb_stack_info", "1, with the stack's labels.", &columns)?;
         let detected = counter("aplomb_drift_detected_total", "Drift that was found.", &["stack"])?;
         let corrected =
             counter("aplomb_drift_corrected_total", "Drift that aplomb undid.", &["stack"])?;
@@ -181,6 +190,10 @@ impl Metrics {
                     .with_label_values(&[name, &each.to_string()])
                     .set(f64::from(each == stack.status));
             }
+            let labels = stack.labels_in(settings);
+            let values = label_names.iter().map(|it| labels.get(*it).map_or("", String::as_str));
+            info.with_label_values(&Vec::from_iter([name].into_iter().chain(values))).set(1.0);
+            watched.with_label_values(&[name]).set(f64::from(stack.is_watched()));
             managed.with_label_values(&[name]).set(stack.resources as f64);
             drifted.with_label_values(&[name]).set(stack.drifted as f64);
             age.with_label_values(&[name]).set(counts.drift_age_seconds);

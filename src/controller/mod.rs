@@ -4,6 +4,7 @@
 //! reconciliation then reads everything afresh. To follow it, read [`fleet`], which has a worker
 //! for each stack, then [`schedule`], [`driver`], [`decide`] and [`reconcile`].
 
+mod backend;
 mod command;
 mod decide;
 mod digest;
@@ -41,6 +42,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+pub use self::backend::{Migration, MigrationError, MigrationGoal, MigrationResult, migrate};
 use self::fleet::Fleet;
 use self::leases::Leases;
 use self::metrics::Metrics;

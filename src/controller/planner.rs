@@ -1,8 +1,11 @@
 //! Has the runner load and plan, for a stack's holder and for previews, and puts the key to its reports.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::Controller;
 use super::decide::{Failure, PlanOrder, Planned, Target};
@@ -55,6 +58,8 @@ pub struct Session {
     pub target: Target,
     pub stack: LoadedStack,
     pub report: Arc<LoadReport>,
+    /// The places of the states that its plans have read.
+    pub reads: Arc<Mutex<BTreeSet<String>>>,
     has_lost_files: bool,
 }
 
@@ -97,19 +102,26 @@ impl Planner {
                 ignore_drift: stack.ignore_drift.clone(),
                 retry_creates: stack.retry_creates,
             },
-            environment: environment.into_iter().collect(),
+            environment: environment.clone().into_iter().collect(),
+            backend_files: stack.backend_files.clone(),
+            has_backend_arguments: stack.has_backend_arguments(),
             secrets,
             refuses_other_state,
             own_process: order.needs_own_process.then_some(own_process),
         };
         let others = RemoteStates {
             controller: Arc::clone(controller),
-            reader: preview.is_none().then(|| Arc::clone(stack)),
+            reader: Arc::clone(stack),
+            is_preview: preview.is_some(),
+            environment,
+            folder: folder.clone(),
+            reads: Arc::default(),
         };
+        let reads = Arc::clone(&others.reads);
         let (stack, report) = setup.runner.load(spec, state, Arc::new(others), signals).await?;
         let (providers, modules) = (report.providers.clone(), report.modules.clone());
         let target = self.target(PinnedInputs { inputs: inputs.clone(), providers, modules });
-        Ok(Session { target, stack, report: Arc::new(report), has_lost_files })
+        Ok(Session { target, stack, report: Arc::new(report), reads, has_lost_files })
     }
 
     /// Blocks at times. Gives the read limits even if it fails.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
+use super::backend::Probe;
 use super::decide::ReconcileResult;
 use super::planner::Planner;
 use super::setup::Setup;
@@ -36,6 +37,7 @@ pub struct CachedInputs {
     pub planned: Inputs,
     /// The stack's, if the plan is of what the branch has now.
     pub versions: Option<Versions>,
+    pub backend: Option<Probe>,
 }
 
 impl PlanCache {
@@ -91,6 +93,11 @@ impl PlanCache {
         minds_moves: bool,
         signals: &Signals,
     ) -> Result<Option<QuickCheckResult>, StoreError> {
+        if let Some(backend) = &self.inputs.backend
+            && !backend.is_unchanged().await
+        {
+            return Ok(Some(QuickCheckResult::Miss(CacheMiss::Inputs)));
+        }
         let outputs = producers::outputs(&controller.store, &spec.stack).await?;
         let Some(check) = self.check_spec(spec, &outputs, minds_moves) else {
             return Ok(Some(QuickCheckResult::Miss(CacheMiss::Inputs)));
@@ -118,7 +125,8 @@ impl PlanCache {
         outputs: &producers::Outputs,
         minds_moves: bool,
     ) -> Option<CheckSpec> {
-        let (CachedInputs { read, planned, versions }, tip) = (&self.inputs, tip.as_ref().ok()?);
+        let (CachedInputs { read, planned, versions, .. }, tip) =
+            (&self.inputs, tip.as_ref().ok()?);
         let (inputs, mut environment) =
             inputs::read(&setup.settings, stack, &read.commit, outputs).ok()?;
         // A plan of the baseline has the `env` of that time.

@@ -9,11 +9,12 @@ use globset::{Glob, GlobMatcher};
 
 use super::entry::{Entry, nearest, set};
 use super::error::Problem;
-use super::pattern::{self, Pattern};
+use super::order::ALL_OF_A_GLOB;
+use super::pattern::{self, Pattern, RepositoryPaths};
 use super::preview::StackPreview;
 use super::secret::{TextReader, variable_name};
 use super::variable::VariableSource;
-use super::{ApplyMode, Command, DriftMode, Repository, Stack, Window};
+use super::{ApplyMode, Command, DriftMode, Repository, Stack, Window, backend, labels};
 use crate::module::addr::{AddressPattern, AttributePattern};
 use crate::module::layout;
 use crate::provider::OPERATION_TIMEOUT;
@@ -33,6 +34,10 @@ pub const KEYS: &[&str] = &[
     "readable_paths",
     "writable_paths",
     "readers",
+    "state_readers",
+    "backend_config",
+    "write_back",
+    "labels",
     "vars",
     "env",
     "inherit_env",
@@ -61,9 +66,8 @@ pub struct Draft<'a> {
     stack: Stack,
     /// Its default follows the final `apply`.
     drift: Option<DriftMode>,
-    /// These wait for the final `path`.
-    var_files: Vec<Entry<'a>>,
-    paths: Vec<Entry<'a>>,
+    /// They wait for the final `path`.
+    files: RepositoryPaths<Entry<'a>>,
     /// `path`, if it is one.
     glob: Option<GlobMatcher>,
     exclude: Vec<GlobMatcher>,
@@ -88,6 +92,11 @@ impl<'a> Draft<'a> {
             readable_paths: Vec::new(),
             writable_paths: Vec::new(),
             readers: Vec::new(),
+            state_readers: Vec::new(),
+            backend_files: Vec::new(),
+            backend_arguments: BTreeMap::new(),
+            write_back: true,
+            labels: BTreeMap::new(),
             after_apply: None,
             interval: Duration::from_secs(60),
             full_check_interval: None,
@@ -105,8 +114,7 @@ impl<'a> Draft<'a> {
             vars: BTreeMap::new(),
             env: BTreeMap::new(),
         };
-        let (var_files, paths, exclude) = Default::default();
-        Self { stack, drift: None, var_files, paths, glob: None, exclude }
+        Self { stack, drift: None, files: Default::default(), glob: None, exclude: Vec::new() }
     }
 
     pub fn overlay(
@@ -134,15 +142,30 @@ impl<'a> Draft<'a> {
         set(&mut stack.new, section.read("new", Entry::boolean)?);
         set(&mut stack.workspace, section.read("workspace", Entry::name)?);
         if let Some(entry) = section.get("after_apply") {
-            stack.after_apply = Command::read(entry, texts.base, AFTER_APPLY_TIMEOUT)?;
+            stack.after_apply = Command::read(entry, texts.base_of(entry), AFTER_APPLY_TIMEOUT)?;
         }
         set(&mut stack.interval, section.read("interval", Entry::duration)?);
         set(&mut stack.parallelism, section.read("parallelism", parallelism)?);
         set(&mut stack.operation_timeout, section.read("operation_timeout", Entry::duration)?);
         set(&mut stack.retry_creates, section.read("retry_creates", Entry::boolean)?);
         set(&mut stack.inherit_env, section.read("inherit_env", Entry::boolean)?);
-        set(&mut self.var_files, section.read("var_files", Entry::items)?);
-        set(&mut self.paths, section.read("paths", Entry::items)?);
+        let [var_files, paths, backend_files] = &mut self.files;
+        set(var_files, section.read("var_files", Entry::items)?);
+        set(paths, section.read("paths", Entry::items)?);
+        match section.get("backend_config") {
+            Some(list) if list.value.is_array() => *backend_files = list.items()?,
+            Some(table) if table.value.is_table() => {
+                backend::read("", table, texts, &mut stack.backend_arguments)?
+            }
+            Some(other) => return Err(other.expected("a table or a list of files")),
+            None => {}
+        }
+        set(&mut stack.write_back, section.read("write_back", Entry::boolean)?);
+        stack.labels.extend(section.read("labels", labels::read)?.unwrap_or_default());
+        set(
+            &mut stack.state_readers,
+            section.read("state_readers", |list| list.each(name_pattern))?,
+        );
         let paths = |list: &Entry<'_>| list.each(|entry| local_path(entry, texts));
         set(&mut stack.readable_paths, section.read("readable_paths", paths)?);
         set(&mut stack.writable_paths, section.read("writable_paths", paths)?);
@@ -156,12 +179,13 @@ impl<'a> Draft<'a> {
         section.read("preview", |table| stack.preview.overlay(table, texts))?;
         let full_check_interval = section.read("full_check_interval", Entry::duration)?;
         stack.full_check_interval = full_check_interval.or(stack.full_check_interval);
-        set(&mut stack.depends_on, section.read("depends_on", |list| list.each(Entry::name))?);
+        set(&mut stack.depends_on, section.read("depends_on", |list| list.each(producer_name))?);
         set(&mut stack.protect, section.read("protect", |list| list.each(address_pattern))?);
         set(&mut stack.recreate, section.read("recreate", |list| list.each(address_pattern))?);
         set(&mut stack.follow, section.read("follow", |list| list.each(address_pattern))?);
         set(&mut stack.windows, section.read("windows", |list| list.each(Window::read))?);
-        let command = |entry: &Entry<'_>| Command::read(entry, texts.base, POLICY_TIMEOUT);
+        let command =
+            |entry: &Entry<'_>| Command::read(entry, texts.base_of(entry), POLICY_TIMEOUT);
         set(&mut stack.policy_command, section.read("policy_command", command)?);
         Ok(self)
     }
@@ -207,11 +231,14 @@ impl<'a> Draft<'a> {
         let glob = self.glob.take().ok_or_else(|| table.problem("needs a glob in `path`"))?;
         self.stack.glob = Some(table.key.to_owned());
         let exclude = std::mem::take(&mut self.exclude);
-        let as_written = |all: &[Entry<'_>]| {
-            all.iter().map(|entry| entry.string().map(PathBuf::from)).collect::<Result<_, _>>()
-        };
-        let (var_files, paths) = (as_written(&self.var_files)?, as_written(&self.paths)?);
-        Ok(Pattern::new(self.finish(table)?, glob, exclude, var_files, paths))
+        let mut as_written = RepositoryPaths::default();
+        for (paths, entries) in as_written.iter_mut().zip(&self.files) {
+            *paths = entries
+                .iter()
+                .map(|it| it.string().map(PathBuf::from))
+                .collect::<Result<_, _>>()?;
+        }
+        Ok(Pattern::new(self.finish(table)?, glob, exclude, as_written))
     }
 
     pub fn finish(self, table: &Entry<'_>) -> Result<Stack, Problem> {
@@ -223,11 +250,13 @@ impl<'a> Draft<'a> {
         if stack.repository.is_empty() {
             return Err(table.problem("needs a `repository`"));
         }
-        for entry in &self.paths {
-            stack.paths.push(inside_repository(entry, &stack.path, entry.non_empty_string()?)?);
-        }
-        for entry in &self.var_files {
-            stack.var_files.push(inside_repository(entry, &stack.path, entry.non_empty_string()?)?);
+        for (paths, entries) in [&mut stack.var_files, &mut stack.paths, &mut stack.backend_files]
+            .into_iter()
+            .zip(&self.files)
+        {
+            for entry in entries {
+                paths.push(inside_repository(entry, &stack.path, entry.non_empty_string()?)?);
+            }
         }
         Ok(stack)
     }
@@ -238,7 +267,7 @@ fn local_path(entry: &Entry<'_>, texts: &TextReader<'_>) -> Result<PathBuf, Prob
     match (Path::new(text).strip_prefix("~"), &texts.home) {
         (Ok(rest), Some(home)) => Ok(home.join(rest)),
         _ if text.starts_with('~') => Err(entry.problem("must spell out the home folder")),
-        _ => Ok(texts.base.join(text)),
+        _ => Ok(texts.base_of(entry).join(text)),
     }
 }
 
@@ -271,6 +300,11 @@ fn globs(entry: &Entry<'_>) -> Result<Vec<GlobMatcher>, Problem> {
         pattern::glob(item, &inside_repository(item, Path::new(""), item.non_empty_string()?)?)
     };
     entry.each(glob)
+}
+
+fn producer_name(entry: &Entry<'_>) -> Result<String, Problem> {
+    let name = entry.string()?;
+    entry.safe_name(name.strip_suffix(ALL_OF_A_GLOB).unwrap_or(name)).map(|_| name.to_owned())
 }
 
 fn name_pattern(entry: &Entry<'_>) -> Result<Glob, Problem> {

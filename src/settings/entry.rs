@@ -1,12 +1,14 @@
 //! Typed reading of TOML values, with errors that know their place and their setting.
 
 use std::fmt::Display;
+use std::path::Path;
 use std::time::Duration;
 
 use clap::ValueEnum;
 use toml::de::DeValue;
 
 use super::error::Problem;
+use super::include::Included;
 
 const MIN_DURATION: Duration = Duration::from_millis(100);
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -22,6 +24,8 @@ pub struct Entry<'a> {
     /// The dotted keys from the top of the file.
     path: String,
     offset: usize,
+    /// Set if it is in an included file.
+    file: Option<&'a Included>,
 }
 
 /// A table whose keys are all known.
@@ -43,12 +47,30 @@ impl<'a> Section<'a> {
 
 impl<'a> Entry<'a> {
     pub fn root(value: &'a DeValue<'a>) -> Self {
-        Self { key: "", value, path: String::new(), offset: 0 }
+        Self { key: "", value, path: String::new(), offset: 0, file: None }
+    }
+
+    pub fn root_of(file: &'a Included, value: &'a DeValue<'a>) -> Self {
+        Self { file: Some(file), ..Self::root(value) }
+    }
+
+    /// The folder of the included file that it is in.
+    pub fn folder(&self) -> Option<&'a Path> {
+        self.file?.path.parent()
+    }
+
+    /// Such as `teams/shop.toml`.
+    pub fn file_name(&self) -> String {
+        self.file.map_or("the main file".into(), |it| it.path.display().to_string())
     }
 
     /// `complaint` continues a sentence whose subject is this setting.
     pub fn problem(&self, complaint: impl Display) -> Problem {
-        Problem { offset: self.offset, message: format!("`{}` {complaint}", self.path) }
+        Problem {
+            offset: self.offset,
+            message: format!("`{}` {complaint}", self.path),
+            file: self.file.cloned(),
+        }
     }
 
     pub fn expected(&self, what: &str) -> Problem {
@@ -65,7 +87,7 @@ impl<'a> Entry<'a> {
             let (offset, key) = (key.span().start, key.get_ref());
             let path =
                 if self.path.is_empty() { key.to_string() } else { format!("{}.{key}", self.path) };
-            entries.push(Self { key, value: value.get_ref(), path, offset });
+            entries.push(Self { key, value: value.get_ref(), path, offset, file: self.file });
         }
         entries.sort_by_key(|entry| entry.offset);
         Ok(entries)
@@ -90,6 +112,7 @@ impl<'a> Entry<'a> {
             value: item.get_ref(),
             path: format!("{}[{index}]", self.path),
             offset: item.span().start,
+            file: self.file,
         });
         Ok(items.collect())
     }

@@ -10,6 +10,7 @@ use toml::de::{DeTable, DeValue};
 use super::database;
 use super::entry::{Entry, nearest_safe_name};
 use super::error::{Problem, SettingsError};
+use super::include::{Included, Includes};
 use super::secret::{Environment, Text, TextReader};
 use super::tables::Tables;
 use super::{Notification, RemoteState, Repository, Settings, SingleStack, Tls};
@@ -31,6 +32,7 @@ pub const KEYS: &[&str] = &[
     "defaults",
     "repositories",
     "stacks",
+    "include",
     "module_sources",
     "remote_states",
     "notifications",
@@ -43,8 +45,7 @@ const DATABASE_URL_VARIABLE: &str = "APLOMB_DATABASE_URL";
 
 /// Relative paths in `text` start at `base`.
 pub fn read(text: &str, base: &Path, environment: Environment) -> Result<Settings, Problem> {
-    let document = DeTable::parse(text).map_err(|error| not_toml(text, &error))?;
-    let document = DeValue::Table(document.into_inner());
+    let document = document_of(text, None)?;
     let top = Entry::root(&document).section(KEYS)?;
     let mut texts = TextReader::new(base, &environment);
 
@@ -55,7 +56,28 @@ pub fn read(text: &str, base: &Path, environment: Environment) -> Result<Setting
             Repository::read(&table, base, &mut texts, &environment)?,
         );
     }
-    let tables = top.read("stacks", named_tables)?.unwrap_or_default();
+    let includes = top.read("include", |list| Includes::read(list, base))?.unwrap_or_default();
+    let unreadable = |list: &Entry<'_>, (path, cause): (PathBuf, _)| {
+        list.problem(format!("cannot read {}: {cause}", path.display()))
+    };
+    let included = top
+        .read("include", |list| includes.files().map_err(|it| unreadable(list, it)))?
+        .unwrap_or_default();
+    let documents: Vec<_> = included
+        .iter()
+        .map(|file| document_of(&file.text, Some(file)))
+        .collect::<Result<_, _>>()?;
+    let mut tables = top.read("stacks", Entry::entries)?.unwrap_or_default();
+    for (file, document) in included.iter().zip(&documents) {
+        let entries = Entry::root_of(file, document).entries()?;
+        if let Some(other) = entries.iter().find(|it| it.key != "stacks") {
+            return Err(
+                other.problem("cannot be in an included file, which has only tables of `[stacks]`")
+            );
+        }
+        tables.extend(entries.first().map(Entry::entries).transpose()?.unwrap_or_default());
+    }
+    let tables = distinct(tables)?;
     let Tables { stacks, patterns } =
         Tables::read(top.get("defaults"), &tables, &repositories, &mut texts)?;
 
@@ -71,6 +93,7 @@ pub fn read(text: &str, base: &Path, environment: Environment) -> Result<Setting
     let data_dir = top.read("data_dir", Entry::non_empty_string)?.map(|path| base.join(path));
     let data_dir = data_dir.or_else(|| default_data_dir(&environment)).ok_or_else(|| Problem {
         offset: 0,
+        file: None,
         message: "`data_dir` is needed, since neither XDG_DATA_HOME nor HOME is set".to_owned(),
     })?;
     for repository in repositories.values_mut() {
@@ -99,6 +122,8 @@ pub fn read(text: &str, base: &Path, environment: Environment) -> Result<Setting
         secret_variables: texts.variables,
         secret_files: texts.files,
         file: None,
+        includes,
+        included: included.clone(),
         database_url: database_override.or(database_url),
         environment,
     };
@@ -148,6 +173,12 @@ pub fn single(
     Ok(settings)
 }
 
+fn document_of<'a>(text: &'a str, file: Option<&Included>) -> Result<DeValue<'a>, Problem> {
+    let table = DeTable::parse(text)
+        .map_err(|error| Problem { file: file.cloned(), ..not_toml(text, &error) })?;
+    Ok(DeValue::Table(table.into_inner()))
+}
+
 /// A space that was pasted from a web page looks like any other, and the parser does not name it.
 fn not_toml(text: &str, error: &toml::de::Error) -> Problem {
     let offset = error.span().map_or(0, |span| span.start);
@@ -158,7 +189,7 @@ fn not_toml(text: &str, error: &toml::de::Error) -> Problem {
         .map(|c| format!("; the line has U+{:04X}, which only looks like a space", u32::from(c)));
     let message =
         format!("this is not valid TOML: {}{}", error.message(), hint.unwrap_or_default());
-    Problem { offset, message }
+    Problem { offset, message, file: None }
 }
 
 /// A safe name from the last part of a path or an address.
@@ -168,13 +199,22 @@ fn name_after(location: &str) -> Option<String> {
     names.find(|name| !name.is_empty())
 }
 
-/// Names become folders, and some file systems ignore case.
 fn named_tables<'a>(entry: &Entry<'a>) -> Result<Vec<Entry<'a>>, Problem> {
-    let tables = entry.entries()?;
+    distinct(entry.entries()?)
+}
+
+/// Names become folders, and some file systems ignore case.
+fn distinct(tables: Vec<Entry<'_>>) -> Result<Vec<Entry<'_>>, Problem> {
     let mut seen = BTreeMap::new();
     for table in &tables {
-        if let Some(other) = seen.insert(table.key.to_ascii_lowercase(), table.key) {
-            return Err(table.problem(format!("differs from `{other}` only in case")));
+        match seen.insert(table.key.to_ascii_lowercase(), table) {
+            Some(other) if other.key == table.key => {
+                return Err(table.problem(format!("is also in {}", other.file_name())));
+            }
+            Some(other) => {
+                return Err(table.problem(format!("differs from `{}` only in case", other.key)));
+            }
+            None => {}
         }
     }
     Ok(tables)

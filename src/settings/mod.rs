@@ -1,5 +1,6 @@
 //! The settings file: reading and checking. `docs/settings.md` describes each setting.
 
+mod backend;
 mod command;
 mod credentials;
 mod database;
@@ -9,6 +10,8 @@ mod duration;
 mod entry;
 mod error;
 mod file;
+mod include;
+mod labels;
 mod modules;
 mod notification;
 mod order;
@@ -42,11 +45,12 @@ pub use command::Command;
 pub use credentials::{ADMIN_TOKEN_FILE, DATABASE_PASSWORD_FILE, ENCRYPTION_KEY_FILE};
 pub use database_url::{ConnectionParameters, DatabaseUrlError};
 pub use duration::parse_duration;
-pub use entry::{SAFE_NAME, is_safe_name};
+pub use entry::{SAFE_NAME, is_safe_name, nearest_safe_name};
 pub use error::SettingsError;
 pub use file::{DEFAULT_LISTEN, usual_data_dir};
+pub use labels::{LabelFilter, Labels};
 pub use notification::{Endpoint, EndpointError, Event, Notification};
-pub use pattern::Pattern;
+pub use pattern::{Pattern, is_glob};
 pub use policy::StackPolicy;
 pub use preview::Previews;
 pub use reload::SettingsFile;
@@ -87,6 +91,8 @@ pub struct Settings {
     secret_files: BTreeSet<PathBuf>,
     /// The settings file itself.
     file: Option<PathBuf>,
+    includes: include::Includes,
+    included: Vec<include::Included>,
     module_sources: ModuleSources,
     database_url: Option<Text>,
     environment: Environment,

@@ -12,9 +12,9 @@ use url::Url;
 use super::entry::Entry;
 use super::error::Problem;
 use super::secret::{Secret, SecretError, Text, TextReader};
-use super::{Settings, pattern};
+use super::{LabelFilter, Settings, pattern};
 
-pub const KEYS: &[&str] = &["kind", "url", "secret", "events", "stacks", "give_up_after"];
+pub const KEYS: &[&str] = &["kind", "url", "secret", "events", "stacks", "labels", "give_up_after"];
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize, JsonSchema)]
@@ -43,6 +43,7 @@ pub struct Notification {
     secret: Option<Text>,
     events: Option<Vec<Event>>,
     stacks: Option<Vec<GlobMatcher>>,
+    pub labels: LabelFilter,
 }
 
 /// Where a message goes, with the secrets as they are now.
@@ -90,6 +91,7 @@ impl Notification {
             url: texts.text(url)?,
             secret,
             events: section.read("events", |list| filter(list, |item| item.choice()))?,
+            labels: section.read("labels", LabelFilter::read)?.unwrap_or_default(),
             stacks: section.read("stacks", |list| filter(list, glob))?,
         })
     }

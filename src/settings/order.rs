@@ -1,28 +1,35 @@
 //! Which stacks depend on which. A name is that of a table, or of a stack that a table's glob finds.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use petgraph::algo::tarjan_scc;
 use petgraph::graph::DiGraph;
 
 use super::entry::nearest;
 use super::variable::VariableSource;
-use super::{Settings, Stack};
+use super::{Pattern, Settings, Stack};
+
+/// After a glob's name in `depends_on`, it stands for all of that glob's stacks, without pairing.
+pub const ALL_OF_A_GLOB: &str = "-*";
 
 impl Stack {
     /// The names in `depends_on` and in its variables.
     pub fn producers(&self) -> BTreeSet<&str> {
         let of_outputs = self.outputs_wanted().map(|(stack, _)| stack);
-        self.depends_on.iter().map(String::as_str).chain(of_outputs).collect()
+        self.dependencies().chain(of_outputs).collect()
     }
 
-    /// Whether the settings let it read a sensitive `output` of the stack `owner`, which `table` makes.
+    /// The names in `depends_on`.
+    pub fn dependencies(&self) -> impl Iterator<Item = &str> {
+        self.depends_on.iter().map(|name| name.strip_suffix(ALL_OF_A_GLOB).unwrap_or(name))
+    }
+
+    /// Whether the settings let it read a sensitive `output` of the stack `owner`, which `table` makes,
+    /// other than through `depends_on`.
     pub fn may_read(&self, output: &str, owner: &str, table: Option<&Stack>) -> bool {
-        let is_owner =
-            |name: &String| name == owner || table.is_some_and(|it| it.glob.as_ref() == Some(name));
         let mut readers = table.iter().flat_map(|it| &it.readers);
         self.name == owner
-            || self.depends_on.iter().any(is_owner)
             || self.outputs_wanted().any(|wanted| wanted == (owner, output))
             || readers.any(|pattern| pattern.compile_matcher().is_match(&self.name))
     }
@@ -40,8 +47,28 @@ impl Settings {
     /// The tables that depend directly on `stack`.
     pub fn consumers(&self, stack: &Stack) -> Vec<&str> {
         let is_named = |name: &&str| *name == stack.name || Some(*name) == stack.glob.as_deref();
-        let consumes = |it: &&Stack| it.producers().iter().any(is_named);
+        let may_pair = |it: &Stack| {
+            stack.inherits.as_ref().is_some_and(|glob| self.pairing_glob(it, glob).is_some())
+        };
+        let consumes = |it: &&Stack| {
+            it.name != stack.name && (it.producers().iter().any(is_named) || may_pair(it))
+        };
         self.tables().filter(consumes).map(|it| it.name.as_str()).collect()
+    }
+
+    /// Whether the stack that `table` makes at `folder` and the one that the glob `name` has found at
+    /// `other` belong together: the wildcards of the second stood for the first of the same names.
+    pub fn are_paired(&self, table: &Stack, folder: &Path, name: &str, other: &Path) -> bool {
+        let both = self.pairing_glob(table, name).zip(self.patterns.get(name));
+        both.is_some_and(|(own, theirs)| {
+            own.variable_part(folder).starts_with(&theirs.variable_part(other))
+        })
+    }
+
+    /// The glob of `table`, if its stacks may each depend on one stack of the glob `name`.
+    fn pairing_glob(&self, table: &Stack, name: &str) -> Option<&Pattern> {
+        let own = self.patterns.get(table.glob.as_ref().or(table.inherits.as_ref())?)?;
+        (own.template.name != name && table.depends_on.iter().any(|it| it == name)).then_some(own)
     }
 
     /// Gives the table at fault, and a complaint about it.

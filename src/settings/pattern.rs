@@ -16,9 +16,11 @@ pub struct Pattern {
     glob: GlobMatcher,
     exclude: Vec<GlobMatcher>,
     /// As written, since they start at each stack's own folder.
-    var_files: Vec<PathBuf>,
-    paths: Vec<PathBuf>,
+    files: RepositoryPaths<PathBuf>,
 }
+
+/// A table's `var_files`, its `paths`, and the files of its `backend_config`.
+pub(super) type RepositoryPaths<T> = [Vec<T>; 3];
 
 pub fn is_glob(path: &Path) -> bool {
     path.to_string_lossy().contains(['*', '?', '[', '{'])
@@ -35,10 +37,9 @@ impl Pattern {
         template: Stack,
         glob: GlobMatcher,
         exclude: Vec<GlobMatcher>,
-        var_files: Vec<PathBuf>,
-        paths: Vec<PathBuf>,
+        files: RepositoryPaths<PathBuf>,
     ) -> Self {
-        Self { template, glob, exclude, var_files, paths }
+        Self { template, glob, exclude, files }
     }
 
     /// A wildcard never stands for a hidden folder, nor for one named `modules`.
@@ -58,19 +59,22 @@ impl Pattern {
 
     pub fn stack(&self, name: String, folder: &Path) -> Stack {
         // One that leaves the repository is found in no commit, and is reported as such.
-        let var_files =
-            self.var_files.iter().map(|file| joined(folder, file).unwrap_or_else(|| file.clone()));
+        let in_folder = |files: &[PathBuf]| {
+            files.iter().map(|file| joined(folder, file).unwrap_or_else(|| file.clone())).collect()
+        };
+        let [var_files, paths, backend_files] = &self.files;
         Stack {
             name,
             path: folder.to_owned(),
-            var_files: var_files.collect(),
-            paths: self.paths.iter().filter_map(|path| joined(folder, path)).collect(),
+            var_files: in_folder(var_files),
+            backend_files: in_folder(backend_files),
+            paths: paths.iter().filter_map(|path| joined(folder, path)).collect(),
             ..self.template.clone()
         }
     }
 
     /// `folder` without the names that stand before the first wildcard and after the last.
-    fn variable_part(&self, folder: &Path) -> Vec<String> {
+    pub fn variable_part(&self, folder: &Path) -> Vec<String> {
         let is_plain = |part: &&std::ffi::OsStr| !is_glob(Path::new(part));
         let before = self.template.path.iter().take_while(is_plain).count();
         let after = self.template.path.iter().rev().take_while(is_plain).count();

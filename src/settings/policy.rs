@@ -16,6 +16,7 @@ pub struct StackPolicy {
     pub drift: DriftMode,
     pub new: bool,
     pub retry_creates: bool,
+    pub write_back: bool,
     pub workspace: String,
     pub protect: Vec<String>,
     pub recreate: Vec<String>,
@@ -45,6 +46,7 @@ impl Stack {
             drift: self.drift,
             new: self.new,
             retry_creates: self.retry_creates,
+            write_back: self.write_back,
             workspace: self.workspace.clone(),
             protect: texts(&self.protect),
             recreate: texts(&self.recreate),
@@ -62,15 +64,19 @@ impl Stack {
 }
 
 impl StackPolicy {
-    /// One `name = value` for each setting that is not off or empty.
+    /// One `name = value` for each setting that says something.
     pub fn lines(&self) -> Vec<String> {
         let json = serde_json::json!(self);
         let is_set = |value: &serde_json::Value| {
             !value.is_null() && *value != false && value.as_array().is_none_or(|it| !it.is_empty())
         };
-        let settings = json.as_object().into_iter().flatten().filter(|(name, value)| {
-            is_set(value) && *name != "table" && (*name != "workspace" || *value != "default")
-        });
+        let settings =
+            json.as_object().into_iter().flatten().filter(|(name, value)| match name.as_str() {
+                "table" => false,
+                "workspace" => *value != "default",
+                "write_back" => *value == false,
+                _ => is_set(value),
+            });
         settings.map(|(name, value)| format!("{name} = {value}")).collect()
     }
 }

@@ -108,6 +108,7 @@ impl Stack {
             inherit_env: false,
             env: env.clone(),
             writable_paths: Vec::new(),
+            backend_arguments: BTreeMap::new(),
             ..self.clone()
         };
         for name in ["HOME", "TMPDIR"] {

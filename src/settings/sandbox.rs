@@ -39,6 +39,7 @@ impl Settings {
     pub fn protected(&self) -> Protected {
         let mut secrets = Vec::from_iter(PRIVATE_DATA.map(|name| self.data_dir.join(name)));
         secrets.extend(self.secret_files.iter().chain(&self.file).cloned());
+        secrets.extend(self.included.iter().map(|it| it.path.clone()));
         secrets.extend(self.tls.iter().map(|tls| tls.key.clone()));
         let named = |name: &str| self.environment.non_empty(name).map(PathBuf::from);
         let for_database = self.database_variables().into_iter().filter_map(named);
@@ -51,6 +52,8 @@ impl Settings {
         }
 
         let mut programs = vec![self.data_dir.join("cache")];
+        // A file that appeared there would become settings.
+        programs.extend(self.includes.folders());
         programs.extend(std::env::current_exe().into_iter().chain(named("TF_CLI_CONFIG_FILE")));
         programs.extend(self.environment.non_empty("PATH").into_iter().flat_map(installations));
         programs.extend(named("HOME").iter().flat_map(|home| {

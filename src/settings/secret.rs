@@ -126,6 +126,14 @@ impl<'a> TextReader<'a> {
         Self { base, home, variables: BTreeSet::new(), files: BTreeSet::new() }
     }
 
+    /// Where a relative path in `entry` starts.
+    pub fn base_of<'e>(&self, entry: &Entry<'e>) -> &'e Path
+    where
+        'a: 'e,
+    {
+        entry.folder().unwrap_or(self.base)
+    }
+
     pub fn text(&mut self, entry: &Entry<'_>) -> Result<Text, Problem> {
         const FORM: &str = r#"a string, { file = "…" } or { env = "…" }"#;
         if entry.value.is_str() {
@@ -136,7 +144,7 @@ impl<'a> TextReader<'a> {
         let source = entry.section(&["file", "env"])?;
         match (source.get("file"), source.get("env")) {
             (Some(file), None) => {
-                let file = self.base.join(file.non_empty_string()?);
+                let file = self.base_of(file).join(file.non_empty_string()?);
                 self.files.insert(file.clone());
                 Ok(Text::File(file))
             }

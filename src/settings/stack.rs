@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::preview::StackPreview;
 use super::secret::{Secret, Text};
 use super::variable::VariableSource;
-use super::{Command, Window};
+use super::{Command, Labels, Window};
 use crate::module::addr::{AddressPattern, AttributePattern};
 
 const FULL_CHECK_INTERVAL: Duration = Duration::from_secs(3600);
@@ -39,6 +39,14 @@ pub struct Stack {
     pub var_files: Vec<PathBuf>,
     /// What its programs read in the repository, from the top of that.
     pub paths: Vec<PathBuf>,
+    /// The files of `backend_config`, likewise.
+    pub backend_files: Vec<PathBuf>,
+    pub(super) backend_arguments: super::backend::Arguments,
+    /// Whether a stack that has moved in keeps its backend's copy of the state up to date.
+    pub write_back: bool,
+    pub labels: Labels,
+    /// The operators' tokens that may read its state file.
+    pub(super) state_readers: Vec<globset::Glob>,
     /// What a configuration may read besides its checkout.
     pub readable_paths: Vec<PathBuf>,
     /// What its programs may write besides its own folders.
@@ -96,12 +104,21 @@ impl Stack {
         stack
     }
 
-    /// The secrets in `vars` and `env`.
+    /// The secrets in `vars`, `env` and `backend_config`.
     pub(super) fn secret_texts(&self) -> impl Iterator<Item = &Text> {
         let variables = self.vars.values().filter_map(|source| {
             if let VariableSource::Secret(text) = source { Some(text) } else { None }
         });
-        variables.chain(self.env.values().filter(|text| text.is_secret()))
+        variables.chain(
+            self.env
+                .values()
+                .chain(self.backend_arguments.values())
+                .filter(|text| text.is_secret()),
+        )
+    }
+
+    pub fn is_state_reader(&self, token: &str) -> bool {
+        self.state_readers.iter().any(|pattern| pattern.compile_matcher().is_match(token))
     }
 
     pub fn sets_env(&self, name: &str) -> bool {

@@ -50,6 +50,11 @@ pub async fn is_audited<T>(work: impl Future<Output = T>) -> (T, bool) {
     RECORDED.scope(Cell::new(false), async { (work.await, RECORDED.with(Cell::get)) }).await
 }
 
+/// For work that has recorded its entry on another task.
+pub fn note_recorded() {
+    let _ = RECORDED.try_with(|recorded| recorded.set(true));
+}
+
 /// For what has no transaction of its own, such as a read or a refusal.
 pub async fn add(store: &Store, stack: Option<StackId>, entry: &AuditEntry<'_>) -> Result<()> {
     record(&mut *store.pool.acquire().await?, stack, entry).await

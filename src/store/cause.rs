@@ -16,6 +16,8 @@ pub enum Cause {
     // The plan is only shown.
     #[error("the plan is only shown, since `apply` is `never`")]
     ApplyNever,
+    #[error("the plan has changes, and is only shown since the stack is watched")]
+    Watched,
     #[error("drift is left alone, since `drift` is `report`")]
     DriftReported,
     #[error("nothing else is left to do")]
@@ -32,6 +34,15 @@ pub enum Cause {
     ApplyManual,
     #[error("the stack has no state yet, and is not set to `new`")]
     NotNew,
+    #[error(
+        "there is no state at {0}, so the stack counts as new; check its workspace and `backend_config`"
+    )]
+    BackendEmpty(String),
+    #[error(
+        "the backend has no lock, so this drift may be a `tofu apply` that is still running; give \
+         the backend a lock, or set `write_back = false`"
+    )]
+    BackendLacksLock,
     #[error("the plan deletes or replaces {}", some_of(.0))]
     Destroys(Vec<String>),
     #[error("the plan {} most of the stack: {} of {objects} objects", loses(*deletes, *forgets), deletes + forgets)]
@@ -224,6 +235,30 @@ pub enum Cause {
         predecessor.as_ref().map(|it| format!("{it} and push nothing. If not: ")).unwrap_or_default()
     )]
     AwaitsState { stack: String, sign: String, predecessor: Option<Predecessor> },
+    #[error("cannot read the state in {place}: {cause}")]
+    BackendUnreadable { place: String, cause: String },
+    #[error(
+        "the state at {place} is locked by {holder}. This clears by itself when the lock is freed"
+    )]
+    BackendLocked { place: String, holder: String },
+    #[error("the state is no longer at {0}. Put it back, or point the backend at where it is now")]
+    BackendLost(String),
+    #[error(
+        "the state is written back to {old}, and the stack now names {new}. Undo that, run \
+         `aplomb migrate {stack}` to write it to a new backend, or set `write_back = false`"
+    )]
+    BackendChanged { stack: String, old: String, new: String },
+    #[error(
+        "something else has written the state at {place}, so nothing is applied. `aplomb migrate {stack} \
+         --take` takes that state, and `--overwrite` replaces it with aplomb's"
+    )]
+    TwoWriters { stack: String, place: String },
+    #[error(
+        "cannot write the state back to {place}: {cause}. The state is safe here, and this is tried again"
+    )]
+    WriteBackFailed { place: String, cause: String },
+    #[error("aplomb cannot write {0}; set `write_back = false` to keep the state only here")]
+    WriteBackUnsupported(&'static str),
     #[error("another replica may still be working on {}", some_of(.0))]
     ReplicaBusy(Vec<String>),
 

@@ -139,6 +139,10 @@ pub async fn unlock(
     Ok(Some(held))
 }
 
+pub async fn held(store: &Store, stack: StackId) -> Result<Option<ClientLock>> {
+    hold_row(&mut *store.pool.acquire().await?, stack).await
+}
+
 /// Locks the stack's row until the transaction ends, and gives the client's lock on it.
 pub(super) async fn hold_row(
     connection: &mut PgConnection,

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use sqlx::PgConnection;
 
 use super::sealing::Place;
 use super::{Lease, Result, StackId, Store};
@@ -43,8 +44,17 @@ pub async fn forget<M: Memo>(lease: &Lease) -> Result<()> {
 }
 
 pub async fn save<M: Memo>(lease: &Lease, memo: &M) -> Result<()> {
-    let sealed = lease.store.seal(Place::Memo(lease.stack, M::SUBJECT), memo)?;
     let mut transaction = lease.begin().await?;
+    save_within(lease, &mut transaction, memo).await?;
+    Ok(transaction.commit().await?)
+}
+
+pub(super) async fn save_within<M: Memo>(
+    lease: &Lease,
+    connection: &mut PgConnection,
+    memo: &M,
+) -> Result<()> {
+    let sealed = lease.store.seal(Place::Memo(lease.stack, M::SUBJECT), memo)?;
     sqlx::query(
         "INSERT INTO memos VALUES ($1, $2, $3, $4)
          ON CONFLICT (stack_id, subject) DO UPDATE SET key_id = $3, sealed = $4",
@@ -53,7 +63,7 @@ pub async fn save<M: Memo>(lease: &Lease, memo: &M) -> Result<()> {
     .bind(M::SUBJECT)
     .bind(lease.store.cipher.key_id())
     .bind(sealed)
-    .execute(&mut *transaction)
+    .execute(connection)
     .await?;
-    Ok(transaction.commit().await?)
+    Ok(())
 }

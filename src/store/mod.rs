@@ -5,6 +5,7 @@
 
 pub mod answers;
 pub mod audit;
+pub mod backends;
 mod cause;
 mod cipher;
 pub mod client_lock;
@@ -98,6 +99,6 @@ pub use tokens::{NewToken, Token};
 pub use under_way::UnderWay;
 pub use versions::Version;
 pub use words::{
-    CheckResult, PlanFormat, RequestKind, Role, RunKind, RunStatus, StackStatus, TokenStatus,
-    Trigger,
+    BackendMode, CheckResult, PlanFormat, RequestKind, Role, RunKind, RunStatus, StackStatus,
+    TokenStatus, Trigger,
 };

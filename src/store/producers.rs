@@ -1,7 +1,7 @@
 //! What one stack needs to know of those that it depends on.
 
 use super::sealing::Place;
-use super::{Result, StackId, StackStatus, Store};
+use super::{BackendMode, Result, StackId, StackStatus, Store};
 use crate::state::Output;
 
 #[derive(Clone, Debug, sqlx::FromRow)]
@@ -9,7 +9,11 @@ pub struct Producer {
     pub name: String,
     /// The table of the settings whose glob found it.
     pub pattern: Option<String>,
+    /// The glob whose settings its own table starts from.
+    pub inherits: Option<String>,
     pub repository: Option<String>,
+    pub path: Option<String>,
+    pub backend_mode: BackendMode,
     pub status: StackStatus,
     pub commit_id: Option<String>,
     pub applied_commit: Option<String>,
@@ -21,13 +25,13 @@ pub struct Producer {
     pub check_requested: bool,
 }
 
-/// The stacks with these names, and those that the globs of tables with these names have found.
+/// The stacks with these names, and those that the globs of tables with these names match.
 pub async fn list(store: &Store, names: &[&str]) -> Result<Vec<Producer>> {
     let query = sqlx::query_as(
         "SELECT *, gone OR NOT configured AS vanished, client_lock IS NOT NULL AS locked,
              EXISTS (SELECT FROM runs WHERE stack_id = stacks.id AND standing
                  AND basis = 'new_inputs') AS is_behind
-         FROM stacks WHERE name = ANY($1) OR (configured AND pattern = ANY($1)) ORDER BY name",
+         FROM stacks WHERE name = ANY($1) OR (configured AND (pattern = ANY($1) OR inherits = ANY($1))) ORDER BY name",
     );
     Ok(query.bind(names).fetch_all(&store.pool).await?)
 }

@@ -98,6 +98,14 @@ pub async fn request_reconciliation(
     Ok(transaction.commit().await?)
 }
 
+/// Asks for a check that cuts no back-off short, and gives the request's number.
+pub async fn request_check(store: &Store, stack: StackId) -> Result<i64> {
+    let query = sqlx::query_scalar(
+        "UPDATE stacks SET check_requested = true, requested = requested + 1 WHERE id = $1 RETURNING requested",
+    );
+    Ok(query.bind(stack).fetch_one(&store.pool).await?)
+}
+
 /// Opens the request's run, and asks for a reconciliation.
 pub async fn request_run(
     store: &Store,

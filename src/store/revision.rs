@@ -4,9 +4,12 @@ use serde_json::json;
 use sqlx::{PgConnection, PgTransaction};
 
 use super::audit::{self, AuditEntry};
+use super::backends::BackendRecord;
 use super::client_lock::{self, LockColumns};
 use super::sealing::Place;
-use super::{ClientLock, Lease, Page, Refusal, Result, StackId, Store, runs, state};
+use super::{
+    BackendMode, ClientLock, Lease, Memo, Page, Refusal, Result, StackId, Store, runs, state,
+};
 use crate::state::{Extras, State};
 
 /// The state at one moment, without its intents.
@@ -15,6 +18,7 @@ pub struct StateSnapshot {
     /// Whether it has ever held a managed object, or been written by a person.
     pub has_state: bool,
     pub lock: Option<ClientLock>,
+    pub backend_mode: BackendMode,
 }
 
 /// A write in the making. Nobody else can write until it is committed or dropped.
@@ -32,6 +36,7 @@ struct Row {
     extras_key_id: Option<String>,
     extras: Option<Vec<u8>>,
     applied_since: bool,
+    backend_mode: BackendMode,
     #[sqlx(flatten)]
     lock: LockColumns,
 }
@@ -92,39 +97,74 @@ async fn read_snapshot(
         extras,
         ..State::default()
     };
-    Ok(StateSnapshot { state, has_state: row.has_state, lock: row.lock.held() })
+    Ok(StateSnapshot {
+        state,
+        has_state: row.has_state,
+        lock: row.lock.held(),
+        backend_mode: row.backend_mode,
+    })
 }
 
 impl Revision {
     /// Stores `state`, and gives its serial: its own, if that is higher than the stored one.
     ///
     /// What the daemon knew of the stack was about another state, so it all goes, and the next plan
-    /// that would change anything waits for approval.
+    /// that would change anything waits for approval. A watched stack is watched no longer.
     pub async fn commit(self, state: &State, mut entry: AuditEntry<'_>) -> Result<u64> {
         let Self { before, mut transaction, lease } = self;
-        let Lease { store, stack, .. } = &lease;
-        let serial = state.serial.max(before.state.serial + 1);
-        runs::retire_within(&mut transaction, *stack, None).await?;
-        sqlx::query(
+        runs::retire_within(&mut transaction, lease.stack, None).await?;
+        let query = sqlx::query(
             "WITH drift AS (
                  UPDATE drift SET resolved_at = now() WHERE stack_id = $1 AND resolved_at IS NULL)
-             UPDATE stacks SET lineage = $2, serial = $3 - 1, has_state = true, edited = true,
-                 status = 'pending', reason = NULL, check_requested = true,
+             UPDATE stacks SET edited = true, status = 'pending', reason = NULL, check_requested = true,
+                 backend_mode = CASE WHEN backend_mode IN ('watched', 'empty') THEN 'unused' ELSE backend_mode END
+             WHERE id = $1",
+        );
+        query.bind(lease.stack).execute(&mut *transaction).await?;
+        let serial = lease.replace_state(&mut transaction, &before.state, state).await?;
+        entry.detail["serial"] = json!(serial);
+        audit::record(&mut transaction, Some(lease.stack), &entry).await?;
+        transaction.commit().await?;
+        Ok(serial)
+    }
+
+    /// Takes effect with either kind of commit.
+    pub async fn set_backend(&mut self, record: &BackendRecord<'_, impl Memo>) -> Result<()> {
+        record.save_within(&self.lease, &mut self.transaction).await
+    }
+
+    /// Leaves the state as it is, and has the stack checked.
+    pub async fn commit_unchanged(self, entry: AuditEntry<'_>) -> Result<()> {
+        let Self { mut transaction, lease, .. } = self;
+        let query = sqlx::query("UPDATE stacks SET check_requested = true WHERE id = $1");
+        query.bind(lease.stack).execute(&mut *transaction).await?;
+        audit::record(&mut transaction, Some(lease.stack), &entry).await?;
+        Ok(transaction.commit().await?)
+    }
+}
+
+impl Lease {
+    /// Voids the baseline, and gives the new serial.
+    pub(super) async fn replace_state(
+        &self,
+        connection: &mut PgConnection,
+        old: &State,
+        new: &State,
+    ) -> Result<u64> {
+        let (Self { store, stack, .. }, serial) = (self, new.serial.max(old.serial + 1));
+        sqlx::query(
+            "UPDATE stacks SET lineage = $2, serial = $3 - 1, has_state = true,
                  extras_key_id = $4, extras = $5, extras_at = now()
              WHERE id = $1",
         )
         .bind(stack)
-        .bind(&state.lineage)
+        .bind(&new.lineage)
         .bind(serial.cast_signed())
         .bind(store.cipher.key_id())
-        .bind(store.seal(Place::Extras(*stack), &state.extras)?)
-        .execute(&mut *transaction)
+        .bind(store.seal(Place::Extras(*stack), &new.extras)?)
+        .execute(&mut *connection)
         .await?;
-        let edits = before.state.edits_to(state);
-        lease.journal(None, true).write_through(&mut *transaction, &edits).await?;
-        entry.detail["serial"] = json!(serial);
-        audit::record(&mut transaction, Some(*stack), &entry).await?;
-        transaction.commit().await?;
+        self.journal(None, true).write_through(connection, &old.edits_to(new)).await?;
         Ok(serial)
     }
 }

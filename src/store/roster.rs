@@ -135,7 +135,7 @@ pub async fn rename(store: &Store, old: &str, new: &str, by: &str) -> Result<(),
     let rows: Vec<(String, bool, bool, bool)> = sqlx::query_as(
         "SELECT name, configured AND NOT gone AND NOT emptied,
              status = 'applying' OR client_lock IS NOT NULL,
-             EXISTS (SELECT FROM objects WHERE stack_id = stacks.id AND managed)
+             backend_mode <> 'watched' AND EXISTS (SELECT FROM objects WHERE stack_id = stacks.id AND managed)
                  OR EXISTS (SELECT FROM intents WHERE stack_id = stacks.id)
          FROM stacks WHERE name IN ($1, $2) ORDER BY id FOR UPDATE",
     )

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 const MAX_PATTERNS: usize = 32;
 const MAX_PATTERN_LENGTH: usize = 200;
+const PATTERNS_PER_REGEX: usize = 64;
 
 /// Globs over the names of stacks, with `*` and `?`. The default has none, and is no limit.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema, sqlx::Type)]
@@ -57,6 +58,11 @@ impl Scope {
         }
     }
 
+    /// Just these stacks, however many.
+    pub fn only(names: Vec<String>) -> Self {
+        Self(Some(names))
+    }
+
     pub fn is_limited(&self) -> bool {
         self.0.is_some()
     }
@@ -80,7 +86,9 @@ impl Scope {
         let translate = |pattern: &String| {
             format!("^{}$", pattern.replace('.', "[.]").replace('*', ".*").replace('?', "[^*]"))
         };
-        Some(self.0.as_ref()?.iter().map(translate).collect())
+        // PostgreSQL remembers few compiled expressions, so many are joined.
+        let joined = |some: &[String]| Vec::from_iter(some.iter().map(translate)).join("|");
+        Some(self.0.as_ref()?.chunks(PATTERNS_PER_REGEX).map(joined).collect())
     }
 }
 

@@ -10,7 +10,9 @@ use super::pause::PauseColumns;
 use super::requests::RequestColumns;
 use super::sealing::Place;
 use super::transitions::phase_column;
-use super::{Lease, Pause, Request, Result, RunId, RunKind, RunPhase, StoreError, Time};
+use super::{
+    BackendMode, Lease, Pause, Request, Result, RunId, RunKind, RunPhase, StoreError, Time,
+};
 use crate::runner::PinnedInputs;
 
 #[derive(Clone, Default, sqlx::FromRow)]
@@ -19,6 +21,12 @@ pub struct StoredStack {
     pub applied_commit: Option<String>,
     /// It has held a managed object, or a person has written its state.
     pub has_state: bool,
+    pub has_outputs: bool,
+    pub serial: i64,
+    pub backend_mode: BackendMode,
+    pub backend_place: Option<String>,
+    /// Those of the states that its `terraform_remote_state` reads.
+    pub read_places: Vec<String>,
     pub has_intents: bool,
     pub has_observations: bool,
     /// When the database was found restored, if the stack has not converged since.
@@ -43,6 +51,17 @@ pub struct StoredStack {
     /// The addresses with open drift.
     #[sqlx(skip)]
     pub drift: BTreeMap<String, Option<Corrections>>,
+}
+
+impl StoredStack {
+    /// Whether it has a state that is no copy of a backend's.
+    pub fn owns_state(&self) -> bool {
+        match self.backend_mode {
+            BackendMode::Unused => self.has_state || self.has_outputs,
+            BackendMode::Empty | BackendMode::Watched => false,
+            BackendMode::WrittenBack | BackendMode::Detached => true,
+        }
+    }
 }
 
 /// How often an object was corrected of late.
@@ -132,6 +151,8 @@ pub async fn read(
     let row = sqlx::query_as(
         "SELECT commit_id, applied_commit, has_state, edited, destroyed_by, moved_from, inherits,
              inherits_changed, is_paused(stacks), paused_by, paused_reason, paused_at, paused_until,
+             serial, backend_mode, backend_place, read_places,
+             EXISTS (SELECT FROM outputs WHERE stack_id = $1) AS has_outputs,
              EXISTS (SELECT FROM intents WHERE stack_id = $1) AS has_intents,
              EXISTS (SELECT FROM observations WHERE stack_id = $1) AS has_observations,
              (SELECT restored_at FROM database_identity WHERE restored_at > verified_at) AS restored_at,

@@ -11,11 +11,11 @@ use super::sealing::Place;
 use super::time::Time;
 use super::transitions::{RunSelection, advance};
 use super::{
-    Cause, CauseCode, CheckResult, Condition, ConditionType, Lease, Page, Progress, Requests,
-    Result, RunStatus, Scope, StackId, StackStatus, Store, Trigger, derive_reason, derive_status,
-    notices,
+    BackendMode, Cause, CauseCode, CheckResult, Condition, ConditionType, Lease, Page, Progress,
+    Requests, Result, RunStatus, Scope, StackId, StackStatus, Store, Trigger, derive_reason,
+    derive_status, notices,
 };
-use crate::settings::{Settings, Stack};
+use crate::settings::{Labels, Settings, Stack};
 
 /// The API's `Stack` says what its fields mean.
 #[derive(sqlx::FromRow)]
@@ -41,6 +41,10 @@ pub struct StackRecord {
     pub requests: Requests,
     /// The table of the settings whose glob found it.
     pub pattern: Option<String>,
+    pub backend_mode: BackendMode,
+    pub backend_place: Option<String>,
+    /// The stacks whose backends its `terraform_remote_state` reads.
+    pub reads: Vec<String>,
     /// Why it is no longer looked after.
     #[sqlx(skip)]
     pub vanished: Option<String>,
@@ -51,6 +55,14 @@ pub struct StackRecord {
 impl StackRecord {
     pub fn table_in<'a>(&self, settings: &'a Settings) -> Option<&'a Stack> {
         settings.table_of(&self.name, self.pattern.as_deref())
+    }
+
+    pub fn labels_in(&self, settings: &Settings) -> Labels {
+        self.table_in(settings).map(|it| it.labels.clone()).unwrap_or_default()
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.backend_mode == BackendMode::Watched
     }
 }
 
@@ -133,7 +145,9 @@ async fn select_stacks(
              (SELECT count(*) FROM objects WHERE stack_id = stacks.id AND managed) AS resources,
              ARRAY(SELECT DISTINCT address FROM intents LEFT JOIN runs ON runs.id = run_id
                    WHERE intents.stack_id = stacks.id AND runs.status IS DISTINCT FROM 'applying'
-                   ORDER BY address) AS uncertain
+                   ORDER BY address) AS uncertain,
+             ARRAY(SELECT name FROM stacks AS other WHERE other.backend_place = ANY(stacks.read_places)
+                   AND other.id <> stacks.id AND other.configured ORDER BY name) AS reads
          FROM stacks, LATERAL (
              SELECT count(*) AS drifted,
                  coalesce(extract(epoch FROM now() - min(detected_at)), 0)::float8

@@ -44,6 +44,23 @@ words! {
 }
 
 words! {
+    /// How a stack stands to the backend that it declares.
+    #[derive(Default)]
+    BackendMode {
+        /// It declares none, or got its state in another way.
+        #[default]
+        Unused = "unused",
+        /// Neither the backend nor the stack has a state.
+        Empty = "empty",
+        /// The stack's state is a copy of the backend's.
+        Watched = "watched",
+        WrittenBack = "written_back",
+        /// The state has moved in, and the backend's copy is left as it was.
+        Detached = "detached",
+    }
+}
+
+words! {
     RunStatus {
         /// Also an approved run, which only its `RunPhase` tells apart.
         Planning = "planning",

@@ -12,7 +12,8 @@ use super::layout::Frame;
 use super::parts::{self, Pager, ago, badge, count, link, sentence, stack_tone, words};
 use super::session::Visitor;
 use super::{Page, runs};
-use crate::api::App;
+use crate::api::{App, stacks};
+use crate::settings::LabelFilter;
 use crate::store::{self, RunFilter, StackRecord, StackStatus};
 
 const PAGE_SIZE: usize = 50;
@@ -34,6 +35,7 @@ const BY_URGENCY: [StackStatus; 9] = [
 pub struct Filter {
     q: String,
     repository: String,
+    label: String,
     status: Option<StackStatus>,
     page: Option<usize>,
 }
@@ -49,7 +51,15 @@ impl Filter {
 
     fn link(&self, status: Option<StackStatus>) -> String {
         let status = status.map(|status| status.to_string()).unwrap_or_default();
-        link("/", [("q", &self.q), ("repository", &self.repository), ("status", &status)])
+        link(
+            "/",
+            [
+                ("q", &self.q),
+                ("repository", &self.repository),
+                ("label", &self.label),
+                ("status", &status),
+            ],
+        )
     }
 }
 
@@ -58,8 +68,13 @@ pub async fn page(
     Extension(visitor): Extension<Visitor>,
     Query(filter): Query<Filter>,
 ) -> Page {
-    let scope = visitor.caller.stacks.clone();
-    let mut all = store::stacks::list_within(&app.store, &scope, &store::Page::ALL).await?;
+    let mut all =
+        store::stacks::list_within(&app.store, &visitor.caller.stacks, &store::Page::ALL).await?;
+    let scope = stacks::labelled(&app, visitor.caller.stacks.clone(), Some(&filter.label)).await?;
+    let (setup, labels) =
+        (app.controller.setup(), filter.label.parse::<LabelFilter>().unwrap_or_default());
+    let pairs = all.iter().flat_map(|it| it.labels_in(&setup.settings));
+    let pairs = BTreeSet::from_iter(pairs.map(|(name, value)| format!("{name}={value}")));
     let latest = store::Page { after: None, limit: LATEST_RUNS };
     let latest =
         store::history::runs(&app.store, &RunFilter { scope, ..RunFilter::default() }, &latest)
@@ -68,7 +83,10 @@ pub async fn page(
         let urgency = BY_URGENCY.iter().position(|status| *status == stack.status);
         (!needs_attention(stack), urgency, Reverse(stack.drifted))
     });
-    let found: Vec<_> = all.iter().filter(|stack| filter.finds(stack)).collect();
+    let found: Vec<_> = all
+        .iter()
+        .filter(|stack| filter.finds(stack) && labels.matches(&stack.labels_in(&setup.settings)))
+        .collect();
     let mut listed = found.clone();
     listed.retain(|stack| filter.status.is_none_or(|status| stack.status == status));
     let pager = Pager::new(filter.page, PAGE_SIZE, listed.len());
@@ -79,7 +97,7 @@ pub async fn page(
         @if all.is_empty() {
             (no_stacks(&visitor))
         } @else {
-            (search(&filter, &all))
+            (search(&filter, &all, &pairs))
             (statuses(&filter, &found))
             section #stacks .card aria-label="Stacks" {
                 @if listed.is_empty() {
@@ -91,7 +109,7 @@ pub async fn page(
             (pager.links(&filter.link(filter.status), ""))
         }
         @if !latest.is_empty() {
-            div #latest .heading { h2 { "Latest runs" } a href="/runs" { "All runs" } }
+            div #latest .heading { h2 { "Latest runs" } a href=(link("/runs", [("label", &filter.label)])) { "All runs" } }
             section.card { (runs::table(&latest)) }
         }
     };
@@ -132,7 +150,7 @@ fn no_stacks(visitor: &Visitor) -> Markup {
     html! { section.card { (parts::empty("There are no stacks yet", advice)) } }
 }
 
-fn search(filter: &Filter, all: &[StackRecord]) -> Markup {
+fn search(filter: &Filter, all: &[StackRecord], labels: &BTreeSet<String>) -> Markup {
     let repositories: BTreeSet<_> = all.iter().filter_map(|it| it.repository.as_ref()).collect();
     html! {
         form #search .search role="search" action="/" {
@@ -142,6 +160,12 @@ fn search(filter: &Filter, all: &[StackRecord]) -> Markup {
                 select name="repository" aria-label="Repository" {
                     option value="" { "All repositories" }
                     @for name in repositories { option selected[*name == filter.repository] { (name) } }
+                }
+            }
+            @if !labels.is_empty() {
+                select name="label" aria-label="Label" {
+                    option value="" { "All labels" }
+                    @for label in labels { option selected[*label == filter.label] { (label) } }
                 }
             }
             @if let Some(status) = filter.status { input type="hidden" name="status" value=(status); }
@@ -176,7 +200,7 @@ fn table(stacks: &[&StackRecord]) -> Markup {
                     tr #(format!("stack-{}", stack.name)) {
                         td.name {
                             a data-row href=(format!("/stacks/{}", stack.name)) { (stack.name) }
-                            small { (place(stack)) }
+                            small { (place(stack)) @if stack.is_watched() { " · watched" } }
                         }
                         td.status { (badge(stack_tone(stack.status), stack.status)) }
                         td.wide {

@@ -9,7 +9,7 @@ use super::Page;
 use super::layout::Frame;
 use super::parts::{self, ago, badge, link, run_tone, visible, words};
 use super::session::Visitor;
-use crate::api::App;
+use crate::api::{App, stacks};
 use crate::store::{self, Request, Run, RunFilter, RunStatus, Trigger};
 
 const PAGE_SIZE: usize = 50;
@@ -19,28 +19,37 @@ const FILTERS: [RunStatus; 4] =
 #[derive(Deserialize)]
 pub struct Filter {
     status: Option<RunStatus>,
+    label: Option<String>,
     before: Option<i64>,
 }
 
 pub async fn page(
     State(app): State<App>,
     Extension(visitor): Extension<Visitor>,
-    Query(Filter { status, before }): Query<Filter>,
+    Query(Filter { status, label, before }): Query<Filter>,
 ) -> Page {
-    let filter = RunFilter { scope: visitor.caller.stacks.clone(), status, ..RunFilter::default() };
+    let scope = stacks::labelled(&app, visitor.caller.stacks.clone(), label.as_deref()).await?;
+    let filter = RunFilter { scope, status, ..RunFilter::default() };
     let page = store::Page { after: before, limit: PAGE_SIZE as i64 + 1 };
     let mut runs = store::history::runs(&app.store, &filter, &page).await?;
     let has_older = runs.len() > PAGE_SIZE;
     runs.truncate(PAGE_SIZE);
-    let only =
-        |status: Option<RunStatus>| link("/runs", status.map(|it| ("status", it.to_string())));
+    let only = |status: Option<RunStatus>| {
+        link(
+            "/runs",
+            status
+                .map(|it| ("status", it.to_string()))
+                .into_iter()
+                .chain(label.clone().map(|it| ("label", it))),
+        )
+    };
     let current = |other| (status == other).then_some("true");
     let last = runs.last().filter(|_| has_older);
     let older = last.map(|last| link(&only(status), [("before", last.id.to_string())]));
     let content = html! {
         h1 { "Runs" }
         nav.chips aria-label="Filter by status" {
-            a href="/runs" aria-current=[current(None)] { "all" }
+            a href=(only(None)) aria-current=[current(None)] { "all" }
             @for status in FILTERS {
                 a.(run_tone(status)) href=(only(Some(status))) aria-current=[current(Some(status))] { (words(status)) }
             }

@@ -119,6 +119,9 @@ fn heading(visitor: &Visitor, stack: &StackRecord, current: Tab) -> Markup {
             @for (label, commit) in [("Latest commit", &stack.commit), ("Applied commit", &stack.applied_commit)] {
                 div { dt { (label) } dd { (commit.as_deref().map_or(html! { "none" }, parts::commit)) } }
             }
+            @if let Some(place) = &stack.backend_place {
+                div { dt { "Backend, " (parts::words(stack.backend_mode)) } dd { (visible(place)) } }
+            }
             div { dt { "Resources" } dd { (stack.resources) } }
             div { dt { "Checked" } dd { (fleet::last_check(stack)) } }
             // Otherwise the reason says it.

@@ -29,7 +29,9 @@ use aplomb_source::providers::Installer;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-pub use self::evaluation::{Gone, Observation, OtherStacks, ProviderReads, SharedState};
+pub use self::evaluation::{
+    DeclaredBackend, Gone, Observation, OtherStacks, ProviderReads, SharedState,
+};
 pub use self::input_paths::InputPaths;
 pub use self::inputs::{Inputs, PinnedInputs, Variable, Versions};
 pub use self::process::{ApplyCallbacks, RunnerExit, RunnerProgram, serve};

@@ -86,6 +86,7 @@ impl Runner {
             providers: used.map(|(name, it)| (name.to_string(), it.version.to_string())).collect(),
             modules: modules.clone(),
             blocks: blocks.clone(),
+            backend: requirements.backend.clone(),
             uses_cloud: providers.keys().any(|source| self.pool.rules.of(source).shared),
         };
 

@@ -15,7 +15,7 @@ use aplomb_lang::value::Path;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Gone, ProviderReads, RunnerExit};
+use crate::{DeclaredBackend, Gone, ProviderReads, RunnerExit};
 
 #[derive(Serialize, Deserialize)]
 pub struct LoadReport {
@@ -27,6 +27,8 @@ pub struct LoadReport {
     pub blocks: Vec<String>,
     /// Whether a provider is one of a cloud's, whose process is large.
     pub uses_cloud: bool,
+    /// The error says why its arguments have no value.
+    pub backend: Option<Result<DeclaredBackend, String>>,
 }
 
 pub enum LoadError {

@@ -28,7 +28,11 @@ pub struct RunSpec {
     pub sandbox: Option<Sandbox>,
     /// Those that a plan cannot find by itself.
     pub secrets: SecretSet,
-    /// Whether a backend or a committed state file makes the load fail.
+    /// The files of `backend_config`, from the top of the repository.
+    pub backend_files: Vec<PathBuf>,
+    /// Whether `backend_config` has values of its own, which the controller adds.
+    pub has_backend_arguments: bool,
+    /// Whether a backend that aplomb cannot read, or a committed state file, makes the load fail.
     pub refuses_other_state: bool,
     /// Without one it is evaluated in the daemon, where nothing can end it.
     pub own_process: Option<OwnProcess>,

@@ -248,13 +248,13 @@ impl Client {
 }
 
 /// As the value of `Authorization`. ureq would send the login without decoding it.
-fn login_in(url: &Url) -> Option<String> {
+pub(crate) fn login_in(url: &Url) -> Option<String> {
     let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
     let login = BASE64_STANDARD.encode(percent_decode_str(&login).collect::<Vec<_>>());
     url.authority().contains('@').then(|| format!("Basic {login}"))
 }
 
-fn without_address(cause: ureq::Error) -> Cause {
+pub(crate) fn without_address(cause: ureq::Error) -> Cause {
     match cause {
         // Its text has the whole address.
         ureq::Error::BadUri(_) => Cause::Address,

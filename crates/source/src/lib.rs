@@ -3,6 +3,7 @@
 //! It is a part of the `aplomb` binary, and promises no stable interface.
 
 pub mod archive;
+pub mod backends;
 mod backoff;
 pub mod cli_config;
 pub mod discovery;
@@ -11,7 +12,6 @@ pub mod git;
 mod hcl1;
 pub mod hosts;
 pub mod http;
-mod http_backend;
 pub mod modules;
 pub mod providers;
 mod proxy;
@@ -23,7 +23,6 @@ use std::path::{self, Path, PathBuf};
 use aplomb_engine::{provider, report};
 use aplomb_lang::{lang, module, state, value};
 pub use backoff::Backoff;
-pub use http_backend::HttpBackend;
 
 /// The variables of this process.
 pub type Environment = BTreeMap<OsString, OsString>;

@@ -79,7 +79,7 @@ fn operation(route: &Route, schemas: &mut SchemaGenerator) -> Json {
         operation.sets(401, WWW_AUTHENTICATE, "Bearer");
         operation.may_fail();
     }
-    if matches!(access, Access::Operator | Access::Admin) {
+    if matches!(access, Access::Operator | Access::Admin | Access::StateReader) {
         operation.refuses(403, "The token's role is too low.");
     }
     if path.contains('{') {

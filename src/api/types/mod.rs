@@ -14,6 +14,7 @@ pub use self::stack::{Drift, Requested, Stack};
 pub use self::state::{
     ClientLock, Moved, MovedInstance, Output, Removed, Resource, RolledBack, StateVersion, Stored,
 };
+pub use super::migrate::{Migrate, Migrated};
 pub use super::pause::Pause;
 pub use super::reconcile::Reconcile;
 pub use super::resolve::Resolve;

@@ -4,8 +4,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::report::{DriftKind, DriftedAttribute};
-use crate::settings::{self, Settings, StackPolicy};
-use crate::store::{self, ConditionType, DriftRecord, RunId, StackRecord, StackStatus, Time};
+use crate::settings::{self, Labels, Settings, StackPolicy};
+use crate::store::{
+    self, BackendMode, ConditionType, DriftRecord, RunId, StackRecord, StackStatus, Time,
+};
 
 /// A root module that the daemon looks after.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -31,6 +33,13 @@ pub struct Stack {
     pause: Option<Pause>,
     pub repository: Option<String>,
     pub path: Option<String>,
+    pub labels: Labels,
+    /// Whether its state is a copy of its backend's, so that nothing is applied.
+    pub watched: bool,
+    /// Null unless it declares one that aplomb can read.
+    pub backend: Option<Backend>,
+    /// The stacks whose backends its `terraform_remote_state` reads.
+    pub reads: Vec<String>,
     pub requests: Requests,
     /// The policy in force. Null once the settings no longer have the stack.
     pub settings: Option<StackPolicy>,
@@ -43,6 +52,14 @@ pub struct Requested {
     pub stack: Stack,
     /// The run that `replace`, `refresh_only` or `destroy` has opened.
     pub run: Option<RunId>,
+}
+
+/// The backend that a stack declares.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Backend {
+    /// Such as `s3://acme-state/network.tfstate`.
+    pub place: String,
+    pub mode: BackendMode,
 }
 
 /// One thing that keeps a stack from being in sync.
@@ -94,6 +111,7 @@ pub struct Drift {
 
 impl Stack {
     pub fn of(stack: StackRecord, settings: &Settings) -> Self {
+        let (labels, watched) = (stack.labels_in(settings), stack.is_watched());
         let settings = stack.table_in(settings).map(settings::Stack::policy);
         let condition = |store::Condition { kind, code, message, since }| Condition {
             kind,
@@ -121,6 +139,10 @@ impl Stack {
             }),
             repository: stack.repository,
             path: stack.path,
+            labels,
+            watched,
+            backend: stack.backend_place.map(|place| Backend { place, mode: stack.backend_mode }),
+            reads: stack.reads,
             requests: Requests { requested, answered, status, commit },
             settings,
         }

@@ -115,6 +115,10 @@ impl Call<'_> {
         self
     }
 
+    pub fn with_labels(self, labels: &[String]) -> Self {
+        self.with("label", (!labels.is_empty()).then(|| labels.join(",")))
+    }
+
     pub fn get<T: DeserializeOwned>(self) -> Result<T, Trouble> {
         self.json(&self.send(Method::GET, &[])?)
     }

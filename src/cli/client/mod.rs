@@ -5,6 +5,7 @@
 
 mod access;
 mod api;
+mod migrate;
 mod output;
 mod runs;
 mod stacks;
@@ -58,6 +59,8 @@ pub enum Command {
     Pause(stacks::Pause),
     /// End a pause
     Resume(OneStack),
+    /// Take watched stacks over from their backends, or hand them back
+    Migrate(migrate::Arguments),
     /// Give a vanished stack's state and history to a new name
     Rename(stacks::Rename),
     /// Read, move in or edit the state of a daemon's stack
@@ -79,6 +82,7 @@ fn call(api: &Api, command: Command) -> Result<ExitCode, Diagnostic> {
     match command {
         Command::Reconcile(arguments) => return stacks::reconcile(api, arguments),
         Command::Approve(arguments) => return runs::approve(api, arguments),
+        Command::Migrate(arguments) => return migrate::run(api, arguments),
         Command::Status(arguments) => status::status(api, arguments),
         Command::Runs(arguments) => runs::list(api, arguments),
         Command::Show(arguments) => runs::show(api, arguments),

@@ -28,6 +28,9 @@ pub struct Search {
     /// Only those that have this trigger
     #[arg(long, value_parser = word_of::<Trigger>())]
     trigger: Option<String>,
+    /// Only those of stacks with this label; repeatable
+    #[arg(long, value_name = "NAME=VALUE")]
+    label: Vec<String>,
     /// The start of a commit's hash
     #[arg(long)]
     commit: Option<String>,
@@ -106,12 +109,16 @@ const OPERATIONS: [Column<Operation>; 4] = [
 ];
 
 pub fn list(api: &Api, search: Search) -> Result<(), Diagnostic> {
-    let Search { stack, status, trigger, commit, address, since, limit, output } = search;
+    let Search { stack, status, trigger, label, commit, address, since, limit, output } = search;
     let call = match &stack {
         Some(stack) => api.at(&["stacks", stack, "runs"]),
         None => api.at(&["runs"]),
     };
-    let call = call.with("status", status).with("trigger", trigger).with("commit", commit);
+    let call = call
+        .with_labels(&label)
+        .with("status", status)
+        .with("trigger", trigger)
+        .with("commit", commit);
     output.table(&call.with("address", address).with("since", since).items(Some(limit))?, &RUNS)
 }
 

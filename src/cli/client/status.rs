@@ -13,6 +13,9 @@ use crate::report::DriftedAttribute;
 pub struct Status {
     /// The stack [default: all, one to a line]
     stack: Option<String>,
+    /// Only the stacks with this label; repeatable
+    #[arg(long, value_name = "NAME=VALUE", conflicts_with = "stack")]
+    label: Vec<String>,
     #[command(flatten)]
     output: Output,
 }
@@ -34,16 +37,29 @@ const STACKS: [Column<Stack>; 7] = [
     ("COMMIT", |stack| short_commit(stack.commit.as_deref())),
     ("RESOURCES", |stack| stack.resources.to_string()),
     ("DRIFTED", |stack| stack.drifted.to_string()),
-    ("APPLY", |stack| text(&serde_json::json!(stack.settings.as_ref().map(|it| it.apply)))),
+    ("APPLY", |stack| {
+        if stack.watched {
+            "watched".into()
+        } else {
+            text(&serde_json::json!(stack.settings.as_ref().map(|it| it.apply)))
+        }
+    }),
     ("REASON", |stack| or_blank(stack.reason.as_ref().and_then(|it| it.lines().next()))),
 ];
 
-const STACK: [Column<Stack>; 12] = [
+const STACK: [Column<Stack>; 15] = [
     ("Stack", |stack| stack.name.clone()),
     ("Status", |stack| stack.status.to_string()),
     ("Reason", |stack| or_blank(stack.reason.as_ref())),
     ("Repository", |stack| or_blank(stack.repository.as_ref())),
     ("Path", |stack| or_blank(stack.path.as_ref())),
+    ("Labels", |stack| {
+        Vec::from_iter(stack.labels.iter().map(|(name, value)| format!("{name}={value}"))).join(" ")
+    }),
+    ("Backend", |stack| {
+        or_blank(stack.backend.as_ref().map(|it| format!("{} ({})", it.place, it.mode)))
+    }),
+    ("Reads", |stack| stack.reads.join(" ")),
     ("Commit", |stack| or_blank(stack.commit.as_ref())),
     ("Applied", |stack| or_blank(stack.applied_commit.as_ref())),
     ("Checked", |stack| time(stack.last_check_at)),
@@ -59,8 +75,10 @@ type DriftRow<'a> = (Option<&'a types::Drift>, Option<&'a DriftedAttribute>);
 const OUTPUTS: [Column<types::Output>; 2] =
     [("NAME", |output| output.name.clone()), ("VALUE", |output| text(&output.value))];
 
-pub fn status(api: &Api, Status { stack, output }: Status) -> Result<(), Diagnostic> {
-    let Some(name) = stack else { return output.table(&api.at(&["stacks"]).items(None)?, &STACKS) };
+pub fn status(api: &Api, Status { stack, label, output }: Status) -> Result<(), Diagnostic> {
+    let Some(name) = stack else {
+        return output.table(&api.at(&["stacks"]).with_labels(&label).items(None)?, &STACKS);
+    };
     let stack: Stack = api.at(&["stacks", &name]).get()?;
     let mut lines = fields(&stack, &STACK);
     let waiting = api.at(&["stacks", &name, "runs"]).with("status", Some("awaiting_approval"));

@@ -1,6 +1,7 @@
 //! What a decision can ask for.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -19,6 +20,8 @@ pub enum Command {
     ReadInputs,
     /// Check the desired inputs out, and choose the versions of their providers and modules.
     Load,
+    /// Copy a watched backend's state here, or this state to a backend that is written back.
+    SyncBackend,
     Plan(Box<PlanOrder>),
     /// Ask `policy_command`.
     RunPolicyCheck(PlanKind),
@@ -78,6 +81,8 @@ pub enum Ending {
     Checked(ReconcileResult),
     /// A commit has left the stack's inputs alone, so nothing was planned.
     CommitRecorded,
+    /// Another program has the backend's lock, so the check is made after this wait.
+    Skipped(Duration),
     /// An apply was a request's, was cut short or was one of many in a row. The stack is due again at once.
     Again,
     Previewed(Box<Conclusion>),

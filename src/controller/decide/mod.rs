@@ -8,6 +8,7 @@
 mod after_apply;
 mod applies;
 mod attribution;
+mod backend;
 mod baseline;
 mod command;
 mod converge;
@@ -35,6 +36,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use jiff::Timestamp;
 
 pub use self::after_apply::{HookFailure, PendingHook};
+pub use self::backend::BackendStatus;
 pub use self::command::{
     ApplyOrder, Command, Ending, HookChange, Memory, PlanKind, PlanOrder, Record,
 };
@@ -58,6 +60,17 @@ struct Context<'a> {
     reports: &'a Reports,
     desired: &'a Desired,
     now: Timestamp,
+}
+
+impl Context<'_> {
+    /// A watched stack applies nothing, so it has no turn to wait for.
+    fn unsettled_producer(self) -> Option<Cause> {
+        let needs_output = self.desired.inputs.is_err();
+        self.desired
+            .unsettled_producer
+            .clone()
+            .filter(|_| needs_output || !self.snapshot.policy.is_watched)
+    }
 }
 
 pub fn decide(snapshot: &Snapshot, reports: &Reports, now: Timestamp) -> Command {
@@ -96,6 +109,9 @@ fn reconcile(cx: Context) -> Flow<Ending> {
     if applies::conclude(cx)? {
         return Continue(Ending::Again);
     }
+    if let Some(ending) = backend::sync(cx)? {
+        return Continue(ending);
+    }
     let first = request::serve_first(cx)?;
     let result = with_interrupted_creates(cx, converge::converge(cx)?)?;
     if result.status() == StackStatus::InSync {
@@ -110,7 +126,7 @@ fn reconcile(cx: Context) -> Flow<Ending> {
     // An answer must cover the outputs that a producer is about to change.
     let is_unloaded = plans::load(cx)?.is_err_and(|failure| failure.wait.is_some());
     if is_unloaded || cx.snapshot.wakeup.owes_answer {
-        result.awaited_producers.clone_from(&cx.desired.unsettled_producer);
+        result.awaited_producers = cx.unsettled_producer();
     }
     Continue(Ending::Checked(result))
 }

@@ -18,18 +18,18 @@ use crate::store::{LiveRun, RequestKind, RunChange, RunOrigin, RunPhase, RunTarg
 
 /// The desired inputs with their versions.
 pub fn load(cx: Context<'_>) -> Flow<Result<&Loaded, Failure>> {
-    let (inputs, digest) = match (&cx.reports.loaded, &cx.desired.inputs) {
-        (Some(loaded), _) => return Continue(loaded.as_ref().map_err(Failure::clone)),
-        (None, Err(failure)) => return Continue(Err(failure.clone())),
-        (None, Ok(inputs)) => inputs,
+    let (inputs, digest) = match &cx.desired.inputs {
+        Ok(inputs) => inputs,
+        Err(failure) => return Continue(Err(failure.clone())),
     };
     let is_new = cx.snapshot.baseline.as_ref().is_none_or(|it| it.pinned.inputs != *inputs);
-    match cx.desired.unsettled_producer.clone().filter(|_| is_new) {
+    match (cx.unsettled_producer().filter(|_| is_new), &cx.reports.loaded) {
         // What a plan would look up may not exist yet.
-        Some(cause) => {
+        (Some(cause), _) => {
             Continue(Err(Failure::waiting(RunOrigin::of(&inputs.commit, digest), cause)))
         }
-        None => Break(Command::Load),
+        (None, Some(loaded)) => Continue(loaded.as_ref().map_err(Failure::clone)),
+        (None, None) => Break(Command::Load),
     }
 }
 

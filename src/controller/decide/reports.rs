@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{PlanKind, PlanOrder, PolicyCommandResult};
+use super::{BackendStatus, PlanKind, PlanOrder, PolicyCommandResult};
 use crate::engine::plan::Correction;
 use crate::runner::{ApplyReport, Errors, Inputs, Notes, PinnedInputs, PlanReport};
 use crate::store::{Cause, Conclusion, Predecessor, RunId, RunOrigin, RunPhase};
@@ -18,6 +18,7 @@ pub enum Report {
     RunningCalls(Vec<String>),
     Desired(Box<Desired>),
     Loaded(Box<Result<Loaded, Failure>>),
+    Backend(BackendStatus),
     Planned(PlanKind, Box<Result<Planned, Failure>>),
     /// With the digest of the plan.
     PolicyCommand(Vec<u8>, PolicyCommandResult),
@@ -35,6 +36,7 @@ pub struct Reports {
     pub running_calls: Option<Vec<String>>,
     pub desired: Option<Desired>,
     pub loaded: Option<Result<Loaded, Failure>>,
+    pub backend: Option<BackendStatus>,
     /// The last of each kind since the last apply, oldest first.
     pub plans: Vec<(PlanKind, Result<Planned, Failure>)>,
     /// Planning may write to the stack's one working folder, and saving a check may move the state.
@@ -67,6 +69,8 @@ pub struct Loaded {
     pub target: Target,
     /// The vanished stack that a first run would create again.
     pub predecessor: Option<Predecessor>,
+    /// Whether it declares one that aplomb can read.
+    pub has_backend: bool,
 }
 
 #[derive(Clone)]
@@ -116,6 +120,7 @@ impl Reports {
             Report::RunningCalls(addresses) => self.running_calls = Some(addresses),
             Report::Desired(desired) => self.desired = Some(*desired),
             Report::Loaded(loaded) => (self.loaded, self.current) = (Some(*loaded), None),
+            Report::Backend(status) => self.backend = Some(status),
             Report::Planned(kind, result) => {
                 self.plans.retain(|(other, _)| *other != kind);
                 self.plans.push((kind, *result));

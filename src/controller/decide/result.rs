@@ -75,8 +75,7 @@ impl ReconcileResult {
     pub(super) fn deferred(mut self, cx: Context, verdict: &Verdict) -> Self {
         if let Some(deferral) = &verdict.deferral {
             self.recheck_by(deferral.until);
-            self.awaited_producers =
-                cx.desired.unsettled_producer.clone().filter(|_| verdict.has_inputs);
+            self.awaited_producers = cx.unsettled_producer().filter(|_| verdict.has_inputs);
         }
         self
     }

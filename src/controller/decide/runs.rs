@@ -34,7 +34,11 @@ pub fn carry_out(
             (after_apply::schedule(cx, !planned.is_settled()), verdict.left_waiting.clone());
         Break(Command::Apply(Box::new(ApplyOrder { kind, begin, failures, hook, left_waiting })))
     };
-    let drifts = kind != PlanKind::NewInputs && !verdict.has_inputs;
+    // A watched stack has no baseline until a plan is empty, so the plan itself must tell.
+    let is_only_drift = cx.snapshot.policy.is_watched
+        && !planned.report.drift.is_empty()
+        && planned.report.origins.is_empty();
+    let drifts = (kind != PlanKind::NewInputs && !verdict.has_inputs) || is_only_drift;
     let trigger = if drifts { Trigger::Drift } else { Trigger::Inputs };
     let (hold, condition) = match &verdict.step {
         Step::Settle => return apply(record(None, trigger, RunChange::None), 0),

@@ -11,7 +11,7 @@ use super::step::{Step, next_step};
 use super::{Command, Context, Flow, PlanKind, Planned, Snapshot, attribution};
 use crate::engine::plan::Action;
 use crate::runner::{ObjectChange, PlanReport};
-use crate::store::{Cause, LiveRun, RunKind, RunPhase};
+use crate::store::{BackendMode, Cause, LiveRun, RunKind, RunPhase};
 
 pub struct Verdict<'a> {
     pub step: Step,
@@ -54,6 +54,10 @@ pub fn of_new_inputs<'a>(cx: Context<'a>, planned: &Planned) -> Flow<Verdict<'a>
         sources: origins::waiting_in_new_inputs(cx, planned),
         held_before: earlier.iter().any(waits),
         first: !stored.has_state,
+        empty_backend: stored
+            .backend_place
+            .clone()
+            .filter(|_| stored.backend_mode == BackendMode::Empty),
         edited: stored.edited,
         destroyed_by: stored.destroyed_by,
         moved_from: stored.moved_from.clone(),
@@ -173,7 +177,7 @@ fn of_changes(
     let Snapshot { stored, policy, adopted, .. } = cx.snapshot;
     Facts {
         pause: stored.pause.clone().map(Deferral::from),
-        producers: cx.desired.unsettled_producer.clone(),
+        producers: cx.unsettled_producer(),
         // A reload may have come since the settings were read.
         inherits_changed: stored.inherits_changed || stored.inherits != policy.inherits,
         is_restored: stored.restored_at.is_some(),

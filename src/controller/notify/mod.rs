@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::sender::Sender;
 use super::Controller;
+use crate::settings::Labels;
 use crate::source::http::Client;
 use crate::store::{self, Expired, Notice, StoreError};
 
@@ -30,13 +31,13 @@ struct Dispatcher {
     client: Client,
     shutdown: CancellationToken,
     /// By target. One ends when nothing is due.
-    couriers: HashMap<String, JoinHandle<()>>,
+    senders: HashMap<String, JoinHandle<()>>,
 }
 
 /// After `shutdown`, sees the requests under way to their end, so that a restart repeats none.
 pub async fn run(controller: Arc<Controller>, shutdown: CancellationToken) {
     let client = Client::new(&std::env::vars_os().collect());
-    let mut dispatcher = Dispatcher { controller, client, shutdown, couriers: HashMap::new() };
+    let mut dispatcher = Dispatcher { controller, client, shutdown, senders: HashMap::new() };
     let shutdown = dispatcher.shutdown.clone();
     let mut was_failing = false;
     while let Some(result) = shutdown.run_until_cancelled(dispatcher.round()).await {
@@ -46,7 +47,7 @@ pub async fn run(controller: Arc<Controller>, shutdown: CancellationToken) {
         was_failing = result.is_err();
         shutdown.run_until_cancelled(tokio::time::sleep(POLL)).await;
     }
-    for sender in dispatcher.couriers.into_values() {
+    for sender in dispatcher.senders.into_values() {
         let _ = sender.await;
     }
 }
@@ -71,15 +72,24 @@ impl Dispatcher {
             tracing::error!(target, stack, id, attempts, "gave up a notification: its time is up");
             metrics.notifications.with_label_values(&[&target, GIVEN_UP]).inc();
         }
+        let (members, none) = (store::roster::members(store).await?, Labels::new());
         let wanting = |notice: &Notice| {
-            let wanting = targets.iter().filter(|(_, it)| it.wants(notice.event, &notice.stack));
+            let glob = members
+                .iter()
+                .find(|it| it.name == notice.stack)
+                .and_then(|it| it.pattern.as_deref());
+            let labels =
+                setup.settings.table_of(&notice.stack, glob).map_or(&none, |it| &it.labels);
+            let wanting = targets.iter().filter(|(_, it)| {
+                it.wants(notice.event, &notice.stack) && it.labels.matches(labels)
+            });
             wanting.map(|(name, target)| (name.as_str(), target.give_up_after)).collect()
         };
         store::outbox::address_notices(store, wanting).await?;
 
-        self.couriers.retain(|_, sender| !sender.is_finished());
+        self.senders.retain(|_, sender| !sender.is_finished());
         for target in targets.keys() {
-            self.couriers.entry(target.clone()).or_insert_with(|| {
+            self.senders.entry(target.clone()).or_insert_with(|| {
                 let sender = Sender {
                     controller: Arc::clone(&self.controller),
                     client: self.client.clone(),

@@ -250,6 +250,7 @@ impl PreviewExecutor<'_> {
             Ok(session) => Ok(Loaded {
                 target: self.session.insert(session).target.clone(),
                 predecessor: None,
+                has_backend: false,
             }),
             Err(LoadError::Failed(errors)) => Err(self.failure(errors)),
             Err(LoadError::Exited(RunnerExit::Stopped)) => {

@@ -11,9 +11,10 @@ use tracing::Instrument;
 use super::Job;
 use super::files::{FileKeepingJournal, Files, errors_of};
 use super::plans::Plans;
+use crate::controller::backend::BackendSync;
 use crate::controller::decide::{
-    Applied, ApplyOrder, HookChange, Memory, PendingHook, PlanKind, Record, Report, Reports,
-    Snapshot,
+    Applied, ApplyOrder, BackendStatus, HookChange, Memory, PendingHook, PlanKind, Record, Report,
+    Reports, Snapshot,
 };
 use crate::controller::driver::Abort;
 use crate::controller::planner::{Planner, document, widen_for};
@@ -93,9 +94,31 @@ fn log(end: &Conclusion, had_begun: bool) {
     }
 }
 
+/// Under the backend's lock, if the state is written back.
 pub async fn apply(
     job: &Job,
-    plans: &mut Plans<'_>,
+    (plans, backend): (&mut Plans<'_>, Option<&mut BackendSync<'_>>),
+    snapshot: &Snapshot,
+    memos: &Memos,
+    order: ApplyOrder,
+    reports: &Reports,
+) -> Result<Report, Abort> {
+    let changes = !matches!(order.begin.write.change, RunChange::None);
+    let Some(backend) = backend.filter(|_| changes) else {
+        return apply_now(job, (plans, None), snapshot, memos, order, reports).await;
+    };
+    match backend.before_apply().await? {
+        BackendStatus::Ready(_) => {}
+        halted => return Ok(Report::Backend(halted)),
+    }
+    let applied = apply_now(job, (plans, Some(backend)), snapshot, memos, order, reports).await;
+    backend.after_apply().await?;
+    applied
+}
+
+async fn apply_now(
+    job: &Job,
+    (plans, backend): (&mut Plans<'_>, Option<&mut BackendSync<'_>>),
     snapshot: &Snapshot,
     memos: &Memos,
     ApplyOrder { kind, begin, failures, hook, left_waiting }: ApplyOrder,
@@ -117,6 +140,9 @@ pub async fn apply(
         return Err(Abort::Stopped);
     }
     let run = record(job, plans, snapshot, &begin).await?;
+    if let Some(backend) = backend {
+        backend.note_apply_began().await?;
+    }
     let commit = planned.target.pinned.inputs.commit.id.clone();
     if changes {
         let count = planned.report.changes.len();

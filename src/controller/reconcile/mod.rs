@@ -16,9 +16,10 @@ use tracing::Span;
 
 use self::exhaustion::Attempt;
 use self::plans::Plans;
+use super::backend::BackendSync;
 use super::decide::{
-    self, Adopted, CORRECTION_MEMORY, Command, Ending, PendingHook, Policy, PolicyCommandResult,
-    ReconcileResult, Report, Reports, Snapshot, Target, Unfinished, Wakeup,
+    self, Adopted, BackendStatus, CORRECTION_MEMORY, Command, Ending, PendingHook, Policy,
+    PolicyCommandResult, ReconcileResult, Report, Reports, Snapshot, Target, Unfinished, Wakeup,
 };
 use super::driver::{Abort, Executor, drive};
 use super::planner::{Planner, Session};
@@ -30,8 +31,8 @@ use crate::lang::SecretSet;
 use crate::runner::{Errors, Inputs, ReadLimits, RunnerExit};
 use crate::state::State;
 use crate::store::{
-    self, Cause, Claim, Conclusion, ConditionType, Lease, Memos, RunChange, RunId, RunPhase,
-    RunTarget, RunWrite, StackStatus, StoreError,
+    self, BackendMode, Cause, Claim, Conclusion, ConditionType, Lease, Memos, RunChange, RunId,
+    RunPhase, RunTarget, RunWrite, StackStatus, StoreError,
 };
 
 const CANCEL_POLL: Duration = Duration::from_millis(500);
@@ -65,20 +66,30 @@ struct StackExecutor<'a> {
     /// The desired inputs as they were read, before they were dated from an earlier commit.
     read: Option<Inputs>,
     plans: Plans<'a>,
+    /// Set once the backend has been looked at.
+    backend: Option<BackendSync<'a>>,
 }
 
 impl Job {
     /// Blocks at times, so it needs a thread of its own.
     pub async fn run(&self) -> Result<Reconciled, Abort> {
         let Planner { controller, setup, stack, .. } = &self.planner;
-        let policy = Arc::new(Policy::of(&setup.settings, stack));
-        let mut executor =
-            StackExecutor { job: self, policy, last: None, read: None, plans: Plans::new(self) };
+        let mut policy = Policy::of(&setup.settings, stack);
+        policy.consumers.extend(store::backends::readers(&self.lease).await?);
+        let policy = Arc::new(policy);
+        let mut executor = StackExecutor {
+            job: self,
+            policy,
+            last: None,
+            read: None,
+            plans: Plans::new(self),
+            backend: None,
+        };
         let (mut ending, reports) = match drive(&mut executor).await {
             Err(Abort::Runner(exit)) => return self.after_exit(exit, &executor.plans).await,
             driven => driven?,
         };
-        let StackExecutor { read, mut plans, .. } = executor;
+        let StackExecutor { read, mut plans, backend, .. } = executor;
         let (read_limits, mut plan_cache) = (std::mem::take(&mut plans.read_limits), None);
         let planned = plans.planned.take();
         if let Ending::Checked(result) = &mut ending {
@@ -89,12 +100,19 @@ impl Job {
                 && plans.session().is_some_and(|it| !it.report.providers.keys().any(|it| it.ends_with("/local")));
             // What has failed may work the next time, and `policy_command` may change its mind.
             let denies = |it: &PolicyCommandResult| matches!(it, PolicyCommandResult::Deny(_));
+            let is_halted =
+                matches!(reports.backend, Some(BackendStatus::Busy(_) | BackendStatus::Blocked(_)));
             let is_transient =
-                result.needs_backoff() || reports.policy_commands.values().any(denies);
+                is_halted || result.needs_backoff() || reports.policy_commands.values().any(denies);
             if let Some(read) = read.filter(|_| !is_transient)
                 && let Some((plan, planned, versions)) = plans.into_cache(&reports)
             {
-                let inputs = CachedInputs { read, planned, versions };
+                let inputs = CachedInputs {
+                    read,
+                    planned,
+                    versions,
+                    backend: backend.and_then(|it| it.probe()),
+                };
                 plan_cache =
                     PlanCache::new(&self.planner, &self.lease, plan, inputs, result).await?;
             }
@@ -136,7 +154,9 @@ impl Job {
     /// Has the stacks that depend on this one planned.
     async fn wake_consumers(&self) -> Result<(), StoreError> {
         let Planner { controller, setup, stack, .. } = &self.planner;
-        let tables = setup.settings.consumers(stack);
+        let (mut tables, readers) =
+            (setup.settings.consumers(stack), store::backends::readers(&self.lease).await?);
+        tables.extend(readers.iter().map(String::as_str));
         if !tables.is_empty() {
             let names = store::producers::request_checks(&controller.store, &tables).await?;
             names.iter().for_each(|name| controller.wake(name));
@@ -157,7 +177,13 @@ impl Executor for StackExecutor<'_> {
         let (stored, baseline, memos) =
             store::snapshot::read(lease, claim.requested, CORRECTION_MEMORY).await?;
         let mut snapshot = Snapshot {
-            policy: Arc::clone(&self.policy),
+            policy: match stored.backend_mode {
+                BackendMode::Watched => self.policy.watching().into(),
+                BackendMode::WrittenBack if super::backend::lacks_lock(&memos)? => {
+                    Policy { backend_lacks_lock: true, ..Policy::clone(&self.policy) }.into()
+                }
+                _ => Arc::clone(&self.policy),
+            },
             wakeup: wakeup.clone(),
             stored,
             baseline: baseline.map(|pinned| planner.target(pinned)),
@@ -203,7 +229,28 @@ impl Executor for StackExecutor<'_> {
                 return Ok(Report::Desired(Box::new(desired)));
             }
             Command::Load => return plans.load_desired(snapshot, memos, reports).await,
-            Command::Plan(order) => return plans.plan(&order, memos, reports).await,
+            Command::SyncBackend => {
+                let backend = match &mut self.backend {
+                    Some(backend) => backend,
+                    none => none.insert(BackendSync::new(planner, lease, &snapshot.stored, memos)?),
+                };
+                let status = backend.sync(&snapshot.stored, plans.desired_report()).await?;
+                if backend.has_copied {
+                    plans.forget_state();
+                    job.wake_consumers().await?;
+                }
+                return Ok(Report::Backend(status));
+            }
+            Command::Plan(order) => {
+                let report = plans.plan(&order, memos, reports).await?;
+                plans.save_reads(order.kind, &snapshot.stored).await?;
+                // Another program's apply, which has begun since, would pass for drift.
+                let is_quiet = matches!(&report, Report::Planned(_, it) if it.as_ref().as_ref().is_ok_and(|it| it.report.is_empty));
+                return match self.backend.as_ref().and_then(BackendSync::probe) {
+                    Some(probe) if !is_quiet && !probe.is_unchanged().await => Err(Abort::Stopped),
+                    _ => Ok(report),
+                };
+            }
             Command::RunPolicyCheck(kind) => {
                 return commands::policy_command(job, reports.planned(kind), plans.handle(kind))
                     .await;
@@ -227,7 +274,15 @@ impl Executor for StackExecutor<'_> {
                 return apply::save_check(job, kind, plans.handle(kind), &written).await;
             }
             Command::Apply(order) => {
-                return apply::apply(job, plans, snapshot, memos, *order, reports).await;
+                return apply::apply(
+                    job,
+                    (plans, self.backend.as_mut()),
+                    snapshot,
+                    memos,
+                    *order,
+                    reports,
+                )
+                .await;
             }
             Command::ListInterruptedCreates => {
                 return Ok(Report::Advice(

@@ -1,5 +1,7 @@
 //! Loads and plans in the stack's working folder, and keeps the handles of those plans.
 
+use std::collections::BTreeSet;
+
 use tracing::Instrument;
 
 use super::exhaustion::Attempt;
@@ -13,11 +15,11 @@ use crate::controller::inputs::InputFingerprint;
 use crate::controller::planner::{LoadOrder, Planner, Session};
 use crate::controller::secrets::secrets_for_plan;
 use crate::runner::{
-    CachedPlan, Errors, Inputs, LoadError, PlanHandle, ReadLimits, RunnerExit, VersionChoice,
-    Versions,
+    CachedPlan, Errors, Inputs, LoadError, LoadReport, PlanHandle, ReadLimits, RunnerExit,
+    VersionChoice, Versions,
 };
 use crate::state::State;
-use crate::store::{self, Cause, Memos, Predecessor, RunOrigin, StoreError};
+use crate::store::{self, Cause, Memos, Predecessor, RunOrigin, StoreError, StoredStack};
 
 pub struct Plans<'a> {
     job: &'a Job,
@@ -68,6 +70,26 @@ impl<'a> Plans<'a> {
     /// Only for what its configuration says.
     pub fn newest_session(&self) -> Option<&Session> {
         self.desired.as_ref().or(self.session())
+    }
+
+    pub fn desired_report(&self) -> Option<&LoadReport> {
+        self.desired.as_ref().map(|it| &*it.report)
+    }
+
+    /// The stack's state was replaced, so the next plan loads anew.
+    pub fn forget_state(&mut self) {
+        self.unplanned = None;
+    }
+
+    /// Stores which backends the last plan has read. Only a plan of new inputs tells that one is read no longer.
+    pub async fn save_reads(&self, kind: PlanKind, stored: &StoredStack) -> Result<(), StoreError> {
+        let Some(Session { reads, .. }) = &self.session else { return Ok(()) };
+        let (old, mut new) =
+            (BTreeSet::from_iter(stored.read_places.iter().cloned()), reads.lock().clone());
+        if kind != PlanKind::NewInputs || self.last != Some(kind) {
+            new.extend(old.iter().cloned());
+        }
+        if new == old { Ok(()) } else { store::backends::note_reads(&self.job.lease, &new).await }
     }
 
     pub fn handle(&self, kind: PlanKind) -> &PlanHandle {
@@ -133,7 +155,8 @@ impl<'a> Plans<'a> {
                 if claim.upgrade_requested {
                     store::requests::finish_upgrade(lease, claim.requested).await?;
                 }
-                let mut loaded = Loaded { target, predecessor: None };
+                let mut loaded =
+                    Loaded { target, predecessor: None, has_backend: report.backend.is_some() };
                 if !stored.has_state {
                     loaded.predecessor = predecessor(planner, inputs, &report.blocks).await?;
                 }

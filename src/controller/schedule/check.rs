@@ -158,6 +158,7 @@ impl Worker {
                 self.plan_cache.iter_mut().for_each(|cache| cache.lease = lease.clone());
                 return Ok(WorkResult::Recorded);
             }
+            Ending::Skipped(wait) => return Ok(WorkResult::Done(Some(wait))),
             Ending::Again | Ending::Previewed(_) => {
                 self.due.notify_one();
                 return Err(Abort::Stopped);

@@ -9,6 +9,7 @@ use serde_json::{Value as Json, json};
 use super::support::{Daemon, Site, data, eventually, file};
 
 const WEBHOOK_SECRET: &str = "a-webhook-secret";
+const LOCAL: &str = "terraform {\n backend \"local\" { path = \"$SITE/out/state\" }\n}\n";
 const SLOW: &str = r#"resource "time_sleep" "slow" { create_duration = "1h" }"#;
 
 #[test]
@@ -65,6 +66,12 @@ fn stacks_of_every_kind(site: &Site, silent: &TcpListener) -> Daemon {
         ("slow", "apply = 'auto'", SLOW, "applying"),
         ("unwanted", "", &small, "awaiting_approval"),
         ("wanted", "", &small, "awaiting_approval"),
+        (
+            "written",
+            "new = true\nwritable_paths = ['out']",
+            &(LOCAL.to_owned() + &small),
+            "in_sync",
+        ),
     ];
     site.configure(&stacks.map(|(name, settings, ..)| (name, settings)));
     site.write("webhook-secret", WEBHOOK_SECRET);
@@ -120,6 +127,7 @@ fn requests_that_succeed(daemon: &Daemon) -> Json {
         "resumeStack": of("paused", json!({})),
         "resolveCreate": of("held", json!({ "address": "postgresql_role.a", "retry": true })),
         "renameStack": of("gone", json!({ "name": "renamed" })),
+        "migrateStack": of("written", json!({ "dry_run": true })),
         "pullState": [{ "path": { "name": "edited" } }, { "path": { "name": "unwanted" } }],
         "pushState": [{ "path": { "name": "paused" }, "query": { "force": "true" }, "body": state }],
         "lockState": of("locking", json!({ "ID": "mine" })),

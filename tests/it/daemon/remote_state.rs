@@ -28,7 +28,7 @@ fn a_state_is_read_from_the_stack_that_now_holds_it_or_over_http() {
     let daemon = site.serve();
     let reason = |stack| daemon.reaches(stack, &commit, "failed")["reason"].clone();
     assert_mentions(reason("app"), "the stack `net`, which has no state yet");
-    assert_mentions(reason("lost"), r#"`config = { bucket = "b", key = "other" }`"#);
+    assert_mentions(reason("lost"), "cannot read the remote state s3://b/other");
 
     let address = format!("address = \"{}/api/v1/stacks/net/state\"", daemon.url);
     let apply = |config: &str| {

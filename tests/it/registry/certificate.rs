@@ -12,7 +12,7 @@ use openssl::x509::{X509, X509Name};
 
 type Identity = (X509, PKey<Private>);
 
-/// For 127.0.0.1, `localhost` and `registry.test`. Also gives the authority's certificate in PEM.
+/// For 127.0.0.1, `localhost`, `registry.test` and a storage account `acme`. Also gives the authority's certificate in PEM.
 pub fn acceptor() -> (SslAcceptor, Vec<u8>) {
     let authority = identity("authority", None);
     let (certificate, key) = identity("registry", Some(&authority));
@@ -44,6 +44,7 @@ pub fn identity(common_name: &str, issuer: Option<&Identity>) -> Identity {
             .ip("127.0.0.1")
             .dns("localhost")
             .dns("registry.test")
+            .dns("acme.blob.core.windows.net")
             .build(&builder.x509v3_context(None, None)),
     };
     builder.append_extension(extension.unwrap()).unwrap();

@@ -2,7 +2,7 @@
 
 pub mod certificate;
 mod providers;
-mod server;
+pub mod server;
 
 pub use providers::{Publisher, mirror_only_config};
 pub use server::{Answer, Server};

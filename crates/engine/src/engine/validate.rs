@@ -47,7 +47,10 @@ async fn check_resource(run: &Run<'_>, frame: &Frame, resource: &ResourceNode) -
         let rest = all(resource
             .provisioners
             .iter()
-            .map(|it| after.fill(&it.form).map(drop))
+            .map(|it| {
+                it.connection.iter().try_for_each(|it| after.fill(it).map(drop))?;
+                run.check(it.check(&after.fill(&it.form)?))
+            })
             .chain(conditions));
         let config = scope.configure(resource)?.unmarked_deep();
         // The provider would only repeat what is wrong with the body.

@@ -10,6 +10,7 @@ pub mod pool;
 mod processes;
 pub mod sandbox;
 mod schema;
+pub mod ssh;
 mod stored;
 
 use std::sync::Arc;

@@ -67,7 +67,8 @@ impl Configuration {
         inputs: &Inputs,
         packages: &mut dyn Packages,
     ) -> Result<Self, Diagnostics> {
-        load::configuration(files, inputs, packages, environment).map_err(Diagnostics::tidied)
+        let loaded = load::configuration(files, inputs, packages, environment);
+        loaded.and_then(|it| it.warnings.clone().or(it)).map_err(Diagnostics::tidied)
     }
 
     /// The providers that any module uses, the built-in one aside.

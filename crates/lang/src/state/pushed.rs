@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Attributes, FormatError, Object, State, decode};
 use crate::lang::syntax::is_identifier;
-use crate::module::addr::ObjectAddr;
+use crate::module::addr::{Mode, ObjectAddr};
 use crate::value::Path;
 
 /// What JSON readers everywhere hold exactly. It leaves room to count on.
@@ -81,6 +81,28 @@ fn every_attribute(object: &Object) -> Vec<Path> {
 }
 
 impl State {
+    /// Whether it has no managed object and no output.
+    pub fn is_blank(&self) -> bool {
+        self.outputs.is_empty() && self.managed().next().is_none()
+    }
+
+    /// Whether the two have the same managed objects and outputs, however they are written.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let values = |object: &Object| match &object.attributes {
+            Attributes::Json(text) => serde_json::from_str::<serde_json::Value>(text).ok(),
+            flat => serde_json::to_value(flat).ok(),
+        };
+        let [own, theirs] =
+            [self, other].map(|it| it.managed().map(|(addr, it)| (addr, it.tainted, values(it))));
+        let [own_outputs, their_outputs] =
+            [self, other].map(|it| it.outputs.iter().map(|(name, it)| (name, it.unmarked())));
+        own.eq(theirs) && own_outputs.eq(their_outputs)
+    }
+
+    fn managed(&self) -> impl Iterator<Item = (&ObjectAddr, &Arc<Object>)> {
+        self.objects.iter().filter(|(addr, _)| addr.instance.resource.mode == Mode::Managed)
+    }
+
     /// Whether it is `stored` again, or a later version of it.
     pub fn check_follows(&self, stored: &Self) -> Result<(), Mismatch> {
         if self.lineage != stored.lineage {

@@ -1,5 +1,6 @@
 //! All that evaluates a configuration or calls a provider. It runs in the daemon or in a runner process.
 
+mod backend;
 pub(crate) mod canonical;
 mod parse;
 mod paths;
@@ -24,6 +25,7 @@ use aplomb_lang::module::addr::ObjectAddr;
 use aplomb_lang::state::{Edit, Intent, State};
 use tokio_util::sync::CancellationToken;
 
+pub use self::backend::DeclaredBackend;
 pub(crate) use self::parse::{Parsed, Requirements, Services, configuration};
 use self::paths::Paths;
 pub(crate) use self::plan::EvaluatedPlan;

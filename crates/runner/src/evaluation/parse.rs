@@ -11,11 +11,13 @@ use aplomb_lang::module::addr::{ProviderSource, ResourceAddr};
 use aplomb_lang::module::{Configuration, Files, Packages, VersionConstraint};
 use aplomb_lang::state::State;
 use aplomb_source::Environment;
+use aplomb_source::backends::BackendAccess;
 use aplomb_source::providers::LOCK_FILE;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use super::Evaluation;
+use super::backend::{self, DeclaredBackend};
 use super::remote_state::RemoteStates;
 use crate::{CallObserver, Errors, Folders, Inputs, OtherStacks, RunSpec};
 
@@ -36,8 +38,9 @@ pub struct Requirements {
     pub runs_programs: bool,
     /// The addresses of its resources.
     pub blocks: Vec<String>,
-    /// What shows that the stack has a state elsewhere.
+    /// What shows that the stack has a state which aplomb cannot read.
     pub other_state: Option<String>,
+    pub backend: Option<Result<DeclaredBackend, String>>,
 }
 
 /// What an evaluation gets from the process that it is in.
@@ -58,7 +61,7 @@ impl Parsed {
         stop: &CancellationToken,
     ) -> Result<(Self, Requirements), Errors> {
         let parsed = configuration(&spec.inputs, &spec.folders, &tracked, packages, stop)
-            .and_then(|it| Ok((requirements(&spec.inputs, &it)?, it)));
+            .and_then(|it| Ok((requirements(&spec, &it)?, it)));
         let (requirements, configuration) =
             parsed.map_err(|errors| Errors::of_load(errors, state, &spec.secrets))?;
         Ok((Self { spec, configuration, tracked }, requirements))
@@ -72,7 +75,14 @@ impl Parsed {
         let Self { spec, mut configuration, tracked } = self;
         let RunSpec { settings, secrets, .. } = spec;
         let environment = Environment::from_iter(spec.environment);
-        let remote_states = RemoteStates::new(others, &environment);
+        let access = BackendAccess {
+            environment: environment.clone(),
+            folder: configuration.folder.clone(),
+            sandbox: spec.sandbox.clone(),
+            passphrases: configuration.passphrases(),
+        };
+        access.passphrases.iter().for_each(|it| secrets.add(it));
+        let remote_states = RemoteStates::new(others, access);
         let providers = Processes::new(binaries, configuration.folder.clone(), environment)
             .in_sandbox(spec.sandbox)
             .within(settings.operation_timeout)
@@ -108,10 +118,7 @@ pub fn configuration(
     Configuration::load_in(&environment, &files, &given, packages)
 }
 
-fn requirements(
-    inputs: &Inputs,
-    configuration: &Configuration,
-) -> Result<Requirements, Diagnostic> {
+fn requirements(spec: &RunSpec, configuration: &Configuration) -> Result<Requirements, Diagnostic> {
     let (access, lock_file) = (&configuration.file_access, configuration.folder.join(LOCK_FILE));
     let has_lock_file = access.is_tracked(&lock_file) == Some(true);
     if has_lock_file {
@@ -129,28 +136,14 @@ fn requirements(
             ResourceAddr { module: module.path.clone(), resource: resource.clone() }.to_string()
         }));
     }
+    let backend = backend::declared(spec, configuration);
+    let other_state = backend::sign_of_other_state(&spec.inputs, configuration);
     Ok(Requirements {
         providers,
         has_lock_file,
         runs_programs,
         blocks,
-        other_state: sign_of_other_state(inputs, configuration),
-    })
-}
-
-fn sign_of_other_state(inputs: &Inputs, configuration: &Configuration) -> Option<String> {
-    let file = match inputs.workspace.as_str() {
-        "default" => "terraform.tfstate".to_owned(),
-        other => format!("terraform.tfstate.d/{other}/terraform.tfstate"),
-    };
-    Some(match &configuration.root.declared.backend {
-        Some(backend) if &*backend.kind == "cloud" => {
-            format!("a `cloud` block at {}", backend.span)
-        }
-        Some(backend) => format!("the backend `{}` at {}", backend.kind, backend.span),
-        None if configuration.file_access.is_tracked(&configuration.folder.join(&file))? => {
-            format!("the state file {}", inputs.path.join(file).display())
-        }
-        None => return None,
+        other_state: other_state.filter(|_| backend.is_none()),
+        backend,
     })
 }

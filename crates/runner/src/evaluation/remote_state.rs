@@ -1,4 +1,4 @@
-//! Gives `terraform_remote_state` the outputs of the daemon's other stacks, and `http` backends.
+//! Gives `terraform_remote_state` the outputs of the daemon's other stacks, and the states in backends.
 
 use std::sync::Arc;
 
@@ -6,27 +6,34 @@ use aplomb_engine::provider::{Backends, Location};
 use aplomb_lang::lang::{Diagnostic, SecretSet};
 use aplomb_lang::state::{Output, State};
 use aplomb_lang::value::{Name, Type, Value};
-use aplomb_source::{Environment, HttpBackend};
+use aplomb_source::backends::{BackendAccess, BackendReader};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 /// What the runner may ask the controller while it evaluates. An error is a sentence for people.
 #[async_trait]
 pub trait OtherStacks: Send + Sync {
-    /// `None` unless the settings say that a stack holds the state which was at `location`.
+    /// `None` unless a stack is known to hold the state which was at `location`.
     async fn at(&self, location: &Location) -> Option<Result<SharedState, String>>;
 
-    async fn with_lineage(&self, lineage: &str) -> Result<Vec<SharedState>, String>;
+    /// The stacks whose state has the lineage of the one that was found at `location`.
+    async fn with_lineage(
+        &self,
+        lineage: &str,
+        location: &Location,
+    ) -> Result<Vec<SharedState>, String>;
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct SharedState {
-    /// With nothing but its outputs.
+    /// With nothing but its outputs and its serial.
     pub state: State,
     /// Those of its stack, of which the outputs may hold copies.
     pub secrets: SecretSet,
     /// The outputs that it lacks because the reader may not have them.
     pub withheld: Vec<Name>,
+    /// That location is or was the backend of its stack, which does not write there.
+    pub replaces_copy: bool,
 }
 
 impl SharedState {
@@ -39,13 +46,13 @@ impl SharedState {
 
 pub(crate) struct RemoteStates {
     others: Arc<dyn OtherStacks>,
-    http: HttpBackend,
+    backends: BackendReader,
 }
 
 impl RemoteStates {
-    /// `environment` is that of the stack that reads.
-    pub fn new(others: Arc<dyn OtherStacks>, environment: &Environment) -> Self {
-        Self { others, http: HttpBackend(environment.clone()) }
+    /// `access` is that of the stack that reads.
+    pub fn new(others: Arc<dyn OtherStacks>, access: BackendAccess) -> Self {
+        Self { others, backends: BackendReader::new(access) }
     }
 }
 
@@ -60,16 +67,27 @@ impl Backends for RemoteStates {
             let shared = shared.inspect(|shared| secrets.absorb(&shared.secrets));
             return Some(shared.map(SharedState::into_state).map_err(Diagnostic::error));
         }
-        Some(match self.http.read(location, secrets).await? {
-            Ok(mut state) => self.recognise(&mut state, secrets).await.map(|()| state),
+        Some(match self.backends.read(location, secrets).await? {
+            Ok(mut state) => self.recognise(location, &mut state, secrets).await.map(|()| state),
             Err(error) => Err(error),
         })
     }
 
     /// A stack's state is known by its lineage, whether it was pulled or comes through the API.
-    async fn recognise(&self, state: &mut State, secrets: &SecretSet) -> Result<(), Diagnostic> {
-        for shared in self.others.with_lineage(&state.lineage).await.map_err(Diagnostic::error)? {
+    async fn recognise(
+        &self,
+        location: &Location,
+        state: &mut State,
+        secrets: &SecretSet,
+    ) -> Result<(), Diagnostic> {
+        for shared in
+            self.others.with_lineage(&state.lineage, location).await.map_err(Diagnostic::error)?
+        {
             secrets.absorb(&shared.secrets);
+            if shared.replaces_copy && shared.state.serial > state.serial {
+                *state = shared.into_state();
+                break;
+            }
             state.hide_outputs_like(&shared.state);
         }
         Ok(())

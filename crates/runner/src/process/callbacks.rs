@@ -71,8 +71,8 @@ impl LoadCallbacks {
                 later(ready(answer))
             }
             Question::StateAt(location) => later(async move { self.others.at(&location).await }),
-            Question::StatesWithLineage(lineage) => {
-                later(async move { self.others.with_lineage(&lineage).await })
+            Question::StatesWithLineage(lineage, location) => {
+                later(async move { self.others.with_lineage(&lineage, &location).await })
             }
             Question::Serial => {
                 later(async { journal?.serial().await.map_err(|it| it.0.to_string()) })

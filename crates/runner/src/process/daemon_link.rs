@@ -104,8 +104,12 @@ impl OtherStacks for DaemonLink {
         self.ask(Question::StateAt(location.clone())).await
     }
 
-    async fn with_lineage(&self, lineage: &str) -> Result<Vec<SharedState>, String> {
-        self.ask(Question::StatesWithLineage(lineage.to_owned())).await
+    async fn with_lineage(
+        &self,
+        lineage: &str,
+        location: &Location,
+    ) -> Result<Vec<SharedState>, String> {
+        self.ask(Question::StatesWithLineage(lineage.to_owned(), location.clone())).await
     }
 }
 

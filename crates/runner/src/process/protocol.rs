@@ -70,7 +70,7 @@ pub enum Question {
     IsTracked(PathBuf),
     InstallModule { key: String, source: String, version: Option<VersionConstraint> },
     StateAt(Location),
-    StatesWithLineage(String),
+    StatesWithLineage(String, Location),
     Serial,
     Commit(Vec<Edit>),
 }

@@ -63,6 +63,9 @@ fn for_history(facts: &Facts) -> Option<Cause> {
 }
 
 fn for_inputs(part: &Part, facts: &Facts, policy: &Policy) -> Option<Cause> {
+    if let Some(place) = facts.empty_backend.clone().filter(|_| !policy.new) {
+        return Some(Cause::BackendEmpty(place));
+    }
     match policy.apply {
         ApplyMode::Safe if facts.first && !policy.new => Some(Cause::NotNew),
         ApplyMode::Safe => about(&part.destroys, Cause::Destroys),
@@ -73,6 +76,7 @@ fn for_inputs(part: &Part, facts: &Facts, policy: &Policy) -> Option<Cause> {
 
 fn for_correction(part: &Part, policy: &Policy) -> Option<Cause> {
     match policy.drift {
+        DriftMode::Correct if policy.backend_lacks_lock => Some(Cause::BackendLacksLock),
         DriftMode::Correct if policy.apply == ApplyMode::Auto => None,
         DriftMode::Correct => about(&part.destroys, Cause::CorrectionDestroys),
         DriftMode::Approve => Some(Cause::DriftNeedsApproval),

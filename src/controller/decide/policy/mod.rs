@@ -20,6 +20,10 @@ pub struct Policy {
     pub apply: ApplyMode,
     pub drift: DriftMode,
     pub new: bool,
+    /// Its state is a copy of a backend's, so every plan is only shown.
+    pub is_watched: bool,
+    /// It is written back to a backend that has no lock, so drift may be another program's apply.
+    pub backend_lacks_lock: bool,
     pub windows: Vec<Window>,
     pub protect: Vec<AddressPattern>,
     pub recreate: Vec<AddressPattern>,
@@ -38,6 +42,8 @@ impl Policy {
             apply: stack.apply,
             drift: stack.drift,
             new: stack.new,
+            is_watched: false,
+            backend_lacks_lock: false,
             windows: stack.windows.clone(),
             protect: stack.protect.clone(),
             recreate: stack.recreate.clone(),
@@ -47,6 +53,10 @@ impl Policy {
             inherits: stack.inherits.clone(),
             consumers: settings.consumers(stack).into_iter().map(Into::into).collect(),
         }
+    }
+
+    pub fn watching(&self) -> Self {
+        Self { is_watched: true, apply: ApplyMode::Never, has_after_apply: false, ..self.clone() }
     }
 }
 
@@ -59,6 +69,8 @@ pub struct Facts {
     pub correction: Option<Part>,
     /// The stack has never held an object.
     pub first: bool,
+    /// Where its backend was found to hold no state.
+    pub empty_backend: Option<String>,
     /// A person has written the state, and no run has converged since.
     pub edited: bool,
     /// Its table has begun or ceased to inherit from a glob, and it has not been in sync since.
@@ -164,7 +176,7 @@ impl From<Pause> for Deferral {
 
 pub fn evaluate(facts: &Facts, policy: &Policy, now: Timestamp) -> Decision {
     if policy.apply == ApplyMode::Never {
-        return Decision::Show(Cause::ApplyNever);
+        return Decision::Show(if policy.is_watched { Cause::Watched } else { Cause::ApplyNever });
     }
     if facts.inputs.is_none() && facts.correction.is_some() && policy.drift == DriftMode::Report {
         return Decision::Show(Cause::DriftReported);

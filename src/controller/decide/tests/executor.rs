@@ -79,6 +79,7 @@ impl<'a> Simulated<'a> {
         } else {
             Ok(Loaded {
                 target,
+                has_backend: false,
                 predecessor: world.is_on("twin").then_some(Predecessor { old, new }),
             })
         }
@@ -231,6 +232,9 @@ impl Executor for Simulated<'_> {
         assert!(only_reads || self.wakeup.pull_request.is_none(), "a preview must store nothing");
         let World { database, state, now, policy_command, switches, observed, .. } = self.world;
         match command {
+            Command::SyncBackend => {
+                unreachable!("no simulated stack has a backend that can be read")
+            }
             Command::Fetch => return Err(Abort::NeedsFetch),
             Command::TakeLateResults => return Ok(Report::RunningCalls(Vec::new())),
             Command::ReadInputs => return Ok(Report::Desired(self.read_inputs().into())),

@@ -4,10 +4,12 @@ mod aws;
 mod aws_accounts;
 mod aws_evidence;
 mod aws_logins;
+mod azurite;
 mod chart;
 mod kubernetes;
 mod moto;
 mod policy_tools;
+mod state_stores;
 mod vault;
 
 use std::collections::BTreeSet;

@@ -12,7 +12,7 @@ pub const OWN_KEY: &str = "test";
 pub struct Moto {
     pub url: String,
     agent: Agent,
-    _process: Process,
+    pub process: Process,
 }
 
 impl Moto {
@@ -24,7 +24,7 @@ impl Moto {
         let agent: Agent = Agent::config_builder().proxy(None).build().into();
         eventually(|| agent.get(format!("{url}/moto-api/")).call().map(drop), Result::is_ok)
             .unwrap();
-        Self { url, agent, _process: process }
+        Self { url, agent, process }
     }
 
     /// What points the provider here.
@@ -45,6 +45,20 @@ impl Moto {
 
     pub fn ssm(&self, key: &str, action: &str, body: &Json) -> Json {
         self.call(key, "ssm", &format!("AmazonSSM.{action}"), body)
+    }
+
+    /// With the bucket `states`, and the table `locks`.
+    pub fn for_states(site: &Site) -> Self {
+        let moto = Self::start(site);
+        moto.agent.put(format!("{}/states", moto.url)).send_empty().unwrap();
+        let table = serde_json::json!({
+            "TableName": "locks",
+            "BillingMode": "PAY_PER_REQUEST",
+            "KeySchema": [{ "AttributeName": "LockID", "KeyType": "HASH" }],
+            "AttributeDefinitions": [{ "AttributeName": "LockID", "AttributeType": "S" }],
+        });
+        moto.call(OWN_KEY, "dynamodb", "DynamoDB_20120810.CreateTable", &table);
+        moto
     }
 
     /// An access key that leads to the account of the role.

@@ -1,6 +1,7 @@
-//! Running the `local-exec` provisioners of an object.
+//! Running the provisioners of an object.
 
 use std::collections::VecDeque;
+use std::ffi::OsStr;
 use std::time::Duration;
 
 use tokio::process::Command;
@@ -12,7 +13,9 @@ use crate::engine::program::Provisioning;
 use crate::engine::run::{Done, EvalScope};
 use crate::lang::{Diagnostic, Severity};
 use crate::module::addr::ObjectAddr;
+use crate::module::blocks::ProvisionerKind;
 use crate::provider::command::{self, CommandError, Until};
+use crate::provider::ssh;
 use crate::value::Value;
 
 const LINES_IN_ERROR: usize = 20;
@@ -42,7 +45,15 @@ impl Applier<'_> {
             {
                 settings = settings.with_marks(this.deep_marks());
             }
-            if let Err(failure) = self.execute(&settings, object).await {
+            self.run.check(provisioner.check(&settings))?;
+            let connection =
+                provisioner.connection.as_ref().map(|it| scope.fill(it)).transpose()?;
+            let mut output = Output::new(self, object, !settings.deep_marks().is_empty());
+            let result = match provisioner.kind {
+                ProvisionerKind::LocalExec => self.execute(&settings, &mut output).await,
+                _ => self.execute_remotely(&settings, connection.as_ref(), &mut output).await,
+            };
+            if let Err(failure) = result {
                 let severity =
                     if provisioner.may_fail { Severity::Warning } else { Severity::Error };
                 self.run.check(
@@ -67,7 +78,7 @@ impl Applier<'_> {
         }
     }
 
-    async fn execute(&self, settings: &Value, object: &ObjectAddr) -> Result<(), Diagnostic> {
+    async fn execute(&self, settings: &Value, output: &mut Output<'_>) -> Result<(), Diagnostic> {
         let text = |name| settings.field(name).and_then(Value::as_str).unwrap_or_default();
         let script = text("command");
         if script.is_empty() || !settings.is_wholly_known() {
@@ -93,51 +104,114 @@ impl Applier<'_> {
         }
         command.envs(own.filter_map(|(name, value)| Some((&**name, value.as_str()?))));
 
-        let tell = |line: &str| {
-            (self.observer)(Event::Provisioner {
-                object,
-                line: &self.run.context.secrets.hide(line),
-            });
-        };
-        let hidden = !settings.deep_marks().is_empty();
-        if hidden {
-            tell("(the output is hidden, because the provisioner's settings hold a secret)");
-        } else if settings.field("quiet").and_then(Value::as_bool) != Some(true) {
-            tell(&format!("running: {script}"));
+        if settings.field("quiet").and_then(Value::as_bool) != Some(true) {
+            output.announce(&format!("running: {script}"));
         }
-        let (mut tail, mut room) = (VecDeque::new(), MAX_SHOWN_BYTES);
-        let keep = |line: &[u8]| {
-            if !hidden {
-                let line = String::from_utf8_lossy(line).trim_end().to_owned();
-                if room > 0 {
-                    tell(&line);
-                    room = room.saturating_sub(line.len().max(100));
-                    if room == 0 {
-                        tell("(the rest of the output is left out, because it is too long)");
-                    }
-                }
-                tail.push_back(line);
-                tail.drain(..tail.len().saturating_sub(LINES_IN_ERROR));
-            }
-        };
+        let keep = |line: &[u8]| output.add(line);
         match command::run(command, sandbox, &[], Until::OutputCloses, keep, self.out_of_time())
             .await
         {
             Ok(status) if status.success() => Ok(()),
             Ok(status) => {
                 Err(Diagnostic::error(format!("the provisioner's command failed with {status}"))
-                    .detail(Vec::from(tail).join("\n")))
+                    .detail(output.tail()))
             }
             Err(CommandError::Aborted { mut why, had_exited }) => {
                 if had_exited {
                     why += "; it had exited, but a process that it started kept its output open";
                 }
                 Err(Diagnostic::error(format!("the provisioner's command was killed: {why}"))
-                    .detail(Vec::from(tail).join("\n")))
+                    .detail(output.tail()))
             }
             Err(CommandError::Io(error)) => Err(Diagnostic::error(format!(
                 "the provisioner's command could not be run: {error}"
             ))),
         }
+    }
+
+    async fn execute_remotely(
+        &self,
+        settings: &Value,
+        connection: Option<&Value>,
+        output: &mut Output<'_>,
+    ) -> Result<(), Diagnostic> {
+        let (context, folder) = (self.run.context, &self.run.program.folder);
+        let connection = connection
+            .ok_or_else(|| Diagnostic::error("the provisioner needs a `connection` block"))?;
+        if !settings.is_wholly_known() || !connection.is_wholly_known() {
+            return Err(Diagnostic::error("the provisioner's settings are not known"));
+        }
+        let home = context.sandbox.and_then(|it| it.home.clone());
+        let home = home.or_else(|| context.environment.get(OsStr::new("HOME")).map(Into::into));
+        let task = ssh::Task::of(settings, folder, home.as_deref()).map_err(Diagnostic::error)?;
+        let target = ssh::Target::of(connection, context.environment).map_err(Diagnostic::error)?;
+        // Errors name the user and the host.
+        let is_secret =
+            |name: &&str| connection.field(name).is_some_and(|it| !it.deep_marks().is_empty());
+        let hides_target = ["host", "user", "bastion_host", "bastion_user"].iter().any(is_secret);
+        if !hides_target {
+            output.announce(&format!("connecting to {target}"));
+        }
+        let result = ssh::run(
+            target,
+            task,
+            context.sandbox.cloned(),
+            |line| output.add(line),
+            self.out_of_time(),
+        )
+        .await;
+        result.map_err(|error| match hides_target || output.is_hidden {
+            true => Diagnostic::error(error.without_details()),
+            false => Diagnostic::error(error).detail(output.tail()),
+        })
+    }
+}
+
+/// What one provisioner says, as far as that is shown.
+struct Output<'a> {
+    tell: Box<dyn Fn(&str) + Send + Sync + 'a>,
+    is_hidden: bool,
+    room: usize,
+    tail: VecDeque<String>,
+}
+
+impl<'a> Output<'a> {
+    fn new(applier: &'a Applier<'_>, object: &'a ObjectAddr, is_hidden: bool) -> Self {
+        let tell = move |line: &str| {
+            (applier.observer)(Event::Provisioner {
+                object,
+                line: &applier.run.context.secrets.hide(line),
+            })
+        };
+        if is_hidden {
+            tell("(the output is hidden, because the provisioner's settings hold a secret)");
+        }
+        Self { tell: Box::new(tell), is_hidden, room: MAX_SHOWN_BYTES, tail: VecDeque::new() }
+    }
+
+    fn announce(&self, line: &str) {
+        if !self.is_hidden {
+            (self.tell)(line);
+        }
+    }
+
+    fn add(&mut self, line: &[u8]) {
+        if self.is_hidden {
+            return;
+        }
+        let line = String::from_utf8_lossy(line).trim_end().to_owned();
+        if self.room > 0 {
+            (self.tell)(&line);
+            self.room = self.room.saturating_sub(line.len().max(100));
+            if self.room == 0 {
+                (self.tell)("(the rest of the output is left out, because it is too long)");
+            }
+        }
+        self.tail.push_back(line);
+        self.tail.drain(..self.tail.len().saturating_sub(LINES_IN_ERROR));
+    }
+
+    fn tail(&mut self) -> String {
+        self.tail.make_contiguous().join("\n")
     }
 }

@@ -229,7 +229,12 @@ fn resource_uses<'a>(
         inner.add(key);
     }
     own.add_all(
-        block.provisioners.iter().filter(|it| !it.on_destroy).flat_map(|it| &it.connection),
+        block
+            .provisioners
+            .iter()
+            .filter(|it| !it.on_destroy)
+            .flat_map(|it| &it.connection)
+            .map(|it| &it.value),
     );
     resource.provisioners.iter().filter(|it| !it.on_destroy).for_each(|it| it.form.add_uses(own));
     if let IgnoreChanges::Paths(paths) = &block.lifecycle.ignore_changes {

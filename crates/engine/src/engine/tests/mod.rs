@@ -258,9 +258,14 @@ async fn mistakes_are_named_even_where_nothing_evaluates_them() {
             "cannot refer to each other",
         ),
         (r#"R "a" { count = 1e9 }"#, "a whole number from 0 to the limit of 200000 instances"),
+        (r#"R "a" {; provisioner "chef" {}; }"#, "does not support the `chef` provisioner"),
         (
             r#"R "a" {; provisioner "remote-exec" {}; }"#,
-            "does not support the `remote-exec` provisioner",
+            "exactly one of `inline`, `script`, `scripts`",
+        ),
+        (
+            r#"R "a" {; connection { user = "a" }; provisioner "remote-exec" { script = "a" }; }"#,
+            "`host` is required",
         ),
         (r#"module "a" { source = "./" }"#, "nested more than 32 deep"),
     ];

@@ -28,12 +28,12 @@ const PLACE_SETTINGS: [&str; 11] = [
     "workspaces.prefix",
 ];
 
-/// Where a data source says that a state is.
-#[derive(Clone, serde::Serialize, serde::Deserialize)]
+/// Where a data source or a `backend` block says that a state is.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Location {
     pub backend: String,
     pub workspace: String,
-    /// The backend's settings as text. A nested one has a dotted name, and a null one is left out.
+    /// The backend's settings as text. A nested one or a list's item has a dotted name, and a null one is left out.
     pub config: BTreeMap<String, String>,
 }
 
@@ -48,8 +48,13 @@ pub trait Backends: Send + Sync {
     ) -> Option<Result<State, Diagnostic>>;
 
     /// For a state from a file, which has no hidden marks. If it knows the state's owner, it adds
-    /// those marks, and the owner's `secrets`.
-    async fn recognise(&self, _state: &mut State, _secrets: &SecretSet) -> Result<(), Diagnostic> {
+    /// those marks and the owner's `secrets`, and replaces a copy that is out of date.
+    async fn recognise(
+        &self,
+        _location: &Location,
+        _state: &mut State,
+        _secrets: &SecretSet,
+    ) -> Result<(), Diagnostic> {
         Ok(())
     }
 }
@@ -81,7 +86,7 @@ pub async fn read(provider: &BuiltIn, config: &Value) -> Result<Value, Problem> 
         None if is_local(&location.backend) => {
             let mut state = read_file(provider, &location, config).await?;
             if let Some(backends) = &provider.backends {
-                backends.recognise(&mut state, &theirs).await?;
+                backends.recognise(&location, &mut state, &theirs).await?;
             }
             state
         }
@@ -103,18 +108,19 @@ pub async fn read(provider: &BuiltIn, config: &Value) -> Result<Value, Problem> 
 }
 
 impl Location {
-    fn of(config: &Value) -> Self {
-        let text = |name| field(config, name).as_str().map(str::to_owned);
-        let workspace = text("workspace").filter(|name| !name.is_empty());
-        let mut location = Self {
-            backend: text("backend").unwrap_or_default(),
-            workspace: workspace.unwrap_or_else(|| "default".into()),
-            config: BTreeMap::new(),
-        };
-        for (name, value) in field(config, "config").fields().into_iter().flatten() {
+    pub fn new(backend: &str, workspace: &str, config: &Value) -> Self {
+        let workspace = if workspace.is_empty() { "default" } else { workspace }.into();
+        let mut location = Self { backend: backend.into(), workspace, config: BTreeMap::new() };
+        for (name, value) in config.unmarked_deep().fields().into_iter().flatten() {
             location.note(name, value);
         }
         location
+    }
+
+    fn of(config: &Value) -> Self {
+        let [backend, workspace] = ["backend", "workspace"].map(|name| field(config, name));
+        let [backend, workspace] = [&backend, &workspace].map(|it| it.as_str().unwrap_or_default());
+        Self::new(backend, workspace, &field(config, "config"))
     }
 
     fn note(&mut self, name: &str, value: &Value) {
@@ -123,9 +129,10 @@ impl Location {
                 fields.iter().for_each(|(key, inner)| self.note(&format!("{name}.{key}"), inner));
             }
             // A nested block can be written as a list of one.
-            Data::List(items) | Data::Tuple(items) if items.len() == 1 => {
-                items.iter().for_each(|item| self.note(name, item));
-            }
+            Data::List(items) | Data::Set(items) | Data::Tuple(items) => match &items[..] {
+                [only] => self.note(name, only),
+                all => (0..).zip(all).for_each(|(n, it)| self.note(&format!("{name}.{n:03}"), it)),
+            },
             _ => {
                 let text = value.convert(&Type::String).ok();
                 let text = text.as_ref().and_then(Value::as_str);

@@ -103,7 +103,7 @@ impl<'a> Writer<'a> {
             place.body(block.body.clone(), &block.span, &node.kind.block),
         );
         let provisioners = block.provisioners.iter().map(|provisioner| {
-            json!({ "type": "local-exec", "expressions": self.place([]).arguments(&provisioner.body) })
+            json!({ "type": provisioner.kind.name(), "expressions": self.place([]).arguments(&provisioner.body) })
         });
         put(&mut json, "provisioners", Json::from_iter(provisioners));
         put(&mut json, "depends_on", place.depends_on(&block.depends_on));

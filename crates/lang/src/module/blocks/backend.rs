@@ -1,8 +1,7 @@
-//! What a `terraform` block says about the keeping of state. Aplomb keeps state itself, so it reads
-//! only enough to know where OpenTofu would look, and whether it would encrypt.
+//! What a `terraform` block says about the keeping of state: where it is, and whether it is encrypted.
 
 use super::Declarations;
-use crate::lang::ast::{AccessKind, Block, Expr};
+use crate::lang::ast::{AccessKind, Block, Body, Expr};
 use crate::lang::{BodyReader, Diagnostic, Diagnostics, Span};
 use crate::value::Name;
 
@@ -11,9 +10,7 @@ pub struct Backend {
     /// `cloud` for a `cloud` block.
     pub kind: Name,
     pub span: Span,
-    /// The settings of a `local` backend.
-    pub path: Option<Expr>,
-    pub workspace_dir: Option<Expr>,
+    pub body: Body,
 }
 
 impl Backend {
@@ -23,11 +20,11 @@ impl Backend {
 
     fn read(block: Block, diagnostics: &mut Diagnostics) -> Self {
         let kind = block.labels.first().unwrap_or(&block.kind).name.clone();
-        let mut backend = Self { kind, span: block.header(), path: None, workspace_dir: None };
+        let backend = Self { kind, span: block.header(), body: block.body.clone() };
         if backend.is_local() {
             let mut reader = BodyReader::of(block);
-            backend.path = reader.argument("path");
-            backend.workspace_dir = reader.argument("workspace_dir");
+            reader.argument("path");
+            reader.argument("workspace_dir");
             reader.finish(diagnostics);
         }
         backend
@@ -54,7 +51,11 @@ pub(super) fn read(
     }
     // Override files come last, and change only what they name.
     for encryption in settings.blocks("encryption", &[]) {
-        for state in BodyReader::of(encryption).blocks("state", &[]) {
+        let mut encryption = BodyReader::of(encryption);
+        for keys in encryption.blocks("key_provider", &["type", "name"]) {
+            declared.passphrases.extend(BodyReader::of(keys).argument("passphrase"));
+        }
+        for state in encryption.blocks("state", &[]) {
             let header = state.header();
             let method = BodyReader::of(state).argument("method");
             declared.state_encryption = (!method.is_some_and(is_unencrypted)).then_some(header);

@@ -26,13 +26,13 @@ pub use lifecycle::{IgnoreChanges, Lifecycle};
 pub use output::Output;
 pub use provider::{ProviderBlock, ProviderChoice, ProviderName};
 pub use refactoring::{Import, ImportBy, Moved, Removed};
-pub use resource::{Provisioner, ResourceBlock};
+pub use resource::{Provisioner, ProvisionerKind, ResourceBlock};
 pub use settings::Requirement;
 pub use variable::Variable;
 
 use super::VersionConstraint;
 use super::addr::{Mode, ProviderSource, Resource};
-use crate::lang::ast::{Attribute, Block};
+use crate::lang::ast::{Attribute, Block, Expr};
 use crate::lang::{BodyReader, Diagnostic, Diagnostics, Span};
 use crate::value::Name;
 
@@ -80,6 +80,8 @@ pub struct Declarations {
     pub backend: Option<Backend>,
     /// The part of an `encryption` block that has the state encrypted.
     pub state_encryption: Option<Span>,
+    /// Those of its key providers.
+    pub passphrases: Vec<Expr>,
 }
 
 impl Declarations {

@@ -2,7 +2,7 @@
 
 use super::common::{self, Repetition};
 use super::{Lifecycle, ProviderChoice, ProviderName};
-use crate::lang::ast::{Block, Body, Expr};
+use crate::lang::ast::{Attribute, Block, Body, Expr};
 use crate::lang::{BodyReader, Diagnostic, Diagnostics, Span};
 use crate::module::addr::{Mode, Resource};
 use crate::value::Name;
@@ -21,14 +21,32 @@ pub struct ResourceBlock {
     pub body: Body,
 }
 
-/// A `local-exec` provisioner.
 pub struct Provisioner {
+    pub kind: ProvisionerKind,
     pub span: Span,
     pub on_destroy: bool,
     pub may_fail: bool,
-    /// `local-exec` connects to nothing, but what a `connection` block names still comes first.
-    pub connection: Vec<Expr>,
+    /// The arguments of the resource's `connection` block, and then those of its own. `local-exec`
+    /// connects to nothing, but what they name still comes first.
+    pub connection: Vec<Attribute>,
     pub body: Body,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum ProvisionerKind {
+    LocalExec,
+    RemoteExec,
+    File,
+}
+
+impl ProvisionerKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::LocalExec => "local-exec",
+            Self::RemoteExec => "remote-exec",
+            Self::File => "file",
+        }
+    }
 }
 
 impl ResourceBlock {
@@ -90,14 +108,17 @@ impl Provisioner {
         blocks.filter_map(|block| Self::read(block, &shared, diagnostics)).collect()
     }
 
-    fn read(block: Block, shared: &[Expr], diagnostics: &mut Diagnostics) -> Option<Self> {
+    fn read(block: Block, shared: &[Attribute], diagnostics: &mut Diagnostics) -> Option<Self> {
         let span = block.header();
-        let kind = block.labels.first()?.name.clone();
-        if &*kind != "local-exec" {
+        let (name, kinds) = (
+            &block.labels.first()?.name,
+            [ProvisionerKind::LocalExec, ProvisionerKind::RemoteExec, ProvisionerKind::File],
+        );
+        let Some(kind) = kinds.into_iter().find(|it| it.name() == &**name) else {
             diagnostics
-                .push(Diagnostic::unsupported(format_args!("the `{kind}` provisioner")).at(&span));
+                .push(Diagnostic::unsupported(format_args!("the `{name}` provisioner")).at(&span));
             return None;
-        }
+        };
         let mut reader = BodyReader::of(block);
         let mut is_second = |argument, [first, second]: [&str; 2]| {
             let Some(expr) = reader.argument(argument) else { return false };
@@ -114,6 +135,7 @@ impl Provisioner {
         );
         let connection = [shared, &connection(&mut reader, diagnostics)].concat();
         Some(Self {
+            kind,
             span,
             on_destroy,
             may_fail,
@@ -123,10 +145,10 @@ impl Provisioner {
     }
 }
 
-fn connection(reader: &mut BodyReader<'_>, diagnostics: &mut Diagnostics) -> Vec<Expr> {
+fn connection(reader: &mut BodyReader<'_>, diagnostics: &mut Diagnostics) -> Vec<Attribute> {
     let Some(block) = reader.block("connection") else { return Vec::new() };
     let mut settings = BodyReader::of(block);
     let arguments = settings.remaining_arguments();
     settings.finish(diagnostics);
-    arguments.into_iter().map(|argument| argument.value).collect()
+    arguments
 }

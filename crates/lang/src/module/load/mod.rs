@@ -2,9 +2,10 @@
 
 mod early;
 mod folder;
+mod outline;
 mod overrides;
 mod package;
-mod state_path;
+mod state_place;
 mod values;
 
 use std::collections::{BTreeMap, HashMap};
@@ -19,12 +20,13 @@ use early::{EarlyScope, Given};
 use folder::{Folder, Reader};
 use package::Home;
 pub use package::{Installed, PACKAGES_FOLDER, Packages, RemoteCall};
-pub use state_path::local_state_path;
+pub use state_place::local_state_path;
 
 /// A module that calls itself would never end.
 const MAX_MODULE_DEPTH: usize = 32;
 const MAX_MODULE_CALLS: usize = 10_000;
 
+/// Errors that leave something to look at are among the result's `warnings`.
 pub fn configuration(
     files: &Files,
     inputs: &Inputs,
@@ -51,7 +53,7 @@ pub fn configuration(
     let scope =
         EarlyScope::new(&declared, ".", Given::Root(&variables), environment, &inputs.workspace);
     let root = loader.module(ModulePath::default(), declared.clone(), &scope, &Home::Root(files));
-    loader.diagnostics.clone().or(Configuration {
+    Ok(Configuration {
         root,
         folder: files.folder.clone(),
         file_access: environment.file_access.clone(),
