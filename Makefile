@@ -4,6 +4,7 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/aplomb
 demo test contract record-release screenshots test-backends chaos parity parity-random bench: export TF_CLI_CONFIG_FILE := $(CACHE)/providers.tfrc
 test contract test-backends: export AWS_EC2_METADATA_DISABLED := true
 parity parity-random: export PATH := $(CACHE)/opentofu-1.11.5/bin:$(PATH)
+test screenshots: export OIDC_PROVIDER := $(CACHE)/oidc-provider-8.8.1/node_modules/oidc-provider/lib/index.js
 test: export SSHD := $(CACHE)/ssh/bin/sshd
 test: export PATH := $(CACHE)/deploy/bin:$(CACHE)/prometheus/usr/bin:$(CACHE)/pgbouncer/usr/sbin:$(CACHE)/gitea-1.25.5/bin:$(CACHE)/opentofu-1.11.5/bin:$(PATH)
 test contract: export SCHEMATHESIS := $(CACHE)/schemathesis-4.32.5/bin/schemathesis
@@ -53,7 +54,7 @@ record-release:
 screenshots:
 	scripts/setup test
 	mkdir -p target/screenshots
-	SCREENSHOTS=target/screenshots cargo test --locked --test it daemon::dashboard::in_a_browser
+	SCREENSHOTS=target/screenshots cargo test --locked --test it ::in_a_browser
 	cp target/screenshots/stack-wide.png docs/images/stack.png
 
 test-backends:
@@ -90,5 +91,5 @@ lint:
 	cargo clippy --locked --all-targets --all-features -- -D warnings
 	shellcheck scripts/setup fuzz/run .ci/run examples/after-apply/ansible-inventory examples/production/check-plan
 	ruff check --no-cache tests/contract
-	DENO_NO_UPDATE_CHECK=1 deno lint src/web/assets/app.js
+	DENO_NO_UPDATE_CHECK=1 deno lint src/web/assets/app.js tests/sso/provider.mjs
 	DENO_NO_UPDATE_CHECK=1 deno check --no-lock --no-config src/web/assets/app.js

@@ -17,7 +17,7 @@ use crate::store::{self, AuditFilter, Time};
 #[serde(deny_unknown_fields)]
 pub struct AuditQuery {
     stack: Option<String>,
-    /// The name of a token.
+    /// The name of a token or a person.
     actor: Option<String>,
     /// A whole action, such as `state.push`, or its subject, such as `state`.
     action: Option<String>,

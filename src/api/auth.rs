@@ -1,31 +1,23 @@
-//! Bearer tokens.
+//! From a secret to whoever it stands for: the admin, a named token, or a session.
 
-use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
+use axum::http::{HeaderMap, StatusCode};
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
-use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use super::App;
+pub use super::caller::Caller;
 use super::problem::Problem;
-use crate::store::{self, DataDir, DataDirError, Role, Scope, Token, TokenStatus};
+use super::{App, sso};
+use crate::store::sessions::Session;
+use crate::store::{self, DataDir, DataDirError, Role, Scope, SessionEnd, Token, TokenStatus};
 
 /// What the secret of a named token starts with, so that a scanner can find one that has leaked.
-pub const PREFIX: &str = "aplomb_";
+const PREFIX: &str = "aplomb_";
 
 /// Only its hash is kept, so a comparison takes the same time whatever the lengths.
 #[derive(Clone)]
 pub struct AdminToken([u8; 32]);
-
-/// The token that a request came with.
-#[derive(Clone)]
-pub struct Caller {
-    pub name: String,
-    pub role: Role,
-    pub stacks: Scope,
-    pub expires_at: Option<Timestamp>,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum TokenError {
@@ -36,17 +28,6 @@ pub enum TokenError {
     Unusable,
     #[error(transparent)]
     File(#[from] DataDirError),
-}
-
-impl Caller {
-    pub fn admin() -> Self {
-        Self {
-            name: AdminToken::NAME.into(),
-            role: Role::Admin,
-            stacks: Scope::ALL,
-            expires_at: None,
-        }
-    }
 }
 
 impl AdminToken {
@@ -95,18 +76,43 @@ pub fn new_secret() -> Result<String, Problem> {
     Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes))
 }
 
+pub fn new_token() -> Result<String, Problem> {
+    Ok(format!("{PREFIX}{}", new_secret()?))
+}
+
+/// What a person types to show that a command line's sign-in is their own.
+pub fn login_code(hash: &[u8; 32]) -> String {
+    const LETTERS: &[u8] = b"BCDFGHJKLMNPQRSTVWXZ";
+    let letters =
+        Sha256::digest(hash).map(|byte| char::from(LETTERS[usize::from(byte) % LETTERS.len()]));
+    format!("{}-{}", String::from_iter(&letters[..4]), String::from_iter(&letters[4..8]))
+}
+
 pub async fn identify(app: &App, headers: &HeaderMap) -> Result<Caller, Problem> {
     let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
     let offered = header.and_then(offered_token);
     let offered = offered
         .ok_or_else(|| Problem::unauthorized("send the header `Authorization: Bearer TOKEN`"))?;
-    holder_of(app, &offered).await
+    let hash = hash(offered.trim());
+    let session = match holder_of(app, &offered).await {
+        Err(problem)
+            if problem.status() == StatusCode::UNAUTHORIZED && offered.starts_with(PREFIX) =>
+        {
+            let session = store::sessions::find(&app.store, &[&hash]).await?;
+            session.filter(|it| it.is_command_line).ok_or(problem)?
+        }
+        other => return other,
+    };
+    let ended = |end: SessionEnd| {
+        Problem::unauthorized(format!("{}; run `aplomb login`", end.explanation()))
+    };
+    of_session(app, session).await?.map_err(ended)
 }
 
 /// A named token is looked up at each request, so that a revocation holds at once on every replica.
 pub async fn holder_of(app: &App, offered: &str) -> Result<Caller, Problem> {
     match offered.trim() {
-        offered if app.admin_token.is(offered) => Ok(Caller::admin()),
+        offered if app.admin_token.is(offered) => named(app, AdminToken::NAME).await,
         offered if offered.starts_with(PREFIX) => {
             admit(store::tokens::with_hash(&app.store, &hash(offered)).await?)
         }
@@ -114,10 +120,49 @@ pub async fn holder_of(app: &App, offered: &str) -> Result<Caller, Problem> {
     }
 }
 
-/// The caller whose token was shown earlier, if that is still valid.
-pub async fn recall(app: &App, name: &str) -> Result<Caller, Problem> {
+/// The same caller with today's grants, or `None` if they have lost all access.
+pub async fn recall(app: &App, caller: &Caller) -> Option<Caller> {
+    match &caller.session {
+        Some(hash) => of_session(app, store::sessions::find(&app.store, &[hash]).await.ok()??)
+            .await
+            .ok()?
+            .ok(),
+        None => named(app, &caller.name).await.ok(),
+    }
+}
+
+/// The outer error says that it is not known whether the session goes on.
+pub async fn of_session(
+    app: &App,
+    session: Session,
+) -> Result<Result<Caller, SessionEnd>, Problem> {
+    let caller = match (session.ended, session.person_id) {
+        (Some(end), _) => Err(end),
+        (_, Some(id)) => {
+            sso::confirmed(app, id).await?.ok_or(SessionEnd::NotConfirmed).and_then(|person| {
+                let setup = app.controller.setup();
+                let grants =
+                    setup.settings.sso.iter().flat_map(|it| it.grants_of(&person)).collect();
+                Caller::new(person, grants).ok_or(SessionEnd::NoGrant)
+            })
+        }
+        (_, None) => match named(app, session.token.as_deref().unwrap_or(AdminToken::NAME)).await {
+            Err(problem) if problem.status() == StatusCode::UNAUTHORIZED => {
+                Err(SessionEnd::TokenEnded)
+            }
+            other => Ok(other?),
+        },
+    };
+    Ok(caller.map(|it| Caller { session: Some(session.hash), ..it }))
+}
+
+/// The token whose secret was shown earlier, if that is still valid.
+async fn named(app: &App, name: &str) -> Result<Caller, Problem> {
     match name {
-        AdminToken::NAME => Ok(Caller::admin()),
+        AdminToken::NAME if app.controller.setup().settings.admin_token => {
+            Ok(Caller::token(name, Role::Admin, Scope::ALL))
+        }
+        AdminToken::NAME => Err(Problem::unauthorized("the admin token is switched off")),
         _ => admit(store::tokens::find(&app.store, name, &Scope::ALL).await?),
     }
 }
@@ -127,7 +172,7 @@ fn admit(token: Option<Token>) -> Result<Caller, Problem> {
     match token.status {
         TokenStatus::Active => {
             let expires_at = token.expires_at.map(|time| time.0);
-            Ok(Caller { name: token.name, role: token.role, stacks: token.stacks, expires_at })
+            Ok(Caller { expires_at, ..Caller::token(&token.name, token.role, token.stacks) })
         }
         TokenStatus::Expired => Err(Problem::unauthorized("the token has expired")),
         TokenStatus::Revoked => Err(Problem::unauthorized("the token is revoked")),

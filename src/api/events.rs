@@ -41,8 +41,6 @@ enum Heard {
 struct Subscription {
     app: App,
     caller: Caller,
-    /// The hash of the dashboard's session that it belongs to.
-    session: Option<Vec<u8>>,
     receiver: Receiver<Heard>,
     heartbeat: Interval,
 }
@@ -73,15 +71,11 @@ async fn relay(store: Store, sender: Sender<Heard>) {
 }
 
 pub async fn stream(State(app): State<App>, Extension(caller): Extension<Caller>) -> Events {
-    subscribe(app, caller, None)
-}
-
-pub fn subscribe(app: App, caller: Caller, session: Option<Vec<u8>>) -> Events {
     let (receiver, closed) = (app.feed.sender.subscribe(), app.feed.closed.clone());
     let mut heartbeat = tokio::time::interval(HEARTBEAT);
     heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
     heartbeat.reset();
-    let subscription = Subscription { app, caller, session, receiver, heartbeat };
+    let subscription = Subscription { app, caller, receiver, heartbeat };
     let later = stream::unfold(subscription, |mut it| async { Some((it.next().await?, it)) });
     let events = stream::iter([resync()]).chain(later).take_until(closed.cancelled_owned());
     Sse::new(events.map(Ok).boxed())
@@ -94,10 +88,7 @@ impl Subscription {
             let heard = tokio::select! {
                 heard = self.receiver.recv() => heard,
                 _ = self.heartbeat.tick() => {
-                    auth::recall(&self.app, &self.caller.name).await.ok()?;
-                    if let Some(hash) = &self.session {
-                        store::sessions::find(&self.app.store, &[hash]).await.ok()??;
-                    }
+                    self.caller = auth::recall(&self.app, &self.caller).await?;
                     return Some(sse::Event::DEFAULT_KEEP_ALIVE);
                 }
             };

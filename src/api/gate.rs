@@ -29,6 +29,9 @@ pub enum Access {
     /// Needs no token, since its handler checks the sender's signature.
     Signed,
     Viewer,
+    /// Anyone who is signed in, for what concerns only their own session.
+    Own,
+    Approver,
     Operator,
     Admin,
     /// An admin, or an operator that the stack's `state_readers` names.
@@ -118,7 +121,8 @@ impl Access {
     pub fn least_role(self) -> Option<Role> {
         match self {
             Self::Open | Self::Signed => None,
-            Self::Viewer => Some(Role::Viewer),
+            Self::Viewer | Self::Own => Some(Role::Viewer),
+            Self::Approver => Some(Role::Approver),
             Self::Operator => Some(Role::Operator),
             Self::Admin | Self::StateReader => Some(Role::Admin),
         }
@@ -136,20 +140,22 @@ impl Route {
             return Ok((self.handler)(request, app).await);
         };
         // The dashboard passes on the requests of those who have signed in to it.
-        let caller = match request.extensions_mut().remove::<Caller>() {
+        let mut caller = match request.extensions_mut().remove::<Caller>() {
             Some(caller) => caller,
             None => auth::identify(&app, request.headers()).await?,
         };
         let subject = self.subject(&mut request).await?;
+        let absence = subject.narrow(&app, &mut caller).await?;
         if !caller.role.includes(needed) && !self.is_granted(&app, &caller, &subject).await? {
             let Caller { name, role, .. } = &caller;
             let detail = json!({ "role": role, "needed": needed });
             self.record(&app, &caller, &subject, "request.refuse", detail).await?;
             return Err(Problem::forbidden(format!(
-                "this needs the role `{needed}`, and the token `{name}` has the role `{role}`"
+                "this needs the role `{needed}`, and `{name}` has the role `{role}` here"
             )));
         }
-        subject.check_scope(&app, &caller).await?;
+        absence.map_or(Ok(()), Err)?;
+        caller.stacks = caller.stacks_with(needed);
         request.extensions_mut().insert(caller.clone());
         let (response, audited) = store::is_audited((self.handler)(request, app.clone())).await;
         // So a handler that forgets its entry still leaves a trace.
@@ -224,18 +230,20 @@ impl Route {
 }
 
 impl Subject {
-    /// What lies outside the caller's patterns gets the same answer as what does not exist.
-    async fn check_scope(&self, app: &App, caller: &Caller) -> Result<(), Problem> {
-        match self {
-            Self::Stack(name) if !caller.stacks.has(name) => Err(stacks::absent(name)),
-            Self::Run(id) if caller.stacks.is_limited() => {
-                match store::history::run(&app.store, *id).await? {
-                    Some(run) if caller.stacks.has(&run.stack) => Ok(()),
-                    _ => Err(runs::absent(*id)),
-                }
+    /// Gives `caller` their role on this stack. If they have none, the result is the answer for what
+    /// does not exist.
+    async fn narrow(&self, app: &App, caller: &mut Caller) -> Result<Option<Problem>, StoreError> {
+        let (stack, absence) = match self {
+            _ if caller.grants.iter().all(|it| !it.stacks.is_limited()) => return Ok(None),
+            Self::Stack(name) => (Some(name.clone()), stacks::absent(name)),
+            Self::Run(id) => {
+                (store::history::run(&app.store, *id).await?.map(|it| it.stack), runs::absent(*id))
             }
-            _ => Ok(()),
-        }
+            Self::Neither => return Ok(None),
+        };
+        let Some(role) = stack.and_then(|it| caller.role_on(&it)) else { return Ok(Some(absence)) };
+        caller.role = role;
+        Ok(None)
     }
 }
 

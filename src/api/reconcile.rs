@@ -61,12 +61,19 @@ pub async fn reconcile(
                 &request.replace,
                 &store::requests::managed_addresses(&app.store, stack).await?,
             )?;
-            Some(store::requests::request_run(&app.store, stack, &request).await.map_err(
-                |error| match error {
+            Some(
+                store::requests::request_run(
+                    &app.store,
+                    stack,
+                    &request,
+                    caller.principal.person_id,
+                )
+                .await
+                .map_err(|error| match error {
                     RequestError::Store(error) => error.into(),
                     RequestError::Open { .. } => Problem::conflict(error),
-                },
-            )?)
+                })?,
+            )
         }
     };
     app.controller.wake(&name);

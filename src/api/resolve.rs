@@ -53,7 +53,7 @@ pub async fn resolve(
             store::recovery::managed_of_type(&app.store, &object.instance.resource.kind).await?
         && let Some(twin) = managed.iter().find(|it| it.id == RemoteId::given(id))
     {
-        return Err(Problem::conflict(match caller.stacks.has(&twin.stack) {
+        return Err(Problem::conflict(match caller.role_on(&twin.stack).is_some() {
             true => format!(
                 "the stack `{}` already manages that object, as {}",
                 twin.stack, twin.address
@@ -61,7 +61,18 @@ pub async fn resolve(
             false => "another stack already manages that object".to_owned(),
         }));
     }
-    if !store::recovery::resolve(&app.store, stack.id, &object, &resolution, &caller.name).await? {
+    let is_strict =
+        stack.table_in(&app.controller.setup().settings).is_some_and(|it| it.approval.is_strict());
+    if !store::recovery::resolve(
+        &app.store,
+        stack.id,
+        &object,
+        &resolution,
+        is_strict,
+        &caller.name,
+    )
+    .await?
+    {
         return Err(Problem::conflict(format!("`{name}` has no interrupted create of {object}")));
     }
     app.controller.wake(&name);

@@ -1,14 +1,15 @@
 //! Every route, and who may call it. The OpenAPI document is made from this table. `docs/api.md`
 //! has the same routes, and a test compares the two.
 
-use super::gate::Access::{Admin, Open, Operator, Signed, StateReader, Viewer};
+use super::gate::Access::{Admin, Approver, Open, Operator, Own, Signed, StateReader, Viewer};
 use super::gate::{Route, route};
 use super::{
-    audit, contents, events, health, locks, migrate, openapi, pause, reconcile, resolve, runs,
-    stacks, state, surgery, tokens, webhooks,
+    audit, contents, events, health, issuer, locks, me, migrate, openapi, pause, reconcile,
+    resolve, runs, stacks, state, surgery, tokens, webhooks,
 };
 
 const NOT_WAITING: &str = "The run is not awaiting approval, or its stack has vanished.";
+const NO_ISSUER: &str = "The daemon has no `external_url`.";
 const PRUNED: &str = "That version was pruned.";
 const BUSY: &str = "A client holds the lock, a run is being applied, or an operation is uncertain. \
                     The document also has the holder's `ID`, `Who`, `Operation`, `Created` and `Info`.";
@@ -25,6 +26,16 @@ pub fn all() -> Vec<Route> {
             .about("getMetrics", "Read the metrics in Prometheus's text format"),
         route("GET", "/api/v1/openapi.json", Open, openapi::show)
             .about("getOpenApi", "Read this document"),
+        route("GET", "/.well-known/openid-configuration", Open, issuer::describe)
+            .about("getIssuer", "Read how to verify the identity tokens of runs")
+            .refuses(404, NO_ISSUER),
+        route("GET", issuer::KEYS_PATH, Open, issuer::keys)
+            .about("getIssuerKeys", "Read the public keys of those tokens")
+            .refuses(404, NO_ISSUER)
+            .refuses(500, "No key can be made.")
+            .refuses(503, "The database has failed."),
+        route("GET", "/api/v1/me", Own, me::show).about("getMe", "Read the caller's name and grants"),
+        route("POST", "/api/v1/me/logout", Own, me::log_out).about("logOut", "End the command line's sign-in"),
         route("POST", "/api/v1/webhooks/{repository}", Signed, webhooks::receive)
             .about("receiveWebhook", "Tell of a push or a pull request")
             .refuses(403, "The signature is wrong, or no repository of this name has a secret."),
@@ -107,10 +118,12 @@ pub fn all() -> Vec<Route> {
         route("GET", "/api/v1/runs/{id}/plan/lines", Viewer, runs::plan_lines)
             .about("getPlanLines", "Read a run's plan as lines that can be coloured")
             .refuses(404, "The run has no plan."),
-        route("POST", "/api/v1/runs/{id}/approve", Operator, runs::approve)
+        route("POST", "/api/v1/runs/{id}/approve", Approver, runs::approve)
             .about("approveRun", "Approve a run that waits")
-            .refuses(409, NOT_WAITING),
-        route("POST", "/api/v1/runs/{id}/reject", Operator, runs::reject)
+            .refuses(403, "The caller is not among the `approvers`, or has asked for the run.")
+            .refuses(409, NOT_WAITING)
+            .refuses(409, "The caller has approved it already."),
+        route("POST", "/api/v1/runs/{id}/reject", Approver, runs::reject)
             .about("rejectRun", "Reject a run that waits")
             .refuses(409, NOT_WAITING),
         route("POST", "/api/v1/runs/{id}/reopen", Operator, runs::reopen)

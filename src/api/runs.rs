@@ -6,21 +6,33 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use jiff::Timestamp;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::answer::Accepted;
 use super::auth::Caller;
+use super::body::Options;
 use super::list::{Cursor, Limit, Paging};
 use super::openapi::{Described, Operation};
 use super::problem::Problem;
 use super::types::{List, Run, RunInFull};
 use super::{App, stacks};
 use crate::report::{Line, LineKind};
+use crate::settings::ApprovalRule;
+use crate::store::approvals::{self, Answer, AnswerError};
 use crate::store::plans::{self, ShownPlan};
 use crate::store::{
-    self, Answer, PlanFormat, RunFilter, RunId, RunStatus, Scope, StackId, Time, Trigger,
+    self, PlanFormat, RunFilter, RunId, RunStatus, Scope, StackId, StackRecord, Time, Trigger,
 };
+
+const MAX_COMMENT_LENGTH: usize = 1000;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Comment {
+    #[schemars(length(max = MAX_COMMENT_LENGTH))]
+    pub comment: Option<String>,
+}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -110,10 +122,24 @@ pub async fn show(
     State(app): State<App>,
     Path(id): Path<RunId>,
 ) -> Result<Json<RunInFull>, Problem> {
-    let run = find(&app, id).await?;
+    in_full(&app, id).await.map(Json)
+}
+
+async fn in_full(app: &App, id: RunId) -> Result<RunInFull, Problem> {
+    let run = find(app, id).await?;
     let operations =
         store::history::operations(&app.store, id).await?.into_iter().map(Into::into).collect();
-    Ok(Json(RunInFull { run, operations }))
+    let rule = approval_rule(app, &stacks::find(app, &run.stack).await?);
+    let approval = Some(approvals::of_run(&app.store, id).await?.summary(&rule))
+        .filter(|it| run.status == RunStatus::AwaitingApproval || !it.answers.is_empty());
+    Ok(RunInFull { run, operations, approval })
+}
+
+pub fn approval_rule(app: &App, stack: &StackRecord) -> ApprovalRule {
+    stack
+        .table_in(&app.controller.setup().settings)
+        .map(|it| it.approval.clone())
+        .unwrap_or_default()
 }
 
 pub async fn plan(
@@ -150,16 +176,18 @@ pub async fn approve(
     State(app): State<App>,
     Extension(caller): Extension<Caller>,
     Path(id): Path<RunId>,
-) -> Result<Accepted<Run>, Problem> {
-    answer(&app, id, Answer::Approve, &caller).await.map(Accepted)
+    Options(comment): Options<Comment>,
+) -> Result<Accepted<RunInFull>, Problem> {
+    answer(&app, id, true, &caller, comment).await.map(Accepted)
 }
 
 pub async fn reject(
     State(app): State<App>,
     Extension(caller): Extension<Caller>,
     Path(id): Path<RunId>,
-) -> Result<Json<Run>, Problem> {
-    answer(&app, id, Answer::Reject, &caller).await.map(Json)
+    Options(comment): Options<Comment>,
+) -> Result<Json<RunInFull>, Problem> {
+    answer(&app, id, false, &caller, comment).await.map(Json)
 }
 
 pub async fn reopen(
@@ -208,21 +236,32 @@ pub async fn cancel(
     Ok(Accepted(run))
 }
 
-async fn answer(app: &App, id: RunId, answer: Answer, caller: &Caller) -> Result<Run, Problem> {
-    let stack = stacks::find_configured(app, &find(app, id).await?.stack).await?;
-    let waited = store::answers::answer(&app.store, id, answer, &caller.name).await?;
-    let run = find(app, id).await?;
-    if !waited {
-        let status = run.status;
-        return Err(Problem::conflict(format!(
-            "run {id} is not awaiting approval; its status is `{status}`"
+async fn answer(
+    app: &App,
+    id: RunId,
+    approves: bool,
+    caller: &Caller,
+    Comment { comment }: Comment,
+) -> Result<RunInFull, Problem> {
+    if comment.as_ref().is_some_and(|it| it.chars().count() > MAX_COMMENT_LENGTH) {
+        return Err(Problem::bad_request(format!(
+            "`comment` has more than {MAX_COMMENT_LENGTH} characters"
         )));
     }
-    let word = match answer {
-        Answer::Approve => "approved",
-        Answer::Reject => "rejected",
-    };
+    let stack = stacks::find_configured(app, &find(app, id).await?.stack).await?;
+    // Between a reload and the next roster, a stack may be known and have no rule.
+    let rule = stack.table_in(&app.controller.setup().settings).map(|it| it.approval.clone());
+    let rule =
+        rule.ok_or_else(|| Problem::conflict("the stack is not in this daemon's settings"))?;
+    let answer = Answer { approves, by: &caller.principal, comment: comment.as_deref() };
+    approvals::answer(&app.store, id, &rule, answer).await.map_err(|error| match error {
+        AnswerError::Store(error) => error.into(),
+        AnswerError::Ineligible(..) => Problem::forbidden(error),
+        AnswerError::NotWaiting(..) | AnswerError::Repeated(_) => Problem::conflict(error),
+    })?;
+    let word = if approves { "approved" } else { "rejected" };
     tracing::info!(stack = stack.name, run = id.0, by = caller.name, "{word}");
+    let run = in_full(app, id).await?;
     app.controller.wake(&stack.name);
     Ok(run)
 }

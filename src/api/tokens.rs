@@ -75,7 +75,7 @@ pub async fn create(
             caller.name
         )));
     }
-    let secret = format!("{}{}", auth::PREFIX, auth::new_secret()?);
+    let secret = auth::new_token()?;
     let expires_at = expires_at.or(caller.expires_at);
     let new = NewToken { name, hash: auth::hash(&secret), role, stacks, expires_at };
     if !store::tokens::create(&app.store, &new, &caller.name).await? {
@@ -95,7 +95,7 @@ pub async fn revoke(
 ) -> Result<Json<Token>, Problem> {
     if name == AdminToken::NAME {
         return Err(Problem::conflict(
-            "the admin token cannot be revoked; give the daemon another, and restart it",
+            "the admin token cannot be revoked; set `admin_token = false`, or give the daemon another",
         ));
     }
     find(&app, &caller, &name).await?;

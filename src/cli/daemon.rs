@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::serve::Listener;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -82,6 +83,7 @@ impl Daemon {
         let address = listener.local_addr().map_err(cannot_listen)?;
         let identity = settings.tls.as_ref().map(Identity::load).transpose()?;
         check_sandbox(settings.sandbox)?;
+        allow_more_open_files();
         let (store, postgres) = open_store(data_dir, database_url).await?;
         let stacks = settings.stacks.len();
         let controller = Controller::new(settings, store.clone()).await?;
@@ -120,6 +122,18 @@ impl Daemon {
             postgres.stop().await;
         }
         tracing::info!("stopped");
+    }
+}
+
+/// Mirrors, providers and clients each take some, and the usual soft limit is 1,024.
+fn allow_more_open_files() {
+    /// Children inherit it, and some close every descriptor up to the limit.
+    const WANTED: u64 = 65_536;
+    let limit = getrlimit(Resource::Nofile);
+    let current =
+        limit.current.map(|it| it.max(limit.maximum.map_or(WANTED, |most| most.min(WANTED))));
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current, ..limit }) {
+        tracing::warn!("cannot raise the limit on open files: {error}");
     }
 }
 

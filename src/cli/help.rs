@@ -91,6 +91,8 @@ const EXAMPLES: &[(&str, &[&str])] = &[
         ],
     ),
     ("pause", &["aplomb pause app --for 2h --reason 'failing over by hand'"]),
+    ("login", &["APLOMB_URL=https://aplomb.example.com aplomb login"]),
+    ("logout", &["aplomb logout"]),
     ("resume", &["aplomb resume app"]),
     (
         "migrate",

@@ -10,6 +10,7 @@ mod decide;
 mod digest;
 mod driver;
 mod fleet;
+pub mod identity;
 mod inputs;
 mod kept_files;
 mod keys;

@@ -10,16 +10,17 @@ use parking_lot::Mutex;
 use super::Controller;
 use super::decide::{Failure, PlanOrder, Planned, Target};
 use super::digest;
+use super::identity::{self, FreshToken};
 use super::remote_state::RemoteStates;
 use super::setup::Setup;
 use crate::lang::SecretSet;
 use crate::report::printable;
 use crate::runner::{
-    EngineSettings, Errors, Folders, Inputs, LoadError, LoadReport, LoadedStack, Notes, OwnProcess,
-    PinnedInputs, PlanDocument, PlanHandle, PlanReport, ReadLimits, RunSpec, RunnerExit, Signals,
-    VersionChoice,
+    ApplyCredentials, EngineSettings, Errors, Folders, Inputs, LoadError, LoadReport, LoadedStack,
+    Notes, OwnProcess, PinnedInputs, PlanDocument, PlanHandle, PlanReport, ReadLimits, RunSpec,
+    RunnerExit, Signals, VersionChoice,
 };
-use crate::settings::Stack;
+use crate::settings::{SecretError, Stack};
 use crate::source::git::{ContentId, WorkingFolder};
 use crate::state::State;
 use crate::store::{Cipher, RunCause, RunCauseCode, RunOrigin};
@@ -144,6 +145,25 @@ impl Planner {
             (Planned::new(order, digest, report), handle)
         };
         Ok((planned.map(with_digest).map_err(|it| self.failure(target.origin(), it)), read_limits))
+    }
+
+    /// `None` if the plan's will do. The token is there for as long as its guard is kept.
+    pub async fn apply_credentials(
+        &self,
+        inputs: &Inputs,
+    ) -> Result<(Option<ApplyCredentials>, Option<FreshToken>), SecretError> {
+        let Self { controller, setup, stack, folder, .. } = self;
+        if !stack.phases.differ() {
+            return Ok((None, None));
+        }
+        let stack = stack.with_plain_env(&inputs.plain_env).for_apply();
+        let environment = setup.settings.environment_of(&stack)?;
+        let token = identity::keep_fresh(&controller.store, &setup.settings, &stack).await;
+        let sandbox = setup.settings.sandbox_of(&stack, &environment, folder, &setup.protected);
+        Ok((
+            Some(ApplyCredentials { environment: environment.into_iter().collect(), sandbox }),
+            token,
+        ))
     }
 
     pub fn target(&self, pinned: PinnedInputs) -> Target {

@@ -11,7 +11,7 @@ use super::decide::ReconcileResult;
 use super::planner::Planner;
 use super::setup::Setup;
 use super::spec::StackSpec;
-use super::{Controller, inputs, producers};
+use super::{Controller, identity, inputs, producers};
 use crate::runner::{
     CacheMiss, CachedPlan, CheckSpec, Inputs, QuickCheckResult, Signals, Versions,
 };
@@ -93,6 +93,8 @@ impl PlanCache {
         minds_moves: bool,
         signals: &Signals,
     ) -> Result<Option<QuickCheckResult>, StoreError> {
+        let _token =
+            identity::keep_fresh(&controller.store, &spec.setup.settings, &spec.stack).await;
         if let Some(backend) = &self.inputs.backend
             && !backend.is_unchanged().await
         {

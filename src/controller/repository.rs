@@ -4,14 +4,21 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use std::time::Duration;
+
 use parking_lot::Mutex;
 use prometheus::IntCounterVec;
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::Instant;
 
-use crate::settings::Repository;
-use crate::source::git::{self, Commit, Mirror, Watch};
+use crate::settings::{LoginError, Repository};
+use crate::source::git::{self, Commit, GitError, Mirror, Watch};
+
+/// So many polls in a row may fail before the stacks do.
+const MAX_PASSING_FAILURES: u32 = 2;
+/// After one of those, since the push that a webhook told of is still to be fetched.
+const RETRY: Duration = Duration::from_secs(15);
 
 /// The commit to follow, or why it is not known.
 pub type Tip = Result<Commit, String>;
@@ -25,7 +32,15 @@ pub struct Source {
     last_fetch: Mutex<Option<(Instant, Tip)>>,
     due: Arc<Notify>,
     fetches_begun: AtomicU64,
+    /// The number of the last fetch that someone waits for, and whose failure is therefore told.
+    fetch_awaited: AtomicU64,
     fetches_ended: watch::Sender<u64>,
+}
+
+struct FetchFailure {
+    cause: String,
+    /// It is the server's or the network's.
+    is_transient: bool,
 }
 
 impl Source {
@@ -37,6 +52,7 @@ impl Source {
             last_fetch: Mutex::default(),
             due: Arc::default(),
             fetches_begun: AtomicU64::new(0),
+            fetch_awaited: AtomicU64::new(0),
             fetches_ended: watch::Sender::new(0),
         }
     }
@@ -59,6 +75,7 @@ impl Source {
     /// Waits for a fetch that begins after this call. Callers at the same time share one.
     pub async fn refresh(&self) {
         let begun = self.fetches_begun.load(Ordering::SeqCst);
+        self.fetch_awaited.fetch_max(begun + 1, Ordering::SeqCst);
         self.due.notify_one();
         let _ = self.fetches_ended.subscribe().wait_for(|&ended| ended > begun).await;
     }
@@ -68,17 +85,25 @@ impl Source {
         let name = self.settings.name.as_str();
         let [succeeded, failed] =
             ["ok", "failed"].map(|result| fetches.with_label_values(&[name, result]));
-        let mut watch = None;
+        let (mut watch, mut failures) = (None, 0);
         loop {
             if watch.as_ref().is_none_or(Watch::is_lost) {
                 watch = self.watch();
             }
             let number = self.fetches_begun.fetch_add(1, Ordering::SeqCst) + 1;
             let began = Instant::now();
-            let tip = Arc::clone(&self).fetch().await;
+            let fetched = Arc::clone(&self).fetch().await;
+            failures = if fetched.is_ok() { 0 } else { failures + 1 };
+            let keeps_commit = fetched.as_ref().is_err_and(|it| it.is_transient)
+                && failures <= MAX_PASSING_FAILURES
+                && number > self.fetch_awaited.load(Ordering::SeqCst)
+                && matches!(*self.tip.borrow(), Some(Ok(_)));
+            let tip = fetched.map_err(|it| it.cause);
             *self.last_fetch.lock() = Some((began, tip.clone()));
             if tip.is_ok() { &succeeded } else { &failed }.inc();
-            if self.tip.borrow().as_ref() != Some(&tip) {
+            if let (true, Err(cause)) = (keeps_commit, &tip) {
+                tracing::warn!(repository = name, "{cause}; the last commit stays for now");
+            } else if self.tip.borrow().as_ref() != Some(&tip) {
                 match &tip {
                     Ok(commit) => tracing::info!(repository = name, commit = commit.id, "fetched"),
                     Err(cause) => tracing::warn!(repository = name, "{cause}"),
@@ -86,16 +111,26 @@ impl Source {
                 self.tip.send_replace(Some(tip));
             }
             self.fetches_ended.send_replace(number);
-            let _ = tokio::time::timeout(self.settings.poll, self.due.notified()).await;
+            let wait =
+                if keeps_commit { self.settings.poll.min(RETRY) } else { self.settings.poll };
+            let _ = tokio::time::timeout(wait, self.due.notified()).await;
         }
     }
 
-    async fn fetch(self: Arc<Self>) -> Tip {
+    async fn fetch(self: Arc<Self>) -> Result<Commit, FetchFailure> {
         let fetch = spawn_blocking(move || {
-            let access = self.settings.access().map_err(|error| error.to_string())?;
-            self.mirror.fetch(&self.settings.target, &access).map_err(|error| error.to_string())
+            let access = self.settings.access().map_err(|error| FetchFailure {
+                is_transient: matches!(&error, LoginError::Host(it) if it.passes_after().is_some()),
+                cause: error.to_string(),
+            })?;
+            self.mirror.fetch(&self.settings.target, &access).map_err(|error| FetchFailure {
+                is_transient: matches!(error, GitError::Fetch { is_remote: true, .. }),
+                cause: error.to_string(),
+            })
         });
-        fetch.await.map_err(|panic| panic.to_string())?
+        fetch
+            .await
+            .map_err(|panic| FetchFailure { cause: panic.to_string(), is_transient: false })?
     }
 
     /// Without a watch, polling still finds each push, and a fetch reports a missing repository.

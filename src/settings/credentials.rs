@@ -6,6 +6,7 @@ use url::Url;
 use super::secret::Text;
 use super::{Settings, Stack};
 use crate::lang::names_credential;
+use crate::provider::identity_token;
 
 /// The files in the data folder that hold generated secrets.
 pub const ADMIN_TOKEN_FILE: &str = "admin-token";
@@ -19,6 +20,7 @@ impl Settings {
         let generated = generated.map(|name| Text::File(self.data_dir.join(name)));
         let named = (self.repositories.values().flat_map(|it| it.secrets()))
             .chain(self.notifications.values().map(|it| it.secret()))
+            .chain(self.sso.iter().flat_map(|it| &it.client_secret))
             .chain(&generated);
         let read = |text: &Text| Some(text.read("", &self.environment).ok()?.0);
         let mut found: Vec<_> = named.filter_map(read).collect();
@@ -27,7 +29,9 @@ impl Settings {
         let inherited = self.environment.to_map().into_iter();
         let inherited = inherited
             .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        for (name, value) in inherited.chain(stack.plain_env()) {
+        let of_phases =
+            stack.phases.env_of_all().filter_map(|(name, it)| Some((name.clone(), read(it)?)));
+        for (name, value) in inherited.chain(stack.plain_env()).chain(of_phases) {
             found.extend(password_in(&value));
             if name.starts_with("APLOMB_") && names_credential(&name) {
                 found.extend(value.split([',', ' ', '\n']).map(str::to_owned));
@@ -41,7 +45,10 @@ impl Settings {
 
 /// A short value is mostly a stand-in such as `test`, and hiding that word would garble plans.
 fn holds_credential(name: &str, value: &str) -> bool {
-    names_credential(name) && value.len() >= 8 && !std::path::Path::new(value).exists()
+    names_credential(name)
+        && value.len() >= 8
+        && !value.contains(identity_token::PLACEHOLDER)
+        && !std::path::Path::new(value).exists()
 }
 
 /// One that repeats the user's name keeps nothing secret.

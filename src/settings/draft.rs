@@ -25,6 +25,11 @@ pub const KEYS: &[&str] = &[
     "exclude",
     "apply",
     "drift",
+    "approvals",
+    "approvers",
+    "identity",
+    "plan_env",
+    "apply_env",
     "ignore_drift",
     "mask",
     "new",
@@ -83,6 +88,8 @@ impl<'a> Draft<'a> {
             path: PathBuf::new(),
             apply: ApplyMode::default(),
             drift: DriftMode::default(),
+            approval: Default::default(),
+            phases: Default::default(),
             ignore_drift: Vec::new(),
             mask: Vec::new(),
             new: false,
@@ -137,6 +144,8 @@ impl<'a> Draft<'a> {
         set(&mut self.exclude, section.read("exclude", globs)?);
         set(&mut stack.apply, section.read("apply", Entry::choice)?);
         self.drift = section.read("drift", Entry::choice)?.or(self.drift);
+        stack.approval.overlay(&section)?;
+        stack.phases.overlay(&section, texts)?;
         set(&mut stack.ignore_drift, section.read("ignore_drift", attribute_patterns)?);
         set(&mut stack.mask, section.read("mask", attribute_patterns)?);
         set(&mut stack.new, section.read("new", Entry::boolean)?);

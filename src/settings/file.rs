@@ -13,12 +13,15 @@ use super::error::{Problem, SettingsError};
 use super::include::{Included, Includes};
 use super::secret::{Environment, Text, TextReader};
 use super::tables::Tables;
-use super::{Notification, RemoteState, Repository, Settings, SingleStack, Tls};
+use super::{Notification, RemoteState, Repository, Settings, SingleStack, Sso, Tls};
 use crate::source::git::RemoteUrl;
 
 pub const KEYS: &[&str] = &[
     "listen",
     "tls",
+    "external_url",
+    "sso",
+    "admin_token",
     "data_dir",
     "database_url",
     "log_format",
@@ -86,6 +89,11 @@ pub fn read(text: &str, base: &Path, environment: Environment) -> Result<Setting
         notifications.insert(table.key.to_owned(), Notification::read(&table, &mut texts)?);
     }
 
+    let external_url = top.read("external_url", super::sso::plain_url)?;
+    let sso = top.read("sso", |table| match external_url {
+        Some(_) => Sso::read(table, &mut texts),
+        None => Err(table.problem("needs `external_url`, to which people are sent back")),
+    })?;
     let database_url = top.read("database_url", |entry| database_url(entry, &mut texts))?;
     let database_override = environment
         .non_empty(DATABASE_URL_VARIABLE)
@@ -102,6 +110,9 @@ pub fn read(text: &str, base: &Path, environment: Environment) -> Result<Setting
     let settings = Settings {
         listen: top.read("listen", listen)?.unwrap_or(DEFAULT_LISTEN),
         tls: top.read("tls", |table| tls(table, base))?,
+        external_url: external_url.map(|it| it.as_str().trim_end_matches('/').to_owned()),
+        sso,
+        admin_token: top.read("admin_token", Entry::boolean)?.unwrap_or(true),
         data_dir: data_dir.components().collect(),
         log_format: top.read("log_format", Entry::choice)?.unwrap_or_default(),
         sandbox: top.read("sandbox", Entry::boolean)?.unwrap_or(true),
@@ -128,7 +139,9 @@ pub fn read(text: &str, base: &Path, environment: Environment) -> Result<Setting
         environment,
     };
     let check_variables = |stack| {
-        settings.check_tofu_variables(stack).map_err(|complaint| (stack.name.as_str(), complaint))
+        let checked =
+            settings.check_tofu_variables(stack).and_then(|()| settings.check_identity(stack));
+        checked.map_err(|complaint| (stack.name.as_str(), complaint))
     };
     if let Err((name, complaint)) =
         settings.check_order().and_then(|()| settings.tables().try_for_each(check_variables))

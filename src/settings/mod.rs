@@ -1,5 +1,7 @@
 //! The settings file: reading and checking. `docs/settings.md` describes each setting.
 
+mod access;
+mod approval;
 mod backend;
 mod command;
 mod credentials;
@@ -10,12 +12,14 @@ mod duration;
 mod entry;
 mod error;
 mod file;
+mod github_app;
 mod include;
 mod labels;
 mod modules;
 mod notification;
 mod order;
 mod pattern;
+mod phase;
 mod policy;
 mod pool;
 mod preview;
@@ -24,7 +28,9 @@ mod remote_state;
 mod repository;
 mod retention;
 mod sandbox;
+mod scope;
 mod secret;
+mod sso;
 mod stack;
 mod tables;
 #[cfg(test)]
@@ -38,9 +44,12 @@ use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+use crate::provider::identity_token;
 use crate::source::git::WorkingFolder;
 use crate::source::is_own_variable;
 use crate::source::modules::ModuleSources;
+pub use access::{Grant, Principal, Role};
+pub use approval::{ApprovalRule, Ineligible};
 pub use command::Command;
 pub use credentials::{ADMIN_TOKEN_FILE, DATABASE_PASSWORD_FILE, ENCRYPTION_KEY_FILE};
 pub use database_url::{ConnectionParameters, DatabaseUrlError};
@@ -51,14 +60,17 @@ pub use file::{DEFAULT_LISTEN, usual_data_dir};
 pub use labels::{LabelFilter, Labels};
 pub use notification::{Endpoint, EndpointError, Event, Notification};
 pub use pattern::{Pattern, is_glob};
+pub use phase::{Identity, Phase};
 pub use policy::StackPolicy;
 pub use preview::Previews;
 pub use reload::SettingsFile;
 use remote_state::RemoteState;
-pub use repository::Repository;
+pub use repository::{LoginError, Repository};
 use retention::Retention;
+pub use scope::Scope;
 use secret::{Environment, Text};
 pub use secret::{Secret, SecretError};
+pub use sso::{Sso, is_loopback};
 pub use stack::{ApplyMode, DriftMode, Stack};
 pub use tofu_variables::adds_arguments;
 pub use variable::Variable;
@@ -69,6 +81,11 @@ pub use window::{Window, WindowKind};
 pub struct Settings {
     pub listen: SocketAddr,
     pub tls: Option<Tls>,
+    /// Without a slash at its end. It is set if `sso` or any stack's `identity` is.
+    pub external_url: Option<String>,
+    pub sso: Option<Sso>,
+    /// Whether the first token is accepted.
+    pub admin_token: bool,
     pub data_dir: PathBuf,
     pub log_format: LogFormat,
     pub sandbox: bool,
@@ -190,10 +207,16 @@ impl Settings {
         stack: &Stack,
     ) -> Result<BTreeMap<OsString, OsString>, SecretError> {
         let mut environment = self.inherited_by(stack);
-        for (name, source) in &stack.env {
-            let value = source.read(&format!("env.{name}"), &self.environment)?;
-            environment.insert(name.into(), value.expose().into());
+        let token_file = self.token_file_of(stack);
+        let reference = format!("${}", identity_token::FILE_VARIABLE);
+        for (name, source) in stack.current_env() {
+            let Secret(value) = source.read(&format!("env.{name}"), &self.environment)?;
+            let file = token_file.as_ref().filter(|_| !source.is_secret());
+            let value =
+                file.map_or(value.clone(), |it| value.replace(&reference, &it.to_string_lossy()));
+            environment.insert(name.into(), value.into());
         }
+        environment.extend(token_file.map(|it| (identity_token::FILE_VARIABLE.into(), it.into())));
         Ok(environment)
     }
 
@@ -206,7 +229,9 @@ impl Settings {
 
     /// Those secrets in the stack's `vars` and `env` that can be read.
     pub fn secrets_of(&self, stack: &Stack) -> Vec<Secret> {
-        stack.secret_texts().filter_map(|text| text.read("", &self.environment).ok()).collect()
+        let of_phases = stack.phases.env_of_all().map(|(_, text)| text).filter(|it| it.is_secret());
+        let all = stack.secret_texts().chain(of_phases);
+        all.filter_map(|text| text.read("", &self.environment).ok()).collect()
     }
 
     /// The settings of the stack `name`: its own table, or else that of the `glob` which found it.

@@ -14,6 +14,10 @@ pub struct StackPolicy {
     pub inherits: Option<String>,
     pub apply: ApplyMode,
     pub drift: DriftMode,
+    pub approvals: usize,
+    pub approvers: Vec<String>,
+    /// The audience of its identity tokens.
+    pub identity: Option<String>,
     pub new: bool,
     pub retry_creates: bool,
     pub write_back: bool,
@@ -44,6 +48,9 @@ impl Stack {
             inherits: self.inherits.clone(),
             apply: self.apply,
             drift: self.drift,
+            approvals: self.approval.needed,
+            approvers: self.approval.approvers.clone(),
+            identity: self.phases.identity.as_ref().map(|it| it.audience.clone()),
             new: self.new,
             retry_creates: self.retry_creates,
             write_back: self.write_back,
@@ -74,6 +81,7 @@ impl StackPolicy {
             json.as_object().into_iter().flatten().filter(|(name, value)| match name.as_str() {
                 "table" => false,
                 "workspace" => *value != "default",
+                "approvals" => *value != 1,
                 "write_back" => *value == false,
                 _ => is_set(value),
             });

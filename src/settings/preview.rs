@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use url::Url;
-
 use super::entry::Entry;
 use super::error::Problem;
 use super::secret::{Secret, SecretError, Text, TextReader, variable_name};
+use super::sso::plain_url;
 use super::variable::VariableSource;
-use super::{Settings, Stack};
+use super::{Phase, Settings, Stack};
 use crate::source::hosts::{Host, Project};
 
 pub const REPOSITORY_KEYS: &[&str] = &["host", "api_url", "project", "token", "timeout"];
@@ -23,7 +22,8 @@ pub struct Previews {
     pub project: Project,
     /// For all the plans of one pull request.
     pub timeout: Duration,
-    pub(super) token: Text,
+    /// Without it, the repository has a `github_app`.
+    pub(super) token: Option<Text>,
 }
 
 impl Previews {
@@ -32,26 +32,16 @@ impl Previews {
         let required =
             |key| section.get(key).ok_or_else(|| table.problem(format!("needs `{key}`")));
         let host = required("host")?.choice()?;
-        let api_url = api_url(required("api_url")?)?;
+        let api_url = plain_url(required("api_url")?)?;
         Ok(Self {
             project: Project { host, api_url, path: project(required("project")?, host)? },
             timeout: section.read("timeout", Entry::duration)?.unwrap_or(DEFAULT_TIMEOUT),
-            token: texts.text(required("token")?)?,
+            token: section.read("token", |entry| texts.text(entry))?,
         })
     }
 }
 
-fn api_url(entry: &Entry<'_>) -> Result<Url, Problem> {
-    let is_plain = |url: &Url| {
-        matches!(url.scheme(), "http" | "https")
-            && !url.authority().contains('@')
-            && url.query().or(url.fragment()).is_none()
-    };
-    let url = Url::parse(entry.string()?).ok().filter(is_plain);
-    url.ok_or_else(|| entry.problem("must be an http or https address, without a login or query"))
-}
-
-fn project(entry: &Entry<'_>, host: Host) -> Result<String, Problem> {
+pub(super) fn project(entry: &Entry<'_>, host: Host) -> Result<String, Problem> {
     let path = entry.string()?;
     let is_name = |part: &str| {
         !matches!(part, "" | "." | "..")
@@ -111,6 +101,7 @@ impl Stack {
             backend_arguments: BTreeMap::new(),
             ..self.clone()
         };
+        stack.phases.current = Phase::Preview;
         for name in ["HOME", "TMPDIR"] {
             let home = Text::Literal(Secret(home.to_string_lossy().into()));
             stack.env.entry(name.to_owned()).or_insert(home);
@@ -128,7 +119,8 @@ impl Stack {
 
     /// The names in `env` that have no value in a preview.
     pub fn env_withheld_from_previews(&self) -> Vec<&str> {
-        let names = self.env.keys().filter(|name| !self.preview.env.contains_key(*name));
+        let names =
+            self.current_env().into_keys().filter(|name| !self.preview.env.contains_key(*name));
         names.map(String::as_str).collect()
     }
 }

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use super::entry::{Entry, Section};
 use super::error::Problem;
+use super::github_app::AppLogin;
 use super::preview::Previews;
 use super::secret::{Environment, Secret, SecretError, Text, TextReader};
 use crate::source::git::{Access, RemoteUrl, Target, is_commit_id, is_ref_name};
-use crate::source::hosts::{Api, ApiError};
+use crate::source::hosts::{Api, ApiError, GitHubApp};
 
 pub const KEYS: &[&str] = &[
     "url",
@@ -19,6 +20,7 @@ pub const KEYS: &[&str] = &[
     "poll",
     "username",
     "token",
+    "github_app",
     "ssh_key",
     "ssh_passphrase",
     "known_hosts",
@@ -40,6 +42,7 @@ pub struct Repository {
     webhook_secret: Option<Text>,
     username: Option<Text>,
     token: Option<Text>,
+    github_app: Option<AppLogin>,
     ssh_key: Option<Text>,
     ssh_passphrase: Option<Text>,
     known_hosts: Option<PathBuf>,
@@ -48,17 +51,25 @@ pub struct Repository {
     hidden_variables: BTreeSet<String>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum LoginError {
+    #[error(transparent)]
+    Secret(#[from] SecretError),
+    #[error(transparent)]
+    Host(#[from] ApiError),
+}
+
 impl Repository {
-    /// Reads the secrets afresh, so that a new token needs no restart.
-    pub fn access(&self) -> Result<Access, SecretError> {
+    /// Reads the secrets afresh, so that a new token needs no restart. Blocks for a GitHub App.
+    pub fn access(&self) -> Result<Access, LoginError> {
         let read = |key: &str, text: &Option<Text>| {
             let setting = format!("repositories.{}.{key}", self.name);
             let secret = text.as_ref().map(|text| text.read(&setting, &self.environment));
-            Ok(secret.transpose()?.map(|secret| secret.0))
+            secret.transpose().map(|secret| secret.map(|it| it.0))
         };
         Ok(Access {
             username: read("username", &self.username)?,
-            token: read("token", &self.token)?,
+            token: self.app_token()?.or(read("token", &self.token)?),
             ssh_key: read("ssh_key", &self.ssh_key)?,
             ssh_passphrase: read("ssh_passphrase", &self.ssh_passphrase)?,
             known_hosts: self.known_hosts.clone(),
@@ -69,7 +80,8 @@ impl Repository {
 
     pub(super) fn secrets(&self) -> impl Iterator<Item = &Text> {
         let own = [&self.token, &self.ssh_key, &self.ssh_passphrase, &self.webhook_secret];
-        own.into_iter().flatten().chain(self.previews.as_ref().map(|previews| &previews.token))
+        let own = own.into_iter().chain(self.previews.as_ref().map(|previews| &previews.token));
+        own.flatten().chain(self.github_app.as_ref().map(|it| &it.private_key))
     }
 
     pub fn takes_webhooks(&self) -> bool {
@@ -83,11 +95,26 @@ impl Repository {
     }
 
     /// A client of the host's API, with the token read afresh.
-    pub fn api(&self, previews: &Previews) -> Result<Result<Api, ApiError>, SecretError> {
-        let setting = format!("repositories.{}.previews.token", self.name);
-        let token = previews.token.read(&setting, &self.environment)?;
+    pub fn api(&self, previews: &Previews) -> Result<Api, LoginError> {
         let (ca_file, environment) = (self.ca_file.as_deref(), self.environment.to_map());
-        Ok(Api::new(&previews.project, token.expose(), ca_file, environment))
+        let with = |token: &str| Api::new(&previews.project, token, ca_file, environment);
+        if let Some(token) = &previews.token {
+            let setting = format!("repositories.{}.previews.token", self.name);
+            return Ok(with(token.read(&setting, &self.environment)?.expose())?);
+        }
+        let (app, token) =
+            self.github_app.as_ref().zip(self.app_token()?).ok_or(ApiError::Token)?;
+        Ok(with(&token)?.of_app(app.id))
+    }
+
+    fn app_token(&self) -> Result<Option<String>, LoginError> {
+        let Some(AppLogin { id, private_key, project }) = &self.github_app else { return Ok(None) };
+        let key = private_key.read(
+            &format!("repositories.{}.github_app.private_key", self.name),
+            &self.environment,
+        )?;
+        let app = GitHubApp { id: *id, private_key: key.expose(), project };
+        Ok(Some(app.token(self.ca_file.as_deref(), self.environment.to_map())?))
     }
 
     pub(super) fn read(
@@ -109,13 +136,23 @@ impl Repository {
             } else if !matches!(target, Target::DefaultBranch | Target::Branch(_)) {
                 return Err(table.problem("needs a branch to track, not a tag or a commit"));
             }
-            Previews::read(table, texts)
+            let previews = Previews::read(table, texts)?;
+            match previews.token.is_some() || section.get("github_app").is_some() {
+                true => Ok(previews),
+                false => Err(table.problem("needs `token`")),
+            }
+        })?;
+        let url = url.ok_or_else(|| table.problem("needs a `url`"))?;
+        let github_app = section.read("github_app", |table| match section.get("token") {
+            Some(_) => Err(table.problem("cannot be set beside `token`")),
+            None => AppLogin::read(table, &url, previews.as_ref(), texts),
         })?;
         let mut secret = |key| section.read(key, |entry| texts.text(entry));
         let file = |key| section.read(key, |entry| Ok(base.join(entry.non_empty_string()?)));
         Ok(Self {
             name: table.safe_name(table.key)?,
-            url: url.ok_or_else(|| table.problem("needs a `url`"))?,
+            url,
+            github_app,
             target,
             poll: section.read("poll", Entry::duration)?.unwrap_or(DEFAULT_POLL),
             previews,

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::credentials::{ADMIN_TOKEN_FILE, DATABASE_PASSWORD_FILE, ENCRYPTION_KEY_FILE};
+use super::phase::TOKEN_FOLDER;
 use super::secret::Text;
 use super::{Command, Settings, Stack};
 use crate::provider::sandbox::{Protected, Sandbox};
@@ -16,10 +17,11 @@ use crate::source::git::WorkingFolder;
 
 /// What the daemon keeps in the data folder, but for providers, which stacks run. That folder may
 /// also be the user's home.
-const PRIVATE_DATA: [&str; 10] = [
+const PRIVATE_DATA: [&str; 11] = [
     ADMIN_TOKEN_FILE,
     DATABASE_PASSWORD_FILE,
     ENCRYPTION_KEY_FILE,
+    TOKEN_FOLDER,
     "apply-counter",
     "cache/modules",
     "lock",
@@ -115,6 +117,8 @@ impl Settings {
                 .secret_texts()
                 .filter_map(Text::file)
                 .chain([own.git_dir()])
+                // Each renewal makes a new file there.
+                .chain(self.token_file_of(stack).and_then(|it| Some(it.parent()?.to_owned())))
                 .collect(),
             protected: Arc::clone(protected),
         })

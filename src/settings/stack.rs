@@ -9,10 +9,11 @@ use clap::ValueEnum;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::phase::Phases;
 use super::preview::StackPreview;
 use super::secret::{Secret, Text};
 use super::variable::VariableSource;
-use super::{Command, Labels, Window};
+use super::{ApprovalRule, Command, Labels, Window};
 use crate::module::addr::{AddressPattern, AttributePattern};
 
 const FULL_CHECK_INTERVAL: Duration = Duration::from_secs(3600);
@@ -30,6 +31,8 @@ pub struct Stack {
     pub path: PathBuf,
     pub apply: ApplyMode,
     pub drift: DriftMode,
+    pub approval: ApprovalRule,
+    pub phases: Phases,
     pub ignore_drift: Vec<AttributePattern>,
     /// Attributes that are hidden as if they were sensitive.
     pub mask: Vec<AttributePattern>,
@@ -110,8 +113,8 @@ impl Stack {
             if let VariableSource::Secret(text) = source { Some(text) } else { None }
         });
         variables.chain(
-            self.env
-                .values()
+            self.current_env()
+                .into_values()
                 .chain(self.backend_arguments.values())
                 .filter(|text| text.is_secret()),
         )
@@ -122,7 +125,12 @@ impl Stack {
     }
 
     pub fn sets_env(&self, name: &str) -> bool {
-        self.env.contains_key(name)
+        self.env.contains_key(name) || self.phases.env().any(|(own, _)| own == name)
+    }
+
+    /// `env`, with what the current phase adds.
+    pub(super) fn current_env(&self) -> BTreeMap<&String, &Text> {
+        self.env.iter().chain(self.phases.env()).collect()
     }
 }
 

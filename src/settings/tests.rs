@@ -362,6 +362,7 @@ fn the_manual_has_every_setting_and_no_other() {
         (manual, "\n## Notifications", notification::KEYS),
         (manual, "\n| `[pool]`", pool::POOL_KEYS),
         (manual, "\n| `[providers.SOURCE]`", pool::PROVIDER_KEYS),
+        (include_str!("../../docs/sign-in.md"), "\n| In `[sso]`", sso::KEYS),
         (previews, "\n| In `previews`", preview::REPOSITORY_KEYS),
         (previews, "\n| In a stack's `preview`", preview::STACK_KEYS),
     ] {

@@ -21,10 +21,13 @@ impl Settings {
     /// A complaint about the first such variable that `stack` would get.
     pub(super) fn check_tofu_variables(&self, stack: &Stack) -> Result<(), String> {
         // No secret is read here, so one stands for a value that matters.
-        let own = stack.env.iter().chain(stack.preview.env()).map(|(name, text)| {
-            let value = if let Text::Literal(value) = text { value.expose() } else { "(secret)" };
-            (OsStr::new(name), OsStr::new(value), "in its `env`")
-        });
+        let own = stack.env.iter().chain(stack.phases.env_of_all()).chain(stack.preview.env()).map(
+            |(name, text)| {
+                let value =
+                    if let Text::Literal(value) = text { value.expose() } else { "(secret)" };
+                (OsStr::new(name), OsStr::new(value), "in its `env`")
+            },
+        );
         let inherited = self.inherited_by(stack);
         let inherited = (inherited.iter())
             .filter(|(name, _)| !stack.sets_env(&name.to_string_lossy()))

@@ -14,7 +14,7 @@ tokio::task_local! {
 }
 
 pub struct AuditEntry<'a> {
-    /// The name of a token.
+    /// The name of a token or a person.
     pub actor: &'a str,
     /// A subject and a verb, such as `state.push`.
     pub action: &'static str,

@@ -32,6 +32,10 @@ pub enum Cause {
     // The plan needs approval.
     #[error("`apply` is `manual`")]
     ApplyManual,
+    #[error(
+        "the stack has `approvals` or `approvers`, so no request goes through on one person's word"
+    )]
+    RequestNeedsApprovers,
     #[error("the stack has no state yet, and is not set to `new`")]
     NotNew,
     #[error(

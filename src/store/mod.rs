@@ -4,6 +4,7 @@
 //! approvals and requests aside. A person's [`Revision`] of the state ends that lease's right to write.
 
 pub mod answers;
+pub mod approvals;
 pub mod audit;
 pub mod backends;
 mod cause;
@@ -28,6 +29,7 @@ mod notices;
 pub mod observations;
 pub mod outbox;
 pub mod pause;
+pub mod people;
 pub mod plans;
 pub mod previews;
 mod private;
@@ -44,10 +46,10 @@ pub mod rotation;
 mod run_cause;
 pub mod run_state;
 pub mod runs;
-mod scope;
 mod sealing;
 pub mod sessions;
 mod shared_values;
+pub mod signing_keys;
 pub mod snapshot;
 pub mod stacks;
 pub mod state;
@@ -60,7 +62,6 @@ pub mod under_way;
 pub mod versions;
 mod words;
 
-pub use answers::Answer;
 pub use audit::{AuditEntry, AuditFilter, AuditRecord, is_audited};
 pub use cause::{Cause, CauseCode, Predecessor, ProducerState, describe, some_of};
 pub use cipher::{Cipher, CipherError, DatabaseKind, Digester};
@@ -90,7 +91,6 @@ pub use roster::{Member, RenameError};
 pub use run_cause::{ChangedValue, RunCause, RunCauseCode};
 pub use run_state::RunPhase;
 pub use runs::{Conclusion, RunChange, RunOrigin, RunTarget, RunWrite};
-pub use scope::Scope;
 pub use sessions::NewSession;
 pub use snapshot::{LiveRun, StoredStack};
 pub use stacks::{Check, StackRecord};
@@ -99,6 +99,8 @@ pub use tokens::{NewToken, Token};
 pub use under_way::UnderWay;
 pub use versions::Version;
 pub use words::{
-    BackendMode, CheckResult, PlanFormat, RequestKind, Role, RunKind, RunStatus, StackStatus,
+    BackendMode, CheckResult, PlanFormat, RequestKind, RunKind, RunStatus, SessionEnd, StackStatus,
     TokenStatus, Trigger,
 };
+
+pub use crate::settings::{Role, Scope};

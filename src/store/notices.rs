@@ -5,9 +5,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 
+use super::approvals::Approval;
 use super::sealing::Place;
 use super::time::Time;
-use super::{Check, Lease, Result, RunId, RunSummary, StackStatus};
+use super::{Check, Lease, Result, RunId, RunSummary, StackId, StackStatus, Store};
 use crate::report::DriftedObject;
 use crate::settings::Event;
 
@@ -31,6 +32,12 @@ pub struct About {
     pub reason: Option<String>,
     pub run: Option<NoticedRun>,
     pub drift: Option<NoticedDrift>,
+    /// Set if it is about all the stacks of a repository that cannot be fetched, or can again.
+    pub repository: Option<String>,
+    /// For a run that waits. This and `url` are as of the time of sending.
+    pub approval: Option<Approval>,
+    /// The page of the run, or else of the stack. Null without an `external_url`.
+    pub url: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema, sqlx::FromRow)]
@@ -94,7 +101,8 @@ pub(super) async fn tell_of_drift(
     let open = open.bind(lease.stack).fetch_one(&mut *connection).await?;
     let drift = Some(NoticedDrift { count, open, objects });
     let run = noticed_run(connection, run).await?;
-    tell(lease, connection, event, About { drift, run, reason: None }).await
+    tell(&lease.store, connection, lease.stack, event, About { drift, run, ..About::default() })
+        .await
 }
 
 /// Call it before the run is marked as waiting.
@@ -123,8 +131,19 @@ pub(super) async fn tell_of_wait(
         return Ok(());
     }
     let run = noticed_run(connection, Some(run)).await?;
-    let about = About { run, reason: reason.map(str::to_owned), drift: None };
-    tell(lease, connection, Event::ApprovalNeeded, about).await
+    let about = About { run, reason: reason.map(str::to_owned), ..About::default() };
+    tell(&lease.store, connection, lease.stack, Event::ApprovalNeeded, about).await
+}
+
+/// For an approval that is not the last one needed.
+pub(super) async fn tell_of_approval(
+    store: &Store,
+    connection: &mut PgConnection,
+    stack: StackId,
+    run: RunId,
+) -> Result<()> {
+    let about = About { run: noticed_run(connection, Some(run)).await?, ..About::default() };
+    tell(store, connection, stack, Event::ApprovalNeeded, about).await
 }
 
 /// A stack that is blocked, or waits for leave to repeat a failed apply, has not recovered.
@@ -145,30 +164,63 @@ pub(super) async fn tell_of_check(
         StackStatus::Blocked => was_failing || check.result == super::CheckResult::Failed,
         _ => was_failing && (failed_run.is_some() || !check.looked),
     };
+    let mut repository = None;
+    if was_failing && !check.has_failed_fetch {
+        let query = sqlx::query_scalar(
+            "DELETE FROM fetch_failures WHERE stack_id = $1 RETURNING repository",
+        );
+        repository = query.bind(lease.stack).fetch_optional(&mut *connection).await?;
+    } else if is_failing && !was_failing && check.has_failed_fetch {
+        repository = speak_for_repository(connection, lease.stack).await?;
+        if repository.is_none() {
+            return Ok(());
+        }
+    }
     if is_failing == was_failing {
         return Ok(());
     }
     let query = sqlx::query("UPDATE stacks SET failing = $2 WHERE id = $1");
     query.bind(lease.stack).bind(is_failing).execute(&mut *connection).await?;
     let run = noticed_run(connection, failed_run.filter(|_| is_failing)).await?;
-    let about = About { run, reason: super::derive_reason(check.conditions), drift: None };
-    tell(lease, connection, if is_failing { Event::Failure } else { Event::Recovery }, about).await
+    let about = About {
+        run,
+        reason: super::derive_reason(check.conditions),
+        repository,
+        ..About::default()
+    };
+    let event = if is_failing { Event::Failure } else { Event::Recovery };
+    tell(&lease.store, connection, lease.stack, event, about).await
+}
+
+/// Gives the stack's repository, unless another of its stacks has told that it cannot be fetched.
+async fn speak_for_repository(
+    connection: &mut PgConnection,
+    stack: StackId,
+) -> Result<Option<String>> {
+    let query = sqlx::query_scalar(
+        "INSERT INTO fetch_failures SELECT coalesce(repository, ''), id FROM stacks WHERE id = $1
+         ON CONFLICT (repository) DO UPDATE SET stack_id = $1
+             WHERE (SELECT gone OR NOT configured FROM stacks WHERE id = fetch_failures.stack_id)
+         RETURNING repository",
+    );
+    Ok(query.bind(stack).fetch_optional(connection).await?)
 }
 
 /// The transaction has locked the stack's row, so a stack's notices commit in the order of their ids.
 async fn tell(
-    lease: &Lease,
+    store: &Store,
     connection: &mut PgConnection,
+    id: StackId,
     event: Event,
     about: About,
 ) -> Result<()> {
     let name = sqlx::query_scalar("SELECT name FROM stacks WHERE id = $1");
-    let stack = name.bind(lease.stack).fetch_one(&mut *connection).await?;
+    let stack = name.bind(id).fetch_one(&mut *connection).await?;
     let notice = Notice { event, stack, time: Timestamp::now(), about };
     sqlx::query("INSERT INTO notices (stack_id, key_id, sealed) VALUES ($1, $2, $3)")
-        .bind(lease.stack)
-        .bind(lease.store.cipher.key_id())
-        .bind(lease.store.seal(Place::Notice(lease.stack), &notice)?)
+        .bind(id)
+        .bind(store.cipher.key_id())
+        .bind(store.seal(Place::Notice(id), &notice)?)
         .execute(connection)
         .await?;
     Ok(())

@@ -41,19 +41,21 @@ pub async fn managed_of_type(store: &Store, kind: &str) -> Result<Vec<Managed>> 
     Ok(all)
 }
 
-/// Replaces an earlier answer. False if no create of the object was interrupted.
+/// Replaces an earlier answer. With `needs_approval` it counts as an edit of the state. False if no create of the object was interrupted.
 pub async fn resolve(
     store: &Store,
     stack: StackId,
     object: &ObjectAddr,
     resolution: &Resolution,
+    needs_approval: bool,
     by: &str,
 ) -> Result<bool> {
     let mut transaction = store.pool.begin().await?;
     let request = sqlx::query(
-        "UPDATE stacks SET check_requested = true, retry_requested = true WHERE id = $1",
+        "UPDATE stacks SET check_requested = true, retry_requested = true, edited = edited OR $2
+         WHERE id = $1",
     );
-    request.bind(stack).execute(&mut *transaction).await?;
+    request.bind(stack).bind(needs_approval).execute(&mut *transaction).await?;
     let (address, id) = (object.to_string(), adopted_id(resolution));
     let answered: Vec<(String, String, Vec<u8>)> = sqlx::query_as(
         "UPDATE intents SET answered = true, adopt_id = $3

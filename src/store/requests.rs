@@ -17,7 +17,7 @@ pub struct Request {
     pub kind: RequestKind,
     /// The instances to replace.
     pub replace: Vec<String>,
-    /// The name of a token.
+    /// The name of a token or a person.
     pub by: String,
 }
 
@@ -111,6 +111,7 @@ pub async fn request_run(
     store: &Store,
     stack: StackId,
     request: &Request,
+    person_id: Option<i64>,
 ) -> Result<RunId, RequestError> {
     let mut transaction = store.pool.begin().await?;
     let count = sqlx::query_scalar(
@@ -127,11 +128,11 @@ pub async fn request_run(
     }
     let insert = sqlx::query_scalar(
         "INSERT INTO runs (stack_id, basis, trigger, status,
-             request_kind, request_replace, request_by, request_number)
-         VALUES ($1, 'request', 'manual', 'planning', $2, $3, $4, $5) RETURNING id",
+             request_kind, request_replace, request_by, request_number, request_person_id)
+         VALUES ($1, 'request', 'manual', 'planning', $2, $3, $4, $5, $6) RETURNING id",
     );
     let insert = insert.bind(stack).bind(request.kind).bind(&request.replace).bind(&request.by);
-    let run: RunId = insert.bind(number).fetch_one(&mut *transaction).await?;
+    let run: RunId = insert.bind(number).bind(person_id).fetch_one(&mut *transaction).await?;
     let mut detail = json!({ "run": run });
     detail[request.kind.to_string()] = match request.kind {
         RequestKind::Replace => json!(request.replace),
@@ -222,7 +223,7 @@ mod tests {
             Request { kind: RequestKind::Replace, replace: vec!["a.b".into()], by: "ada".into() };
 
         for (is_cancelled, left) in [(false, vec![]), (true, vec![RunKind::NewInputs])] {
-            let run = request_run(&store, stack, &request).await.unwrap();
+            let run = request_run(&store, stack, &request, None).await.unwrap();
             let (lease, _) = restart().await;
             assert_eq!(live_runs(&lease).await, [(run, RunKind::Request)]);
             write_run(&lease, RunTarget::Existing(run), RunChange::BeginApply).await.unwrap();

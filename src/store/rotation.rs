@@ -45,6 +45,8 @@ pub(super) const SEALED: &[Column] = &[
     table("plan_trees", "run_id, ''", |id, _| Place::PlanTree(RunId(id))),
     table("plan_chunks", "stack_id, hash", |id, hash| Place::PlanChunk(StackId(id), hash)),
     table("kept_files", "stack_id, hash", |id, hash| Place::KeptFile(StackId(id), hash)),
+    table("people", "id, ''", |id, _| Place::Person(id)),
+    table("signing_keys", "0::bigint, id", |_, id| Place::SigningKey(id)),
     table("previews", "id, ''", |id, _| Place::Preview(id)),
     Column {
         only: "format = 'json'",

@@ -152,9 +152,11 @@ async fn target(
             save_notes(lease, connection, old, &Notes { reason, diagnostics: Vec::new() }).await?;
             sqlx::query_scalar(
                 "INSERT INTO runs (stack_id, commit_id, commit_author, commit_subject, inputs_digest,
-                     basis, trigger, status, request_kind, request_replace, request_by, request_number)
+                     basis, trigger, status, request_kind, request_replace, request_by, request_number,
+                     request_person_id)
                  SELECT stack_id, $2, $3, $4, $5,
-                     basis, trigger, 'planning', request_kind, request_replace, request_by, request_number
+                     basis, trigger, 'planning', request_kind, request_replace, request_by, request_number,
+                     request_person_id
                  FROM runs WHERE id = $1 RETURNING id",
             )
             .bind(old)

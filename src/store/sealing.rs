@@ -30,6 +30,8 @@ pub(super) enum Place<'a> {
     Causes(RunId),
     Preview(i64),
     DigestKey,
+    Person(i64),
+    SigningKey(&'a str),
     /// As format 1 stored it.
     Plan(RunId, PlanFormat),
     PlanTree(RunId),
@@ -132,6 +134,8 @@ impl fmt::Display for Place<'_> {
             Self::Reason(stack) => write!(f, "stack/{}/reason", stack.0),
             Self::Preview(request) => write!(f, "preview/{request}"),
             Self::DigestKey => f.write_str("digest key"),
+            Self::Person(id) => write!(f, "person/{id}"),
+            Self::SigningKey(id) => write!(f, "signing-key/{id}"),
             Self::Notice(stack) => write!(f, "stack/{}/notice", stack.0),
             Self::Notes(run) => write!(f, "run/{run}/notes"),
             Self::Causes(run) => write!(f, "run/{run}/causes"),

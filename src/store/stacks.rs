@@ -109,6 +109,7 @@ pub struct Check<'a> {
     pub result: CheckResult,
     /// Whether the objects were read, even if something else failed.
     pub looked: bool,
+    pub has_failed_fetch: bool,
 }
 
 impl Check<'_> {

@@ -128,11 +128,14 @@ words! {
 }
 
 words! {
-    /// Each may do all that those before it may.
-    Role {
-        Viewer = "viewer",
-        Operator = "operator",
-        Admin = "admin",
+    /// Why a session signs nobody in.
+    SessionEnd {
+        SignedOut = "signed_out",
+        Replaced = "replaced",
+        Expired = "expired",
+        TokenEnded = "token_ended",
+        NoGrant = "no_grant",
+        NotConfirmed = "not_confirmed",
     }
 }
 
@@ -144,9 +147,20 @@ words! {
     }
 }
 
-impl Role {
-    pub fn includes(self, other: Self) -> bool {
-        self as u8 >= other as u8
+impl SessionEnd {
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::SignedOut => "you have signed out",
+            Self::Replaced => "another sign-in has replaced your session",
+            Self::Expired => "your session has ended, as each does after 12 hours",
+            Self::TokenEnded => "the token that you signed in with is no longer valid",
+            Self::NoGrant => {
+                "your session has ended, since no entry of `sso.grants` is for you any more"
+            }
+            Self::NotConfirmed => {
+                "your session has ended, since the identity provider no longer confirms it"
+            }
+        }
     }
 }
 

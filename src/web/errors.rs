@@ -26,6 +26,7 @@ pub fn is_for_a_person(request: &Request) -> bool {
 pub async fn as_pages(request: Request, next: Next) -> Response {
     // A form is sent to a verb under the page that it was on.
     let back = match request.uri().path().rsplit_once('/') {
+        Some(("/sign-in", _)) => "/".to_owned(),
         Some((page, _)) if !request.method().is_safe() && !page.is_empty() => page.to_owned(),
         _ => "/".to_owned(),
     };
@@ -41,13 +42,12 @@ pub async fn as_page(problem: Response, back: &str) -> Response {
     let Document { detail } = serde_json::from_slice(&body).unwrap_or_default();
     let (title, advice) = match status {
         StatusCode::UNAUTHORIZED => ("Not signed in", "Sign in, and try again."),
-        StatusCode::FORBIDDEN => (
-            "Not allowed",
-            "Go back and try again from a fresh page, or sign in with a token that may do this.",
-        ),
+        StatusCode::FORBIDDEN => {
+            ("Not allowed", "Go back and try again from a fresh page, or ask an admin for access.")
+        }
         StatusCode::NOT_FOUND => (
             "Not found",
-            "It may have been renamed or pruned, or lie outside the stacks of your token.",
+            "It may have been renamed or pruned, or lie outside the stacks that you may see.",
         ),
         StatusCode::CONFLICT => ("Things have moved on", "Go back to see how they stand now."),
         _ if status.is_server_error() => (

@@ -141,7 +141,7 @@ fn no_stacks(visitor: &Visitor) -> Markup {
     let scope = &visitor.caller.stacks;
     let advice = html! {
         @if scope.is_limited() {
-            "Your token reaches only " code { (scope) } ". Ask an admin for a wider one."
+            "You may see only " code { (scope) } ". Ask an admin for more."
         } @else {
             "Add a " code { "[stacks.NAME]" } " table to the settings file, and it appears here. "
             "If one has a glob, the daemon's log says whether its repository could be fetched."

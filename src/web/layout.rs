@@ -19,10 +19,13 @@ pub struct Frame<'a> {
 
 impl Frame<'_> {
     pub fn around(&self, visitor: &Visitor, content: Markup) -> Markup {
+        let grants = Vec::from_iter(
+            visitor.caller.grants.iter().map(|it| format!("{} on {}", it.role, it.stacks)),
+        );
         let menu = html! {
             nav aria-label="Main" { a href="/" { "Stacks" } a href="/runs" { "Runs" } }
             span #connection role="status" {}
-            span.who title=(format!("Role: {}", visitor.caller.role)) { (visitor.caller.name) }
+            span.who title=(grants.join("\n")) { (visitor.caller.name) }
             (visitor.form("/sign-out", html! { button.plain { "Sign out" } }))
         };
         let main = html! {

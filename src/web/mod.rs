@@ -4,8 +4,10 @@
 //! checks roles and keeps the audit log.
 
 mod actions;
+mod approval;
 mod assets;
 mod contents;
+mod cookies;
 mod drift;
 mod errors;
 mod fleet;
@@ -18,6 +20,7 @@ mod run;
 mod runs;
 mod session;
 mod sign_in;
+mod single_sign_on;
 mod stack;
 mod timeline;
 mod values;
@@ -30,6 +33,7 @@ use maud::Markup;
 use tower_service::Service;
 
 pub use self::sign_in::Invitation;
+pub use self::single_sign_on::{COMMAND_LINE_PATH, START_PATH as SSO_START_PATH};
 use crate::api::problem::{self, Problem};
 use crate::api::{self, App};
 
@@ -54,12 +58,18 @@ pub fn router(app: App, invitation: Option<Invitation>) -> Router {
         .route("/stacks/{name}/resources", get(contents::resources))
         .route("/stacks/{name}/outputs", get(contents::outputs))
         .route("/stacks/{name}/graph", get(graph::page))
-        .route("/events", get(session::events))
-        .route("/sign-out", post(sign_in::sign_out))
+        .route("/events", get(api::events::stream))
+        .route(
+            COMMAND_LINE_PATH,
+            get(single_sign_on::offer_command_line).post(single_sign_on::admit_command_line),
+        )
         .merge(actions::routes())
         .route_layer(middleware::from_fn_with_state(web.clone(), session::require));
     pages
         .route("/sign-in", get(sign_in::page).post(sign_in::submit))
+        .route("/sign-out", post(sign_in::sign_out))
+        .route(SSO_START_PATH, get(single_sign_on::start))
+        .route(api::sso::CALLBACK_PATH, get(single_sign_on::callback))
         .route(sign_in::INVITATION_PATH, get(sign_in::accept))
         .route("/assets/{file}", get(assets::file))
         .route_layer(middleware::from_fn(guard::refuse_other_origins))

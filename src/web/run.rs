@@ -6,8 +6,9 @@ use jiff::{SignedDuration, Timestamp};
 use maud::{Markup, html};
 use serde::Deserialize;
 
+use super::approval::ApprovalView;
 use super::layout::Frame;
-use super::parts::{self, ago, badge, count, exactly, roughly, run_tone, sentence, visible};
+use super::parts::{self, ago, badge, exactly, roughly, run_tone, sentence, visible};
 use super::session::Visitor;
 use super::{Page, plan, runs, stack};
 use crate::api::App;
@@ -36,19 +37,22 @@ pub async fn page(
     let waits = matches!(run.status, RunStatus::AwaitingApproval | RunStatus::Planning);
     let shown = plans::shown(&app.store, id).await?;
     let operations = store::history::operations(&app.store, id).await?;
+    let approval = ApprovalView::load(&app, &visitor, &stack, id).await?;
     let is_busy = run.status == RunStatus::Applying;
     let under_way = store::under_way::list(&app.store, id).await?;
     let (title, tone) = (format!("{} #{id}", run.stack), run_tone(run.status));
     let content = html! {
         div #heading .heading {
             h1 { a href=(format!("/stacks/{}", run.stack)) { (run.stack) } " #" (id) " " (badge(tone, run.status)) }
-            @if visitor.may_operate() { (actions(&visitor, &run)) }
+            @if run.status == RunStatus::AwaitingApproval { (approval.actions(&visitor, &run)) }
+            @else if visitor.may_operate(&run.stack) { (actions(&visitor, &run)) }
         }
-        @if let Some(standing) = standing(&visitor, &run) { p #reason .banner.(tone) { (standing) } }
+        @if let Some(standing) = standing(&run) { p #reason .banner.(tone) { (standing) } }
         @if let Some(pause) = stack.pause.as_ref().filter(|_| waits && run.trigger != Trigger::Preview) {
             p #paused .banner.idle { "Nothing is applied while the stack is paused: " (stack::paused(pause)) }
         }
         (facts(&run))
+        (approval.section(&run))
         @if !run.causes.is_empty() { (causes(&run.causes)) }
         @if !run.notes.diagnostics.is_empty() {
             section #diagnostics aria-label="Errors and warnings" {
@@ -69,26 +73,11 @@ pub async fn page(
 
 fn actions(visitor: &Visitor, run: &Run) -> Markup {
     let form = |verb: &str, fields| visitor.form(&format!("/runs/{}/{verb}", run.id), fields);
-    let destroys = run.summary.as_ref().and_then(|summary| usize::try_from(summary.destroy?).ok());
     // Each status has buttons of its own, so that a live update moves no focus onto another verb.
     html! {
         div #(format!("actions-{}", run.status)) .actions {
-            @match (run.status, destroys) {
-                (RunStatus::AwaitingApproval, destroys) => {
-                    (form("reject", html! { button { "Reject" } }))
-                    @if let Some(number @ 1..) = destroys {
-                        details #confirm .menu {
-                            summary.button.primary { "Approve…" }
-                            (form("approve", html! {
-                                p { "This plan destroys " strong { (count(number, "object")) } "." }
-                                button.danger { "Approve, and destroy " (number) }
-                            }))
-                        }
-                    } @else {
-                        (form("approve", html! { button.primary { "Approve" } }))
-                    }
-                }
-                (RunStatus::Planning | RunStatus::Applying, _) if run.trigger != Trigger::Preview => {
+            @match run.status {
+                RunStatus::Planning | RunStatus::Applying if run.trigger != Trigger::Preview => {
                     details #stop .menu {
                         summary.button { "Cancel…" }
                         (form("cancel", html! {
@@ -97,7 +86,7 @@ fn actions(visitor: &Visitor, run: &Run) -> Markup {
                         }))
                     }
                 }
-                (RunStatus::Rejected, _) if run.is_open => (form("reopen", html! { button { "Offer it again" } })),
+                RunStatus::Rejected if run.is_open => (form("reopen", html! { button { "Offer it again" } })),
                 _ => {}
             }
         }
@@ -105,18 +94,14 @@ fn actions(visitor: &Visitor, run: &Run) -> Markup {
 }
 
 /// Why the run stands as it does, and what comes next.
-fn standing(visitor: &Visitor, run: &Run) -> Option<Markup> {
+fn standing(run: &Run) -> Option<Markup> {
     let has_errors = run.notes.diagnostics.iter().any(|note| note.severity == "error");
     let reason = run.notes.reason.as_deref().map(sentence);
-    let and = |advice: Markup| html! { @if let Some(reason) = &reason { (reason) br; } (advice) };
     Some(match run.status {
         RunStatus::Planning if run.approved_by.is_some() => html! {
             "Approved. It is planned again, and applied if the plan is the same and no pause or guard holds it."
         },
         RunStatus::Planning | RunStatus::Applying => return None,
-        RunStatus::AwaitingApproval if !visitor.may_operate() => {
-            and(html! { "Approving takes a token with the role " code { "operator" } "." })
-        }
         RunStatus::Superseded => html! {
             "The inputs, the plan or the state changed before this was applied. "
             a href=(format!("/stacks/{}", run.stack)) { "See what stands now." }

@@ -20,16 +20,17 @@ const FILTERS: [RunStatus; 4] =
 pub struct Filter {
     status: Option<RunStatus>,
     label: Option<String>,
+    commit: Option<String>,
     before: Option<i64>,
 }
 
 pub async fn page(
     State(app): State<App>,
     Extension(visitor): Extension<Visitor>,
-    Query(Filter { status, label, before }): Query<Filter>,
+    Query(Filter { status, label, commit, before }): Query<Filter>,
 ) -> Page {
     let scope = stacks::labelled(&app, visitor.caller.stacks.clone(), label.as_deref()).await?;
-    let filter = RunFilter { scope, status, ..RunFilter::default() };
+    let filter = RunFilter { scope, status, commit: commit.clone(), ..RunFilter::default() };
     let page = store::Page { after: before, limit: PAGE_SIZE as i64 + 1 };
     let mut runs = store::history::runs(&app.store, &filter, &page).await?;
     let has_older = runs.len() > PAGE_SIZE;
@@ -40,7 +41,8 @@ pub async fn page(
             status
                 .map(|it| ("status", it.to_string()))
                 .into_iter()
-                .chain(label.clone().map(|it| ("label", it))),
+                .chain(label.clone().map(|it| ("label", it)))
+                .chain(commit.clone().map(|it| ("commit", it))),
         )
     };
     let current = |other| (status == other).then_some("true");

@@ -1,67 +1,56 @@
 //! Who is looking: the session behind a cookie, and the stacks and runs that its token reaches.
 
-use std::time::Duration;
-
-use axum::Extension;
 use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::http::header::{COOKIE, HOST, ORIGIN};
+use axum::http::HeaderMap;
+use axum::http::header::HOST;
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Redirect, Response};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use maud::{Markup, html};
 use subtle::ConstantTimeEq;
 
+use super::cookies;
 use super::parts::link;
 use crate::api::auth::{self, AdminToken, Caller};
-use crate::api::events::{self, Events};
 use crate::api::problem::Problem;
 use crate::api::{App, body, runs, stacks};
-use crate::store::{self, NewSession, Role, Run, RunId, StackRecord};
+use crate::settings::Principal;
+use crate::store::sessions::{self, LIFETIME, MEMORY, Session};
+use crate::store::{self, NewSession, Role, Run, RunId, SessionEnd, StackRecord};
 
-const LIFETIME: Duration = Duration::from_secs(12 * 3600);
 pub const CSRF_FIELD: &str = "csrf";
 
 #[derive(Clone)]
 pub struct Visitor {
     pub caller: Caller,
-    session: Vec<u8>,
     csrf: String,
 }
 
-/// Gives the value of `Set-Cookie`. With `Lax`, a link in an alert opens signed in.
-pub async fn start(app: &App, caller: &Caller, headers: &HeaderMap) -> Result<String, Problem> {
-    let secret = auth::new_secret()?;
-    let token = Some(&*caller.name).filter(|name| *name != AdminToken::NAME);
-    // Replacing the admin token is the only way to revoke it, so that must end its sessions.
-    let hash = if token.is_some() { auth::hash(&secret) } else { app.admin_token.bind(&secret) };
-    store::sessions::start(
-        &app.store,
-        &NewSession { hash, token, lifetime: LIFETIME },
-        &caller.name,
-    )
-    .await?;
-    // Only the browser knows, if a proxy ends TLS.
-    let over_tls =
-        headers.get(ORIGIN).is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));
-    Ok(cookie(headers, &secret, LIFETIME) + if over_tls { "; Secure" } else { "" })
+/// Ends the session that the browser had. Gives the value of `Set-Cookie`.
+pub async fn start(
+    app: &App,
+    who: &Principal,
+    headers: &HeaderMap,
+    is_secure: bool,
+) -> Result<String, Problem> {
+    end(app, headers, SessionEnd::Replaced).await?;
+    let (secret, is_admin) = (auth::new_secret()?, who.name == AdminToken::NAME);
+    // Replacing the admin token revokes it, so that must end its sessions.
+    let hash = if is_admin { app.admin_token.bind(&secret) } else { auth::hash(&secret) };
+    let token = Some(&*who.name).filter(|_| !is_admin && who.person_id.is_none());
+    let session = NewSession { hash, token, person_id: who.person_id, is_command_line: false };
+    sessions::start(&app.store, &session, &who.name).await?;
+    // The cookie outlasts its session, so that any tab can be told why that has ended.
+    Ok(cookies::set(&cookie_name(headers), &secret, (LIFETIME + MEMORY).as_secs(), is_secure))
 }
 
-/// Gives the value of `Set-Cookie`.
-pub async fn end(app: &App, visitor: &Visitor, headers: &HeaderMap) -> Result<String, Problem> {
-    store::sessions::end(&app.store, &visitor.session).await?;
-    Ok(cookie(headers, "", Duration::ZERO))
-}
-
-pub async fn events(State(app): State<App>, Extension(visitor): Extension<Visitor>) -> Events {
-    events::subscribe(app, visitor.caller, Some(visitor.session))
-}
-
-fn cookie(headers: &HeaderMap, secret: &str, lifetime: Duration) -> String {
-    let (name, seconds) = (cookie_name(headers), lifetime.as_secs());
-    format!("{name}={secret}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax")
+pub async fn end(app: &App, headers: &HeaderMap, why: SessionEnd) -> Result<(), Problem> {
+    if let Some((_, Some(session))) = find(app, headers).await? {
+        sessions::end(&app.store, &session.hash, why).await?;
+    }
+    Ok(())
 }
 
 /// The ports of a host share their cookies, and two daemons may be forwarded to one laptop.
@@ -78,14 +67,19 @@ pub async fn require(
     next: Next,
 ) -> Result<Response, Problem> {
     let is_read = request.method().is_safe();
-    let Some(visitor) = identify(&app, request.headers()).await? else {
-        if !is_read {
-            let detail = "your session has ended, so nothing was done";
-            return Err(Problem::unauthorized(detail));
+    let visitor = match identify(&app, request.headers()).await? {
+        Ok(visitor) => visitor,
+        Err(end) if is_read => {
+            let wanted =
+                request.uri().path_and_query().map(|it| it.as_str()).filter(|it| *it != "/");
+            let end = end.map(|it| it.to_string()).unwrap_or_default();
+            let sign_in = link("/sign-in", [("next", wanted.unwrap_or_default()), ("ended", &end)]);
+            return Ok(Redirect::to(&sign_in).into_response());
         }
-        let wanted = request.uri().path_and_query().map(|it| it.as_str()).filter(|it| *it != "/");
-        let sign_in = link("/sign-in", [("next", wanted.unwrap_or_default())]);
-        return Ok(Redirect::to(&sign_in).into_response());
+        Err(end) => {
+            let why = end.map_or("you are not signed in", SessionEnd::explanation);
+            return Err(Problem::unauthorized(format!("{why}, so nothing was done")));
+        }
     };
     if !is_read {
         request = visitor.check_form(request).await?;
@@ -95,31 +89,36 @@ pub async fn require(
     Ok(next.run(request).await)
 }
 
-async fn identify(app: &App, headers: &HeaderMap) -> Result<Option<Visitor>, Problem> {
-    // Another program on this host may have set a cookie that is not ASCII.
-    let cookies =
-        headers.get_all(COOKIE).iter().flat_map(|all| all.as_bytes().split(|c| *c == b';'));
-    let mut cookies =
-        cookies.filter_map(|cookie| str::from_utf8(cookie).ok()?.trim().split_once('='));
-    let own = cookie_name(headers);
-    let Some((_, secret)) = cookies.find(|(name, _)| *name == own) else { return Ok(None) };
-    let hashes = [auth::hash(secret), app.admin_token.bind(secret)];
-    let session = store::sessions::find(&app.store, &[&hashes[0], &hashes[1]]).await?;
-    let Some(session) = session.filter(|it| it.token.is_some() || it.hash == hashes[1]) else {
-        return Ok(None);
-    };
-    let caller = match auth::recall(app, session.token.as_deref().unwrap_or(AdminToken::NAME)).await
-    {
-        Err(problem) if problem.status() == StatusCode::UNAUTHORIZED => return Ok(None),
-        other => other?,
-    };
+/// The inner error is `None` for a browser that has no session at all.
+async fn identify(
+    app: &App,
+    headers: &HeaderMap,
+) -> Result<Result<Visitor, Option<SessionEnd>>, Problem> {
+    let Some((secret, session)) = find(app, headers).await? else { return Ok(Err(None)) };
+    // Only a new admin token makes a session unknown while its cookie lasts.
+    let Some(session) = session else { return Ok(Err(Some(SessionEnd::TokenEnded))) };
     let csrf = BASE64_URL_SAFE_NO_PAD.encode(auth::hash(&format!("{CSRF_FIELD} {secret}")));
-    Ok(Some(Visitor { caller, session: session.hash, csrf }))
+    Ok(auth::of_session(app, session).await?.map(|caller| Visitor { caller, csrf }).map_err(Some))
+}
+
+/// The secret in the cookie, and its session.
+async fn find<'a>(
+    app: &App,
+    headers: &'a HeaderMap,
+) -> Result<Option<(&'a str, Option<Session>)>, Problem> {
+    let Some(secret) = cookies::get(headers, &cookie_name(headers)) else { return Ok(None) };
+    let hashes = [auth::hash(secret), app.admin_token.bind(secret)];
+    let session = sessions::find(&app.store, &[&hashes[0], &hashes[1]]).await?;
+    let is_valid = |it: &Session| {
+        !it.is_command_line
+            && (it.token.is_some() || it.person_id.is_some() || it.hash == hashes[1])
+    };
+    Ok(Some((secret, session.filter(is_valid))))
 }
 
 impl Visitor {
-    pub fn may_operate(&self) -> bool {
-        self.caller.role.includes(Role::Operator)
+    pub fn may_operate(&self, stack: &str) -> bool {
+        self.caller.may(Role::Operator, stack)
     }
 
     pub async fn stack(&self, app: &App, name: &str) -> Result<StackRecord, Problem> {
@@ -151,9 +150,10 @@ impl Visitor {
         let body = body::read(Request::new(body), body::MAX_BYTES).await?;
         let offered = url::form_urlencoded::parse(&body).find(|(name, _)| name == CSRF_FIELD);
         if !offered.is_some_and(|(_, csrf)| csrf.as_bytes().ct_eq(self.csrf.as_bytes()).into()) {
-            return Err(Problem::forbidden(
-                "this form is not from your session, so nothing was done",
-            ));
+            return Err(Problem::forbidden(format!(
+                "this form is not from your session as `{}`, so nothing was done",
+                self.caller.name
+            )));
         }
         Ok(Request::from_parts(head, Body::from(body)))
     }

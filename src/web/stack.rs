@@ -111,7 +111,7 @@ fn heading(visitor: &Visitor, stack: &StackRecord, current: Tab) -> Markup {
     html! {
         div #heading .heading {
             h1 { (stack.name) " " (badge(tone, stack.status)) }
-            @if visitor.may_operate() && stack.vanished.is_none() { (actions(visitor, stack, &here)) }
+            @if visitor.may_operate(&stack.name) && stack.vanished.is_none() { (actions(visitor, stack, &here)) }
         }
         @if let Some(reason) = &stack.reason { p #reason .banner.(tone) { (sentence(reason)) } }
         dl #facts .facts {
@@ -194,7 +194,7 @@ fn uncertain(visitor: &Visitor, stack: &StackRecord, creates: &[String]) -> Mark
                         @if is_create { "It was being created. Look for the object, and say what you found." }
                         @else { "It was being updated or deleted. The next check settles that." }
                     }
-                    @if is_create && visitor.may_operate() && stack.vanished.is_none() {
+                    @if is_create && visitor.may_operate(&stack.name) && stack.vanished.is_none() {
                         div.resolve {
                             (resolve(address, html! {
                                 input name="id" required aria-label="The id to import it by" placeholder="The id to import it by";

@@ -41,7 +41,9 @@ pub use self::report::{
     Omission, OmissionCause, PlanDocument, PlanReport, ReadLimits, Refresh,
 };
 pub use self::scratch::Scratch;
-pub use self::spec::{EngineSettings, Folders, OwnProcess, PlanSpec, RunSpec, VersionChoice};
+pub use self::spec::{
+    ApplyCredentials, EngineSettings, Folders, OwnProcess, PlanSpec, RunSpec, VersionChoice,
+};
 pub use self::stack::{LoadedStack, PlanHandle, PlanResult};
 pub use self::workspace::{FolderError, Workspace};
 

@@ -101,3 +101,10 @@ pub struct PlanSpec {
     pub correction: Option<Correction>,
     pub pinned: Pinned,
 }
+
+/// What an apply's programs get in place of what the plan's had.
+#[derive(Serialize, Deserialize)]
+pub struct ApplyCredentials {
+    pub environment: Vec<(OsString, OsString)>,
+    pub sandbox: Option<Sandbox>,
+}

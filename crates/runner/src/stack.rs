@@ -16,8 +16,8 @@ use crate::evaluation::{EvaluatedPlan, Evaluation};
 use crate::process::protocol::Request;
 use crate::process::{Callbacks, RunnerProcess};
 use crate::{
-    ApplyCallbacks, ApplyReport, CachedPlan, Errors, Folders, Inputs, Observation, PlanDocument,
-    PlanReport, PlanSpec, ReadLimits, RunnerExit, Signals, Workspace,
+    ApplyCallbacks, ApplyCredentials, ApplyReport, CachedPlan, Errors, Folders, Inputs,
+    Observation, PlanDocument, PlanReport, PlanSpec, ReadLimits, RunnerExit, Signals, Workspace,
 };
 
 /// It can be planned, and its plan applied, until its working folder is given to another load.
@@ -157,12 +157,16 @@ impl PlanHandle {
     }
 
     /// Never drop this future half-way.
-    pub async fn apply(&self, callbacks: ApplyCallbacks<'_>) -> Result<ApplyReport, RunnerExit> {
+    pub async fn apply(
+        &self,
+        credentials: Option<ApplyCredentials>,
+        callbacks: ApplyCallbacks<'_>,
+    ) -> Result<ApplyReport, RunnerExit> {
         match &self.plan {
-            Place::Daemon(plan) => Ok(plan.apply(callbacks).boxed().await),
+            Place::Daemon(plan) => Ok(plan.apply(credentials, callbacks).boxed().await),
             Place::Process(process) => {
                 let callbacks = Callbacks { packages: None, apply: Some(callbacks) };
-                process.call_with(Request::Apply, callbacks).await
+                process.call_with(Request::Apply(credentials), callbacks).await
             }
         }
     }

@@ -12,6 +12,7 @@ pub mod git;
 mod hcl1;
 pub mod hosts;
 pub mod http;
+pub mod jwt;
 pub mod modules;
 pub mod providers;
 mod proxy;

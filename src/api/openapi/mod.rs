@@ -16,7 +16,7 @@ pub use self::signature::{Described, Extractor, Signature};
 use super::gate::{Access, Route};
 use super::routes;
 use crate::source::hosts::SIGNATURE_HEADERS;
-use crate::store::Notice;
+use crate::store::{Notice, Role};
 
 static DOCUMENT: LazyLock<Json> = LazyLock::new(|| document(&routes::all()));
 
@@ -79,7 +79,7 @@ fn operation(route: &Route, schemas: &mut SchemaGenerator) -> Json {
         operation.sets(401, WWW_AUTHENTICATE, "Bearer");
         operation.may_fail();
     }
-    if matches!(access, Access::Operator | Access::Admin | Access::StateReader) {
+    if access.least_role().is_some_and(|it| it != Role::Viewer) {
         operation.refuses(403, "The token's role is too low.");
     }
     if path.contains('{') {

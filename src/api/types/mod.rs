@@ -14,10 +14,12 @@ pub use self::stack::{Drift, Requested, Stack};
 pub use self::state::{
     ClientLock, Moved, MovedInstance, Output, Removed, Resource, RolledBack, StateVersion, Stored,
 };
+pub use super::me::Me;
 pub use super::migrate::{Migrate, Migrated};
 pub use super::pause::Pause;
 pub use super::reconcile::Reconcile;
 pub use super::resolve::Resolve;
+pub use super::runs::Comment;
 pub use super::stacks::Rename;
 pub use super::surgery::{Move, Removal, Rollback};
 pub use super::tokens::TokenRequest;

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::plan::Summary;
 use crate::runner::Note;
+use crate::store::approvals::Approval;
 use crate::store::{self, RequestKind, RunCause, RunId, RunStatus, Time, Trigger};
 
 /// A plan, and what became of it.
@@ -45,6 +46,8 @@ pub struct RunInFull {
     #[serde(flatten)]
     pub run: Run,
     pub operations: Vec<Operation>,
+    /// Null unless it waits for approval, or has been answered.
+    pub approval: Option<Approval>,
 }
 
 /// What a person asked a run to do.
@@ -53,7 +56,7 @@ pub struct Request {
     pub kind: RequestKind,
     /// The instances to replace.
     pub replace: Vec<String>,
-    /// The name of a token.
+    /// The name of a token or a person.
     pub by: String,
 }
 

@@ -49,7 +49,7 @@ enum Command {
 pub struct AuditArguments {
     /// The stack [default: all]
     stack: Option<String>,
-    /// Only what the token of this name did
+    /// Only what the person or token of this name did
     #[arg(long, value_name = "NAME")]
     actor: Option<String>,
     /// Only this action, such as state.push, or those of this subject, such as state

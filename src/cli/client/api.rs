@@ -7,12 +7,13 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value as Json, json};
 use ureq::Agent;
 use ureq::http::{Method, Request, header};
-use url::{Host, Url};
+use url::Url;
 
+use super::logins;
 use crate::api::AdminToken;
 use crate::api::types::List;
 use crate::lang::Diagnostic;
-use crate::settings::{self, DEFAULT_LISTEN};
+use crate::settings::{self, DEFAULT_LISTEN, is_loopback};
 use crate::source::http;
 
 const URL_VARIABLE: &str = "APLOMB_URL";
@@ -36,11 +37,12 @@ pub struct Trouble {
     pub error: Box<Diagnostic>,
     /// The daemon or its database is away, and may come back.
     pub is_transient: bool,
+    pub is_unauthorized: bool,
 }
 
 impl Trouble {
     fn lasting(error: Diagnostic) -> Self {
-        Self { error: Box::new(error), is_transient: false }
+        Self { error: Box::new(error), is_transient: false, is_unauthorized: false }
     }
 }
 
@@ -61,23 +63,23 @@ pub struct Call<'a> {
 
 impl Api {
     pub fn from_environment() -> Result<Self, Diagnostic> {
-        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let base = variable(URL_VARIABLE).unwrap_or_else(|| format!("http://{DEFAULT_LISTEN}"));
-        let is_usable = |url: &Url| {
-            matches!(url.scheme(), "http" | "https")
-                && url.username().is_empty()
-                && url.password().is_none()
-        };
-        let base = Url::parse(&base).ok().filter(is_usable).ok_or_else(|| {
-            Diagnostic::error(format!(
-                "{URL_VARIABLE} must be a URL without a password, such as http://{DEFAULT_LISTEN}"
-            ))
-        })?;
-        let token = match variable(TOKEN_VARIABLE) {
+        let base = daemon_url()?;
+        let token = match variable(TOKEN_VARIABLE)
+            .map_or_else(|| logins::find(&base), |it| Ok(Some(it)))?
+        {
             Some(token) => token,
+            // The token on this machine's disk goes to no other machine.
             None if is_loopback(&base) => local_token()?,
-            None => return Err(Diagnostic::error(format!("set {TOKEN_VARIABLE} to use {base}"))),
+            None => {
+                return Err(Diagnostic::error(format!(
+                    "set {TOKEN_VARIABLE} to use {base}, or run `aplomb login`"
+                )));
+            }
         };
+        Self::new(base, &token)
+    }
+
+    pub fn new(base: Url, token: &str) -> Result<Self, Diagnostic> {
         let proxy = http::proxy_for(&base, &std::env::vars_os().collect());
         let config = http::agent_config()
             .proxy(proxy.map_err(Diagnostic::error)?)
@@ -88,6 +90,16 @@ impl Api {
             token: token.trim().to_owned(),
             deadline: None,
         })
+    }
+
+    /// The address of a page of the dashboard.
+    pub fn page(&self, path: &str) -> String {
+        format!("{}{path}", self.base.as_str().trim_end_matches('/'))
+    }
+
+    pub fn status_of_page(&self, path: &str) -> Result<u16, Trouble> {
+        let answer = self.agent.get(self.page(path)).call();
+        Ok(answer.map_err(|error| unreachable(&self.base, error))?.status().as_u16())
     }
 
     /// The same, with calls that end soon after the deadline.
@@ -165,11 +177,7 @@ impl Call<'_> {
             .map_err(Trouble::lasting)?;
         let left = deadline.map(|at| at.saturating_duration_since(Instant::now()).max(LAST_CHANCE));
         let request = agent.configure_request(request).timeout_global(left).build();
-        let unreachable = |error: ureq::Error| {
-            let error = Diagnostic::error(format!("no answer from the daemon at {base}: {error}"))
-                .detail(format!("Start it with `aplomb serve`, or set {URL_VARIABLE}."));
-            Trouble { is_transient: true, ..Trouble::lasting(error) }
-        };
+        let unreachable = |error| unreachable(base, error);
         let (head, body) = agent.run(request).map_err(unreachable)?.into_parts();
         let text = body.into_with_config().limit(u64::MAX).read_to_string().map_err(unreachable)?;
         if head.status.is_success() {
@@ -184,13 +192,14 @@ impl Call<'_> {
             None => Diagnostic::error(format!("{base} answered {}", head.status)),
         };
         let error = match head.status.as_u16() {
-            401 => {
-                error.detail(format!("Set {TOKEN_VARIABLE} to a token of the daemon at {base}."))
-            }
+            401 => error.detail(format!(
+                "Set {TOKEN_VARIABLE} to a token of the daemon at {base}, or run `aplomb login`."
+            )),
             _ => error,
         };
         Err(Trouble {
             is_transient: matches!(head.status.as_u16(), 502..=504),
+            is_unauthorized: head.status == 401,
             ..Trouble::lasting(error)
         })
     }
@@ -202,13 +211,28 @@ impl Call<'_> {
     }
 }
 
-/// The token on this machine's disk goes to no other machine.
-fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        other => other == Some(Host::Domain("localhost")),
-    }
+pub fn daemon_url() -> Result<Url, Diagnostic> {
+    let base = variable(URL_VARIABLE).unwrap_or_else(|| format!("http://{DEFAULT_LISTEN}"));
+    let is_usable = |url: &Url| {
+        matches!(url.scheme(), "http" | "https")
+            && url.username().is_empty()
+            && url.password().is_none()
+    };
+    Url::parse(&base).ok().filter(is_usable).ok_or_else(|| {
+        Diagnostic::error(format!(
+            "{URL_VARIABLE} must be a URL without a password, such as http://{DEFAULT_LISTEN}"
+        ))
+    })
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn unreachable(base: &Url, error: ureq::Error) -> Trouble {
+    let error = Diagnostic::error(format!("no answer from the daemon at {base}: {error}"))
+        .detail(format!("Start it with `aplomb serve`, or set {URL_VARIABLE}."));
+    Trouble { is_transient: true, ..Trouble::lasting(error) }
 }
 
 /// What a daemon with the default data folder has generated.

@@ -5,6 +5,8 @@
 
 mod access;
 mod api;
+mod login;
+mod logins;
 mod migrate;
 mod output;
 mod runs;
@@ -41,7 +43,7 @@ pub enum Command {
     #[command(after_help = wait::EXIT_STATUSES)]
     Approve(runs::Approve),
     /// Turn down a run that waits
-    Reject(runs::One),
+    Reject(runs::Answer),
     /// Have the plan of a rejected run offered again
     Reopen(runs::One),
     /// Stop a run, and save what it has done
@@ -67,6 +69,10 @@ pub enum Command {
     State(state::Arguments),
     /// Free the lock that a client such as tofu has left on a stack's state
     Unlock(OneStack),
+    /// Sign in to a daemon through its single sign-on
+    Login(Output),
+    /// End that sign-in
+    Logout,
     /// Make, list or revoke a daemon's tokens
     Token(access::TokenArguments),
     /// List what people did, newest first
@@ -74,31 +80,34 @@ pub enum Command {
 }
 
 pub async fn run(command: Command) -> Result<ExitCode, Diagnostics> {
-    let blocking = tokio::task::spawn_blocking(|| call(&Api::from_environment()?, command));
+    let blocking = tokio::task::spawn_blocking(|| call(command));
     Ok(blocking.await.map_err(Diagnostic::error)??)
 }
 
-fn call(api: &Api, command: Command) -> Result<ExitCode, Diagnostic> {
+fn call(command: Command) -> Result<ExitCode, Diagnostic> {
+    let api = Api::from_environment;
     match command {
-        Command::Reconcile(arguments) => return stacks::reconcile(api, arguments),
-        Command::Approve(arguments) => return runs::approve(api, arguments),
-        Command::Migrate(arguments) => return migrate::run(api, arguments),
-        Command::Status(arguments) => status::status(api, arguments),
-        Command::Runs(arguments) => runs::list(api, arguments),
-        Command::Show(arguments) => runs::show(api, arguments),
-        Command::Reject(arguments) => runs::reject(api, arguments),
-        Command::Reopen(arguments) => runs::reopen(api, arguments),
-        Command::Cancel(arguments) => runs::cancel(api, arguments),
-        Command::Resolve(arguments) => stacks::resolve(api, arguments),
-        Command::Drift(arguments) => status::drift(api, arguments),
-        Command::Outputs(arguments) => status::outputs(api, arguments),
-        Command::Pause(arguments) => stacks::pause(api, arguments),
-        Command::Resume(arguments) => stacks::resume(api, arguments),
-        Command::Rename(arguments) => stacks::rename(api, arguments),
-        Command::State(arguments) => state::run(api, arguments),
-        Command::Unlock(arguments) => state::unlock(api, arguments),
-        Command::Token(arguments) => access::token(api, arguments),
-        Command::Audit(arguments) => access::audit(api, arguments),
+        Command::Reconcile(arguments) => return stacks::reconcile(&api()?, arguments),
+        Command::Approve(arguments) => return runs::approve(&api()?, arguments),
+        Command::Migrate(arguments) => return migrate::run(&api()?, arguments),
+        Command::Status(arguments) => status::status(&api()?, arguments),
+        Command::Runs(arguments) => runs::list(&api()?, arguments),
+        Command::Show(arguments) => runs::show(&api()?, arguments),
+        Command::Reject(arguments) => runs::reject(&api()?, arguments),
+        Command::Reopen(arguments) => runs::reopen(&api()?, arguments),
+        Command::Cancel(arguments) => runs::cancel(&api()?, arguments),
+        Command::Resolve(arguments) => stacks::resolve(&api()?, arguments),
+        Command::Drift(arguments) => status::drift(&api()?, arguments),
+        Command::Outputs(arguments) => status::outputs(&api()?, arguments),
+        Command::Pause(arguments) => stacks::pause(&api()?, arguments),
+        Command::Resume(arguments) => stacks::resume(&api()?, arguments),
+        Command::Rename(arguments) => stacks::rename(&api()?, arguments),
+        Command::State(arguments) => state::run(&api()?, arguments),
+        Command::Unlock(arguments) => state::unlock(&api()?, arguments),
+        Command::Login(output) => login::login(output),
+        Command::Logout => login::logout(),
+        Command::Token(arguments) => access::token(&api()?, arguments),
+        Command::Audit(arguments) => access::audit(&api()?, arguments),
     }
     .map(|()| ExitCode::SUCCESS)
 }

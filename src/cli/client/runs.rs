@@ -11,7 +11,7 @@ use serde_json::Value as Json;
 use super::output::{Column, fields, or_blank, short_commit, table, time};
 use super::wait::Wait;
 use super::{Api, Output};
-use crate::api::types::{Operation, Run, RunInFull};
+use crate::api::types::{Comment, Operation, Run, RunInFull};
 use crate::cli::paint::{self, Line};
 use crate::cli::values::{moment, word_of};
 use crate::lang::Diagnostic;
@@ -56,9 +56,18 @@ pub struct One {
 }
 
 #[derive(Args)]
-pub struct Approve {
+pub struct Answer {
     #[command(flatten)]
     one: One,
+    /// Why, for the run's page and the audit log
+    #[arg(long, value_name = "TEXT")]
+    comment: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Approve {
+    #[command(flatten)]
+    answer: Answer,
     #[command(flatten)]
     wait: Wait,
 }
@@ -142,6 +151,8 @@ pub fn show(api: &Api, One { run, output }: One) -> Result<(), Diagnostic> {
         parts.push(table(&full.operations, &OPERATIONS));
     }
     parts.push(diagnostics(run));
+    let answers = full.approval.iter().flat_map(|it| &it.answers).map(ToString::to_string);
+    parts.push(answers.chain(outstanding(&full)).map(|line| printable(&line).into()).collect());
     if run.status == RunStatus::AwaitingApproval {
         let answers = format!("Answer with `aplomb approve {id}` or `aplomb reject {id}`.");
         parts.push(vec![answers.into()]);
@@ -150,18 +161,19 @@ pub fn show(api: &Api, One { run, output }: One) -> Result<(), Diagnostic> {
     output.lines(&full, parts.join(&Line::default()))
 }
 
-pub fn approve(api: &Api, Approve { one, wait }: Approve) -> Result<ExitCode, Diagnostic> {
+pub fn approve(api: &Api, Approve { answer, wait }: Approve) -> Result<ExitCode, Diagnostic> {
     if !wait.is_wanted() {
-        return answer(api, one, "approve", "Approved").map(|()| ExitCode::SUCCESS);
+        return send(api, answer, "approve", "Approved").map(|()| ExitCode::SUCCESS);
     }
+    let Answer { one, comment } = answer;
     let id = one.run.to_string();
     let watch = wait.watch(api, &api.at(&["runs", &id]).get::<Run>()?.stack)?;
-    api.at(&["runs", &id, "approve"]).post_bytes::<Run>(&[])?;
+    api.at(&["runs", &id, "approve"]).post::<Run>(&Comment { comment })?;
     watch.finish(Some(RunId(one.run.cast_signed())), one.output)
 }
 
-pub fn reject(api: &Api, one: One) -> Result<(), Diagnostic> {
-    answer(api, one, "reject", "Rejected")
+pub fn reject(api: &Api, answer: Answer) -> Result<(), Diagnostic> {
+    send(api, answer, "reject", "Rejected")
 }
 
 pub fn reopen(api: &Api, One { run, output }: One) -> Result<(), Diagnostic> {
@@ -178,10 +190,23 @@ pub fn cancel(api: &Api, One { run, output }: One) -> Result<(), Diagnostic> {
     output.lines(&answer, vec![format!("Asked run {run} of `{}` to stop.", answer.stack)])
 }
 
-fn answer(api: &Api, One { run, output }: One, verb: &str, done: &str) -> Result<(), Diagnostic> {
-    let answer: Run = api.at(&["runs", &run.to_string(), verb]).post_bytes(&[])?;
-    let line = format!("{done} run {run} of `{}` ({}).", answer.stack, summary(&answer));
-    output.lines(&answer, vec![line])
+fn send(
+    api: &Api,
+    Answer { one, comment }: Answer,
+    verb: &str,
+    done: &str,
+) -> Result<(), Diagnostic> {
+    let full: RunInFull =
+        api.at(&["runs", &one.run.to_string(), verb]).post(&Comment { comment })?;
+    let line = format!("{done} run {} of `{}` ({}).", one.run, full.run.stack, summary(&full.run));
+    one.output.lines(&full, Vec::from_iter([line].into_iter().chain(outstanding(&full))))
+}
+
+fn outstanding(RunInFull { run, approval, .. }: &RunInFull) -> Option<String> {
+    approval
+        .as_ref()
+        .filter(|_| run.status == RunStatus::AwaitingApproval)
+        .map(|it| it.outstanding())
 }
 
 pub fn invitation(run: impl Display) -> String {

@@ -94,7 +94,7 @@ impl Watch {
                 Ok(Some(ended)) => break ended,
                 Ok(None) => last_trouble = None,
                 // The request is stored, so a daemon that restarts will still answer it.
-                Err(Trouble { error, is_transient: true }) => {
+                Err(Trouble { error, is_transient: true, .. }) => {
                     if last_trouble.replace(error.summary.clone()).is_none() {
                         let line = format!("Trying again: {}", error.summary);
                         progress.tell(News::Remark(vec![line.into()]));

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::connection::{Connection, Fetched, lock_info};
 use super::{Agreed, BackendMemo};
-use crate::controller::Controller;
+use crate::controller::{Controller, identity};
 use crate::state::State;
 use crate::store::backends::BackendRecord;
 use crate::store::{
@@ -111,7 +111,8 @@ pub async fn migrate(
         ));
     };
     let mut stack = table.clone();
-    stack.path = record.path.clone().unwrap_or_default().into();
+    (stack.name, stack.path) = (name.into(), record.path.clone().unwrap_or_default().into());
+    let _token = identity::keep_fresh(store, &setup.settings, &stack).await;
     let folder = setup.settings.working_folder(&names.folder, &names.checkout);
     let connection = Connection::new(&setup, &stack, &folder, declared)?;
     let wanted = match migration.goal {

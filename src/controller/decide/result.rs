@@ -134,6 +134,6 @@ impl ReconcileResult {
             _ if self.differed => CheckResult::Differs,
             _ => CheckResult::InSync,
         };
-        Check { conditions: &self.conditions, result, looked: self.looked }
+        Check { conditions: &self.conditions, result, looked: self.looked, has_failed_fetch: false }
     }
 }

@@ -17,7 +17,7 @@ use self::sender::Sender;
 use super::Controller;
 use crate::settings::Labels;
 use crate::source::http::Client;
-use crate::store::{self, Expired, Notice, StoreError};
+use crate::store::{self, Expired, Member, Notice, StoreError};
 
 const POLL: Duration = Duration::from_secs(1);
 
@@ -74,14 +74,16 @@ impl Dispatcher {
         }
         let (members, none) = (store::roster::members(store).await?, Labels::new());
         let wanting = |notice: &Notice| {
-            let glob = members
-                .iter()
-                .find(|it| it.name == notice.stack)
-                .and_then(|it| it.pattern.as_deref());
-            let labels =
-                setup.settings.table_of(&notice.stack, glob).map_or(&none, |it| &it.labels);
-            let wanting = targets.iter().filter(|(_, it)| {
-                it.wants(notice.event, &notice.stack) && it.labels.matches(labels)
+            let is_meant = |it: &&Member| {
+                it.name == notice.stack || notice.about.repository.as_ref() == Some(&it.repository)
+            };
+            let meant = members.iter().filter(is_meant).map(|it| (&it.name, it.pattern.as_deref()));
+            let meant = meant.chain([(&notice.stack, None)]);
+            let wanting = targets.iter().filter(|(_, target)| {
+                meant.clone().any(|(name, glob)| {
+                    let labels = setup.settings.table_of(name, glob).map_or(&none, |it| &it.labels);
+                    target.wants(notice.event, name) && target.labels.matches(labels)
+                })
             });
             wanting.map(|(name, target)| (name.as_str(), target.give_up_after)).collect()
         };

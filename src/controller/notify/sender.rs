@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::{DELIVERED, FAILED, GIVEN_UP, slack, webhook};
 use crate::controller::Controller;
 use crate::controller::secrets::secrets_of_stack;
-use crate::settings::{Endpoint, EndpointError, Notification, Settings};
+use crate::settings::{Endpoint, EndpointError, Event, Notification, Settings};
 use crate::source::Backoff;
 use crate::source::http::{Cause, Client};
 use crate::state::State;
@@ -102,10 +102,18 @@ impl Sender {
         let store = &self.controller.store;
         let endpoint = settings.endpoint_of(notification)?;
         let mut notice = store::outbox::notice_of(store, delivery)?;
+        let stack = store::stacks::find(store, &notice.stack).await?;
+        let table = stack.and_then(|stack| stack.table_in(settings));
+        let run = notice.about.run.as_ref().map(|it| it.id);
+        let page = run.map_or(format!("/stacks/{}", notice.stack), |id| format!("/runs/{id}"));
+        notice.about.url = settings.link(&page);
+        if let Some((run, table)) = run.zip(table).filter(|_| notice.event == Event::ApprovalNeeded)
+        {
+            notice.about.approval =
+                Some(store::approvals::of_run(store, run).await?.summary(&table.approval));
+        }
         if let Some(reason) = &mut notice.about.reason {
             // An error may quote what a provider or a provisioner was given.
-            let stack = store::stacks::find(store, &notice.stack).await?;
-            let table = stack.and_then(|stack| stack.table_in(settings));
             let state = match delivery.stack {
                 Some(id) => store::revision::snapshot(store, id).await?.state,
                 None => State::default(),

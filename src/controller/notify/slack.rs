@@ -6,6 +6,7 @@ use serde_json::{Value as Json, json};
 
 use crate::report::printable;
 use crate::settings::Event;
+use crate::store::approvals::Approval;
 use crate::store::{Notice, NoticedDrift, NoticedRun};
 
 /// Slack refuses a message with a longer text in a section. Bytes are never fewer than characters.
@@ -15,20 +16,36 @@ const MAX_OBJECTS: usize = 20;
 pub fn message(notice: &Notice) -> Json {
     let Notice { event, stack, about, .. } = notice;
     // A stack's name has no markup, and leaves room within a header's 150 characters.
+    let subject =
+        about.repository.as_ref().map_or(stack.clone(), |it| format!("The repository {it}"));
     let title = match event {
         Event::DriftFound => format!("Drift found in {stack}"),
         Event::DriftGone => format!("Drift gone from {stack}"),
         Event::ApprovalNeeded => format!("{stack} needs approval"),
-        Event::Failure => format!("{stack} has failed"),
-        Event::Recovery => format!("{stack} has recovered"),
+        Event::Failure => format!("{subject} has failed"),
+        Event::Recovery => format!("{subject} has recovered"),
     };
     let plain = |text: &str| json!({ "type": "plain_text", "text": text, "emoji": false });
-    let texts =
-        [about.reason.clone(), about.drift.as_ref().map(drift), about.run.as_ref().map(run)];
+    let texts = [
+        about.reason.clone(),
+        about.drift.as_ref().map(drift),
+        about.run.as_ref().map(run),
+        about.approval.as_ref().map(approval),
+    ];
     let texts = texts.into_iter().flatten().filter(|text| !text.trim().is_empty());
     let sections = texts.map(|text| json!({ "type": "section", "text": plain(&fitted(&text)) }));
     let header = json!({ "type": "header", "text": plain(&title) });
-    json!({ "text": title, "mrkdwn": false, "blocks": Json::from_iter([header].into_iter().chain(sections)) })
+    // The address comes from the settings and from safe names.
+    let link = about.url.as_ref().map(|url| {
+        json!({ "type": "section", "text": { "type": "mrkdwn", "text": format!("<{}|Open in aplomb>", fitted(url)) } })
+    });
+    let blocks = Json::from_iter([header].into_iter().chain(sections).chain(link));
+    json!({ "text": title, "mrkdwn": false, "blocks": blocks })
+}
+
+fn approval(approval: &Approval) -> String {
+    let given = approval.answers.iter().map(ToString::to_string);
+    Vec::from_iter([approval.outstanding()].into_iter().chain(given)).join("\n")
 }
 
 fn drift(drift: &NoticedDrift) -> String {

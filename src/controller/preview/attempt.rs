@@ -13,17 +13,18 @@ use crate::controller::Controller;
 use crate::controller::leases::RENEWAL_INTERVAL;
 use crate::controller::setup::Setup;
 use crate::controller::tasks::{alongside, on_own_thread};
-use crate::settings::{Previews, Repository, SecretError};
+use crate::settings::{LoginError, Previews, Repository, SecretError};
 use crate::source::Backoff;
 use crate::source::git::{GitError, Mirror, Target};
-use crate::source::hosts::{Api, ApiError, Verdict};
-use crate::store::{self, LEASE_TIME, PreviewLease, StoreError};
+use crate::source::hosts::{Api, ApiError, Status, Verdict};
+use crate::store::{self, LEASE_TIME, PreviewLease, RunId, StoreError};
 
 /// They span more than an hour, which is how long a rate limit can last.
 const MAX_ATTEMPTS: i32 = 16;
 /// After these, a failure to fetch is the preview's result.
 const MAX_FETCHES: i32 = 4;
 const RETRY: Backoff = Backoff { first: Duration::from_secs(2), longest: Duration::from_secs(600) };
+const MAX_ASKED_WAIT: Duration = Duration::from_secs(3600);
 
 pub struct Attempt {
     pub controller: Arc<Controller>,
@@ -47,6 +48,15 @@ pub enum PreviewError {
     Host(#[from] ApiError),
 }
 
+impl From<LoginError> for PreviewError {
+    fn from(error: LoginError) -> Self {
+        match error {
+            LoginError::Secret(error) => error.into(),
+            LoginError::Host(error) => error.into(),
+        }
+    }
+}
+
 impl PreviewError {
     /// `None` if another attempt is of no use.
     fn wait(&self, attempts: i32) -> Option<Duration> {
@@ -56,7 +66,7 @@ impl PreviewError {
             Self::Host(error) => error.passes_after()?,
             Self::Store(_) | Self::Secret(_) | Self::Git(_) => Duration::ZERO,
         };
-        (attempts < MAX_ATTEMPTS).then(|| RETRY.after(attempts).max(asked).min(RETRY.longest))
+        (attempts < MAX_ATTEMPTS).then(|| RETRY.after(attempts).max(asked.min(MAX_ASKED_WAIT)))
     }
 }
 
@@ -118,7 +128,7 @@ impl Attempt {
         let source = setup.sources.get(&lease.repository);
         let Some((repository, source)) = repository.zip(source) else { return Ok(()) };
         let Some(previews) = &repository.previews else { return Ok(()) };
-        let api = repository.api(previews)??;
+        let api = repository.api(previews)?;
         if let Some(report) = store::previews::result(&controller.store, lease)? {
             return self.tell(&api, &report);
         }
@@ -151,8 +161,7 @@ impl Attempt {
         let access = repository.access()?;
         let head = mirror.fetch(&Target::Branch(lease.branch.clone()), &access)?;
         let base = mirror.fetch(&repository.target, &access)?.id;
-        if let Err(error) = api.set_status(&head.id, &self.context(), Verdict::Pending, "Planning")
-        {
+        if let Err(error) = self.set_status(api, &head.id, (Verdict::Pending, "Planning"), None) {
             tracing::warn!("{error}");
         }
         let Some(merged) = mirror.merge(&base, &head.id)? else {
@@ -176,14 +185,36 @@ impl Attempt {
             _ => api.write_comment(number, id, &report.comment),
         });
         if commented.as_ref().err().and_then(ApiError::passes_after).is_none() {
-            api.set_status(&report.commit, &self.context(), report.verdict, &report.description)?;
+            self.set_status(
+                api,
+                &report.commit,
+                (report.verdict, &report.description),
+                report.run,
+            )?;
         }
         commented?;
         tracing::info!(commit = report.commit, result = report.description, "told the host");
         Ok(())
     }
 
-    fn context(&self) -> String {
-        format!("aplomb/{}", self.lease.repository)
+    /// It links to the `run`, or else to all those of the commit.
+    fn set_status(
+        &self,
+        api: &Api,
+        commit: &str,
+        (verdict, description): (Verdict, &str),
+        run: Option<RunId>,
+    ) -> Result<(), ApiError> {
+        let page = run.map_or(format!("/runs?commit={commit}"), |id| format!("/runs/{id}"));
+        let (context, url) =
+            (&format!("aplomb/{}", self.lease.repository), self.setup.settings.link(&page));
+        api.set_status(Status {
+            commit,
+            branch: &self.lease.branch,
+            context,
+            verdict,
+            description,
+            url: url.as_deref(),
+        })
     }
 }

@@ -22,6 +22,8 @@ pub struct Report {
     pub comment: String,
     /// Not worth a comment, unless there is an earlier one to correct.
     pub is_quiet: bool,
+    /// Set if the preview is of just one stack.
+    pub run: Option<RunId>,
 }
 
 pub struct Section {
@@ -64,8 +66,9 @@ impl Report {
         };
         let verdict = if failed > 0 { Verdict::Failure } else { Verdict::Success };
         let is_quiet = sections.is_empty();
+        let run = if let [only] = &*sections { only.run } else { None };
         let body = fenced(&commit.subject, MAX_SUBJECT_BYTES) + &listing(sections);
-        Self { is_quiet, ..Self::new(lease, &commit.id, verdict, description, &body) }
+        Self { is_quiet, run, ..Self::new(lease, &commit.id, verdict, description, &body) }
     }
 
     fn new(
@@ -77,7 +80,14 @@ impl Report {
     ) -> Self {
         let marker = marker(&lease.repository);
         let comment = format!("{marker}\n\n### Preview of `{commit}`\n\n{description}.\n{body}");
-        Self { commit: commit.to_owned(), verdict, description, comment, is_quiet: false }
+        Self {
+            commit: commit.to_owned(),
+            verdict,
+            description,
+            comment,
+            is_quiet: false,
+            run: None,
+        }
     }
 }
 

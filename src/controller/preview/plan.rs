@@ -14,6 +14,7 @@ use crate::controller::decide::{
     Wakeup, version_changes,
 };
 use crate::controller::driver::{Abort, Executor, drive};
+use crate::controller::identity::{self, FreshToken};
 use crate::controller::inputs::{self, InputsError};
 use crate::controller::kept_files::{FilesError, KeptFiles};
 use crate::controller::planner::{LoadOrder, Planner, PreviewFolders, Session, document};
@@ -44,6 +45,7 @@ struct PreviewExecutor<'a> {
     session: Option<Session>,
     /// It is dropped after the session, whose programs may be writing there.
     scratch: Option<Scratch>,
+    token: Option<FreshToken>,
     /// The stack's kept files, as copied to the scratch folder.
     kept: Option<ContentId>,
     /// What the stack's last apply used.
@@ -101,6 +103,7 @@ pub async fn preview(
         commit: Commit { id: proposal.merged.clone(), ..proposal.head.clone() },
         state,
         scratch: None,
+        token: None,
         kept: None,
         session: None,
         versions: Versions::default(),
@@ -184,6 +187,11 @@ impl PreviewExecutor<'_> {
         let own = self.planner.folder.contents();
         let inputs = self.leave_credentials_out(&outputs);
         let store = &self.planner.controller.store;
+        if inputs.is_ok() {
+            self.token =
+                identity::keep_fresh(store, &self.planner.setup.settings, &self.planner.stack)
+                    .await;
+        }
         if let (Some(id), true) = (self.id, inputs.is_ok())
             && let Some(KeptFiles { applied: Some(layer), .. }) =
                 store::memos::load(store, id).await?

@@ -22,7 +22,9 @@ use crate::controller::tasks::alongside;
 use crate::controller::timing::backoff;
 use crate::engine::apply::{OperationResult, Status};
 use crate::module::addr::ObjectAddr;
-use crate::runner::{ApplyCallbacks, ApplyEvent, ApplyReport, PlanHandle, RunnerExit};
+use crate::runner::{
+    ApplyCallbacks, ApplyCredentials, ApplyEvent, ApplyReport, Errors, PlanHandle, RunnerExit,
+};
 use crate::state::{Edit, Journal, Operation};
 use crate::store::{
     self, Conclusion, Lease, Memos, RunChange, RunId, RunKind, RunPhase, StoreError, Time, UnderWay,
@@ -163,9 +165,19 @@ async fn apply_now(
     };
     count().await?;
     let (handle, files) = plans.handle_and_files(kind);
-    let report = match files.before_apply(kind, &planned, &loaded.workspace).await {
-        Ok(()) => run_engine(job, kind, handle, files, run).instrument(job.span(Some(run))).await?,
-        Err(error) => ApplyReport { notes: errors_of(error)?.notes, ..ApplyReport::default() },
+    let credentials = match planned.report.is_empty {
+        true => Ok((None, None)),
+        false => job.planner.apply_credentials(&planned.target.pinned.inputs).await,
+    };
+    let failed = |Errors { notes, .. }| ApplyReport { notes, ..ApplyReport::default() };
+    let report = match (files.before_apply(kind, &planned, &loaded.workspace).await, credentials) {
+        (Ok(()), Ok((credentials, _token))) => {
+            run_engine(job, (kind, run), handle, files, credentials)
+                .instrument(job.span(Some(run)))
+                .await?
+        }
+        (Err(error), _) => failed(errors_of(error)?),
+        (_, Err(error)) => failed(Errors::saying(error)),
     };
     drop(timer);
     if let Err(error) = files.after_apply(kind, &planned, &report, &loaded.workspace).await {
@@ -223,10 +235,10 @@ pub async fn save_check(
 /// Saves each operation's result as it comes, so that a killed daemon leaves an account of its run.
 async fn run_engine(
     job: &Job,
-    kind: PlanKind,
+    (kind, run): (PlanKind, RunId),
     handle: &PlanHandle,
     files: &mut Files<'_>,
-    run: RunId,
+    credentials: Option<ApplyCredentials>,
 ) -> Result<ApplyReport, RunnerExit> {
     let (lease, running) = (&job.lease, Running::default());
     let journal = lease.journal(Some(run), kind == PlanKind::NewInputs);
@@ -242,7 +254,12 @@ async fn run_engine(
         // The results end when this is dropped.
         let finished = finished;
         let observer = &|event| observe(event, &running, &finished);
-        handle.apply(ApplyCallbacks { journal, observer, stop: &stop, interrupt: &interrupt }).await
+        handle
+            .apply(
+                credentials,
+                ApplyCallbacks { journal, observer, stop: &stop, interrupt: &interrupt },
+            )
+            .await
     };
     let applying =
         alongside(applying, async { tokio::join!(cancelling, publish(lease, run, &running)) });

@@ -1,5 +1,7 @@
 //! Runs a stack's `policy_command` and its `after_apply`.
 
+use std::io;
+
 use jiff::Timestamp;
 use serde_json::{Value as Json, json};
 
@@ -7,8 +9,10 @@ use super::Job;
 use crate::controller::command::{self, CommandError, Finished};
 use crate::controller::decide::{HookFailure, PendingHook, Planned, PolicyCommandResult, Report};
 use crate::controller::driver::Abort;
+use crate::controller::identity;
 use crate::controller::planner::Planner;
 use crate::controller::timing::backoff;
+use crate::provider::identity_token;
 use crate::provider::sandbox::Sandbox;
 use crate::report::printable;
 use crate::runner::PlanHandle;
@@ -77,7 +81,10 @@ async fn run_hook(
     pending: &PendingHook,
 ) -> Result<Result<(), String>, Abort> {
     let (Planner { setup, stack, signals, folder, .. }, run) = (&job.planner, pending.run.0);
-    let mut environment = match setup.settings.environment_of(stack) {
+    let stack = &stack.for_apply();
+    let _token = identity::keep_fresh(job.lease.store(), &setup.settings, stack).await;
+    let environment = setup.settings.environment_of(stack).map_err(io::Error::other);
+    let mut environment = match environment.and_then(|it| identity_token::filled_in(&it)) {
         Ok(environment) => environment,
         Err(error) => return Ok(Err(format!("`after_apply` could not be run: {error}"))),
     };

@@ -74,6 +74,7 @@ impl Job {
     /// Blocks at times, so it needs a thread of its own.
     pub async fn run(&self) -> Result<Reconciled, Abort> {
         let Planner { controller, setup, stack, .. } = &self.planner;
+        let _token = super::identity::keep_fresh(&controller.store, &setup.settings, stack).await;
         let mut policy = Policy::of(&setup.settings, stack);
         policy.consumers.extend(store::backends::readers(&self.lease).await?);
         let policy = Arc::new(policy);

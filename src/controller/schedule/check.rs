@@ -19,7 +19,7 @@ use crate::controller::spec::StackSpec;
 use crate::controller::tasks::{alongside, on_own_thread};
 use crate::controller::timing::WorkResult;
 use crate::runner::{CacheMiss, QuickCheckResult, Signals};
-use crate::store::{self, FolderNames, Lease, StoreError, derive_reason};
+use crate::store::{self, Check, FolderNames, Lease, StoreError, derive_reason};
 
 /// Attributes that no plan would change, such as counters, may move all the time. This limits the
 /// full runs that they cause within one `full_check_interval`.
@@ -165,7 +165,7 @@ impl Worker {
             }
         };
         (self.read_limits, self.planned) = (Some(read_limits), planned);
-        self.finish(&lease, &result).await?;
+        self.finish(&lease, &result, spec.tip.is_err()).await?;
         // Whoever waits for this stack also waits for its turn after those that it depends on.
         self.owes_answer = unanswered.is_some()
             && result.awaited_producers.is_some()
@@ -207,8 +207,13 @@ impl Worker {
         }
     }
 
-    async fn finish(&mut self, lease: &Lease, result: &ReconcileResult) -> Result<(), StoreError> {
-        store::stacks::finish_check(lease, &result.check()).await?;
+    async fn finish(
+        &mut self,
+        lease: &Lease,
+        result: &ReconcileResult,
+        has_failed_fetch: bool,
+    ) -> Result<(), StoreError> {
+        store::stacks::finish_check(lease, &Check { has_failed_fetch, ..result.check() }).await?;
         self.awaited.clone_from(&result.awaited_producers);
         let reason = derive_reason(&result.conditions);
         let status = Some((result.status(), reason.clone()));

@@ -116,6 +116,8 @@ class LivePage {
     const main = fresh.querySelector("main[data-live]");
     if (!main) return false;
     if (address !== location.href) return true;
+    // Another tab has signed in anew, so the name and the forms here are not that session's.
+    if (sessionOf(fresh) !== sessionOf(document)) location.reload();
     const focused = document.activeElement;
     morph(this.main, main);
     // Moving an element takes the focus from it.
@@ -134,6 +136,11 @@ class LivePage {
     this.notBefore = performance.now() + 150;
     this.hear();
   }
+}
+
+/** @param {Document} page */
+function sessionOf(page) {
+  return page.querySelector("header [name=csrf]")?.getAttribute("value");
 }
 
 /** @param {boolean} isCurrent */

@@ -3,12 +3,12 @@
 use serde_json::{Value as Json, json};
 
 use super::support::{
-    Daemon, Postgres, Process, Site, assert_mentions, data, hex, output_of, replica,
+    Daemon, FakeProvider, Postgres, Process, Site, assert_mentions, data, hex, output_of, replica,
 };
 
 /// A unit test of the router fails unless this has exactly its routes, each with its access.
 const MANUAL: &str = include_str!("../../../docs/api.md");
-const ROLES: [&str; 3] = ["viewer", "operator", "admin"];
+const ROLES: [&str; 4] = ["viewer", "approver", "operator", "admin"];
 const METHODS: [&str; 8] = ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "LOCK", "UNLOCK"];
 const SECRET: &str = "marker-of-a-secret";
 
@@ -16,12 +16,16 @@ struct Scene {
     daemon: Daemon,
     database: Postgres,
     site: Site,
+    provider: FakeProvider,
 }
 
 #[test]
 fn each_token_reaches_what_its_role_and_patterns_allow_and_leaves_a_record() {
     let (site, database) = (Site::without_sandbox(), Postgres::start());
     site.configure(&[("app", "apply = 'auto'"), ("team-a", ""), ("team-b", "")]);
+    let (provider, grants) =
+        (FakeProvider::start(), ROLES.map(|it| format!("group = '{it}', role = '{it}'")));
+    site.add_settings(&provider.settings(&grants.each_ref().map(String::as_str)));
     let output = json!({ "value": SECRET, "type": "string", "sensitive": true });
     let other = json!({ "version": 4, "serial": 1, "lineage": "l", "outputs": { "key": output } });
     site.write("other.tfstate", &other.to_string());
@@ -34,7 +38,7 @@ fn each_token_reaches_what_its_role_and_patterns_allow_and_leaves_a_record() {
     daemon.reaches("app", &commit, "in_sync");
     daemon.reaches("team-a", &commit, "awaiting_approval");
     daemon.reaches("team-b", &commit, "awaiting_approval");
-    let scene = Scene { daemon, database, site };
+    let scene = Scene { daemon, database, site, provider };
 
     every_route_is_guarded(&scene);
     only_an_admin_sees_secrets(&scene);
@@ -89,6 +93,7 @@ fn routes() -> Vec<(&'static str, &'static str, &'static str)> {
 fn every_route_is_guarded(scene: &Scene) {
     let daemon = &scene.daemon;
     let holders = ROLES.map(|role| scene.token(&format!("any-{role}"), role, None));
+    let people = ROLES.map(|role| scene.provider.token(daemon, role, &[role]));
     let stranger = scene.token("stranger", "admin", Some(&["team-*"]));
     let [expired, revoked] = ["expired", "revoked"].map(|name| scene.token(name, "admin", None));
     scene.database.sql("UPDATE tokens SET expires_at = now() WHERE name = 'expired'");
@@ -128,7 +133,9 @@ fn every_route_is_guarded(scene: &Scene) {
             assert_eq!(answer.status, 401, "{method} {path} with {token:?}");
             assert_eq!(answer.headers["www-authenticate"], "Bearer");
         }
-        for (rank, token) in holders.iter().enumerate() {
+        // A person who has logged out could go no further.
+        let people = people.iter().enumerate().filter(|_| !path.ends_with("/logout"));
+        for (rank, token) in holders.iter().enumerate().chain(people) {
             let (status, case) = (send(Some(token)).status, format!("{method} {path} as {rank}"));
             if rank < least {
                 assert_eq!(status, 403, "{case}");
@@ -284,7 +291,7 @@ fn deeds_are_in_the_audit_log(scene: &Scene) {
 }
 
 fn a_revocation_holds_at_once_on_another_replica(scene: &Scene) {
-    let Scene { daemon, database, site } = scene;
+    let Scene { daemon, database, site, .. } = scene;
     let mut other = site.start(&mut replica(site, database, "two"));
     other.token = scene.token("brief", "viewer", None);
     assert_eq!(other.call("GET", "/stacks").status, 200);

@@ -74,6 +74,7 @@ fn stacks_of_every_kind(site: &Site, silent: &TcpListener) -> Daemon {
         ),
     ];
     site.configure(&stacks.map(|(name, settings, ..)| (name, settings)));
+    site.add_settings("external_url = 'https://aplomb.test'");
     site.write("webhook-secret", WEBHOOK_SECRET);
     let hooked = "poll = '1h', webhook_secret = { file = 'webhook-secret' }";
     site.write("aplomb.toml", &site.read("aplomb.toml").replace("poll = '1h'", hooked));

@@ -5,6 +5,7 @@ mod checking;
 pub mod command;
 pub mod credentials;
 mod guard;
+pub mod identity_token;
 mod plugin;
 pub mod pool;
 mod processes;

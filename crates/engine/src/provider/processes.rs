@@ -123,6 +123,19 @@ impl Processes {
         self
     }
 
+    /// The same providers, for processes that get other credentials.
+    pub fn with_credentials(
+        &self,
+        environment: BTreeMap<OsString, OsString>,
+        sandbox: Option<Sandbox>,
+    ) -> Self {
+        let binaries =
+            self.installed.iter().map(|(source, it)| (source.clone(), it.binary.clone()));
+        let mut other = Self::new(binaries.collect(), self.folder.clone(), environment);
+        (other.observer, other.built_in) = (self.observer.clone(), self.built_in.clone());
+        other.in_sandbox(sandbox).within(self.operation_timeout).sharing(Arc::clone(&self.schemas))
+    }
+
     pub fn sandbox(&self) -> Option<&Sandbox> {
         self.sandbox.as_ref()
     }

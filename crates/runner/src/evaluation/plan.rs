@@ -14,8 +14,8 @@ use aplomb_lang::state::Edit;
 
 use super::{Evaluation, canonical, reads};
 use crate::{
-    ApplyCallbacks, ApplyEvent, ApplyReport, Coverage, Gone, Note, Notes, ObjectChange,
-    Observation, Omission, OmissionCause, PlanDocument, PlanReport, Refresh,
+    ApplyCallbacks, ApplyCredentials, ApplyEvent, ApplyReport, Coverage, Gone, Note, Notes,
+    ObjectChange, Observation, Omission, OmissionCause, PlanDocument, PlanReport, Refresh,
 };
 
 /// [`crate::PlanHandle`] explains its methods.
@@ -101,7 +101,11 @@ impl EvaluatedPlan {
         report::policy_json(&self.shown, self.secrets()).to_string()
     }
 
-    pub async fn apply(&self, callbacks: ApplyCallbacks<'_>) -> ApplyReport {
+    pub async fn apply(
+        &self,
+        credentials: Option<ApplyCredentials>,
+        callbacks: ApplyCallbacks<'_>,
+    ) -> ApplyReport {
         let ApplyCallbacks { journal, observer, stop, interrupt } = callbacks;
         let plan = &self.plan;
         let warnings = self.shown.warnings.iter().map(Note::from);
@@ -120,9 +124,17 @@ impl EvaluatedPlan {
             Event::Finished(result) if result.status == Status::Skipped => {}
             Event::Finished(result) => observer(ApplyEvent::Finished(result.clone())),
         };
-        let providers = self.evaluation.with_paths(&*self.evaluation.providers);
-        let context =
-            Context { interrupt: interrupt.clone(), ..self.evaluation.context(&providers, stop) };
+        let of_plan = &*self.evaluation.providers;
+        let own = credentials
+            .map(|it| of_plan.with_credentials(it.environment.into_iter().collect(), it.sandbox));
+        let processes = own.as_ref().unwrap_or(of_plan);
+        let providers = self.evaluation.with_paths(processes);
+        let context = Context {
+            interrupt: interrupt.clone(),
+            environment: processes.environment(),
+            sandbox: processes.sandbox(),
+            ..self.evaluation.context(&providers, stop)
+        };
         let report = engine::apply(plan, journal, &pass_on, &context).await;
         let skipped = report.outcomes.iter().filter(|result| result.status == Status::Skipped);
         skipped.for_each(|result| observer(ApplyEvent::Finished(result.clone())));

@@ -13,7 +13,7 @@ use aplomb_lang::state::{Edit, State};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{ApplyEvent, PlanSpec, RunSpec};
+use crate::{ApplyCredentials, ApplyEvent, PlanSpec, RunSpec};
 
 /// The exit status of a runner that has gone past its memory limit.
 pub const OUT_OF_MEMORY: i32 = 70;
@@ -51,7 +51,7 @@ pub enum Request {
     },
     PolicyInput,
     Findings(BTreeSet<ObjectAddr>),
-    Apply,
+    Apply(Option<ApplyCredentials>),
 }
 
 #[derive(Serialize, Deserialize)]

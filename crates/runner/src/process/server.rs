@@ -121,16 +121,14 @@ impl Server {
             Request::Document { is_public } => encode(plan.as_ref()?.document(is_public)),
             Request::PolicyInput => encode(plan.as_ref()?.policy_input()),
             Request::Findings(written) => encode(plan.as_ref()?.findings(&written)),
-            Request::Apply => {
+            Request::Apply(credentials) => {
                 self.watchdog.begin_apply(signals.stop.is_cancelled());
                 let observer = &|event| daemon.send(&FromRunner::Event(event));
                 let (stop, interrupt) = (&signals.stop, &self.interrupt);
-                let applying = plan.as_ref()?.apply(ApplyCallbacks {
-                    journal: &**daemon,
-                    observer,
-                    stop,
-                    interrupt,
-                });
+                let applying = plan.as_ref()?.apply(
+                    credentials,
+                    ApplyCallbacks { journal: &**daemon, observer, stop, interrupt },
+                );
                 tokio::select! {
                     report = applying => encode(report),
                     never = note_progress(&self.watchdog) => never,

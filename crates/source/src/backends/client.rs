@@ -10,8 +10,8 @@ use super::{
     Backend, BackendError, LockInfo, Result, azure, encryption, gcs, http, local, pg, remote, s3,
 };
 use crate::Environment;
-use crate::provider::Location;
 use crate::provider::sandbox::Sandbox;
+use crate::provider::{Location, identity_token};
 
 /// What a stack reaches its backends with.
 #[derive(Clone, Default)]
@@ -130,6 +130,7 @@ impl Inner {
     fn open(&self) -> Result<Box<dyn Backend>> {
         let BackendAccess { environment, folder, .. } = &self.access;
         super::check_arguments(&self.location)?;
+        let environment = &identity_token::filled_in(environment).map_err(BackendError::failed)?;
         let arguments = Arguments { location: &self.location, environment };
         Ok(match self.location.backend.as_str() {
             "azurerm" => Box::new(azure::Azure::new(arguments, folder)?),

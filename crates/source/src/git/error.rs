@@ -8,7 +8,12 @@ use super::{RemoteUrl, Target};
 #[derive(Debug, thiserror::Error)]
 pub enum GitError {
     #[error("cannot fetch {url}: {cause}")]
-    Fetch { url: RemoteUrl, cause: String },
+    Fetch {
+        url: RemoteUrl,
+        cause: String,
+        /// The server or the network has failed, and not the mirror.
+        is_remote: bool,
+    },
     #[error("{url} has no {target}")]
     NoSuchTarget { url: RemoteUrl, target: Target },
     #[error("{url} has no default branch; push a commit to it, or set `branch`")]

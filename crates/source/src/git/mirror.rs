@@ -67,7 +67,13 @@ impl Mirror {
             Remote { url: &self.url, access, home: &self.url, time_limit: MAX_DOWNLOAD_TIME };
         let doubted = self.doubted.lock().clone();
         let mut fetched = update(&self.folder, &remote, target, before);
-        if let Err(damage) = self.inspect(fetched.as_ref().ok().map(|it| it.0), before, &doubted) {
+        if let Err(GitError::Fetch { is_remote: true, .. }) = &fetched
+            && doubted.is_empty()
+        {
+            *last = before;
+        } else if let Err(damage) =
+            self.inspect(fetched.as_ref().ok().map(|it| it.0), before, &doubted)
+        {
             tracing::warn!("{damage}; it is being rebuilt");
             fetched = Ok(self.rebuild(&remote, target)?);
             let repository = open(&self.folder)?;

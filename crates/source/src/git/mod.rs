@@ -19,11 +19,13 @@ mod listing;
 mod merge;
 mod mirror;
 mod remote;
+mod repack;
 mod repair;
 mod submodules;
 mod target;
 mod tree;
 mod url;
+mod user_config;
 mod watch;
 
 pub use access::Access;

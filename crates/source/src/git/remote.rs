@@ -8,12 +8,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use git2::{
-    AutotagOption, ErrorClass, ErrorCode, FetchOptions, Oid, ProxyOptions, RemoteUpdateFlags,
-    Repository,
+    AutotagOption, ErrorClass, ErrorCode, FetchOptions, Oid, ProxyOptions, RemoteRedirect,
+    RemoteUpdateFlags, Repository,
 };
 
 use super::access::Login;
-use super::{Access, GitError, RemoteUrl, Target};
+use super::{Access, GitError, RemoteUrl, Target, repack};
 
 const CONNECT_TIMEOUT_MS: i32 = 15_000;
 /// How long a server may stay silent.
@@ -24,6 +24,7 @@ struct Failure {
     cause: String,
     /// The server did answer.
     is_refusal: bool,
+    is_remote: bool,
 }
 
 pub struct Remote<'a> {
@@ -46,21 +47,29 @@ impl Remote<'_> {
         if let Some(id) = pinned.filter(|id| repository.find_commit(*id).is_ok()) {
             return Ok(id);
         }
-        let failed = |cause| GitError::Fetch { url: self.url.clone(), cause };
+        let failed = |Failure { cause, is_remote, .. }| GitError::Fetch {
+            url: self.url.clone(),
+            cause,
+            is_remote,
+        };
         let resolve = |head: Option<&str>| {
             target.resolve(&repository, head).map_err(|error| match error.code() {
-                ErrorCode::Ambiguous => failed(format!("more than one object fits the {target}")),
+                ErrorCode::Ambiguous => {
+                    failed(Failure::own(format!("more than one object fits the {target}")))
+                }
                 _ => GitError::mirror(folder)(error),
             })
         };
 
-        let head =
-            self.download_in_time(folder, target.refspecs()).map_err(|it| failed(it.cause))?;
+        let head = self.download_in_time(folder, target.refspecs()).map_err(failed)?;
+        if let Err(error) = repack::if_due(folder) {
+            tracing::warn!("cannot repack: {error}");
+        }
         let mut found = resolve(head.as_deref())?;
         if let (None, Some(id)) = (found, pinned) {
             // No branch or tag leads to it. Servers refuse such a request in many ways.
             match self.download_in_time(folder, vec![format!("+{id}:refs/pinned/{id}")]) {
-                Err(Failure { cause, is_refusal: false }) => return Err(failed(cause)),
+                Err(failure) if !failure.is_refusal => return Err(failed(failure)),
                 _ => found = resolve(None)?,
             }
         }
@@ -91,9 +100,10 @@ impl Remote<'_> {
             let _ = report.send(head.map_err(|error| Failure {
                 cause: login.explain(&error),
                 is_refusal: error.class() != ErrorClass::Os,
+                is_remote: url.local_path().is_none() && !is_of_the_mirror(&error),
             }));
         };
-        let failure = |cause| Failure { cause, is_refusal: false };
+        let failure = Failure::own;
         let thread = thread::Builder::new().name("git-fetch".into()).spawn(work);
         thread.map_err(|error| failure(error.to_string()))?;
         match outcome.recv_timeout(time_limit) {
@@ -115,17 +125,23 @@ impl Remote<'_> {
         deadline: Instant,
     ) -> Result<Option<String>, git2::Error> {
         set_timeouts();
-        let mut proxy = ProxyOptions::new();
-        proxy.auto();
+        // An anonymous remote keeps the URL's credentials off the disk.
+        let mut remote = repository.remote_anonymous(&login.config.rewrite(&self.url.expose()))?;
+        login.aim_at(&remote)?;
+        let (web, mut proxy) = (login.web_address(), ProxyOptions::new());
+        if let Some(address) = web.as_ref().and_then(|url| login.config.proxy(url)) {
+            proxy.url(&address);
+        }
         let in_time = move || Instant::now() < deadline;
         let mut callbacks = login.callbacks();
         callbacks.transfer_progress(move |_| in_time()).sideband_progress(move |_| in_time());
         let mut options = FetchOptions::new();
         options.remote_callbacks(callbacks).proxy_options(proxy).download_tags(AutotagOption::None);
-
-        // An anonymous remote keeps the URL's credentials off the disk.
-        let mut remote = repository.remote_anonymous(&self.url.expose())?;
-        login.aim_at(&remote)?;
+        let headers = web.map(|url| login.config.extra_headers(&url)).unwrap_or_default();
+        if !headers.is_empty() {
+            // libgit2 would send them on to another server.
+            options.custom_headers(&headers).follow_redirects(RemoteRedirect::None);
+        }
         remote.download(refspecs, Some(&mut options))?;
         let head = match remote.default_branch() {
             Ok(head) => Some(String::from_utf8_lossy(&head).into_owned()),
@@ -140,6 +156,21 @@ impl Remote<'_> {
         remote.prune(None)?;
         remote.update_tips(None, RemoteUpdateFlags::empty(), AutotagOption::None, None)?;
         Ok(head)
+    }
+}
+
+impl Failure {
+    fn own(cause: String) -> Self {
+        Self { cause, is_refusal: false, is_remote: false }
+    }
+}
+
+fn is_of_the_mirror(error: &git2::Error) -> bool {
+    use ErrorClass::{Callback, Http, Net, Os, Ssh, Ssl};
+    match error.class() {
+        Callback | Http | Net | Ssh | Ssl | ErrorClass::None => false,
+        Os => !error.message().contains("connect"),
+        _ => true,
     }
 }
 

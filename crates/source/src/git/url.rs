@@ -41,7 +41,7 @@ pub enum UrlError {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Endpoint {
     pub scheme: Scheme,
-    host: String,
+    pub host: String,
     pub port: u16,
 }
 

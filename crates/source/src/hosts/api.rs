@@ -4,14 +4,17 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use ureq::Agent;
-use ureq::http::{HeaderValue, Method, Request, StatusCode, header};
+use ureq::http::response::Parts;
+use ureq::http::{HeaderValue, Method, Request, header};
 use ureq::tls::{self, PemItem, RootCerts, TlsConfig, TlsProvider};
 use url::Url;
 
-use super::Host;
+use super::{Host, refusal};
 use crate::Environment;
 use crate::http::{self, Cause};
 
@@ -36,10 +39,21 @@ pub enum Verdict {
     Failure,
 }
 
+pub struct Status<'a> {
+    pub commit: &'a str,
+    pub branch: &'a str,
+    pub context: &'a str,
+    pub verdict: Verdict,
+    pub description: &'a str,
+    pub url: Option<&'a str>,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
-    #[error("{method} {url} failed: {cause}")]
-    Call { method: Method, url: String, cause: Cause },
+    #[error("{method} {url} failed: {cause}{}{reason}", if reason.is_empty() { "" } else { ": " })]
+    Call { method: Method, url: String, cause: Box<Cause>, reason: String },
+    #[error("`github_app.private_key` is not a private RSA key in PEM")]
+    PrivateKey,
     #[error("the host's answer has no {0}; check `previews.api_url` and `previews.host`")]
     Answer(&'static str),
     #[error("`previews.token` is empty, or cannot be sent in a header")]
@@ -51,11 +65,10 @@ pub enum ApiError {
 impl ApiError {
     /// For a failure that may pass: the wait that the host asked for, or else zero.
     pub fn passes_after(&self) -> Option<Duration> {
-        match self {
-            // GitHub's rate limits answer 403.
-            Self::Call { cause: Cause::Status { retry_after: Some(wait), .. }, .. } => Some(*wait),
-            Self::Call { cause, .. } if cause.is_transient() => Some(Duration::ZERO),
-            _ => None,
+        let Self::Call { cause, .. } = self else { return None };
+        match **cause {
+            Cause::Status { retry_after: Some(wait), .. } => Some(wait),
+            _ => cause.is_transient().then_some(Duration::ZERO),
         }
     }
 }
@@ -65,6 +78,10 @@ pub struct Api {
     agent: Agent,
     authorization: HeaderValue,
     environment: Environment,
+    /// Set if the token is that of a GitHub App, which is no user.
+    app_id: Option<i64>,
+    /// The pipeline in which GitLab has put the last status, with that one's commit.
+    pipeline: Mutex<Option<(String, i64)>>,
 }
 
 impl Api {
@@ -90,15 +107,23 @@ impl Api {
             authorization.filter(|_| !token.is_empty()).ok_or(ApiError::Token)?;
         authorization.set_sensitive(true);
         let agent = config.build().new_agent();
-        Ok(Self { project: project.clone(), agent, authorization, environment })
+        Ok(Self {
+            project: project.clone(),
+            agent,
+            authorization,
+            environment,
+            app_id: None,
+            pipeline: Mutex::default(),
+        })
+    }
+
+    pub fn of_app(self, id: i64) -> Self {
+        Self { app_id: Some(id), ..self }
     }
 
     pub fn set_status(
         &self,
-        commit: &str,
-        context: &str,
-        verdict: Verdict,
-        description: &str,
+        Status { commit, branch, context, verdict, description, url }: Status<'_>,
     ) -> Result<(), ApiError> {
         let is_gitlab = self.project.host == Host::GitLab;
         let state = match verdict {
@@ -108,17 +133,32 @@ impl Api {
             Verdict::Failure => "failure",
         };
         let label = if is_gitlab { "name" } else { "context" };
-        let status = json!({"state": state, label: context, "description": description});
-        self.call(Method::POST, &format!("{}/statuses/{commit}", self.root()), Some(status))?;
+        let mut status = json!({"state": state, label: context, "description": description});
+        url.into_iter().for_each(|url| status["target_url"] = url.into());
+        if is_gitlab {
+            status["ref"] = branch.into();
+            let pipeline = self.pipeline.lock().take().filter(|(of, _)| of == commit);
+            pipeline.into_iter().for_each(|(_, id)| status["pipeline_id"] = id.into());
+        }
+        let answer =
+            self.call(Method::POST, &format!("{}/statuses/{commit}", self.root()), Some(status))?;
+        *self.pipeline.lock() = answer["pipeline_id"].as_i64().map(|id| (commit.to_owned(), id));
         Ok(())
     }
 
-    /// The first comment that starts with `marker` and that the token's own user wrote.
+    /// The first comment that starts with `marker` and that the token's own user or app wrote.
     pub fn find_comment(&self, number: i64, marker: &str) -> Result<Option<i64>, ApiError> {
-        let me = self.call(Method::GET, "user", None)?["id"].as_i64();
-        let me = me.ok_or(ApiError::Answer("user"))?;
         let host = self.project.host;
-        let author = if host == Host::GitLab { "author" } else { "user" };
+        let (author, me) = match self.app_id {
+            Some(id) => ("performed_via_github_app", id),
+            None => {
+                let me = self.call(Method::GET, "user", None)?["id"].as_i64();
+                (
+                    if host == Host::GitLab { "author" } else { "user" },
+                    me.ok_or(ApiError::Answer("user"))?,
+                )
+            }
+        };
         let is_ours = |comment: &&Json| {
             comment[author]["id"].as_i64() == Some(me)
                 && comment["body"].as_str().is_some_and(|body| body.starts_with(marker))
@@ -167,14 +207,41 @@ impl Api {
     }
 
     /// No redirect is followed, so the token goes nowhere else.
-    fn call(&self, method: Method, path: &str, body: Option<Json>) -> Result<Json, ApiError> {
+    pub(super) fn call(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<Json>,
+    ) -> Result<Json, ApiError> {
         let url = format!("{}/{path}", self.project.api_url.as_str().trim_end_matches('/'));
-        let answer = self.send(&method, &url, body);
-        let bytes = answer.map_err(|cause| ApiError::Call { method, url, cause })?;
+        let failed = |cause, reason| ApiError::Call {
+            method: method.clone(),
+            url: url.clone(),
+            cause: Box::new(cause),
+            reason,
+        };
+        let (head, bytes) =
+            self.send(&method, &url, body).map_err(|cause| failed(cause, String::new()))?;
+        if !head.status.is_success() {
+            let reason = refusal::reason(&String::from_utf8_lossy(&bytes));
+            let retry_after = refusal::wait(
+                self.project.host,
+                head.status,
+                &head.headers,
+                &reason,
+                Timestamp::now(),
+            );
+            return Err(failed(Cause::Status { status: head.status, retry_after }, reason));
+        }
         serde_json::from_slice(&bytes).map_err(|_| ApiError::Answer("JSON"))
     }
 
-    fn send(&self, method: &Method, url: &str, body: Option<Json>) -> Result<Vec<u8>, Cause> {
+    fn send(
+        &self,
+        method: &Method,
+        url: &str,
+        body: Option<Json>,
+    ) -> Result<(Parts, Vec<u8>), Cause> {
         let request = Request::builder()
             .method(method)
             .uri(url)
@@ -185,19 +252,10 @@ impl Api {
             .map_err(|_| Cause::Address)?;
         let proxy = http::proxy_for(&self.project.api_url, &self.environment)?;
         let request = self.agent.configure_request(request).proxy(proxy).build();
-        let answer = self.agent.run(request).map_err(Cause::Connection)?;
-        let status = answer.status();
-        if !status.is_success() {
-            let text = |name| answer.headers().get(name).and_then(|value| value.to_str().ok());
-            let is_spent =
-                status == StatusCode::FORBIDDEN && text("x-ratelimit-remaining") == Some("0");
-            let asked = text("retry-after").and_then(http::pause_asked_for);
-            let retry_after = asked.or(is_spent.then_some(Duration::ZERO));
-            return Err(Cause::Status { status, retry_after });
-        }
+        let (head, content) = self.agent.run(request).map_err(Cause::Connection)?.into_parts();
         let mut body = Vec::new();
-        http::copy(answer.into_body(), &mut body, MAX_ANSWER_BYTES, &mut |_, _| ())?;
-        Ok(body)
+        http::copy(content, &mut body, MAX_ANSWER_BYTES, &mut |_, _| ())?;
+        Ok((head, body))
     }
 }
 

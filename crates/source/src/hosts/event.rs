@@ -87,14 +87,43 @@ const MERGE_REQUEST: Shape = Shape {
 
 impl Delivery<'_> {
     pub fn event(&self) -> Result<Event, EventError> {
+        let payload = || serde_json::from_slice(self.body).map_err(|_| EventError::NotJson);
         let shape = match (self.host, self.name) {
+            (Host::GitHub, b"merge_group") => return merge_group(&payload()?),
             (_, b"push" | b"Push Hook" | b"Tag Push Hook") => return Ok(Event::Push),
             (Host::GitLab, b"Merge Request Hook") => MERGE_REQUEST,
             (Host::GitHub | Host::Gitea | Host::Forgejo, b"pull_request") => PULL_REQUEST,
             _ => return Ok(Event::Other),
         };
-        shape.read(&serde_json::from_slice(self.body).map_err(|_| EventError::NotJson)?)
+        shape.read(&payload()?)
     }
+}
+
+/// GitHub's merge queue wants a status on a branch of its own, `gh-readonly-queue/BASE/pr-NUMBER-HASH`.
+/// That counts as one more change to the pull request.
+fn merge_group(payload: &Json) -> Result<Event, EventError> {
+    if payload["action"] != "checks_requested" {
+        return Ok(Event::Other);
+    }
+    let text = |place, is_valid: fn(&str) -> bool| {
+        let text = payload
+            .pointer(place)
+            .and_then(Json::as_str)
+            .map(|it| it.trim_start_matches("refs/heads/"));
+        text.filter(|it| is_valid(it)).map(str::to_owned).ok_or(EventError::Field(place))
+    };
+    let branch = text("/merge_group/head_ref", is_ref_name)?;
+    let number =
+        branch.rsplit_once("/pr-").and_then(|(_, rest)| rest.split('-').next()?.parse().ok());
+    Ok(Event::PullRequest(PullRequest {
+        project: text(PULL_REQUEST.project, |path| !path.is_empty())?,
+        number: number.ok_or(EventError::Field("/merge_group/head_ref"))?,
+        action: Action::Changed,
+        base: text("/merge_group/base_ref", is_ref_name)?,
+        default_branch: text(PULL_REQUEST.default_branch, is_ref_name)?,
+        own_branch: Some(branch),
+        commit: text("/merge_group/head_sha", is_commit_id)?,
+    }))
 }
 
 impl Shape {

@@ -2,10 +2,13 @@
 
 mod api;
 mod event;
+mod github_app;
+pub(crate) mod refusal;
 mod signature;
 
-pub use api::{Api, ApiError, Project, Verdict};
+pub use api::{Api, ApiError, Project, Status, Verdict};
 pub use event::{Action, Event, PullRequest};
+pub use github_app::GitHubApp;
 pub use signature::{Delivery, HEADERS as SIGNATURE_HEADERS};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

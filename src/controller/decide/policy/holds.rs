@@ -37,6 +37,9 @@ pub fn causes(facts: &Facts, policy: &Policy) -> Vec<Cause> {
     if let PolicyCommandResult::Hold(output) = &facts.command_result {
         causes.push(Cause::PolicyCommandHolds(output.clone()));
     }
+    if causes.is_empty() && facts.asked.is_some() && policy.has_strict_approval {
+        causes.push(Cause::RequestNeedsApprovers);
+    }
     // Deleting an object by hand turns its replacement into a harmless-looking create.
     if causes.is_empty() && facts.held_before && facts.correction.is_some() {
         causes.push(Cause::DriftChangedPlan);

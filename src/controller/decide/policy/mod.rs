@@ -28,6 +28,8 @@ pub struct Policy {
     pub protect: Vec<AddressPattern>,
     pub recreate: Vec<AddressPattern>,
     pub follow: Vec<AddressPattern>,
+    /// It has `approvals` or `approvers`.
+    pub has_strict_approval: bool,
     pub has_policy_command: bool,
     pub has_after_apply: bool,
     /// The glob whose settings its table starts from.
@@ -48,6 +50,7 @@ impl Policy {
             protect: stack.protect.clone(),
             recreate: stack.recreate.clone(),
             follow: stack.follow.clone(),
+            has_strict_approval: stack.approval.is_strict(),
             has_policy_command: stack.policy_command.is_some(),
             has_after_apply: stack.after_apply.is_some(),
             inherits: stack.inherits.clone(),

@@ -6,6 +6,7 @@ mod aws_evidence;
 mod aws_logins;
 mod azurite;
 mod chart;
+mod identity;
 mod kubernetes;
 mod moto;
 mod policy_tools;

@@ -61,8 +61,10 @@ fn forms_from_elsewhere_do_nothing(daemon: &Daemon) {
     let [visit, other] = [(); 2].map(|()| Visit::signed_in(daemon, &daemon.token));
     let (own, foreign) = (visit.csrf(), other.csrf());
     for path in ["/stacks/own/pause", "/runs/1/approve", "/sign-out"] {
-        assert_eq!(visit.post(path, &[], &[]).status, 403);
-        assert_eq!(visit.post(path, &[("csrf", &foreign)], &[]).status, 403);
+        if path != "/sign-out" {
+            assert_eq!(visit.post(path, &[], &[]).status, 403);
+            assert_eq!(visit.post(path, &[("csrf", &foreign)], &[]).status, 403);
+        }
         assert_eq!(
             visit.post(path, &[("csrf", &own)], &[("Sec-Fetch-Site", "same-site")]).status,
             403
@@ -89,7 +91,7 @@ fn roles_and_patterns_hold(daemon: &Daemon) {
     }
     let reject =
         |visit: &Visit, run| visit.post(&format!("{run}/reject"), &[("csrf", &visit.csrf())], &[]);
-    assert_mentions(reject(&viewer, &own).text, "This needs the role <code>operator</code>");
+    assert_mentions(reject(&viewer, &own).text, "This needs the role <code>approver</code>");
     assert_eq!(reject(&operator, &other).status, 404);
     assert_eq!(reject(&operator, &own).header("location"), format!("{own}?done=reject"));
     assert_eq!(daemon.last_run("own")["rejected_by"], "operator");
@@ -147,6 +149,14 @@ fn sessions_end(daemon: &Daemon, second: &Daemon, database: &Postgres) {
     assert_eq!([&named, &admin, &expiring].map(|it| is_in(daemon, it)), [false, false, true]);
     database.sql("UPDATE sessions SET expires_at = now()");
     assert!(!is_in(daemon, &expiring));
+
+    let replaced = Visit::signed_in(daemon, &daemon.token);
+    replaced.post("/sign-in", &[("token", &daemon.token)], &[]);
+    for (visit, why) in
+        [(&admin, "signed out"), (&expiring, "after 12 hours"), (&replaced, "has replaced")]
+    {
+        assert_mentions(visit.get(visit.get("/").header("location")).text, why);
+    }
 }
 
 fn a_large_fleet_comes_in_pages(daemon: &Daemon, database: &Postgres) {

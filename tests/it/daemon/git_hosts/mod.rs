@@ -1,4 +1,5 @@
 //! Webhooks and previews.
 
 mod gitea;
+mod logins;
 pub mod shapes;

@@ -95,7 +95,15 @@ async fn answer(
         ("POST", path) if path.starts_with("/statuses/") => {
             let label = if host == "gitlab" { "name" } else { "context" };
             let status = json!([&path["/statuses/".len()..], body[label], body["state"]]);
-            mock.statuses.entry(host.into()).or_default().push(status);
+            let all = mock.statuses.entry(host.into()).or_default();
+            let is_second = all.last().is_some_and(|it| it[0] == status[0]);
+            if host == "gitlab"
+                && (body["ref"] != "topic" || (is_second && body["pipeline_id"] != 5))
+            {
+                return Err(StatusCode::BAD_REQUEST);
+            }
+            all.push(status);
+            return Ok(json!({"pipeline_id": 5}).to_string());
         }
         _ => return Err(StatusCode::NOT_FOUND),
     }

@@ -110,6 +110,36 @@ impl Browser {
             .unwrap();
     }
 
+    /// Under `make screenshots`, keeps a wide and a narrow one.
+    pub fn picture(&self, name: &str) {
+        let Some(folder) = std::env::var_os("SCREENSHOTS") else { return };
+        for (size, label) in [([375, 740], "phone"), ([1200, 800], "wide")] {
+            self.emulate(size, "light");
+            self.screenshot(&Path::new(&folder).join(format!("{name}-{label}.png")));
+        }
+    }
+
+    /// Goes to a new tab, and gives the one that it has left.
+    pub fn new_tab(&self) -> Json {
+        self.switch_to(&self.call("/window/new", json!({ "type": "tab" }))["handle"])
+    }
+
+    /// Gives the tab that it has left.
+    pub fn switch_to(&self, tab: &Json) -> Json {
+        let mut left = self.agent.get(format!("{}/window", self.session)).call().unwrap();
+        self.call("/window", json!({ "handle": tab }));
+        left.body_mut().read_json::<Json>().unwrap()["value"].take()
+    }
+
+    pub fn forget_cookies_but(&self, prefix: &str) {
+        for cookie in self.devtools("Storage.getCookies", json!({}))["cookies"].as_array().unwrap()
+        {
+            if !cookie["name"].as_str().unwrap().starts_with(prefix) {
+                self.devtools("Network.deleteCookies", json!({ "name": cookie["name"], "domain": cookie["domain"], "path": cookie["path"] }));
+            }
+        }
+    }
+
     /// What the console has warned of since this was last asked, such as a breach of the page's policy.
     pub fn complaints(&self) -> Vec<String> {
         let log = self.call("/se/log", json!({ "type": "browser" }));

@@ -15,6 +15,7 @@ use crate::lang::{Diagnostic, Severity};
 use crate::module::addr::ObjectAddr;
 use crate::module::blocks::ProvisionerKind;
 use crate::provider::command::{self, CommandError, Until};
+use crate::provider::identity_token;
 use crate::provider::ssh;
 use crate::value::Value;
 
@@ -97,7 +98,9 @@ impl Applier<'_> {
             .args(arguments)
             .arg(script)
             .current_dir(self.run.program.folder.join(text("working_dir")));
-        command.env_clear().envs(self.run.context.environment);
+        command.env_clear().envs(
+            identity_token::filled_in(self.run.context.environment).map_err(Diagnostic::error)?,
+        );
         let sandbox = self.run.context.sandbox;
         if let Some(sandbox) = sandbox {
             sandbox.set_variables(command.as_std_mut());

@@ -58,7 +58,9 @@ impl Launch<'_> {
         let name = format!("the provider {} {}", self.source, self.binary.version);
         let mut command = Command::new(&self.binary.path);
         command.current_dir(self.folder).env_clear();
-        command.envs(tuning::defaults(self.source)).envs(self.environment);
+        let environment =
+            super::identity_token::filled_in(self.environment).map_err(Diagnostic::error)?;
+        command.envs(tuning::defaults(self.source)).envs(environment);
         let mut sandbox = self.sandbox.cloned();
         if let Some(sandbox) = &mut sandbox {
             sandbox.readable.extend(self.binary.path.parent().map(Path::to_owned));

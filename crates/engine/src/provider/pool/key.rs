@@ -9,9 +9,9 @@ use sha2::{Digest, Sha256};
 
 use super::ProviderRules;
 use crate::lang::Diagnostic;
-use crate::provider::Processes;
 use crate::provider::plugin::packed;
 use crate::provider::sandbox::Sandbox;
+use crate::provider::{Processes, identity_token};
 use crate::value::{Type, Value};
 
 /// Where providers look for credentials unasked, from the home folder.
@@ -87,7 +87,7 @@ pub fn of_process(
         key = paths.fold(key, |key, path| key.with(path.as_os_str().as_encoded_bytes())).with("");
     }
 
-    let mut is_shared = rules.shared;
+    let mut is_shared = rules.shared && identity_token::file(environment).is_none();
     for (path, contents) in
         named_files(processes, environment.values(), config, &rules.credential_files)
     {
@@ -114,6 +114,7 @@ pub fn named_files<'a>(
     config.into_iter().for_each(|config| add_texts(config, &mut named));
     named.extend(USUAL_FILES.map(|file| Path::new("~").join(file)));
     named.extend(more.iter().cloned());
+    named.retain(|path| Some(&**path) != identity_token::file(processes.environment()));
     let home = processes.environment().get(OsStr::new("HOME")).map(Path::new);
     let read = |path: PathBuf| {
         let path = match (path.strip_prefix("~"), home) {
@@ -125,10 +126,13 @@ pub fn named_files<'a>(
     named.into_iter().filter_map(read).collect()
 }
 
-/// Stacks that differ only in their variables read from the same account.
+/// Stacks that differ only in their variables, or in the path of their token, read from the same account.
 pub fn of_read_limit(processes: &Processes, scope: Key) -> Key {
-    let variables = processes.environment().iter();
-    let kept = variables.filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"TF_VAR_"));
+    let (variables, token) =
+        (processes.environment().iter(), identity_token::file(processes.environment()));
+    let kept = variables.filter(|(name, value)| {
+        !name.as_encoded_bytes().starts_with(b"TF_VAR_") && Some(Path::new(value)) != token
+    });
     KeyBuilder::within(scope).environment(kept).finish()
 }
 

@@ -21,6 +21,8 @@ pub const HIDDEN: &str = "(sensitive value)";
 const MIN_BYTES: usize = 4;
 /// Anything shorter counts only as a word of its own.
 const MIN_BYTES_IN_A_WORD: usize = 8;
+/// Every identity token of a run starts so. They are renewed too often to be known one by one.
+const IDENTITY_TOKEN_START: &str = "eyJ0eXAiOiJKV1QiLCJhbGciOiJSUzI1NiIsImtpZCI6ImFwbG9t";
 
 #[derive(Default)]
 pub struct SecretSet(Mutex<Known>);
@@ -272,7 +274,8 @@ impl Finder {
                 || !neighbours.into_iter().flatten().any(char::is_alphanumeric)
         };
         let found = automaton.find_overlapping_iter(text).filter(counts);
-        found.map(|found| (found.range(), self.variants[found.pattern().as_usize()])).collect()
+        let found = found.map(|found| (found.range(), self.variants[found.pattern().as_usize()]));
+        found.chain(identity_tokens_in(text).map(|range| (range, Variant::Whole))).collect()
     }
 
     fn has_secret(&self, text: &str) -> bool {
@@ -286,6 +289,15 @@ impl Finder {
             readings.any(|it| self.has_secret(&it)).then_some(range)
         })
     }
+}
+
+fn identity_tokens_in(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let from = |at: usize| {
+        let start = at + text[at..].find(IDENTITY_TOKEN_START)?;
+        let length = text[start..].find(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
+        Some(start..length.map_or(text.len(), |it| start + it))
+    };
+    std::iter::successors(from(0), move |last| from(last.end))
 }
 
 #[cfg(test)]

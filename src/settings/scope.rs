@@ -1,4 +1,4 @@
-//! The stacks that a token may see.
+//! The stacks that a token or a grant reaches.
 
 use std::fmt;
 
@@ -63,6 +63,10 @@ impl Scope {
         Self(Some(names))
     }
 
+    pub fn union<'a>(all: impl Iterator<Item = &'a Self>) -> Self {
+        Self(all.map(|it| it.0.clone()).collect::<Option<Vec<_>>>().map(|it| it.concat()))
+    }
+
     pub fn is_limited(&self) -> bool {
         self.0.is_some()
     }
@@ -82,7 +86,7 @@ impl Scope {
 
     /// PostgreSQL reads them as Rust does. Since `?` does not match a `*`, a pattern that one matches
     /// as text stands only for names that it matches too.
-    pub(super) fn regexes(&self) -> Option<Vec<String>> {
+    pub fn regexes(&self) -> Option<Vec<String>> {
         let translate = |pattern: &String| {
             format!("^{}$", pattern.replace('.', "[.]").replace('*', ".*").replace('?', "[^*]"))
         };
