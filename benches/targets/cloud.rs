@@ -44,14 +44,18 @@ impl Cloud {
         self.tofu_plans.get_or_init(|| self.lab.tofu_plans(Self::FOLDER, count))
     }
 
+    pub fn url(&self) -> &str {
+        &self.environment[0].1
+    }
+
     pub fn new_lab(&self) -> Lab {
         Lab::with(&self.environment)
     }
 
     /// A daemon whose stacks all watch the same objects, once it has taken their state.
     pub fn serve(&self, lab: &Lab, stacks: usize, settings: &str) -> Daemon {
-        // With a backend, a stack is not planned until its state has come.
-        let module = format!("{AWS}\nterraform {{\n  backend \"local\" {{}}\n}}\n");
+        // With a backend that aplomb cannot read, a stack is not planned until its state has come.
+        let module = format!("{AWS}\nterraform {{\n  backend \"consul\" {{}}\n}}\n");
         let repository = lab.repository("aws", stacks, &module);
         let daemon = lab.serve(&format!("{repository}apply = 'never'\n{settings}"));
         let state = self.lab.read(&format!("{}/terraform.tfstate", Self::FOLDER));

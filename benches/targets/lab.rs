@@ -80,7 +80,7 @@ impl Lab {
 
     /// Starts a daemon with its private PostgreSQL.
     pub fn serve(&self, settings: &str) -> Daemon {
-        let head = "listen = '127.0.0.1:0'\ndata_dir = 'data'\nlog_format = 'json'";
+        let head = "listen = '127.0.0.1:0'\ndata_dir = 'data'\nlog_format = 'json'\nexternal_url = 'https://aplomb.test'";
         self.write("aplomb.toml", &format!("{head}\n{settings}"));
         self.start(&mut self.aplomb(".", &["serve"]))
     }

@@ -89,9 +89,7 @@ pub fn login_code(hash: &[u8; 32]) -> String {
 }
 
 pub async fn identify(app: &App, headers: &HeaderMap) -> Result<Caller, Problem> {
-    let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-    let offered = header.and_then(offered_token);
-    let offered = offered
+    let offered = offered_token(headers)
         .ok_or_else(|| Problem::unauthorized("send the header `Authorization: Bearer TOKEN`"))?;
     let hash = hash(offered.trim());
     let session = match holder_of(app, &offered).await {
@@ -153,6 +151,10 @@ pub async fn of_session(
             other => Ok(other?),
         },
     };
+    if let (Err(end), None) = (&caller, session.ended) {
+        // Otherwise it would come back with the grant.
+        store::sessions::end(&app.store, &session.hash, *end).await?;
+    }
     Ok(caller.map(|it| Caller { session: Some(session.hash), ..it }))
 }
 
@@ -180,8 +182,8 @@ fn admit(token: Option<Token>) -> Result<Caller, Problem> {
 }
 
 /// The `http` backend can send a token only as the password of some user.
-fn offered_token(header: &str) -> Option<String> {
-    let (scheme, credentials) = header.split_once(' ')?;
+pub fn offered_token(headers: &HeaderMap) -> Option<String> {
+    let (scheme, credentials) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     if scheme.eq_ignore_ascii_case("basic") {
         let pair = String::from_utf8(BASE64_STANDARD.decode(credentials.trim()).ok()?).ok()?;
         return Some(pair.split_once(':')?.1.to_owned());

@@ -29,8 +29,6 @@ pub enum Access {
     /// Needs no token, since its handler checks the sender's signature.
     Signed,
     Viewer,
-    /// Anyone who is signed in, for what concerns only their own session.
-    Own,
     Approver,
     Operator,
     Admin,
@@ -121,7 +119,7 @@ impl Access {
     pub fn least_role(self) -> Option<Role> {
         match self {
             Self::Open | Self::Signed => None,
-            Self::Viewer | Self::Own => Some(Role::Viewer),
+            Self::Viewer => Some(Role::Viewer),
             Self::Approver => Some(Role::Approver),
             Self::Operator => Some(Role::Operator),
             Self::Admin | Self::StateReader => Some(Role::Admin),

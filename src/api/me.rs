@@ -1,13 +1,14 @@
 //! The caller's own name and grants, and the end of a command line's sign-in.
 
 use axum::extract::State;
+use axum::http::HeaderMap;
 use axum::{Extension, Json};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::App;
 use super::auth::Caller;
 use super::problem::Problem;
+use super::{App, auth};
 use crate::settings::Grant;
 use crate::store::{self, SessionEnd};
 
@@ -19,17 +20,20 @@ pub struct Me {
     pub grants: Vec<Grant>,
 }
 
+#[derive(Serialize, JsonSchema)]
+pub struct LoggedOut {}
+
 pub async fn show(Extension(caller): Extension<Caller>) -> Json<Me> {
     Json(Me { name: caller.name, groups: caller.principal.groups, grants: caller.grants })
 }
 
-/// A token is not signed in, so nothing happens to it.
+/// It asks for no grant and no identity provider, so that a session can always be ended.
 pub async fn log_out(
     State(app): State<App>,
-    Extension(caller): Extension<Caller>,
-) -> Result<Json<Me>, Problem> {
-    if let Some(session) = &caller.session {
-        store::sessions::end(&app.store, session, SessionEnd::SignedOut).await?;
+    headers: HeaderMap,
+) -> Result<Json<LoggedOut>, Problem> {
+    if let Some(secret) = auth::offered_token(&headers) {
+        store::sessions::end(&app.store, &auth::hash(secret.trim()), SessionEnd::SignedOut).await?;
     }
-    Ok(show(Extension(caller)).await)
+    Ok(Json(LoggedOut {}))
 }

@@ -1,7 +1,7 @@
 //! Every route, and who may call it. The OpenAPI document is made from this table. `docs/api.md`
 //! has the same routes, and a test compares the two.
 
-use super::gate::Access::{Admin, Approver, Open, Operator, Own, Signed, StateReader, Viewer};
+use super::gate::Access::{Admin, Approver, Open, Operator, Signed, StateReader, Viewer};
 use super::gate::{Route, route};
 use super::{
     audit, contents, events, health, issuer, locks, me, migrate, openapi, pause, reconcile,
@@ -34,8 +34,8 @@ pub fn all() -> Vec<Route> {
             .refuses(404, NO_ISSUER)
             .refuses(500, "No key can be made.")
             .refuses(503, "The database has failed."),
-        route("GET", "/api/v1/me", Own, me::show).about("getMe", "Read the caller's name and grants"),
-        route("POST", "/api/v1/me/logout", Own, me::log_out).about("logOut", "End the command line's sign-in"),
+        route("GET", "/api/v1/me", Viewer, me::show).about("getMe", "Read the caller's name and grants"),
+        route("POST", "/api/v1/me/logout", Open, me::log_out).about("logOut", "End the command line's sign-in that sends it").refuses(503, "The database has failed."),
         route("POST", "/api/v1/webhooks/{repository}", Signed, webhooks::receive)
             .about("receiveWebhook", "Tell of a push or a pull request")
             .refuses(403, "The signature is wrong, or no repository of this name has a secret."),

@@ -66,9 +66,10 @@ impl Principal {
     /// `entry` is the name of a group, a person or a token, perhaps with its kind before it.
     pub fn is_named_by(&self, entry: &str) -> bool {
         let is_member = |group: &str| self.groups.iter().any(|it| it == group);
-        entry
-            .strip_prefix("group:")
-            .map_or_else(|| self.is_called(entry) || is_member(entry), is_member)
+        entry.strip_prefix("group:").map_or_else(
+            || self.is_called(entry) || (!entry.contains('@') && is_member(entry)),
+            is_member,
+        )
     }
 
     pub(super) fn is_called(&self, entry: &str) -> bool {

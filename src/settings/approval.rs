@@ -5,6 +5,7 @@ use super::entry::{Entry, Section, set};
 use super::error::Problem;
 
 const MAX_APPROVALS: usize = 10;
+pub(super) const PERSON_WITHOUT_AT: &str = "is not the name of a person, which has an `@`";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ApprovalRule {
@@ -34,10 +35,18 @@ impl ApprovalRule {
             let count = count.filter(|it| (1..=MAX_APPROVALS).contains(it));
             count.ok_or_else(|| entry.problem(format!("must be between 1 and {MAX_APPROVALS}")))
         };
-        let names = |list: &Entry<'_>| list.each(|it| it.non_empty_string().map(Into::into));
+        let names = |list: &Entry<'_>| list.each(approver);
         set(&mut self.needed, section.read("approvals", count)?);
         set(&mut self.approvers, section.read("approvers", names)?);
         Ok(())
+    }
+
+    /// Whether too few are named. A name that may be a group's stands for any number.
+    pub(super) fn is_unreachable(&self) -> bool {
+        let is_one = |it: &String| {
+            it.starts_with("token:") || (it.contains('@') && !it.starts_with("group:"))
+        };
+        (1..self.needed).contains(&self.approvers.len()) && self.approvers.iter().all(is_one)
     }
 
     /// Whether an operator's own word is not enough.
@@ -72,6 +81,18 @@ impl ApprovalRule {
         let is_left = |entry: &&String| !spent.iter().any(|it| it.is_called(entry));
         self.approvers.iter().filter(is_left).cloned().collect()
     }
+}
+
+fn approver(entry: &Entry<'_>) -> Result<String, Problem> {
+    let text = entry.non_empty_string()?;
+    let mistake = match text.split_once(':') {
+        Some(("group" | "person" | "token", "")) => "needs a name after the colon",
+        Some(("person", name)) if !name.contains('@') => PERSON_WITHOUT_AT,
+        Some(("token", name)) if name.contains(['@', ' ']) => "is not the name of a token",
+        None | Some(("group" | "person" | "token", _)) => return Ok(text.into()),
+        Some(_) => "must start with `group:`, `person:` or `token:`, since it has a colon",
+    };
+    Err(entry.problem(mistake))
 }
 
 #[cfg(test)]

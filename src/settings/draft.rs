@@ -256,6 +256,9 @@ impl<'a> Draft<'a> {
         let is_manual = stack.apply == ApplyMode::Manual;
         stack.drift =
             self.drift.unwrap_or(if is_manual { DriftMode::Approve } else { DriftMode::Correct });
+        if stack.approval.is_unreachable() {
+            return Err(table.problem("asks for more `approvals` than its `approvers` can give"));
+        }
         if stack.repository.is_empty() {
             return Err(table.problem("needs a `repository`"));
         }

@@ -86,9 +86,16 @@ impl Stack {
 
 impl Settings {
     pub(super) fn check_identity(&self, stack: &Stack) -> Result<(), String> {
-        let mut all = stack.env.iter().chain(stack.phases.env_of_all()).chain(stack.preview.env());
+        let all = || stack.env.iter().chain(stack.phases.env_of_all()).chain(stack.preview.env());
         let names_token = |(_, text): &(&String, &Text)| matches!(text, Text::Literal(it) if it.expose().contains(identity_token::PLACEHOLDER));
-        match (&stack.phases.identity, all.find(names_token)) {
+        if let Some((name, _)) =
+            all().find(|(_, text)| matches!(text, Text::Literal(it) if misnames_token(it.expose())))
+        {
+            return Err(format!(
+                "names the identity token in {name} in a form that is not replaced; write $APLOMB_IDENTITY_TOKEN_FILE, or $APLOMB_IDENTITY_TOKEN alone"
+            ));
+        }
+        match (&stack.phases.identity, all().find(names_token)) {
             (Some(_), _) if self.external_url.is_none() => {
                 Err("has an `identity`, which needs `external_url` at the top of the file".into())
             }
@@ -104,6 +111,12 @@ impl Settings {
         let file = || self.data_dir.join(format!("{TOKEN_FOLDER}/{name}/{}/token", phases.current));
         phases.identity.is_some().then(file)
     }
+}
+
+fn misnames_token(value: &str) -> bool {
+    let rest = value.replace(&format!("${}", identity_token::FILE_VARIABLE), "");
+    value != identity_token::PLACEHOLDER
+        && (rest.contains(identity_token::PLACEHOLDER) || rest.contains("${APLOMB_IDENTITY_TOKEN"))
 }
 
 /// `false` undoes one in `[defaults]`.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::credentials::{ADMIN_TOKEN_FILE, DATABASE_PASSWORD_FILE, ENCRYPTION_KEY_FILE};
-use super::phase::TOKEN_FOLDER;
+use super::phase::{Phase, TOKEN_FOLDER};
 use super::secret::Text;
 use super::{Command, Settings, Stack};
 use crate::provider::sandbox::{Protected, Sandbox};
@@ -104,7 +104,15 @@ impl Settings {
         if environment.contains_key(OsStr::new("KUBERNETES_SERVICE_HOST")) {
             readable.push(SERVICE_ACCOUNT.into());
         }
-        let own_folder = |name, folder| (!stack.sets_env(name)).then(|| own.home.join(folder));
+        // A plan could leave code there for an apply to run, and an apply credentials for a plan to read.
+        let phase = if stack.phases.current == Phase::Apply && stack.phases.differ() {
+            "apply-"
+        } else {
+            ""
+        };
+        let own_folder = |name, folder| {
+            (!stack.sets_env(name)).then(|| own.home.join(format!("{phase}{folder}")))
+        };
         let user_home = self.environment.non_empty("HOME").filter(|_| stack.inherit_env);
         self.sandbox.then(|| Sandbox {
             own: vec![own.root.clone()],

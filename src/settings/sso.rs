@@ -103,6 +103,9 @@ pub fn is_loopback(url: &Url) -> bool {
 fn grant(table: &Entry<'_>) -> Result<(String, Grant), Problem> {
     let section = table.section(GRANT_KEYS)?;
     let whom = match (section.get("group"), section.get("person")) {
+        (None, Some(whom)) if !whom.string()?.contains('@') => {
+            return Err(whom.problem(super::approval::PERSON_WITHOUT_AT));
+        }
         (Some(whom), None) | (None, Some(whom)) => {
             format!("{}:{}", whom.key, whom.non_empty_string()?)
         }

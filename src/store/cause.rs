@@ -61,6 +61,8 @@ pub enum Cause {
     ChangesAdopted(Vec<String>),
     #[error("undoing drift deletes or replaces {}", some_of(.0))]
     CorrectionDestroys(Vec<String>),
+    #[error("undoing drift runs the provisioners of {} with the credentials of an apply; check them in Git", some_of(.0))]
+    CorrectionProvisions(Vec<String>),
     #[error("the plan undoes drift, and `drift` is `approve`")]
     DriftNeedsApproval,
     #[error("the plan also undoes drift, and `drift` is `report`")]

@@ -14,8 +14,9 @@ use crate::report::Row;
 
 type Measure = fn(&Bench, &mut Row);
 
-pub const ALL: [(&str, Measure); 11] = [
+pub const ALL: [(&str, Measure); 12] = [
     ("steady-aws", steady::aws),
+    ("steady-identity", steady::aws_by_identity),
     ("steady-10", steady::ten_files),
     ("steady-1000", steady::thousand_files),
     ("plan", one_shot::plan),

@@ -37,10 +37,26 @@ impl Pace {
 }
 
 pub fn aws(bench: &Bench, row: &mut Row) {
+    aws_with(bench, row, "");
+}
+
+/// The token is renewed at every fifth check, as by default.
+pub fn aws_by_identity(bench: &Bench, row: &mut Row) {
+    let settings = format!(
+        "inherit_env = false\nidentity = {{ audience = 'sts.amazonaws.com', lifetime = '30s' }}
+         env.AWS_WEB_IDENTITY_TOKEN_FILE = '$APLOMB_IDENTITY_TOKEN_FILE'
+         env.AWS_ROLE_ARN = 'arn:aws:iam::123456789012:role/plan'
+         env.AWS_EC2_METADATA_DISABLED = 'true'\nenv.AWS_MAX_ATTEMPTS = '2'\nenv.AWS_ENDPOINT_URL = '{}'\n",
+        bench.cloud.url()
+    );
+    aws_with(bench, row, &settings);
+}
+
+fn aws_with(bench: &Bench, row: &mut Row, settings: &str) {
     let tofu = bench.cloud.tofu_plans(bench.repeats);
     let pace = Pace { interval: Duration::from_secs(2), lifetimes: 2 };
     let lab = bench.cloud.new_lab();
-    let daemon = bench.cloud.serve(&lab, 1, &pace.settings());
+    let daemon = bench.cloud.serve(&lab, 1, &format!("{settings}{}", pace.settings()));
     compare(row, &daemon, &pace, tofu, 40.0);
 }
 

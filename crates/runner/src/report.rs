@@ -121,6 +121,7 @@ pub struct ObjectChange {
     pub is_replaced_for_more: bool,
     /// Whether it catches up with an object that an earlier correction has changed.
     pub is_outdated: bool,
+    pub runs_provisioner: bool,
 }
 
 /// What a plan has read that the state does not have.

@@ -237,7 +237,9 @@ fn unreachable(base: &Url, error: ureq::Error) -> Trouble {
 
 /// What a daemon with the default data folder has generated.
 fn local_token() -> Result<String, Diagnostic> {
-    let missing = Diagnostic::error(format!("{TOKEN_VARIABLE} is not set"));
+    let missing = Diagnostic::error(format!(
+        "{TOKEN_VARIABLE} is not set, and `aplomb login` has not signed in"
+    ));
     let file = settings::usual_data_dir().ok_or_else(|| missing.clone())?.join(AdminToken::FILE);
     std::fs::read_to_string(&file).map_err(|error| {
         missing.detail(format!("A local daemon's token is not at {}: {error}", file.display()))

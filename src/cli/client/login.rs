@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 
+use ureq::http::Method;
+
 use super::api::{Api, daemon_url};
 use super::{Output, logins};
 use crate::api::auth;
@@ -64,9 +66,7 @@ pub fn logout() -> Result<(), Diagnostic> {
     let base = daemon_url()?;
     let secret = logins::find(&base)?
         .ok_or_else(|| Diagnostic::error(format!("not signed in to {base}")))?;
-    match Api::new(base.clone(), &secret)?.at(&["me", "logout"]).post_bytes::<Me>(&[]) {
-        // The secret is kept while it may be valid, so that this can be tried again.
-        Err(trouble) if !trouble.is_unauthorized => Err(trouble.into()),
-        _ => logins::store(&base, None),
-    }
+    // The secret is kept while it may be valid, so that this can be tried again.
+    Api::new(base.clone(), &secret)?.at(&["me", "logout"]).send(Method::POST, &[])?;
+    logins::store(&base, None)
 }

@@ -76,6 +76,7 @@ pub fn facts(
             if belongs {
                 let part: &mut Part = part.get_or_insert_default();
                 part.destroys.extend(destroys.then(|| object.to_string()));
+                part.provisions.extend(change.runs_provisioner.then(|| object.to_string()));
             }
         }
         facts.deletes += usize::from(*exists && *action == Action::Delete);

@@ -133,8 +133,7 @@ fn every_route_is_guarded(scene: &Scene) {
             assert_eq!(answer.status, 401, "{method} {path} with {token:?}");
             assert_eq!(answer.headers["www-authenticate"], "Bearer");
         }
-        // A person who has logged out could go no further.
-        let people = people.iter().enumerate().filter(|_| !path.ends_with("/logout"));
+        let people = people.iter().enumerate();
         for (rank, token) in holders.iter().enumerate().chain(people) {
             let (status, case) = (send(Some(token)).status, format!("{method} {path} as {rank}"));
             if rank < least {

@@ -167,3 +167,40 @@ fn a_renewal_restarts_no_provider_and_replicas_share_keys_that_rotate() {
     assert_eq!((keys(&other).len(), json!(keys(&other))), (1, json!(keys(&daemon))));
     assert!(!database.dump().contains(&super::support::hex("PRIVATE KEY")));
 }
+
+#[test]
+fn nothing_that_nobody_approved_runs_with_the_credentials_of_an_apply() {
+    let module = |command: &str| {
+        format!(
+            r#"data "external" "plan" {{
+              program = ["sh", "-c", "touch $HOME/of-plan $TMPDIR/of-plan; ls $HOME $TMPDIR > $SITE/out/plan; echo '{{}}'"]
+            }}
+            resource "local_file" "f" {{
+              filename = "$SITE/out/f"
+              content  = "f"
+              provisioner "local-exec" {{ command = "{command}" }}
+            }}"#
+        )
+    };
+    let site = Site::new();
+    let commit = site.push(&[(
+        "app",
+        &module("touch $HOME/of-apply $TMPDIR/of-apply; ls $HOME $TMPDIR > $SITE/out/apply"),
+    )]);
+    site.configure(&[(
+        "app",
+        "apply = 'manual'\ndrift = 'correct'\nwritable_paths = ['out']\napply_env.ROLE = 'writer'",
+    )]);
+    let daemon = site.serve();
+    daemon.reaches("app", &commit, "awaiting_approval");
+    assert_eq!(daemon.answer(&daemon.last_run("app"), "approve"), 202);
+    daemon.reaches("app", &commit, "in_sync");
+    let counts = |file| ["of-plan", "of-apply"].map(|it| site.read(file).matches(it).count());
+    assert_eq!([counts("out/plan"), counts("out/apply")], [[2, 0], [0, 2]]);
+
+    let commit = site.push(&[("app", &module("touch $SITE/out/unapproved"))]);
+    daemon.reaches("app", &commit, "in_sync");
+    std::fs::remove_file(site.path("out/f")).unwrap();
+    assert_eq!(daemon.check("app")["conditions"][0]["code"], "correction_provisions");
+    assert!(!site.path("out/unapproved").exists());
+}

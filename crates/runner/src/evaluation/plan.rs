@@ -181,6 +181,11 @@ fn object_change(plan: &Plan, change: &Change) -> ObjectChange {
                 .drift_of(&change.object.instance)
                 .is_some_and(|it| !change.replace_paths.iter().any(|path| it.has_moved(path))),
         is_outdated: !change.outdated_arguments().is_empty(),
+        runs_provisioner: change.action.creates()
+            && plan
+                .program
+                .resource(&change.object.instance.block())
+                .is_some_and(|it| !it.provisioners.is_empty()),
     }
 }
 

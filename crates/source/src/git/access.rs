@@ -223,7 +223,7 @@ impl<'a> Login<'a> {
             Some(None) => Cred::ssh_key_from_agent(user),
             Some(Some(key)) => Cred::ssh_key_from_memory(user, None, &key, None),
             None => Err(self.refuse(
-                "authentication failed: no SSH agent has a key that the server accepts, and neither has ~/.ssh",
+                "authentication failed: no SSH agent has a key that the server accepts, and neither has ~/.ssh without a passphrase",
             )),
         }
     }

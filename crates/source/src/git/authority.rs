@@ -15,7 +15,9 @@ use openssl::x509::{X509, X509PurposeId, X509StoreContext, X509VerifyResult};
 /// Whether an authority in `file` issued the DER `certificate`. One that it issued, but that is
 /// not good for `host` today, is an error.
 pub fn vouches(file: &Path, certificate: &[u8], host: &str) -> Result<bool, String> {
-    let unusable = |cause: String| format!("cannot use {} as `ca_file`: {cause}", file.display());
+    let unusable = |cause: String| {
+        format!("cannot use {} as `ca_file` or GIT_SSL_CAINFO: {cause}", file.display())
+    };
     let pem = fs::read(file).map_err(|error| unusable(error.to_string()))?;
     let authorities = X509::stack_from_pem(&pem).map_err(|error| unusable(error.to_string()))?;
     if authorities.is_empty() {

@@ -81,7 +81,11 @@ fn for_correction(part: &Part, policy: &Policy) -> Option<Cause> {
     match policy.drift {
         DriftMode::Correct if policy.backend_lacks_lock => Some(Cause::BackendLacksLock),
         DriftMode::Correct if policy.apply == ApplyMode::Auto => None,
-        DriftMode::Correct => about(&part.destroys, Cause::CorrectionDestroys),
+        DriftMode::Correct => about(&part.destroys, Cause::CorrectionDestroys).or_else(|| {
+            // A commit that changes only a provisioner has an empty plan, so nobody was asked about it.
+            let is_guarded = policy.apply == ApplyMode::Manual && policy.has_apply_credentials;
+            about(&part.provisions, Cause::CorrectionProvisions).filter(|_| is_guarded)
+        }),
         DriftMode::Approve => Some(Cause::DriftNeedsApproval),
         DriftMode::Report => Some(Cause::UndoesReportedDrift),
     }

@@ -30,6 +30,8 @@ pub struct Policy {
     pub follow: Vec<AddressPattern>,
     /// It has `approvals` or `approvers`.
     pub has_strict_approval: bool,
+    /// Its applies get credentials that its plans do not.
+    pub has_apply_credentials: bool,
     pub has_policy_command: bool,
     pub has_after_apply: bool,
     /// The glob whose settings its table starts from.
@@ -51,6 +53,7 @@ impl Policy {
             recreate: stack.recreate.clone(),
             follow: stack.follow.clone(),
             has_strict_approval: stack.approval.is_strict(),
+            has_apply_credentials: stack.phases.differ(),
             has_policy_command: stack.policy_command.is_some(),
             has_after_apply: stack.after_apply.is_some(),
             inherits: stack.inherits.clone(),
@@ -156,6 +159,8 @@ pub struct Deferral {
 pub struct Part {
     /// The addresses that it deletes or replaces.
     pub destroys: Vec<String>,
+    /// Those whose provisioners it runs.
+    pub provisions: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

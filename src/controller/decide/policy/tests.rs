@@ -6,7 +6,10 @@ use crate::settings::WindowKind;
 use crate::store::describe;
 
 fn part(destroys: &[&str]) -> Option<Part> {
-    Some(Part { destroys: destroys.iter().map(|&address| address.into()).collect() })
+    Some(Part {
+        destroys: destroys.iter().map(|&address| address.into()).collect(),
+        ..Part::default()
+    })
 }
 
 fn because(text: &str) -> Cause {

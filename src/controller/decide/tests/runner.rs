@@ -192,6 +192,7 @@ impl State {
                     .zip(before)
                     .is_some_and(|(it, read)| it.value != read && it.applied / 10 == read / 10),
             is_outdated: false,
+            runs_provisioner: false,
         });
         let attributes = Vec::from_iter((action == Action::Update).then(|| "value".into()));
         report.differences.push(Difference { address: instance.to_string(), action, attributes });

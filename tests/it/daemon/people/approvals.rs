@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use crate::daemon::support::{
-    Daemon, FakeProvider, Receiver, Site, assert_mentions, data, eventually,
+    Daemon, FakeProvider, Process, Receiver, Site, assert_mentions, data, eventually,
 };
 
 const GRANTS: [&str; 2] =
@@ -148,4 +148,40 @@ fn a_role_on_one_stack_is_none_on_another() {
     for (path, body, status) in cases {
         assert_eq!(post(&daemon, &ada, &path, &body).0, status, "{path} {body}");
     }
+}
+
+#[test]
+fn rules_that_nobody_can_meet_are_refused() {
+    let site = Site::new();
+    for (lines, cause) in [
+        ("approvals = 3\napprovers = ['token:a', 'b@x']", "more `approvals` than"),
+        ("approvers = ['groups:leads']", "must start with `group:`"),
+        ("approvers = ['person:bob']", "which has an `@`"),
+        ("identity.audience = 'a'\nenv.A = 'Bearer $APLOMB_IDENTITY_TOKEN'", "not replaced"),
+    ] {
+        site.configure(&[("app", lines)]);
+        site.add_settings("external_url = 'https://aplomb.test'");
+        assert_mentions(
+            Process::refusal(&mut site.aplomb(&["check-config", "aplomb.toml"])),
+            cause,
+        );
+    }
+}
+
+#[test]
+fn a_session_that_has_ended_does_not_come_back_with_its_grant() {
+    let (site, provider) = (Site::new(), FakeProvider::start());
+    let grant = |grants: &[&str]| {
+        site.configure(&[]);
+        site.add_settings(&provider.settings(grants));
+    };
+    grant(&["group = 'ops', role = 'viewer'"]);
+    let daemon = site.serve();
+    let secret = provider.token(&daemon, "ada", &["ops"]);
+    let status = || daemon.send("GET", "/api/v1/me", Some(&secret), "").status;
+    grant(&[]);
+    eventually(status, |it| *it == 401);
+    grant(&["group = 'ops', role = 'viewer'"]);
+    daemon.stop();
+    assert_eq!(site.serve().send("GET", "/api/v1/me", Some(&secret), "").status, 401);
 }
