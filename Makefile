@@ -10,7 +10,7 @@ test: export PATH := $(CACHE)/deploy/bin:$(CACHE)/prometheus/usr/bin:$(CACHE)/pg
 test contract: export SCHEMATHESIS := $(CACHE)/schemathesis-4.32.5/bin/schemathesis
 test-backends: export PATH := $(CACHE)/deploy/bin:$(CACHE)/backends/bin:$(CACHE)/opentofu-1.11.5/bin:$(CACHE)/azurite-3.37.0/node_modules/.bin:$(CACHE)/moto-5.2.7/bin:$(PATH):$(CACHE)/policy/bin:$(CACHE)/gcp-storage-emulator-2026.7.19/bin
 lint: export PATH := $(CACHE)/linters/bin:$(PATH)
-bench: export PATH := $(CACHE)/opentofu-1.11.5/bin:$(CACHE)/moto-5.2.7/bin:$(PATH)
+bench: export PATH := $(CACHE)/deploy/bin:$(CACHE)/backends/bin:$(CACHE)/opentofu-1.11.5/bin:$(CACHE)/moto-5.2.7/bin:$(PATH)
 
 # See docs/testing.md.
 ONLY =
@@ -54,7 +54,7 @@ record-release:
 screenshots:
 	scripts/setup test
 	mkdir -p target/screenshots
-	SCREENSHOTS=target/screenshots cargo test --locked --test it ::in_a_browser
+	SCREENSHOTS=target/screenshots cargo test --locked --test it in_a_browser
 	cp target/screenshots/stack-wide.png docs/images/stack.png
 
 test-backends:

@@ -1,7 +1,11 @@
 //! The parts of the integration tests that start programs and call the API.
 
+#[path = "../../tests/it/registry/certificate.rs"]
+pub mod certificate;
 #[path = "../../tests/it/daemon/support/client.rs"]
 mod client;
+#[path = "../../tests/it/daemon/backends/cluster.rs"]
+pub mod cluster;
 #[path = "../../tests/it/daemon/support/postgres.rs"]
 pub mod postgres;
 #[path = "../../tests/it/daemon/support/process.rs"]

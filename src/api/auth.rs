@@ -107,6 +107,20 @@ pub async fn identify(app: &App, headers: &HeaderMap) -> Result<Caller, Problem>
     of_session(app, session).await?.map_err(ended)
 }
 
+pub fn token_in(uri: &axum::http::Uri) -> Option<String> {
+    url::form_urlencoded::parse(uri.query()?.as_bytes())
+        .find(|(name, _)| name == "token")
+        .map(|(_, it)| it.into())
+}
+
+/// URLs end up in logs, so no token that can do more is taken from one.
+pub async fn reporter(app: &App, offered: &str) -> Result<Caller, Problem> {
+    let caller = Some(holder_of(app, offered).await?).filter(|it| it.role == Role::Reporter);
+    caller.ok_or_else(|| {
+        Problem::forbidden("only a token with the role `reporter` may be in the URL")
+    })
+}
+
 /// A named token is looked up at each request, so that a revocation holds at once on every replica.
 pub async fn holder_of(app: &App, offered: &str) -> Result<Caller, Problem> {
     match offered.trim() {

@@ -28,6 +28,8 @@ pub enum Access {
     Open,
     /// Needs no token, since its handler checks the sender's signature.
     Signed,
+    /// Its token may also be in the URL.
+    Reporter,
     Viewer,
     Approver,
     Operator,
@@ -119,6 +121,7 @@ impl Access {
     pub fn least_role(self) -> Option<Role> {
         match self {
             Self::Open | Self::Signed => None,
+            Self::Reporter => Some(Role::Reporter),
             Self::Viewer => Some(Role::Viewer),
             Self::Approver => Some(Role::Approver),
             Self::Operator => Some(Role::Operator),
@@ -140,7 +143,10 @@ impl Route {
         // The dashboard passes on the requests of those who have signed in to it.
         let mut caller = match request.extensions_mut().remove::<Caller>() {
             Some(caller) => caller,
-            None => auth::identify(&app, request.headers()).await?,
+            None => match auth::token_in(request.uri()).filter(|_| needed == Role::Reporter) {
+                Some(token) => auth::reporter(&app, &token).await?,
+                None => auth::identify(&app, request.headers()).await?,
+            },
         };
         let subject = self.subject(&mut request).await?;
         let absence = subject.narrow(&app, &mut caller).await?;

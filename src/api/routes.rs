@@ -1,12 +1,13 @@
 //! Every route, and who may call it. The OpenAPI document is made from this table. `docs/api.md`
 //! has the same routes, and a test compares the two.
 
-use super::gate::Access::{Admin, Approver, Open, Operator, Signed, StateReader, Viewer};
+use super::gate::Access::{Admin, Approver, Open, Operator, Reporter, Signed, StateReader, Viewer};
 use super::gate::{Route, route};
 use super::{
     audit, contents, events, health, issuer, locks, me, migrate, openapi, pause, reconcile,
     resolve, runs, stacks, state, surgery, tokens, webhooks,
 };
+use super::{changes, drift, proposals, search, unmanaged};
 
 const NOT_WAITING: &str = "The run is not awaiting approval, or its stack has vanished.";
 const NO_ISSUER: &str = "The daemon has no `external_url`.";
@@ -45,7 +46,7 @@ pub fn all() -> Vec<Route> {
             .about("getStack", "Read a stack's status"),
         route("GET", "/api/v1/stacks/{name}/runs", Viewer, runs::list_of_stack)
             .about("listStackRuns", "List a stack's runs, newest first"),
-        route("GET", "/api/v1/stacks/{name}/drift", Viewer, stacks::drift)
+        route("GET", "/api/v1/stacks/{name}/drift", Viewer, drift::list_of_stack)
             .about("listDrift", "List a stack's drift, newest first"),
         route("GET", "/api/v1/stacks/{name}/resources", Viewer, contents::resources)
             .about("listResources", "List a stack's objects, with secrets hidden"),
@@ -65,7 +66,15 @@ pub fn all() -> Vec<Route> {
                 409,
                 "There is no such create, the object is managed, or the stack has vanished.",
             ),
-        route("POST", "/api/v1/stacks/{name}/rename", Admin, stacks::rename)
+        route("POST", "/api/v1/stacks/{name}/keep", Operator, proposals::keep).about("keepDrift", "Turn drift into a pull request")
+.refuses(409, "There is no such drift, no patch was proven, or it cannot be pushed."),
+route("POST", "/api/v1/stacks/{name}/import", Operator, proposals::import).about("importObjects", "Turn unmanaged objects into a pull request")
+.refuses(409, "There is no such object, no patch was proven, or it cannot be pushed."),
+route("POST", "/api/v1/stacks/{name}/discover", Operator, unmanaged::discover).about("discoverObjects", "Look for unmanaged objects now")
+.refuses(409, "The stack has no `discover`, or has vanished."),
+route("POST", "/api/v1/stacks/{name}/acknowledge", Operator, unmanaged::acknowledge).about("acknowledgeObjects", "Say that unmanaged objects are expected")
+.refuses(409, "The stack has found no such object."),
+route("POST", "/api/v1/stacks/{name}/rename", Admin, stacks::rename)
             .about("renameStack", "Give a vanished stack's state and history a new name")
             .refuses(403, "The new name is outside the token's patterns.")
             .refuses(409, "It is not safe to rename the stack."),
@@ -108,7 +117,11 @@ pub fn all() -> Vec<Route> {
         route("POST", "/api/v1/stacks/{name}/unlock", Admin, locks::unlock)
             .about("forceUnlock", "Free the lock that a client has left behind")
             .refuses(409, "No client holds the lock."),
-        route("GET", "/api/v1/runs", Viewer, runs::list)
+        route("GET", "/api/v1/drift", Viewer, drift::list).about("listAllDrift", "List the drift of all stacks, newest first"),
+route("GET", "/api/v1/unmanaged", Viewer, unmanaged::list).about("listUnmanaged", "List the objects that no stack manages").refuses(404, "There is no such `stack`."),
+route("GET", "/api/v1/search", Viewer, search::search).about("search", "Find objects, modules and providers"),
+route("POST", "/api/v1/changes", Reporter, changes::report).about("reportChanges", "Tell of objects that have changed"),
+route("GET", "/api/v1/runs", Viewer, runs::list)
             .about("listRuns", "List the runs of all stacks, newest first"),
         route("GET", "/api/v1/runs/{id}", Viewer, runs::show)
             .about("getRun", "Read a run, with its operations"),

@@ -48,6 +48,9 @@ pub struct RunQuery {
     /// Keeps the runs that were created then or later.
     #[schemars(with = "Option<Time>")]
     since: Option<Timestamp>,
+    /// Keeps those that were created before then.
+    #[schemars(with = "Option<Time>")]
+    until: Option<Timestamp>,
     #[schemars(with = "Option<Limit>")]
     limit: Option<u16>,
     #[schemars(with = "Option<Cursor>")]
@@ -109,9 +112,10 @@ async fn search(
     stack: Option<StackId>,
     query: RunQuery,
 ) -> Result<Json<List<Run>>, Problem> {
-    let RunQuery { status, trigger, label, commit, address, since, limit, cursor } = query;
+    let RunQuery { status, trigger, label, commit, address, since, until, limit, cursor } = query;
     let scope = stacks::labelled(app, scope, label.as_deref()).await?;
-    let filter = RunFilter { scope, id: None, stack, status, trigger, commit, address, since };
+    let filter =
+        RunFilter { scope, id: None, stack, status, trigger, commit, address, since, until };
     let paging = Paging { limit, cursor };
     Ok(paging.list(store::history::runs(&app.store, &filter, &paging.page()?).await?, |run| {
         run.id.to_string()

@@ -1,4 +1,4 @@
-//! Stacks and their drift.
+//! Stacks.
 
 use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
@@ -10,21 +10,9 @@ use super::auth::Caller;
 use super::body::Options;
 use super::list::{Cursor, Limit, Paging};
 use super::problem::Problem;
-use super::types::{Drift, List, Stack};
+use super::types::{List, Stack};
 use crate::settings::{self, LabelFilter};
 use crate::store::{self, Page, RenameError, Scope, StackRecord};
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct DriftQuery {
-    /// Adds the drift that is resolved.
-    #[serde(default)]
-    all: bool,
-    #[schemars(with = "Option<Limit>")]
-    limit: Option<u16>,
-    #[schemars(with = "Option<Cursor>")]
-    cursor: Option<String>,
-}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -55,17 +43,6 @@ pub async fn show(
     Path(name): Path<String>,
 ) -> Result<Json<Stack>, Problem> {
     Ok(Json(shown(&app, &name).await?))
-}
-
-pub async fn drift(
-    State(app): State<App>,
-    Path(name): Path<String>,
-    Query(DriftQuery { all, limit, cursor }): Query<DriftQuery>,
-) -> Result<Json<List<Drift>>, Problem> {
-    let paging = Paging { limit, cursor };
-    let records =
-        store::drift::list(&app.store, find(&app, &name).await?.id, all, &paging.page()?).await?;
-    Ok(paging.list(records, |record| record.id.to_string()))
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

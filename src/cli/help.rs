@@ -64,7 +64,7 @@ const EXAMPLES: &[(&str, &[&str])] = &[
         "runs",
         &[
             "aplomb runs --status awaiting_approval",
-            "aplomb runs app --trigger drift --since 2026-03-02T09:00:00Z",
+            "aplomb runs app --trigger drift --since 2026-03-02 --until 2026-03-08",
         ],
     ),
     ("show", &["aplomb show 12", "aplomb show 12 --json | jq .plan.resource_changes"]),
@@ -79,7 +79,31 @@ const EXAMPLES: &[(&str, &[&str])] = &[
             "aplomb resolve app aws_instance.web --retry",
         ],
     ),
-    ("drift", &["aplomb drift app", "aplomb drift app --all --json"]),
+    (
+        "drift",
+        &[
+            "aplomb drift",
+            "aplomb drift 'prod-*' --label team=payments",
+            "aplomb drift app --all --json",
+        ],
+    ),
+    ("keep", &["aplomb keep app", "aplomb keep app aws_sqs_queue.jobs --patch | git apply"]),
+    (
+        "unmanaged",
+        &[
+            "aplomb unmanaged",
+            "aplomb unmanaged network --refresh",
+            "aplomb unmanaged network --acknowledge sg-0abc",
+        ],
+    ),
+    (
+        "import",
+        &["aplomb import network sg-0abc", "aplomb import network sg-0abc --patch | git apply"],
+    ),
+    (
+        "find",
+        &["aplomb find sg-0abc", "aplomb find aws_sqs_queue", "aplomb find hashicorp/aws 6.2"],
+    ),
     ("outputs", &["aplomb outputs app", "aplomb outputs app --json | jq from_entries"]),
     (
         "reconcile",
@@ -90,10 +114,16 @@ const EXAMPLES: &[(&str, &[&str])] = &[
             "aplomb reconcile app --destroy",
         ],
     ),
-    ("pause", &["aplomb pause app --for 2h --reason 'failing over by hand'"]),
+    (
+        "pause",
+        &[
+            "aplomb pause app --for 2h --reason 'failing over by hand'",
+            "aplomb pause --label env=prod",
+        ],
+    ),
     ("login", &["APLOMB_URL=https://aplomb.example.com aplomb login"]),
     ("logout", &["aplomb logout"]),
-    ("resume", &["aplomb resume app"]),
+    ("resume", &["aplomb resume app", "aplomb resume 'prod-*'"]),
     (
         "migrate",
         &[

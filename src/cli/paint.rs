@@ -55,7 +55,9 @@ pub fn of_status(word: &str) -> Style {
     match word {
         "in_sync" | "applied" | "no_changes" | "done" | "active" => GOOD,
         "failed" | "blocked" | "interrupted" | "deleted" => BAD,
-        "drifted" | "out_of_sync" | "awaiting_approval" | "paused" | "changed" => NOTABLE,
+        "drifted" | "out_of_sync" | "awaiting_approval" | "paused" | "changed" | "unplanned" => {
+            NOTABLE
+        }
         "pending" | "planning" | "applying" => BUSY,
         "superseded" | "rejected" | "cancelled" | "skipped" | "expired" | "revoked" => FAINT,
         _ => PLAIN,

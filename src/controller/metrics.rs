@@ -169,6 +169,27 @@ impl Metrics {
             "1 while the stack waits because what was read or stored may be false.",
             &["stack"],
         )?;
+        let unmanaged =
+            gauge("aplomb_unmanaged_objects", "Listed objects that no stack manages.", &["stack"])?;
+        for (name, count) in store::unmanaged::counts(store)
+            .await?
+            .into_iter()
+            .filter(|(name, _)| own.contains(name))
+        {
+            unmanaged.with_label_values(&[name]).set(count as f64);
+        }
+        let unplanned = gauge(
+            "aplomb_unplanned_changes",
+            "Objects with a change that no plan would undo.",
+            &["stack"],
+        )?;
+        for (name, count) in store::drift::count_unplanned(store)
+            .await?
+            .into_iter()
+            .filter(|(name, _)| own.contains(name))
+        {
+            unplanned.with_label_values(&[name]).set(count as f64);
+        }
         let watched =
             gauge("aplomb_stack_watched", "1 while the stack is only watched.", &["stack"])?;
         let label_names = BTreeSet::from_iter(settings.tables().flat_map(|it| it.labels.keys()));

@@ -7,7 +7,9 @@
 mod backend;
 mod command;
 mod decide;
+mod dependencies;
 mod digest;
+mod discovery;
 mod driver;
 mod fleet;
 pub mod identity;
@@ -20,12 +22,14 @@ mod notify;
 mod planner;
 mod preview;
 mod producers;
+mod propose;
 mod quick;
 mod reconcile;
 mod remote_state;
 mod repository;
 mod roster;
 mod schedule;
+mod scratch_run;
 mod secrets;
 mod setup;
 mod spec;
@@ -44,16 +48,22 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 pub use self::backend::{Migration, MigrationError, MigrationGoal, MigrationResult, migrate};
+pub use self::dependencies::{Dependency, dependencies};
+pub use self::discovery::discover_now;
 use self::fleet::Fleet;
 use self::leases::Leases;
 use self::metrics::Metrics;
 pub use self::metrics::MetricsError;
+pub use self::propose::{DriftChoice, Proposal, ProposalError, ProposalRequest, import, keep};
 pub use self::secrets::secrets_of_stack;
 pub use self::setup::Setup;
 use self::work_queue::WorkQueue;
 use crate::settings::Settings;
 use crate::store::restore::ApplyCounter;
 use crate::store::{self, Store, StoreError};
+use tokio::sync::Semaphore;
+
+const SCRATCH_RUNS: usize = 2;
 
 pub struct Controller {
     setup: Mutex<Arc<Setup>>,
@@ -62,12 +72,18 @@ pub struct Controller {
     leases: Leases,
     /// What wakes each stack's worker, by name.
     due: Mutex<HashMap<String, Arc<Notify>>>,
+    /// Likewise for an event that names one of its objects.
+    hinted: Mutex<HashMap<String, Arc<Notify>>>,
     /// Wakes the fleet.
     reshuffle: Notify,
     /// A webhook has left something in the database.
     heard: Notify,
     work_queue: WorkQueue,
     apply_counter: ApplyCounter,
+    /// Proposals and listings take turns here, and not among the reconciliations.
+    scratch_runs: Semaphore,
+    /// Ends those at a shutdown.
+    closing: CancellationToken,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -98,6 +114,9 @@ impl Controller {
         let metrics = Metrics::new()?;
         Ok(Arc::new(Self {
             due: Mutex::default(),
+            hinted: Mutex::default(),
+            scratch_runs: Semaphore::new(SCRATCH_RUNS),
+            closing: CancellationToken::new(),
             reshuffle: Notify::new(),
             heard: Notify::new(),
             leases,
@@ -118,6 +137,14 @@ impl Controller {
         );
         helpers.spawn(keys::keep(self.store.clone()));
         helpers.spawn(upkeep::run(Arc::clone(&self)));
+        helpers.spawn(schedule::hints::poll(Arc::clone(&self)));
+        helpers.spawn(propose::follow(Arc::clone(&self)));
+        helpers.spawn(discovery::run(Arc::clone(&self)));
+        let (closing, stopping) = (self.closing.clone(), shutdown.clone());
+        helpers.spawn(async move {
+            stopping.cancelled().await;
+            closing.cancel();
+        });
         helpers.spawn(upkeep::sweep_pool(Arc::clone(&self)));
         let previews = tokio::spawn(preview::serve(Arc::clone(&self), shutdown.clone()));
         let notifying = notify::run(Arc::clone(&self), shutdown.clone());
@@ -125,6 +152,7 @@ impl Controller {
         if let Err(panic) = previews.await {
             tracing::error!("{panic}");
         }
+        self.closing.cancel();
         helpers.shutdown().await;
         self.setup().runner.pool.close();
         if let Err(error) = self.store.release(Some(&self.leases.holder)).await {
@@ -157,6 +185,13 @@ impl Controller {
     pub fn wake(&self, stack: &str) {
         if let Some(due) = self.due.lock().get(stack) {
             due.notify_one();
+        }
+    }
+
+    /// Says that the stack has new hints. A holder elsewhere finds them in the database.
+    pub fn hint(&self, stack: &str) {
+        if let Some(hinted) = self.hinted.lock().get(stack) {
+            hinted.notify_one();
         }
     }
 

@@ -31,15 +31,10 @@ pub struct Planner {
     pub stack: Arc<Stack>,
     pub signals: Signals,
     pub folder: WorkingFolder,
-    /// Set for a preview, which also gets no sensitive output of another stack.
-    pub preview: Option<PreviewFolders>,
-}
-
-pub struct PreviewFolders {
-    /// The top of the stack's own checkout.
-    pub shown_root: PathBuf,
-    /// Empty.
-    pub home: PathBuf,
+    /// The top of the stack's own checkout, if `folder` is a scratch folder.
+    pub shown_root: Option<PathBuf>,
+    /// Set for a preview, which also gets no sensitive output of another stack. It is empty.
+    pub preview_home: Option<PathBuf>,
 }
 
 pub struct LoadOrder<'a> {
@@ -67,13 +62,13 @@ pub struct Session {
 impl Planner {
     /// Blocks at times.
     pub async fn load(&self, order: LoadOrder<'_>, state: &State) -> Result<Session, LoadError> {
-        let Self { controller, setup, stack, signals, folder, preview } = self;
+        let Self { controller, setup, stack, signals, folder, shown_root, preview_home } = self;
         let LoadOrder { inputs, versions, secrets, refuses_other_state, has_lost_files, .. } =
             order;
         let environment = setup.settings.environment_of(&stack.with_plain_env(&inputs.plain_env));
         let environment = environment.map_err(|error| LoadError::Failed(Errors::saying(error)))?;
         let mut readable = [&*stack.readable_paths, &stack.writable_paths].concat();
-        let scratch_home = preview.as_ref().map(|it| it.home.clone());
+        let scratch_home = preview_home.clone();
         let mut sandbox = setup.settings.sandbox_of(stack, &environment, folder, &setup.protected);
         if let Some(sandbox) = &mut sandbox {
             // File functions are evaluated outside the sandbox.
@@ -85,9 +80,9 @@ impl Planner {
             working: folder.clone(),
             paths: stack.paths.clone(),
             kept: order.kept,
-            shown_root: preview.as_ref().map(|it| it.shown_root.clone()),
+            shown_root: shown_root.clone(),
             readable,
-            home: preview.as_ref().and(environment.get(OsStr::new("HOME"))).map(Into::into),
+            home: preview_home.as_ref().and(environment.get(OsStr::new("HOME"))).map(Into::into),
         };
         let own_process =
             OwnProcess { stack: stack.name.clone(), memory: setup.settings.runner_memory };
@@ -113,7 +108,7 @@ impl Planner {
         let others = RemoteStates {
             controller: Arc::clone(controller),
             reader: Arc::clone(stack),
-            is_preview: preview.is_some(),
+            is_preview: preview_home.is_some(),
             environment,
             folder: folder.clone(),
             reads: Arc::default(),

@@ -12,10 +12,13 @@ use super::planner::Planner;
 use super::setup::Setup;
 use super::spec::StackSpec;
 use super::{Controller, identity, inputs, producers};
+use crate::module::addr::InstanceAddr;
+use crate::report::DriftKind;
 use crate::runner::{
     CacheMiss, CachedPlan, CheckSpec, Inputs, QuickCheckResult, Signals, Versions,
 };
 use crate::store::{self, Lease, StackStatus, StoreError};
+use std::collections::BTreeSet;
 
 /// The last full run of a stack.
 pub struct PlanCache {
@@ -35,6 +38,7 @@ pub struct CachedInputs {
     pub read: Inputs,
     /// The plan's, which may be the baseline's.
     pub planned: Inputs,
+    pub is_baseline: bool,
     /// The stack's, if the plan is of what the branch has now.
     pub versions: Option<Versions>,
     pub backend: Option<Probe>,
@@ -118,6 +122,44 @@ impl PlanCache {
             return Ok(Some(QuickCheckResult::Miss(CacheMiss::Database)));
         }
         Ok(result)
+    }
+
+    /// Reads just these objects, and records their drift. False if it has found anything new, or
+    /// cannot tell. Blocks at times.
+    pub async fn check_only(
+        &mut self,
+        controller: &Controller,
+        spec: &StackSpec,
+        objects: BTreeSet<InstanceAddr>,
+        signals: &Signals,
+    ) -> Result<bool, StoreError> {
+        let _token =
+            identity::keep_fresh(&controller.store, &spec.setup.settings, &spec.stack).await;
+        let outputs = producers::outputs(&controller.store, &spec.stack).await?;
+        if !self.setup.ptr_eq(&Arc::downgrade(&spec.setup))
+            || self.check_spec(spec, &outputs, true).is_none()
+            || self.lease.serial().await? != self.plan.serial()
+        {
+            return Ok(false);
+        }
+        let Some(mut check) = self.plan.check_only(objects, signals).await else {
+            return Ok(false);
+        };
+        // Another program's apply would pass for drift.
+        let is_own_state = async || match &self.inputs.backend {
+            Some(backend) => backend.is_unchanged().await,
+            None => true,
+        };
+        // Whether an object is really gone takes more evidence.
+        check.drift.retain(|it| it.kind == DriftKind::Changed);
+        if check.differs
+            && !check.drift.is_empty()
+            && (self.inputs.is_baseline || self.plan.outlasts_its_refresh())
+            && is_own_state().await
+        {
+            store::drift::record(&self.lease, &check.drift, &[]).await?;
+        }
+        Ok(!check.differs)
     }
 
     /// Reads secrets afresh. `None` unless the inputs are the same.

@@ -31,6 +31,8 @@ pub async fn sweep_pool(controller: Arc<Controller>) {
 
 async fn prune(controller: &Controller) -> Result<u64, StoreError> {
     let retention = controller.setup().settings.retention;
+    // So that the first search or event after an upgrade does not wait for it.
+    store::object_index::update(&controller.store, None).await?;
     let mut rows = 0;
     if let Some(retention) = retention.history {
         rows += store::retention::prune_history(&controller.store, retention).await?;

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Scope;
 
-/// Each may do all that those before it may.
+/// A reporter may only tell of changes. From the viewer on, each may do all that those before it may.
 #[derive(
     Clone,
     Copy,
@@ -25,6 +25,7 @@ use super::Scope;
 #[sqlx(type_name = "text", rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Role {
+    Reporter,
     Viewer,
     Approver,
     Operator,
@@ -49,7 +50,7 @@ pub struct Principal {
 
 impl Role {
     pub fn includes(self, other: Self) -> bool {
-        self >= other
+        self >= other && (other != Self::Reporter || !matches!(self, Self::Viewer | Self::Approver))
     }
 }
 

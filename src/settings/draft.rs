@@ -31,6 +31,9 @@ pub const KEYS: &[&str] = &[
     "plan_env",
     "apply_env",
     "ignore_drift",
+    "discover",
+    "discover_interval",
+    "ignore_unmanaged",
     "mask",
     "new",
     "workspace",
@@ -90,6 +93,7 @@ impl<'a> Draft<'a> {
             drift: DriftMode::default(),
             approval: Default::default(),
             phases: Default::default(),
+            discovery: Default::default(),
             ignore_drift: Vec::new(),
             mask: Vec::new(),
             new: false,
@@ -145,6 +149,7 @@ impl<'a> Draft<'a> {
         set(&mut stack.apply, section.read("apply", Entry::choice)?);
         self.drift = section.read("drift", Entry::choice)?.or(self.drift);
         stack.approval.overlay(&section)?;
+        stack.discovery.overlay(&section)?;
         stack.phases.overlay(&section, texts)?;
         set(&mut stack.ignore_drift, section.read("ignore_drift", attribute_patterns)?);
         set(&mut stack.mask, section.read("mask", attribute_patterns)?);

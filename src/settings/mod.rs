@@ -7,6 +7,7 @@ mod command;
 mod credentials;
 mod database;
 mod database_url;
+mod discovery;
 mod draft;
 mod duration;
 mod entry;

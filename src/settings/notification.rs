@@ -27,6 +27,8 @@ pub enum Event {
     ApprovalNeeded,
     Failure,
     Recovery,
+    UnplannedChange,
+    UnmanagedFound,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

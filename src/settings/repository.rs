@@ -10,6 +10,7 @@ use super::github_app::AppLogin;
 use super::preview::Previews;
 use super::secret::{Environment, Secret, SecretError, Text, TextReader};
 use crate::source::git::{Access, RemoteUrl, Target, is_commit_id, is_ref_name};
+use crate::source::hosts::Project;
 use crate::source::hosts::{Api, ApiError, GitHubApp};
 
 pub const KEYS: &[&str] = &[
@@ -27,6 +28,7 @@ pub const KEYS: &[&str] = &[
     "ca_file",
     "webhook_secret",
     "previews",
+    "pull_requests",
 ];
 
 const DEFAULT_POLL: Duration = Duration::from_secs(30);
@@ -39,6 +41,7 @@ pub struct Repository {
     pub target: Target,
     pub poll: Duration,
     pub previews: Option<Previews>,
+    pull_requests: Option<Previews>,
     webhook_secret: Option<Text>,
     username: Option<Text>,
     token: Option<Text>,
@@ -80,7 +83,9 @@ impl Repository {
 
     pub(super) fn secrets(&self) -> impl Iterator<Item = &Text> {
         let own = [&self.token, &self.ssh_key, &self.ssh_passphrase, &self.webhook_secret];
-        let own = own.into_iter().chain(self.previews.as_ref().map(|previews| &previews.token));
+        let own = own
+            .into_iter()
+            .chain(self.previews.iter().chain(&self.pull_requests).map(|it| &it.token));
         own.flatten().chain(self.github_app.as_ref().map(|it| &it.private_key))
     }
 
@@ -96,10 +101,34 @@ impl Repository {
 
     /// A client of the host's API, with the token read afresh.
     pub fn api(&self, previews: &Previews) -> Result<Api, LoginError> {
+        self.api_as(&previews.project, "previews", previews.token.as_ref())
+    }
+
+    /// That through which pull requests are opened. `None` if the settings name no host.
+    pub fn pull_request_api(&self) -> Result<Option<Api>, LoginError> {
+        match (&self.pull_requests, &self.previews, &self.github_app) {
+            (Some(own), ..) => self.api_as(
+                &own.project,
+                "pull_requests",
+                own.token.as_ref().or(self.token.as_ref()),
+            ),
+            (_, Some(previews), _) => self.api(previews),
+            (.., Some(app)) => self.api_as(&app.project, "github_app", None),
+            _ => return Ok(None),
+        }
+        .map(Some)
+    }
+
+    fn api_as(
+        &self,
+        project: &Project,
+        table: &str,
+        token: Option<&Text>,
+    ) -> Result<Api, LoginError> {
         let (ca_file, environment) = (self.ca_file.as_deref(), self.environment.to_map());
-        let with = |token: &str| Api::new(&previews.project, token, ca_file, environment);
-        if let Some(token) = &previews.token {
-            let setting = format!("repositories.{}.previews.token", self.name);
+        let with = |token: &str| Api::new(project, token, ca_file, environment);
+        if let Some(token) = token {
+            let setting = format!("repositories.{}.{table}.token", self.name);
             return Ok(with(token.read(&setting, &self.environment)?.expose())?);
         }
         let (app, token) =
@@ -142,6 +171,13 @@ impl Repository {
                 false => Err(table.problem("needs `token`")),
             }
         })?;
+        let pull_requests = section.read("pull_requests", |table| {
+            table.section(&["host", "api_url", "project", "token"])?;
+            let own = Previews::read(table, texts)?;
+            let has_login =
+                own.token.is_some() || section.get("token").or(section.get("github_app")).is_some();
+            if has_login { Ok(own) } else { Err(table.problem("needs `token`")) }
+        })?;
         let url = url.ok_or_else(|| table.problem("needs a `url`"))?;
         let github_app = section.read("github_app", |table| match section.get("token") {
             Some(_) => Err(table.problem("cannot be set beside `token`")),
@@ -156,6 +192,7 @@ impl Repository {
             target,
             poll: section.read("poll", Entry::duration)?.unwrap_or(DEFAULT_POLL),
             previews,
+            pull_requests,
             webhook_secret: secret("webhook_secret")?,
             username: secret("username")?,
             token: secret("token")?,

@@ -117,5 +117,8 @@ fn grant(table: &Entry<'_>) -> Result<(String, Grant), Problem> {
     };
     let role =
         section.read("role", Entry::choice)?.ok_or_else(|| table.problem("needs a `role`"))?;
+    if role == super::Role::Reporter {
+        return Err(table.problem("cannot give the role `reporter`, which is for tokens"));
+    }
     Ok((whom, Grant { role, stacks: section.read("stacks", scope)?.unwrap_or(Scope::ALL) }))
 }

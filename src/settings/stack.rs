@@ -33,6 +33,7 @@ pub struct Stack {
     pub drift: DriftMode,
     pub approval: ApprovalRule,
     pub phases: Phases,
+    pub discovery: super::discovery::Discovery,
     pub ignore_drift: Vec<AttributePattern>,
     /// Attributes that are hidden as if they were sensitive.
     pub mask: Vec<AttributePattern>,

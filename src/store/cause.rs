@@ -67,6 +67,8 @@ pub enum Cause {
     DriftNeedsApproval,
     #[error("the plan also undoes drift, and `drift` is `report`")]
     UndoesReportedDrift,
+    #[error("the plan also undoes a change that is being kept in a pull request: {}", some_of(.0))]
+    UndoesKept(Vec<String>),
     #[error("these inputs were waiting before drift changed their plan")]
     DriftChangedPlan,
     #[error(
@@ -217,6 +219,8 @@ pub enum Cause {
         some_of(sources)
     )]
     SourceKeepsChanging { sources: Vec<String>, count: i64, until: Timestamp },
+    #[error("the change to {address} is being kept{}, so it is not undone before that ends, or {until:.0}", place.as_ref().map(|it| format!(" in {it}")).unwrap_or_default())]
+    BeingKept { address: String, place: Option<String>, until: Timestamp },
     #[error("{} reads as gone, and a second read must agree 10 seconds later", some_of(.0))]
     ConfirmingDeletion(Vec<String>),
     #[error("two reads of {} in a row disagree, so it is read again", some_of(.0))]

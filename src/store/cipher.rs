@@ -188,6 +188,11 @@ impl Digester {
         Self(self.0.chain_update((part.len() as u64).to_be_bytes()).chain_update(part))
     }
 
+    /// Short enough for an index, and too long for two to agree by chance.
+    pub fn finish_as_number(self) -> i64 {
+        self.finish().first_chunk().map_or(0, |it| i64::from_be_bytes(*it))
+    }
+
     pub fn finish(self) -> Vec<u8> {
         self.0.finalize().into_bytes().to_vec()
     }

@@ -147,6 +147,7 @@ pub struct RunFilter {
     /// An object that the plan changes, or its resource.
     pub address: Option<String>,
     pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
 }
 
 impl RunFilter {
@@ -167,7 +168,8 @@ impl RunFilter {
                    AND ($4::text IS NULL OR trigger = $4)
                    AND ($5::text IS NULL
                        OR commit_id COLLATE "C" BETWEEN lower($5) AND lower($5) || '~')
-                   AND ($7::timestamptz IS NULL OR created_at >= $7)"#
+                   AND ($7::timestamptz IS NULL OR created_at >= $7)
+                   AND ($11::timestamptz IS NULL OR created_at < $11)"#
         );
         if self.stack.is_none() && !self.scope.is_limited() {
             return format!(
@@ -205,6 +207,7 @@ pub async fn runs(store: &Store, filter: &RunFilter, page: &Page<i64>) -> Result
         .bind(page.after.unwrap_or(i64::MAX))
         .bind(page.limit)
         .bind(filter.scope.regexes())
+        .bind(filter.until.map(|until| Time(until.max(Timestamp::UNIX_EPOCH))))
         .fetch_all(&mut *transaction)
         .await?;
     transaction.commit().await?;

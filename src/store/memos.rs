@@ -4,6 +4,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::PgConnection;
 
+use super::Scope;
 use super::sealing::Place;
 use super::{Lease, Result, StackId, Store};
 
@@ -34,6 +35,19 @@ pub async fn load<M: Memo>(store: &Store, stack: StackId) -> Result<Option<M>> {
     let row = query.bind(stack).bind(M::SUBJECT).fetch_optional(&store.pool).await?;
     let place = Place::Memo(stack, M::SUBJECT);
     row.map(|(key_id, sealed)| store.unseal(place, key_id, sealed)).transpose()
+}
+
+/// By the name of each stack that has one.
+pub async fn load_all<M: Memo>(store: &Store, scope: &Scope) -> Result<Vec<(String, M)>> {
+    let query = sqlx::query_as(
+        "SELECT name, stack_id, key_id, sealed FROM memos JOIN stacks ON id = stack_id
+         WHERE subject = $1 AND ($2::text[] IS NULL OR name ~ ANY($2))",
+    );
+    let rows = query.bind(M::SUBJECT).bind(scope.regexes()).fetch_all(&store.pool).await?;
+    let open = |(name, stack, key_id, sealed)| {
+        Ok((name, store.unseal(Place::Memo(stack, M::SUBJECT), key_id, sealed)?))
+    };
+    rows.into_iter().map(open).collect()
 }
 
 pub async fn forget<M: Memo>(lease: &Lease) -> Result<()> {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 
 use super::approvals::Approval;
+use super::hints::Attribution;
 use super::sealing::Place;
 use super::time::Time;
 use super::{Check, Lease, Result, RunId, RunSummary, StackId, StackStatus, Store};
@@ -32,6 +33,8 @@ pub struct About {
     pub reason: Option<String>,
     pub run: Option<NoticedRun>,
     pub drift: Option<NoticedDrift>,
+    /// The first of the objects that no stack manages, and that were not found before.
+    pub unmanaged: Option<Vec<NoticedUnmanaged>>,
     /// Set if it is about all the stacks of a repository that cannot be fetched, or can again.
     pub repository: Option<String>,
     /// For a run that waits. This and `url` are as of the time of sending.
@@ -67,17 +70,35 @@ pub struct NoticedObject {
     pub kind: String,
     /// Their paths, and never their values.
     pub attributes: Vec<String>,
+    #[serde(flatten)]
+    pub attribution: Attribution,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct NoticedUnmanaged {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub id: String,
+    pub name: String,
 }
 
 impl NoticedObject {
-    pub(super) fn found(DriftedObject { address, kind, attributes }: &DriftedObject) -> Self {
+    pub(super) fn found(
+        DriftedObject { address, kind, attributes, .. }: &DriftedObject,
+        attribution: Attribution,
+    ) -> Self {
         let attributes = attributes.iter().take(MAX_ATTRIBUTES).map(|it| it.path.clone()).collect();
-        Self { address: address.to_string(), kind: kind.as_str().into(), attributes }
+        Self { address: address.to_string(), kind: kind.as_str().into(), attributes, attribution }
     }
 
     pub(super) fn gone(address: String, corrected: bool) -> Self {
         let kind = if corrected { "corrected" } else { "resolved" };
-        Self { address, kind: kind.into(), attributes: Vec::new() }
+        Self {
+            address,
+            kind: kind.into(),
+            attributes: Vec::new(),
+            attribution: Attribution::default(),
+        }
     }
 }
 
@@ -96,13 +117,34 @@ pub(super) async fn tell_of_drift(
     objects.sort_by(|a, b| a.address.cmp(&b.address));
     objects.truncate(MAX_OBJECTS);
     let open = sqlx::query_scalar(
-        "SELECT count(*) FROM drift WHERE stack_id = $1 AND resolved_at IS NULL",
+        "SELECT count(*) FROM drift WHERE stack_id = $1 AND resolved_at IS NULL AND NOT is_unplanned",
     );
     let open = open.bind(lease.stack).fetch_one(&mut *connection).await?;
     let drift = Some(NoticedDrift { count, open, objects });
     let run = noticed_run(connection, run).await?;
     tell(&lease.store, connection, lease.stack, event, About { drift, run, ..About::default() })
         .await
+}
+
+pub(super) async fn tell_of_unmanaged(
+    store: &Store,
+    connection: &mut PgConnection,
+    stack: StackId,
+    mut objects: Vec<NoticedUnmanaged>,
+) -> Result<()> {
+    if objects.is_empty() {
+        return Ok(());
+    }
+    let reason = Some(format!("New objects that no stack manages: {}", objects.len()));
+    objects.truncate(MAX_OBJECTS);
+    tell(
+        store,
+        connection,
+        stack,
+        Event::UnmanagedFound,
+        About { reason, unmanaged: Some(objects), ..About::default() },
+    )
+    .await
 }
 
 /// Call it before the run is marked as waiting.

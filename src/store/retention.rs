@@ -45,6 +45,11 @@ const DRIFT: &str = "
         WHERE (SELECT pg_try_advisory_xact_lock($3)) AND stack_id = $4 AND resolved_at < now() - $1
         ORDER BY id LIMIT $2 FOR UPDATE SKIP LOCKED)";
 
+const PROPOSALS: &str = "
+    DELETE FROM proposals WHERE id IN (
+        SELECT id FROM proposals
+        WHERE (SELECT pg_try_advisory_xact_lock($3)) AND stack_id = $4 AND expires_at < now() - $1 LIMIT $2)";
+
 /// The floor is the version that was current when the retention began.
 const FLOOR: &str = "
     INSERT INTO history_floors
@@ -89,7 +94,7 @@ pub async fn prune_history(store: &Store, retention: Duration) -> Result<u64> {
     let mut removed = 0;
     for stack in stacks {
         batch(store, FLOOR, retention, Some(stack)).await?;
-        for statement in [RUNS, PLAN_CHUNKS, DRIFT, VERSIONS] {
+        for statement in [RUNS, PLAN_CHUNKS, DRIFT, PROPOSALS, VERSIONS] {
             removed += drain(store, statement, retention, Some(stack)).await?;
         }
     }

@@ -115,7 +115,7 @@ impl Revision {
         runs::retire_within(&mut transaction, lease.stack, None).await?;
         let query = sqlx::query(
             "WITH drift AS (
-                 UPDATE drift SET resolved_at = now() WHERE stack_id = $1 AND resolved_at IS NULL)
+                 UPDATE drift SET resolved_at = now() WHERE stack_id = $1 AND resolved_at IS NULL AND NOT is_unplanned)
              UPDATE stacks SET edited = true, status = 'pending', reason = NULL, check_requested = true,
                  backend_mode = CASE WHEN backend_mode IN ('watched', 'empty') THEN 'unused' ELSE backend_mode END
              WHERE id = $1",

@@ -13,6 +13,7 @@ use super::transitions::phase_column;
 use super::{
     BackendMode, Lease, Pause, Request, Result, RunId, RunKind, RunPhase, StoreError, Time,
 };
+use super::{Scope, Store};
 use crate::runner::PinnedInputs;
 
 #[derive(Clone, Default, sqlx::FromRow)]
@@ -51,6 +52,16 @@ pub struct StoredStack {
     /// The addresses with open drift.
     #[sqlx(skip)]
     pub drift: BTreeMap<String, Option<Corrections>>,
+    /// Those of them whose drift someone has proposed to keep.
+    #[sqlx(skip)]
+    pub proposals: BTreeMap<String, Proposed>,
+}
+
+#[derive(Clone)]
+pub struct Proposed {
+    /// Its page or its branch. `None` while its patch is being found.
+    pub place: Option<String>,
+    pub until: Timestamp,
 }
 
 impl StoredStack {
@@ -109,6 +120,7 @@ struct StackRow {
     baseline: Option<(String, Vec<u8>)>,
     memos: Vec<(String, String, Vec<u8>)>,
     drift: Vec<(String, i64, Option<Time>)>,
+    proposals: Vec<(String, Option<String>, Time)>,
 }
 
 #[derive(sqlx::FromRow)]
@@ -161,13 +173,23 @@ pub async fn read(
              (SELECT (key_id, sealed) FROM baselines WHERE stack_id = $1) AS baseline,
              ARRAY(SELECT (subject, key_id, sealed) FROM memos WHERE stack_id = $1) AS memos,
              ARRAY(SELECT (address, count(corrected_by), max(resolved_at)) FROM drift
-                 WHERE stack_id = $1
+                 WHERE stack_id = $1 AND NOT is_unplanned
                      AND EXISTS (SELECT FROM drift WHERE stack_id = $1 AND resolved_at IS NULL)
                      AND (resolved_at IS NULL OR (corrected_by IS NOT NULL AND resolved_at > now() - $3))
-                 GROUP BY address HAVING bool_or(resolved_at IS NULL)) AS drift
+                 GROUP BY address HAVING bool_or(resolved_at IS NULL)) AS drift,
+             ARRAY(SELECT (address, coalesce(url, 'the branch ' || branch), expires_at)
+                   FROM drift JOIN proposals ON proposals.stack_id = $1 AND addresses && ARRAY[address, '*']
+                   WHERE drift.stack_id = $1 AND resolved_at IS NULL AND expires_at > now()
+                       AND coalesce(closed_request > $4, true)) AS proposals
          FROM stacks WHERE id = $1 AND fence = $2",
     );
-    let row = row.bind(stack).bind(fence).bind(past).fetch_optional(&mut *connection).await?;
+    let row = row
+        .bind(stack)
+        .bind(fence)
+        .bind(past)
+        .bind(requested)
+        .fetch_optional(&mut *connection)
+        .await?;
     let row: StackRow = row.ok_or(StoreError::LeaseLost)?;
 
     let run = |RunRow { run, request, notes_key_id, notes }| {
@@ -181,9 +203,27 @@ pub async fn read(
         pause: row.pause.in_force(),
         runs: runs.into_iter().map(run).collect(),
         drift: row.drift.into_iter().map(corrections).collect(),
+        proposals: row
+            .proposals
+            .into_iter()
+            .map(|(it, place, until)| (it, Proposed { place, until: until.0 }))
+            .collect(),
         ..row.stack
     };
     let baseline =
         row.baseline.map(|(key_id, it)| store.unseal(Place::Baseline(*stack), key_id, it));
     Ok((stored, baseline.transpose()?, Memos { lease: lease.clone(), rows: row.memos }))
+}
+
+/// By the name of each stack that has one.
+pub async fn baselines(store: &Store, scope: &Scope) -> Result<Vec<(String, PinnedInputs)>> {
+    let query = sqlx::query_as(
+        "SELECT name, stack_id, key_id, sealed FROM baselines JOIN stacks ON id = stack_id
+         WHERE $1::text[] IS NULL OR name ~ ANY($1)",
+    );
+    let rows = query.bind(scope.regexes()).fetch_all(&store.pool).await?;
+    let open = |(name, stack, key_id, sealed)| {
+        Ok((name, store.unseal(Place::Baseline(stack), key_id, sealed)?))
+    };
+    rows.into_iter().map(open).collect()
 }

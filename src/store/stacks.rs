@@ -153,7 +153,7 @@ async fn select_stacks(
              SELECT count(*) AS drifted,
                  coalesce(extract(epoch FROM now() - min(detected_at)), 0)::float8
                      AS drift_age_seconds
-             FROM drift WHERE stack_id = stacks.id AND resolved_at IS NULL) AS open
+             FROM drift WHERE stack_id = stacks.id AND resolved_at IS NULL AND NOT is_unplanned) AS open
          WHERE ($1::text IS NULL OR name = $1) AND ($2::text IS NULL OR name > $2)
              AND ($4::text[] IS NULL OR name ~ ANY($4))
          ORDER BY name LIMIT $3",

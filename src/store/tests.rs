@@ -222,7 +222,7 @@ async fn a_person_writes_only_when_nothing_is_uncertain_and_ends_what_the_daemon
     let (address, kind) = ("a.one".parse().unwrap(), Default::default());
     drift::record(
         &lease,
-        &[crate::report::DriftedObject { address, kind, attributes: Vec::new() }],
+        &[crate::report::DriftedObject { address, id: None, kind, attributes: Vec::new() }],
         &[],
     )
     .await

@@ -43,7 +43,9 @@ pub async fn resources(
     // As the API lists them.
     objects.sort_by_cached_key(|(address, _)| address.to_string());
     let pager = Pager::new(page, PAGE_SIZE, objects.len());
-    let drift = store::drift::list(&app.store, stack.id, false, &store::Page::ALL).await?;
+    let drift =
+        store::drift::list(&app.store, &store::DriftFilter::open_in(stack.id), &store::Page::ALL)
+            .await?;
     let here = format!("/stacks/{name}/resources");
     let content = html! {
         @if !is_empty {

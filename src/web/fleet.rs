@@ -12,6 +12,7 @@ use super::layout::Frame;
 use super::parts::{self, Pager, ago, badge, count, link, sentence, stack_tone, words};
 use super::session::Visitor;
 use super::{Page, runs};
+use crate::api::{self, types::Found};
 use crate::api::{App, stacks};
 use crate::settings::LabelFilter;
 use crate::store::{self, RunFilter, StackRecord, StackStatus};
@@ -76,9 +77,12 @@ pub async fn page(
     let pairs = all.iter().flat_map(|it| it.labels_in(&setup.settings));
     let pairs = BTreeSet::from_iter(pairs.map(|(name, value)| format!("{name}={value}")));
     let latest = store::Page { after: None, limit: LATEST_RUNS };
-    let latest =
-        store::history::runs(&app.store, &RunFilter { scope, ..RunFilter::default() }, &latest)
-            .await?;
+    let latest = store::history::runs(
+        &app.store,
+        &RunFilter { scope: scope.clone(), ..RunFilter::default() },
+        &latest,
+    )
+    .await?;
     all.sort_by_key(|stack| {
         let urgency = BY_URGENCY.iter().position(|status| *status == stack.status);
         (!needs_attention(stack), urgency, Reverse(stack.drifted))
@@ -91,6 +95,11 @@ pub async fn page(
     listed.retain(|stack| filter.status.is_none_or(|status| stack.status == status));
     let pager = Pager::new(filter.page, PAGE_SIZE, listed.len());
     let headline = headline(&all);
+    let others = match filter.q.trim() {
+        "" => Found::default(),
+        text => api::search::find(&app, &scope, text).await?,
+    };
+    let has_others = !others.objects.is_empty() || !others.dependencies.is_empty();
 
     let content = html! {
         h1 { (headline) }
@@ -99,7 +108,7 @@ pub async fn page(
         } @else {
             (search(&filter, &all, &pairs))
             (statuses(&filter, &found))
-            section #stacks .card aria-label="Stacks" {
+            section #stacks .card aria-label="Stacks" hidden[listed.is_empty() && has_others] {
                 @if listed.is_empty() {
                     (parts::empty("No stack matches", html! { "Change the search, or " a href="/" { "show all stacks" } "." }))
                 } @else {
@@ -107,6 +116,7 @@ pub async fn page(
                 }
             }
             (pager.links(&filter.link(filter.status), ""))
+            (super::found::sections(&others))
         }
         @if !latest.is_empty() {
             div #latest .heading { h2 { "Latest runs" } a href=(link("/runs", [("label", &filter.label)])) { "All runs" } }
@@ -155,7 +165,7 @@ fn search(filter: &Filter, all: &[StackRecord], labels: &BTreeSet<String>) -> Ma
     html! {
         form #search .search role="search" action="/" {
             input type="search" name="q" value=(filter.q) aria-label="Search stacks"
-                placeholder="Name, path or reason" aria-keyshortcuts="/";
+                placeholder="Stack, object id, module or provider" aria-keyshortcuts="/";
             @if repositories.len() > 1 {
                 select name="repository" aria-label="Repository" {
                     option value="" { "All repositories" }

@@ -15,6 +15,8 @@ pub struct Frame<'a> {
     pub done: &'a str,
     /// It shows clocks that run, and so is fetched again every few seconds.
     pub is_busy: bool,
+    /// It answers a form, and so cannot be fetched again.
+    pub is_final: bool,
 }
 
 impl Frame<'_> {
@@ -23,7 +25,7 @@ impl Frame<'_> {
             visitor.caller.grants.iter().map(|it| format!("{} on {}", it.role, it.stacks)),
         );
         let menu = html! {
-            nav aria-label="Main" { a href="/" { "Stacks" } a href="/runs" { "Runs" } }
+            nav aria-label="Main" { a href="/" { "Stacks" } a href="/drift" { "Drift" } a href="/runs" { "Runs" } }
             span #connection role="status" {}
             span.who title=(grants.join("\n")) { (visitor.caller.name) }
             (visitor.form("/sign-out", html! { button.plain { "Sign out" } }))
@@ -32,7 +34,7 @@ impl Frame<'_> {
             @if let Some(receipt) = actions::receipt(self.done) {
                 p #receipt role="status" { (receipt) }
             }
-            main #content data-live=(self.stack.unwrap_or_default()) data-busy[self.is_busy] { (content) }
+            main #content data-live=[(!self.is_final).then(|| self.stack.unwrap_or_default())] data-busy[self.is_busy] { (content) }
         };
         document(self.title, menu, main)
     }

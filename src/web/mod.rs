@@ -11,11 +11,13 @@ mod cookies;
 mod drift;
 mod errors;
 mod fleet;
+mod found;
 mod graph;
 mod guard;
 mod layout;
 mod parts;
 mod plan;
+mod proposal;
 mod run;
 mod runs;
 mod session;
@@ -23,7 +25,8 @@ mod sign_in;
 mod single_sign_on;
 mod stack;
 mod timeline;
-mod values;
+mod unmanaged;
+pub mod values;
 
 use axum::extract::{FromRef, Request, State};
 use axum::response::Response;
@@ -51,6 +54,8 @@ pub fn router(app: App, invitation: Option<Invitation>) -> Router {
     let web = Web { api: api::router(app.clone()), app, invitation };
     let pages = Router::new()
         .route("/", get(fleet::page))
+        .route("/drift", get(drift::page))
+        .route("/unmanaged", get(unmanaged::page))
         .route("/runs", get(runs::page))
         .route("/runs/{id}", get(run::page))
         .route("/runs/{id}/plan.txt", get(plan::text))

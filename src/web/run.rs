@@ -67,7 +67,7 @@ pub async fn page(
             }
         }
     };
-    Ok(Frame { title: &title, stack: Some(&run.stack), done: &done, is_busy }
+    Ok(Frame { title: &title, stack: Some(&run.stack), done: &done, is_busy, ..Frame::default() }
         .around(&visitor, content))
 }
 

@@ -61,7 +61,11 @@ pub async fn submit(
     headers: HeaderMap,
     Form(SignIn { token, next, .. }): Form<SignIn>,
 ) -> Result<Response, Problem> {
-    let caller = match auth::holder_of(&app, &token).await {
+    let may_view = |caller: auth::Caller| match caller.role.includes(crate::store::Role::Viewer) {
+        true => Ok(caller),
+        false => Err(Problem::unauthorized("a reporter's token cannot sign in")),
+    };
+    let caller = match auth::holder_of(&app, &token).await.and_then(may_view) {
         Err(problem) if problem.status() == StatusCode::UNAUTHORIZED => {
             tracing::info!("a sign-in was refused: {problem}");
             let banner =

@@ -11,6 +11,7 @@ use super::session::Visitor;
 use super::timeline::{Position, Timeline};
 use super::{Page, drift, fleet, runs};
 use crate::api::App;
+use crate::store::DriftFilter;
 use crate::store::{self, Pause, Run, RunFilter, RunStatus, StackRecord, StackStatus, StoreError};
 
 const MAX_OPEN_DRIFT: i64 = 100;
@@ -52,7 +53,9 @@ pub async fn page(
 ) -> Page {
     let stack = visitor.stack(&app, &name).await?;
     let open = store::Page { after: None, limit: MAX_OPEN_DRIFT };
-    let open = store::drift::list(&app.store, stack.id, false, &open).await?;
+    let unplanned = DriftFilter { is_unplanned: Some(true), ..DriftFilter::open_in(stack.id) };
+    let unplanned = store::drift::list(&app.store, &unplanned, &open).await?;
+    let open = store::drift::list(&app.store, &DriftFilter::open_in(stack.id), &open).await?;
     let unfinished = unfinished_runs(&app, &stack).await?;
     let creates = match stack.uncertain.is_empty() {
         true => Vec::new(),
@@ -66,7 +69,7 @@ pub async fn page(
         @if !open.is_empty() {
             section #drift {
                 h2 { "Open drift" }
-                @for record in &open { (drift::open(record)) }
+                @for record in &open { (drift::open(&visitor, record, false)) }
                 @if stack.drifted > MAX_OPEN_DRIFT {
                     p.quiet {
                         "These are the newest of " (stack.drifted) ". "
@@ -75,7 +78,8 @@ pub async fn page(
                 }
             }
         }
-        section #timeline { h2 { "Timeline" } (timeline.render(&stack)) }
+        (drift::unplanned(&visitor, &unplanned, false))
+        section #timeline { h2 { "Timeline" } (timeline.render(&visitor, &stack)) }
     };
     Ok(Frame { title: &name, stack: Some(&name), done: &done, ..Frame::default() }
         .around(&visitor, content))

@@ -4,7 +4,9 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::parts::{self, ago, badge, exactly, link, roughly, run_tone, sentence, visible};
+use super::session::Visitor;
 use super::{drift, runs};
+use crate::report::DriftKind;
 use crate::store::{
     self, DriftRecord, Page, Run, RunFilter, RunStatus, StackRecord, Store, StoreError, Time,
 };
@@ -39,7 +41,9 @@ impl Timeline {
         let filter = RunFilter { stack: Some(stack.id), ..RunFilter::default() };
         let mut runs =
             store::history::runs(store, &filter, &page(position.run)).await?.into_iter().peekable();
-        let drift = store::drift::list(store, stack.id, true, &page(position.drift)).await?;
+        let all =
+            store::DriftFilter { stack: Some(stack.id), resolved_too: true, ..Default::default() };
+        let drift = store::drift::list(store, &all, &page(position.drift)).await?;
         let (mut drift, mut moments, mut next) =
             (drift.into_iter().peekable(), Vec::new(), position);
         while moments.len() < PAGE_SIZE {
@@ -59,7 +63,7 @@ impl Timeline {
         Ok(Self { moments, position, older })
     }
 
-    pub fn render(&self, stack: &StackRecord) -> Markup {
+    pub fn render(&self, visitor: &Visitor, stack: &StackRecord) -> Markup {
         let at = |Position { run, drift }| {
             let ids = [("run", run), ("drift", drift)].into_iter();
             let ids = ids.filter_map(|(name, id)| Some((name, id?.to_string())));
@@ -76,7 +80,7 @@ impl Timeline {
                     @for moment in &self.moments {
                         @match moment {
                             Moment::Run(run) => (of_run(run)),
-                            Moment::Drift(record) => (of_drift(record)),
+                            Moment::Drift(record) => (of_drift(visitor, record)),
                         }
                     }
                 }
@@ -115,10 +119,12 @@ fn of_run(run: &Run) -> Markup {
     moment(format!("run-{}", run.id), tone, run.created_at, title, body)
 }
 
-fn of_drift(record: &DriftRecord) -> Markup {
-    let title = html! {
-        strong { "Drift" } " " code { (visible(&record.address)) } " was " (record.detail.kind.as_str())
+fn of_drift(visitor: &Visitor, record: &DriftRecord) -> Markup {
+    let (name, verb) = match record.detail.kind {
+        DriftKind::Unplanned => ("Unplanned change", "changed"),
+        kind => ("Drift", kind.as_str()),
     };
+    let title = html! { strong { (name) } " " code { (visible(&record.address)) } " was " (verb) };
     let body = html! {
         @if let Some(Time(end)) = record.resolved_at {
             @let lasted = roughly(end.duration_since(record.detected_at.0));
@@ -126,7 +132,7 @@ fn of_drift(record: &DriftRecord) -> Markup {
                 Some(run) => p { "Corrected by " a href=(format!("/runs/{run}")) { "run " (run) } " after " (lasted) },
                 None => p { "Gone after " (lasted) ", with no correction by aplomb" },
             }
-            div.card { (drift::sides(record)) }
+            div.card { (drift::sides(record)) (drift::footer(visitor, record)) }
         } @else {
             p { a href=(format!("#open-{}", record.id)) { "Still open" } }
         }

@@ -10,13 +10,13 @@ use super::parts::visible;
 use crate::lang::HIDDEN;
 
 /// The longest text of one value that a page holds.
-const MAX_DURATION: usize = 20_000;
+const MAX_BYTES: usize = 20_000;
 /// Two lines up to this long are compared at a glance.
 const SHORT: usize = 60;
 const LINES_OF_CONTEXT: usize = 2;
 const BYTES_OF_CONTEXT: usize = 80;
 /// Aligning takes time that grows with the square of this.
-const MAX_LINES_TO_ALIGN: usize = 2000;
+pub const MAX_LINES_TO_ALIGN: usize = 2000;
 
 pub fn value(value: &Json) -> Markup {
     match value {
@@ -31,11 +31,7 @@ pub fn differences(sides: [&Json; 2]) -> Option<Vec<[Markup; 2]>> {
     if sides.iter().any(|side| side.is_null() || *side == HIDDEN) {
         return None;
     }
-    // Decoding loses spaces and the order of keys, which may be all that differs.
-    let texts = match sides.map(decoded) {
-        [Some(old), Some(new)] if old != new => [old, new],
-        _ => sides.map(literal),
-    };
+    let texts = texts(sides);
     if texts[0] == texts[1] || texts.iter().all(|it| it.len() <= SHORT && !it.contains('\n')) {
         return None;
     }
@@ -48,6 +44,15 @@ pub fn differences(sides: [&Json; 2]) -> Option<Vec<[Markup; 2]>> {
         [side(old_side), side(new_side)]
     };
     Some(stretches.into_iter().map(both).collect())
+}
+
+/// In a form that can be compared line by line.
+pub fn texts(sides: [&Json; 2]) -> [String; 2] {
+    // Decoding loses spaces and the order of keys, which may be all that differs.
+    match sides.map(decoded) {
+        [Some(old), Some(new)] if old != new => [old, new],
+        _ => sides.map(literal),
+    }
 }
 
 fn align(old: &[&str], new: &[&str]) -> Vec<DiffOp> {
@@ -114,7 +119,7 @@ fn decoded(value: &Json) -> Option<String> {
 }
 
 fn bounded(text: &str) -> Markup {
-    let (shown, rest) = text.split_at(text.floor_char_boundary(MAX_DURATION));
+    let (shown, rest) = text.split_at(text.floor_char_boundary(MAX_BYTES));
     html! {
         (visible(shown))
         @if !rest.is_empty() { span.quiet { " … " (rest.len()) " more bytes, which the API gives\n" } }

@@ -32,6 +32,8 @@ BEYOND_SCHEMAS = [
     "serial: (invalid number|number too large)",
     "cannot use the state",
     "holds a NUL character",
+    "^the body is neither",  # The forms of the clouds' events.
+    "`addresses` or `record`, not both",
 ]
 
 

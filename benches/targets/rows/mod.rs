@@ -1,5 +1,6 @@
 //! The rows of the table of targets. Each has its own folders and ports.
 
+mod event;
 mod first_apply;
 mod fleet;
 mod growth;
@@ -14,7 +15,7 @@ use crate::report::Row;
 
 type Measure = fn(&Bench, &mut Row);
 
-pub const ALL: [(&str, Measure); 12] = [
+pub const ALL: [(&str, Measure); 13] = [
     ("steady-aws", steady::aws),
     ("steady-identity", steady::aws_by_identity),
     ("steady-10", steady::ten_files),
@@ -23,6 +24,7 @@ pub const ALL: [(&str, Measure); 12] = [
     ("first-apply", first_apply::measure),
     ("growth", growth::measure),
     ("webhook", webhook::measure),
+    ("event", event::measure),
     ("fleet", fleet::files),
     ("fleet-aws", fleet::aws),
     ("history", history::measure),

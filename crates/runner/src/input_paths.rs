@@ -31,6 +31,11 @@ impl InputPaths {
         Self { strangers: strangers.map(Path::to_owned).collect(), modules, others }
     }
 
+    /// The folders of the stack's own module and of the local ones that it calls.
+    pub fn modules(&self) -> &BTreeSet<PathBuf> {
+        &self.modules
+    }
+
     pub fn is_touched_by(&self, changed: &Path) -> bool {
         // Attributes change how every file below them is written.
         let governed = changed.parent().filter(|_| changed.ends_with(".gitattributes"));

@@ -30,12 +30,13 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub use self::evaluation::{
-    DeclaredBackend, Gone, Observation, OtherStacks, ProviderReads, SharedState,
+    DeclaredBackend, Gone, KeepSpec, ListedObject, Listing, Observation, OtherStacks, PatchReport,
+    ProviderReads, SharedState,
 };
 pub use self::input_paths::InputPaths;
 pub use self::inputs::{Inputs, PinnedInputs, Variable, Versions};
 pub use self::process::{ApplyCallbacks, RunnerExit, RunnerProgram, serve};
-pub use self::quick::{CacheMiss, CachedPlan, CheckSpec, QuickCheckResult};
+pub use self::quick::{CacheMiss, CachedPlan, CheckSpec, NarrowCheck, QuickCheckResult};
 pub use self::report::{
     ApplyEvent, ApplyReport, Coverage, Errors, LoadError, LoadReport, Note, Notes, ObjectChange,
     Omission, OmissionCause, PlanDocument, PlanReport, ReadLimits, Refresh,

@@ -1,5 +1,6 @@
 //! The quick check: make a plan again from its noted answers, and say whether it comes out the same.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::Instant;
@@ -18,6 +19,9 @@ use sha2::{Digest, Sha256};
 use crate::evaluation::{self, EvaluatedPlan, Evaluation, canonical, reads};
 use crate::stack::LoadedFrom;
 use crate::{Inputs, Runner, Signals, VersionChoice, Versions, Workspace};
+use aplomb_engine::engine::plan::Correction;
+use aplomb_engine::report::{self, DriftedObject};
+use aplomb_lang::module::addr::InstanceAddr;
 
 /// A plan, with all that it takes to make it again.
 pub struct CachedPlan {
@@ -30,6 +34,8 @@ pub struct CachedPlan {
     hashes: Hashes,
     /// What its refresh has read that the state does not have.
     refreshed: Vec<Edit>,
+    /// The drift and the unplanned changes that it has found.
+    found: Vec<DriftedObject>,
     /// The commit in the working folder, and when it was loaded.
     checked_out: (String, Instant),
     /// Whether a quick check has agreed with it.
@@ -53,6 +59,13 @@ pub struct CheckSpec {
     pub follows: Option<(Commit, Versions)>,
     /// Whether [`CacheMiss::Moves`] is of interest.
     pub minds_moves: bool,
+}
+
+/// What reading a few objects has shown.
+pub struct NarrowCheck {
+    pub drift: Vec<DriftedObject>,
+    /// Whether the cached plan has found anything else for them.
+    pub differs: bool,
 }
 
 /// All that a quick check can say.
@@ -107,8 +120,10 @@ fn refresh_hash(state: &State, refreshed: &[Edit]) -> [u8; 32] {
 
 impl CachedPlan {
     pub(crate) fn new(planned: EvaluatedPlan, from: Arc<LoadedFrom>) -> Self {
+        let found = [report::drift(&planned.shown), report::unplanned(&planned.shown)].concat();
         let EvaluatedPlan { evaluation, plan, answers, .. } = planned;
         Self {
+            found,
             checked_out: (from.inputs.commit.id.clone(), Instant::now()),
             is_empty: plan.is_empty(),
             hashes: Hashes::of(&plan, &evaluation),
@@ -193,6 +208,35 @@ impl CachedPlan {
         Some(result)
     }
 
+    /// Reads just these objects. `None` if that has failed. Blocks at times.
+    pub async fn check_only(
+        &mut self,
+        objects: BTreeSet<InstanceAddr>,
+        signals: &Signals,
+    ) -> Option<NarrowCheck> {
+        let Self { evaluation, state, options, answers, loans, found, .. } = self;
+        let providers = Checking::new(
+            Depth::Quick,
+            &evaluation.providers,
+            &evaluation.pool,
+            answers,
+            &signals.urgent,
+        );
+        let selection =
+            Selection::Correction(Correction { objects: objects.clone(), spared: BTreeSet::new() });
+        let options = PlanOptions { selection, ..options.clone() };
+        let context = evaluation.context(&providers, &signals.stop);
+        let plan = engine::plan(&evaluation.configuration, state, options, &context).await;
+        providers.finish(plan.is_ok(), loans);
+        let shown =
+            EvaluatedPlan::new(Arc::clone(evaluation), plan.ok()?, Arc::clone(answers)).shown;
+        let (drift, unplanned) = (report::drift(&shown), report::unplanned(&shown));
+        let is_meant = |it: &&DriftedObject| objects.contains(&it.address);
+        let differs =
+            drift.iter().chain(&unplanned).filter(is_meant).ne(found.iter().filter(is_meant));
+        Some(NarrowCheck { drift, differs })
+    }
+
     /// A module's ref may have moved. And a commit that touches nothing which the configuration
     /// reads must still be checked out, since a provider may read it.
     fn loads_the_same(
@@ -220,6 +264,7 @@ impl CachedPlan {
             folders,
             &(workspace as _),
             &mut installer,
+            &Default::default(),
             &signals.stop,
         )
         .is_ok()

@@ -57,6 +57,8 @@ pub struct PlanReport {
     pub objects: usize,
     /// What the refresh found, and the plan would undo.
     pub drift: Vec<DriftedObject>,
+    /// What it found in arguments that the configuration leaves unset.
+    pub unplanned: Vec<DriftedObject>,
     pub refresh: Refresh,
     /// Where its changes come from, besides drift. Empty in a correction.
     pub origins: Vec<Origin>,

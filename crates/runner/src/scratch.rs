@@ -1,4 +1,4 @@
-//! A preview's own place on disk, which is removed afterwards.
+//! A place on disk for a plan that is never applied. It is removed afterwards.
 
 use std::fs;
 use std::io;

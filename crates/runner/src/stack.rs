@@ -19,6 +19,12 @@ use crate::{
     ApplyCallbacks, ApplyCredentials, ApplyReport, CachedPlan, Errors, Folders, Inputs,
     Observation, PlanDocument, PlanReport, PlanSpec, ReadLimits, RunnerExit, Signals, Workspace,
 };
+use crate::{KeepSpec, ListedObject, Listing, PatchReport};
+use aplomb_engine::engine::discovery::Generated;
+use aplomb_engine::engine::discovery::ToImport;
+use aplomb_engine::engine::keep::Patch;
+use aplomb_engine::report::{self, Claim, Effects, Proof};
+use aplomb_lang::value::Name;
 
 /// It can be planned, and its plan applied, until its working folder is given to another load.
 #[derive(Clone)]
@@ -97,8 +103,7 @@ impl LoadedStack {
         match &self.evaluation {
             Place::Daemon(it) => Ok(it.resolve(state, object, resolution, stop).boxed().await),
             Place::Process(process) => {
-                process.set_state(state).await?;
-                process.call(Request::Resolve(object.clone(), resolution.clone())).await
+                process.call_on(state, Request::Resolve(object.clone(), resolution.clone())).await
             }
         }
     }
@@ -112,9 +117,47 @@ impl LoadedStack {
         match &self.evaluation {
             Place::Daemon(it) => Ok(it.interrupted_creates(state, &secrets)),
             Place::Process(process) => {
-                process.set_state(state).await?;
-                process.call(Request::InterruptedCreates(secrets)).await
+                process.call_on(state, Request::InterruptedCreates(secrets)).await
             }
+        }
+    }
+
+    /// What could be listed of `kinds`, or else of the types that the state has.
+    pub async fn listings(
+        &self,
+        state: &State,
+        kinds: Option<Vec<Name>>,
+        signals: &Signals,
+    ) -> Result<Vec<Listing>, Errors> {
+        match &self.evaluation {
+            Place::Daemon(it) => it.listings(state, kinds, signals).boxed().await,
+            Place::Process(process) => process.call_on(state, Request::Listings(kinds)).await?,
+        }
+    }
+
+    /// One answer for each.
+    pub async fn list(
+        &self,
+        state: &State,
+        wanted: Vec<Listing>,
+        signals: &Signals,
+    ) -> Result<Vec<Result<Vec<ListedObject>, String>>, Errors> {
+        match &self.evaluation {
+            Place::Daemon(it) => it.list(state, wanted, signals).boxed().await,
+            Place::Process(process) => process.call_on(state, Request::List(wanted)).await?,
+        }
+    }
+
+    /// For each object the blocks that import it, or why there are none.
+    pub async fn generate(
+        &self,
+        state: &State,
+        objects: Vec<ToImport>,
+        signals: &Signals,
+    ) -> Result<Vec<Result<Generated, String>>, Errors> {
+        match &self.evaluation {
+            Place::Daemon(it) => it.generate(state, objects, signals).boxed().await,
+            Place::Process(process) => process.call_on(state, Request::Generate(objects)).await?,
         }
     }
 
@@ -153,6 +196,43 @@ impl PlanHandle {
         match &self.plan {
             Place::Daemon(plan) => Ok(plan.findings(written)),
             Place::Process(process) => process.call(Request::Findings(written.clone())).await,
+        }
+    }
+
+    pub async fn effects(&self) -> Result<Effects, RunnerExit> {
+        match &self.plan {
+            Place::Daemon(it) => Ok(report::effects(&it.plan)),
+            Place::Process(process) => process.call(Request::Effects).await,
+        }
+    }
+
+    pub async fn find_patch(
+        &self,
+        spec: KeepSpec,
+        stop: &CancellationToken,
+    ) -> Result<PatchReport, Errors> {
+        match &self.plan {
+            Place::Daemon(plan) => plan.find_patch(spec, stop).boxed().await,
+            Place::Process(process) => process.call(Request::FindPatch(spec)).await?,
+        }
+    }
+
+    /// Whether the patch changes the configuration of any object or provider. No provider is given it.
+    pub async fn is_reached_by(
+        &self,
+        patch: Patch,
+        stop: &CancellationToken,
+    ) -> Result<bool, Errors> {
+        match &self.plan {
+            Place::Daemon(plan) => plan.is_reached_by(patch, stop).boxed().await,
+            Place::Process(process) => process.call(Request::IsReachedBy(patch)).await?,
+        }
+    }
+
+    pub async fn prove(&self, claim: Claim) -> Result<Proof, RunnerExit> {
+        match &self.plan {
+            Place::Daemon(it) => Ok(report::prove(&it.plan, &claim)),
+            Place::Process(process) => process.call(Request::Prove(claim)).await,
         }
     }
 

@@ -16,7 +16,7 @@ pub use self::signature::{Described, Extractor, Signature};
 use super::gate::{Access, Route};
 use super::routes;
 use crate::source::hosts::SIGNATURE_HEADERS;
-use crate::store::{Notice, Role};
+use crate::store::Notice;
 
 static DOCUMENT: LazyLock<Json> = LazyLock::new(|| document(&routes::all()));
 
@@ -77,10 +77,8 @@ fn operation(route: &Route, schemas: &mut SchemaGenerator) -> Json {
     if access.least_role().is_some() {
         operation.refuses(401, "The token is missing, wrong, expired or revoked.");
         operation.sets(401, WWW_AUTHENTICATE, "Bearer");
-        operation.may_fail();
-    }
-    if access.least_role().is_some_and(|it| it != Role::Viewer) {
         operation.refuses(403, "The token's role is too low.");
+        operation.may_fail();
     }
     if path.contains('{') {
         operation.refuses(404, "What the path names does not exist, or the caller may not see it.");

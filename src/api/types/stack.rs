@@ -1,13 +1,10 @@
-//! Stacks and their drift.
+//! Stacks.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::report::{DriftKind, DriftedAttribute};
 use crate::settings::{self, Labels, Settings, StackPolicy};
-use crate::store::{
-    self, BackendMode, ConditionType, DriftRecord, RunId, StackRecord, StackStatus, Time,
-};
+use crate::store::{self, BackendMode, ConditionType, RunId, StackRecord, StackStatus, Time};
 
 /// A root module that the daemon looks after.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -30,7 +27,7 @@ pub struct Stack {
     pub last_check_at: Option<Time>,
     /// The addresses with an open intent, but for those of an apply that is running.
     pub uncertain: Vec<String>,
-    pause: Option<Pause>,
+    pub pause: Option<Pause>,
     pub repository: Option<String>,
     pub path: Option<String>,
     pub labels: Labels,
@@ -76,7 +73,7 @@ struct Condition {
 
 /// While it lasts, the stack is checked and nothing is applied.
 #[derive(Serialize, Deserialize, JsonSchema)]
-struct Pause {
+pub struct Pause {
     by: String,
     reason: Option<String>,
     since: Time,
@@ -94,19 +91,6 @@ pub struct Requests {
     pub status: Option<StackStatus>,
     /// The commit that it found.
     pub commit: Option<String>,
-}
-
-/// An object that was changed or deleted outside aplomb.
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Drift {
-    pub id: i64,
-    pub address: String,
-    pub kind: DriftKind,
-    pub attributes: Vec<DriftedAttribute>,
-    pub detected_at: Time,
-    pub resolved_at: Option<Time>,
-    /// The run that undid it.
-    corrected_by: Option<RunId>,
 }
 
 impl Stack {
@@ -146,13 +130,5 @@ impl Stack {
             requests: Requests { requested, answered, status, commit },
             settings,
         }
-    }
-}
-
-impl From<DriftRecord> for Drift {
-    fn from(record: DriftRecord) -> Self {
-        let DriftRecord { id, address, detail, detected_at, resolved_at, corrected_by } = record;
-        let store::DriftDetail { kind, attributes } = detail;
-        Self { id, address, kind, attributes, detected_at, resolved_at, corrected_by }
     }
 }

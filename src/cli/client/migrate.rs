@@ -8,22 +8,20 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::output::{Column, or_blank};
+use super::selection::{self, Selection};
 use super::{Api, Output};
 use crate::api::types::{Migrate, Migrated, Stack};
 use crate::lang::Diagnostic;
-use crate::store::{BackendMode, Scope};
+use crate::store::BackendMode;
 
 /// Each waits for a check of its stack, which the daemon queues.
 const AT_ONCE: usize = 8;
 
 #[derive(Args)]
+#[command(mut_arg("stacks", selection::required))]
 pub struct Arguments {
-    /// Names, or patterns with * and ?
-    #[arg(required_unless_present = "label")]
-    stacks: Vec<String>,
-    /// Only the stacks with this label; repeatable
-    #[arg(long, value_name = "NAME=VALUE")]
-    label: Vec<String>,
+    #[command(flatten)]
+    stacks: Selection,
     /// Only check
     #[arg(long)]
     dry_run: bool,
@@ -59,8 +57,8 @@ const ROWS: [Column<Row>; 4] = [
 ];
 
 pub fn run(api: &Api, arguments: Arguments) -> Result<ExitCode, Diagnostic> {
-    let Arguments { stacks, label, dry_run, undo, take, overwrite, force, output } = arguments;
-    let (waiting, rows) = (Mutex::new(choose(api, &stacks, &label)?), Mutex::new(Vec::new()));
+    let Arguments { stacks, dry_run, undo, take, overwrite, force, output } = arguments;
+    let (waiting, rows) = (Mutex::new(stacks.at_least_one(api)?), Mutex::new(Vec::new()));
     let body = Migrate { dry_run, undo, take, overwrite, force };
     let work = || {
         while let Some(stack) = { waiting.lock().pop() } {
@@ -77,22 +75,6 @@ pub fn run(api: &Api, arguments: Arguments) -> Result<ExitCode, Diagnostic> {
     } else {
         ExitCode::FAILURE
     })
-}
-
-/// Each pattern must match a stack.
-fn choose(api: &Api, patterns: &[String], labels: &[String]) -> Result<Vec<Stack>, Diagnostic> {
-    let mut all: Vec<Stack> = api.at(&["stacks"]).with_labels(labels).items(None)?;
-    let mut scopes = Vec::new();
-    for pattern in patterns {
-        let scope = Scope::of(vec![pattern.clone()]).map_err(Diagnostic::error)?;
-        if !all.iter().any(|stack| scope.has(&stack.name)) {
-            return Err(Diagnostic::error(format!("no stack matches `{pattern}`"))
-                .detail("`aplomb status` lists them."));
-        }
-        scopes.push(scope);
-    }
-    all.retain(|stack| scopes.is_empty() || scopes.iter().any(|it| it.has(&stack.name)));
-    if all.is_empty() { Err(Diagnostic::error("no stack has those labels")) } else { Ok(all) }
 }
 
 fn migrate(api: &Api, Stack { name, backend, .. }: Stack, body: &Migrate) -> Row {

@@ -5,14 +5,20 @@
 
 mod access;
 mod api;
+mod drift;
+mod find;
 mod login;
 mod logins;
 mod migrate;
 mod output;
+mod pause;
+mod proposals;
 mod runs;
+mod selection;
 mod stacks;
 mod state;
 mod status;
+mod unmanaged;
 mod wait;
 
 use std::process::ExitCode;
@@ -50,17 +56,27 @@ pub enum Command {
     Cancel(runs::One),
     /// Adopt the object of an interrupted create, or let it be created again
     Resolve(stacks::Resolve),
-    /// List what was changed by hand in a stack
-    Drift(status::Drift),
+    /// Show what was changed by hand
+    Drift(drift::Arguments),
+    /// Turn drift into a pull request, so that the change stays
+    #[command(after_help = proposals::EXIT_STATUSES)]
+    Keep(proposals::Keep),
+    /// List objects that no stack manages
+    Unmanaged(unmanaged::Arguments),
+    /// Turn unmanaged objects into a pull request that imports them
+    #[command(after_help = proposals::EXIT_STATUSES)]
+    Import(proposals::Import),
+    /// Find which stack has an object, or uses a module or a provider
+    Find(find::Arguments),
     /// List a stack's outputs, with secrets hidden
     Outputs(OneStack),
     /// Have a daemon fetch and look at a stack now, or replace, refresh or destroy
     #[command(after_help = wait::EXIT_STATUSES)]
     Reconcile(stacks::Reconcile),
-    /// Keep a daemon from changing a stack
-    Pause(stacks::Pause),
+    /// Keep a daemon from changing stacks
+    Pause(pause::Pause),
     /// End a pause
-    Resume(OneStack),
+    Resume(pause::Stacks),
     /// Take watched stacks over from their backends, or hand them back
     Migrate(migrate::Arguments),
     /// Give a vanished stack's state and history to a new name
@@ -90,6 +106,8 @@ fn call(command: Command) -> Result<ExitCode, Diagnostic> {
         Command::Reconcile(arguments) => return stacks::reconcile(&api()?, arguments),
         Command::Approve(arguments) => return runs::approve(&api()?, arguments),
         Command::Migrate(arguments) => return migrate::run(&api()?, arguments),
+        Command::Keep(arguments) => return proposals::keep(&api()?, arguments),
+        Command::Import(arguments) => return proposals::import(&api()?, arguments),
         Command::Status(arguments) => status::status(&api()?, arguments),
         Command::Runs(arguments) => runs::list(&api()?, arguments),
         Command::Show(arguments) => runs::show(&api()?, arguments),
@@ -97,10 +115,12 @@ fn call(command: Command) -> Result<ExitCode, Diagnostic> {
         Command::Reopen(arguments) => runs::reopen(&api()?, arguments),
         Command::Cancel(arguments) => runs::cancel(&api()?, arguments),
         Command::Resolve(arguments) => stacks::resolve(&api()?, arguments),
-        Command::Drift(arguments) => status::drift(&api()?, arguments),
+        Command::Drift(arguments) => drift::list(&api()?, arguments),
+        Command::Unmanaged(arguments) => unmanaged::list(&api()?, arguments),
+        Command::Find(arguments) => find::find(&api()?, arguments),
         Command::Outputs(arguments) => status::outputs(&api()?, arguments),
-        Command::Pause(arguments) => stacks::pause(&api()?, arguments),
-        Command::Resume(arguments) => stacks::resume(&api()?, arguments),
+        Command::Pause(arguments) => pause::pause(&api()?, arguments),
+        Command::Resume(arguments) => pause::resume(&api()?, arguments),
         Command::Rename(arguments) => stacks::rename(&api()?, arguments),
         Command::State(arguments) => state::run(&api()?, arguments),
         Command::Unlock(arguments) => state::unlock(&api()?, arguments),

@@ -101,9 +101,8 @@ pub fn table<T>(items: &[T], columns: &[Column<T>]) -> Vec<Line> {
 
 fn style(heading: &str, cell: &str) -> Style {
     match heading {
-        "STATUS" | "Status" | "KIND" => paint::of_status(cell),
-        "EXPECTED" => paint::GOOD,
-        "ACTUAL" => paint::BAD,
+        "STATUS" | "Status" => paint::of_status(cell),
+
         _ => PLAIN,
     }
 }

@@ -13,7 +13,7 @@ use super::wait::Wait;
 use super::{Api, Output};
 use crate::api::types::{Comment, Operation, Run, RunInFull};
 use crate::cli::paint::{self, Line};
-use crate::cli::values::{moment, word_of};
+use crate::cli::values::{last_moment, moment, word_of};
 use crate::lang::Diagnostic;
 use crate::report::printable;
 use crate::store::{RunCause, RunId, RunStatus, Time, Trigger};
@@ -37,9 +37,12 @@ pub struct Search {
     /// Only plans that change this object, or an instance of this resource
     #[arg(long)]
     address: Option<String>,
-    /// Only at this time or later, as in 2026-03-02T09:00:00Z
+    /// Only from this day or time on, as in 2026-03-02 or 2026-03-02T09:00:00Z
     #[arg(long, value_name = "TIME", value_parser = moment)]
     since: Option<Timestamp>,
+    /// Only up to this time, or to the end of this day
+    #[arg(long, value_name = "TIME", value_parser = last_moment)]
+    until: Option<Timestamp>,
     /// The most runs to list
     #[arg(long, value_name = "N", default_value_t = 50)]
     limit: usize,
@@ -118,7 +121,8 @@ const OPERATIONS: [Column<Operation>; 4] = [
 ];
 
 pub fn list(api: &Api, search: Search) -> Result<(), Diagnostic> {
-    let Search { stack, status, trigger, label, commit, address, since, limit, output } = search;
+    let Search { stack, status, trigger, label, commit, address, since, until, limit, output } =
+        search;
     let call = match &stack {
         Some(stack) => api.at(&["stacks", stack, "runs"]),
         None => api.at(&["runs"]),
@@ -128,7 +132,14 @@ pub fn list(api: &Api, search: Search) -> Result<(), Diagnostic> {
         .with("status", status)
         .with("trigger", trigger)
         .with("commit", commit);
-    output.table(&call.with("address", address).with("since", since).items(Some(limit))?, &RUNS)
+    output.table(
+        &call
+            .with("address", address)
+            .with("since", since)
+            .with("until", until)
+            .items(Some(limit))?,
+        &RUNS,
+    )
 }
 
 pub fn show(api: &Api, One { run, output }: One) -> Result<(), Diagnostic> {

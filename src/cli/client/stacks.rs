@@ -1,16 +1,13 @@
 //! The commands that act on a stack as a whole.
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::Args;
 
 use super::wait::Wait;
-use super::{Api, OneStack, Output};
+use super::{Api, Output};
 use crate::api::types::{self, Requested, Stack};
-use crate::cli::values::{duration, moment};
 use crate::lang::Diagnostic;
-use crate::store::StackStatus;
 
 #[derive(Args)]
 pub struct Reconcile {
@@ -40,24 +37,6 @@ pub struct Rename {
     old: String,
     /// The stack that takes its state and history
     new: String,
-    #[command(flatten)]
-    output: Output,
-}
-
-#[derive(Args)]
-pub struct Pause {
-    /// The stack's name
-    stack: String,
-    /// Why, for whoever looks next
-    #[arg(long)]
-    reason: Option<String>,
-    /// When to resume, such as 2026-03-02T08:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = moment)]
-    until: Option<jiff::Timestamp>,
-    /// How long to pause, such as 8h
-    #[arg(long = "for", value_name = "DURATION", conflicts_with = "until")]
-    #[arg(value_parser = duration)]
-    duration: Option<Duration>,
     #[command(flatten)]
     output: Output,
 }
@@ -106,22 +85,4 @@ pub fn rename(api: &Api, Rename { old, new, output }: Rename) -> Result<(), Diag
     let answer: Stack =
         api.at(&["stacks", &old, "rename"]).post(&types::Rename { name: new.clone() })?;
     output.lines(&answer, vec![format!("`{new}` now has the state and history of `{old}`.")])
-}
-
-pub fn pause(api: &Api, arguments: Pause) -> Result<(), Diagnostic> {
-    let Pause { stack, reason, until, duration, output } = arguments;
-    let duration = duration.map(|it| format!("{}ms", it.as_millis()));
-    let body = types::Pause { reason, until, duration };
-    let answer: Stack = api.at(&["stacks", &stack, "pause"]).post(&body)?;
-    let mut lines =
-        vec![format!("`{stack}` is paused. It is still checked, and nothing is applied.")];
-    if answer.status == StackStatus::Applying {
-        lines.push("An apply that had begun is still running.".into());
-    }
-    output.lines(&answer, lines)
-}
-
-pub fn resume(api: &Api, OneStack { stack, output }: OneStack) -> Result<(), Diagnostic> {
-    let answer: Stack = api.at(&["stacks", &stack, "resume"]).post_bytes(b"{}")?;
-    output.lines(&answer, vec![format!("`{stack}` is no longer paused.")])
 }

@@ -1,7 +1,8 @@
 terraform {
   required_providers {
-    local  = { source = "hashicorp/local" }
-    random = { source = "hashicorp/random" }
+    local   = { source = "hashicorp/local" }
+    random  = { source = "hashicorp/random" }
+    restapi = { source = "mastercard/restapi" }
   }
 }
 
@@ -12,6 +13,25 @@ variable "folder" {
 
 variable "greeting" {
   type = string
+}
+
+variable "cloud" {
+  description = "The address of the demo's own small API. The daemon's settings give it."
+  type        = string
+}
+
+locals {
+  replicas = 2 # enough for a quiet day
+}
+
+provider "restapi" {
+  uri                  = var.cloud
+  write_returns_object = true
+}
+
+resource "restapi_object" "web" {
+  path = "/services"
+  data = jsonencode({ id = "web", replicas = local.replicas })
 }
 
 resource "random_pet" "name" {}

@@ -1,5 +1,6 @@
 //! `aplomb demo`.
 
+mod cloud;
 mod sample;
 
 use std::net::SocketAddr;
@@ -30,7 +31,8 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode, Diagnostics> {
     let folder = tempfile::Builder::new().prefix("aplomb-demo-").tempdir();
     let folder =
         folder.map_err(|error| Diagnostic::error(format!("cannot make a folder: {error}")))?;
-    let sample = Sample::create(folder.path()).map_err(Diagnostic::error)?;
+    let cloud = cloud::start().await.map_err(Diagnostic::error)?;
+    let sample = Sample::create(folder.path(), &cloud).map_err(Diagnostic::error)?;
     let mut settings = Settings::load(&sample.settings).map_err(Diagnostic::error)?;
     settings.listen = arguments.listen;
     let data_dir = DataDir::open(&settings.data_dir).map_err(Diagnostic::error)?;
@@ -63,7 +65,7 @@ async fn converged(store: &Store) -> Result<(), Diagnostic> {
                 let reason = stack.reason.unwrap_or_default();
                 return Err(Diagnostic::error(format!("the sample did not converge: {reason}"))
                     .detail(
-                        "the demo needs the providers hashicorp/local and hashicorp/random; \
+                        "the demo needs the providers hashicorp/local, hashicorp/random and mastercard/restapi; \
                      `make demo` installs them and points TF_CLI_CONFIG_FILE at them",
                     ));
             }
@@ -83,6 +85,8 @@ fn guide(
     let [file, clone, token] =
         [&sample.managed_file, &sample.clone, &data_dir.path().join(AdminToken::FILE)]
             .map(|path| quoted(path));
+    let aplomb = std::env::current_exe().map_or("aplomb".into(), |path| quoted(&path));
+    let web = format!("curl -sS --noproxy '*' {}/services/web", sample.cloud);
     format!(
         r#"
 aplomb is running at http://{address}, and the stack `{STACK}` is in sync.
@@ -100,7 +104,15 @@ The sample is in {folder}. Try these in another terminal.
 
     (cd {clone} && echo "greeting = \"Hello at $(date +%T)\"" > terraform.tfvars && git commit -qam 'Change the greeting' && git push -q origin main); sleep 3; cat {file}
 
-3. Read the history:
+3. Scale a service by hand. It is scaled back, so ask to keep your change, which pushes a branch:
+
+    {web} -X PUT -d '{{"id":"web","replicas":5}}'; sleep 5; APLOMB_URL=http://{address} APLOMB_TOKEN=$(cat {token}) {aplomb} keep {STACK} restapi_object.web
+
+4. Merge that branch, and see your change stay:
+
+    (cd {clone} && git fetch -q && git merge -q --no-edit $(git branch -r --no-merged) && git push -q origin main); sleep 3; {web}
+
+5. Read the history:
 
     curl -sS --noproxy '*' -H "Authorization: Bearer $(cat {token})" 'http://{address}/api/v1/runs'
 

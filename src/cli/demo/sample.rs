@@ -15,6 +15,8 @@ pub struct Sample {
     pub settings: PathBuf,
     pub clone: PathBuf,
     pub managed_file: PathBuf,
+    /// The address of the API whose object it manages.
+    pub cloud: String,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -26,11 +28,12 @@ pub enum SampleError {
 }
 
 impl Sample {
-    pub fn create(folder: &Path) -> Result<Self, SampleError> {
+    pub fn create(folder: &Path, cloud: &str) -> Result<Self, SampleError> {
         let sample = Self {
             settings: folder.join("aplomb.toml"),
             clone: folder.join("clone"),
             managed_file: folder.join(MANAGED).join("hello.txt"),
+            cloud: cloud.into(),
         };
         let origin = folder.join("origin.git");
         Repository::init_opts(
@@ -52,7 +55,7 @@ impl Sample {
             "data_dir = \"data\"\n\n\
              [repositories.sample]\nurl = \"origin.git\"\n\n\
              [stacks.{STACK}]\nrepository = \"sample\"\napply = \"auto\"\ninterval = \"2s\"\n\
-             writable_paths = [{folder}]\nvars.folder = {folder}\n"
+             writable_paths = [{folder}]\nvars.folder = {folder}\nvars.cloud = \"{cloud}\"\n"
         );
         fs::write(&sample.settings, settings)?;
         Ok(sample)

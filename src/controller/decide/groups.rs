@@ -97,7 +97,15 @@ pub fn sort(cx: Context, planned: &Planned, judged: &Judged, doubts: &[Doubt]) -
         let is_held = policy::holds_back(&facts, &cx.snapshot.policy)
             || runs.any(|run| is_for_people(cx, run));
         let backs_off = !is_held && !cx.snapshot.wakeup.skips_backoff;
-        let group = if unconfirmed.as_ref().is_some_and(|all| all.contains(instance)) {
+        let group = if let Some(kept) = cx.snapshot.stored.proposals.get(&address) {
+            let cause = Cause::BeingKept {
+                address: address.clone(),
+                place: kept.place.clone(),
+                until: kept.until,
+            };
+            groups.deferrals.push(Deferral { cause, until: Some(kept.until) });
+            Group::Deferred
+        } else if unconfirmed.as_ref().is_some_and(|all| all.contains(instance)) {
             Group::Deferred
         } else if let Some(run) =
             failed.filter(|run| has_just_failed || (backs_off && run.retry_in_ms > 0))

@@ -183,6 +183,11 @@ fn of_changes(
         is_restored: stored.restored_at.is_some(),
         has_lost_files: cx.snapshot.has_lost_files,
         adopted: attribution::adopted(changes, adopted),
+        being_kept: changes
+            .iter()
+            .map(|it| it.object.to_string())
+            .filter(|it| stored.proposals.contains_key(it))
+            .collect(),
         ..attribution::facts(cx, changes, drifted, is_new)
     }
 }

@@ -6,6 +6,7 @@ use serde_json::{Value as Json, json};
 
 use crate::report::printable;
 use crate::settings::Event;
+use crate::store::NoticedUnmanaged;
 use crate::store::approvals::Approval;
 use crate::store::{Notice, NoticedDrift, NoticedRun};
 
@@ -21,6 +22,8 @@ pub fn message(notice: &Notice) -> Json {
     let title = match event {
         Event::DriftFound => format!("Drift found in {stack}"),
         Event::DriftGone => format!("Drift gone from {stack}"),
+        Event::UnplannedChange => format!("A change in {stack} that no plan would undo"),
+        Event::UnmanagedFound => format!("{stack} has found unmanaged objects"),
         Event::ApprovalNeeded => format!("{stack} needs approval"),
         Event::Failure => format!("{subject} has failed"),
         Event::Recovery => format!("{subject} has recovered"),
@@ -29,6 +32,7 @@ pub fn message(notice: &Notice) -> Json {
     let texts = [
         about.reason.clone(),
         about.drift.as_ref().map(drift),
+        about.unmanaged.as_deref().map(unmanaged),
         about.run.as_ref().map(run),
         about.approval.as_ref().map(approval),
     ];
@@ -51,12 +55,20 @@ fn approval(approval: &Approval) -> String {
 fn drift(drift: &NoticedDrift) -> String {
     let lines = drift.objects.iter().take(MAX_OBJECTS).map(|object| {
         let line = format!("{} {} {}", object.address, object.kind, object.attributes.join(", "));
-        printable(line.trim_end())
+        printable(format!("{} {}", line.trim_end(), object.attribution.phrase()).trim_end())
     });
     let more =
         (drift.count > MAX_OBJECTS).then(|| format!("and {} more", drift.count - MAX_OBJECTS));
     let open = format!("Objects with drift now: {}", drift.open);
     [open].into_iter().chain(lines).chain(more).collect::<Vec<_>>().join("\n")
+}
+
+fn unmanaged(objects: &[NoticedUnmanaged]) -> String {
+    let lines = objects
+        .iter()
+        .take(MAX_OBJECTS)
+        .map(|it| printable(&format!("{} {} {}", it.kind, it.id, it.name)));
+    Vec::from_iter(lines).join("\n")
 }
 
 fn run(run: &NoticedRun) -> String {

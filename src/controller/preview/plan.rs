@@ -17,7 +17,7 @@ use crate::controller::driver::{Abort, Executor, drive};
 use crate::controller::identity::{self, FreshToken};
 use crate::controller::inputs::{self, InputsError};
 use crate::controller::kept_files::{FilesError, KeptFiles};
-use crate::controller::planner::{LoadOrder, Planner, PreviewFolders, Session, document};
+use crate::controller::planner::{LoadOrder, Planner, Session, document};
 use crate::controller::producers;
 use crate::controller::secrets::{add_given, hide_in_notes, secrets_of_stack};
 use crate::lang::{Diagnostic, SecretSet};
@@ -95,7 +95,8 @@ pub async fn preview(
             stack: Arc::new(stack.clone()),
             signals,
             folder,
-            preview: None,
+            shown_root: None,
+            preview_home: None,
         },
         real: stack,
         id: *id,
@@ -231,7 +232,8 @@ impl PreviewExecutor<'_> {
         add_given(&self.secrets, &stack, &inputs);
         let own = scratch.working_folder(&self.planner.folder);
         let shown_root = std::mem::replace(&mut self.planner.folder, own).root;
-        self.planner.preview = Some(PreviewFolders { shown_root, home: scratch.home() });
+        (self.planner.shown_root, self.planner.preview_home) =
+            (Some(shown_root), Some(scratch.home()));
         (self.planner.stack, self.scratch) = (Arc::new(stack), Some(scratch));
         Ok(inputs)
     }

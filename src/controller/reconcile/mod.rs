@@ -7,6 +7,7 @@ mod exhaustion;
 mod files;
 mod plans;
 mod recover;
+mod unplanned;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,6 +18,7 @@ use tracing::Span;
 use self::exhaustion::Attempt;
 use self::plans::Plans;
 use super::backend::BackendSync;
+use super::decide::PlanKind;
 use super::decide::{
     self, Adopted, BackendStatus, CORRECTION_MEMORY, Command, Ending, PendingHook, Policy,
     PolicyCommandResult, ReconcileResult, Report, Reports, Snapshot, Target, Unfinished, Wakeup,
@@ -90,7 +92,7 @@ impl Job {
             Err(Abort::Runner(exit)) => return self.after_exit(exit, &executor.plans).await,
             driven => driven?,
         };
-        let StackExecutor { read, mut plans, backend, .. } = executor;
+        let StackExecutor { read, mut plans, backend, last, .. } = executor;
         let (read_limits, mut plan_cache) = (std::mem::take(&mut plans.read_limits), None);
         let planned = plans.planned.take();
         if let Ending::Checked(result) = &mut ending {
@@ -108,7 +110,9 @@ impl Job {
             if let Some(read) = read.filter(|_| !is_transient)
                 && let Some((plan, planned, versions)) = plans.into_cache(&reports)
             {
+                let baseline = last.and_then(|(snapshot, _)| snapshot.baseline);
                 let inputs = CachedInputs {
+                    is_baseline: baseline.is_some_and(|it| it.pinned.inputs.is_like(&planned)),
                     read,
                     planned,
                     versions,
@@ -249,7 +253,24 @@ impl Executor for StackExecutor<'_> {
                 let is_quiet = matches!(&report, Report::Planned(_, it) if it.as_ref().as_ref().is_ok_and(|it| it.report.is_empty));
                 return match self.backend.as_ref().and_then(BackendSync::probe) {
                     Some(probe) if !is_quiet && !probe.is_unchanged().await => Err(Abort::Stopped),
-                    _ => Ok(report),
+                    _ => {
+                        if let Report::Planned(kind, planned) = &report
+                            && let Ok(planned) = &**planned
+                            && planned.report.coverage.is_whole()
+                            && (*kind == PlanKind::Baseline
+                                || (*kind == PlanKind::NewInputs
+                                    && (is_quiet || snapshot.baseline.is_none())))
+                        {
+                            unplanned::record(
+                                lease,
+                                memos,
+                                &planned.report,
+                                plans.handle(*kind).serial,
+                            )
+                            .await?;
+                        }
+                        Ok(report)
+                    }
                 };
             }
             Command::RunPolicyCheck(kind) => {
@@ -272,7 +293,9 @@ impl Executor for StackExecutor<'_> {
             Command::Remember(memory) => apply::remember(lease, &memory).await?,
             Command::Record(record) => drop(apply::record(job, plans, snapshot, &record).await?),
             Command::SaveCheck { kind, written } => {
-                return apply::save_check(job, kind, plans.handle(kind), &written).await;
+                let report = apply::save_check(job, kind, plans.handle(kind), &written).await?;
+                unplanned::note_saved_check(lease, memos, plans.handle(kind).serial).await?;
+                return Ok(report);
             }
             Command::Apply(order) => {
                 return apply::apply(

@@ -140,7 +140,15 @@ impl Worker {
             };
             let (controller, folder) =
                 (Arc::clone(&controller), setup.settings.working_folder(&folder, &checkout));
-            let planner = Planner { controller, setup, stack, signals, folder, preview: None };
+            let planner = Planner {
+                controller,
+                setup,
+                stack,
+                signals,
+                folder,
+                shown_root: None,
+                preview_home: None,
+            };
             let (claim, planned_before) = (claim.clone(), planned_before.clone());
             let job = Job { planner, lease: lease.clone(), claim, tip, wakeup, planned_before };
             let running = isolated(&lease, async move { Box::pin(job.run()).await });
@@ -214,6 +222,9 @@ impl Worker {
         has_failed_fetch: bool,
     ) -> Result<(), StoreError> {
         store::stacks::finish_check(lease, &Check { has_failed_fetch, ..result.check() }).await?;
+        if let Some(stack) = self.hints.kept_in.take() {
+            store::hints::forget_taken(lease.store(), stack).await?;
+        }
         self.awaited.clone_from(&result.awaited_producers);
         let reason = derive_reason(&result.conditions);
         let status = Some((result.status(), reason.clone()));

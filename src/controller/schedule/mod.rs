@@ -1,6 +1,7 @@
 //! One stack's loop: wait until it is due, take a turn, and check it quickly or in full.
 
 mod check;
+pub mod hints;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -35,6 +36,7 @@ pub struct Worker {
     spec: watch::Receiver<Option<StackSpec>>,
     /// Holds at most one wake-up, so requests collapse.
     due: Arc<Notify>,
+    hints: hints::Hints,
     shutdown: CancellationToken,
     /// The spec of the last reconciliation, if it came to an end.
     followed: Option<StackSpec>,
@@ -68,6 +70,7 @@ impl Worker {
         let due = Arc::clone(controller.due.lock().entry(name.into()).or_default());
         let (controller, name) = (Arc::clone(controller), name.to_owned());
         Self {
+            hints: hints::Hints::new(&controller, &name),
             controller,
             name,
             spec,
@@ -106,11 +109,22 @@ impl Worker {
                 }
             };
             timing.after(turn, interval);
-            let mut spec = self.spec.clone();
+            self.wait(&mut timing).await;
+        }
+    }
+
+    /// Until the next turn.
+    async fn wait(&mut self, timing: &mut Schedule) {
+        let mut spec = self.spec.clone();
+        loop {
             tokio::select! {
-                () = self.shutdown.cancelled() => {}
-                () = timing.wait(&self.due, spec.changed()) => {}
-                () = self.follow_producers() => {}
+                () = self.shutdown.cancelled() => return,
+                () = timing.wait(&self.due, spec.changed()) => return,
+                () = self.follow_producers() => return,
+                () = self.hints.wait() => {}
+            }
+            if let Err(error) = Box::pin(self.follow_hints()).await {
+                tracing::warn!("cannot follow the events: {error}");
             }
         }
     }

@@ -36,7 +36,9 @@ pub async fn page(
 ) -> Page {
     let stack = visitor.stack(&app, &name).await?;
     let objects = store::state::objects(&app.store, stack.id, &store::Page::ALL).await?;
-    let drift = store::drift::list(&app.store, stack.id, false, &store::Page::ALL).await?;
+    let drift =
+        store::drift::list(&app.store, &store::DriftFilter::open_in(stack.id), &store::Page::ALL)
+            .await?;
     let drifted = drift.into_iter().map(|record| record.address).collect();
     let open = parameters.into_iter().filter(|(key, _)| key == "open").map(|(_, module)| module);
     let view = View { stack: name, open: open.collect() };

@@ -94,6 +94,7 @@ fn every_route_is_guarded(scene: &Scene) {
     let daemon = &scene.daemon;
     let holders = ROLES.map(|role| scene.token(&format!("any-{role}"), role, None));
     let people = ROLES.map(|role| scene.provider.token(daemon, role, &[role]));
+    let reporter = scene.token("reporter", "reporter", None);
     let stranger = scene.token("stranger", "admin", Some(&["team-*"]));
     let [expired, revoked] = ["expired", "revoked"].map(|name| scene.token(name, "admin", None));
     scene.database.sql("UPDATE tokens SET expires_at = now() WHERE name = 'expired'");
@@ -126,6 +127,7 @@ fn every_route_is_guarded(scene: &Scene) {
                 }
                 continue;
             }
+            "reporter" => 2,
             role => ROLES.iter().position(|known| *known == role).unwrap(),
         };
         for token in invalid {
@@ -133,6 +135,8 @@ fn every_route_is_guarded(scene: &Scene) {
             assert_eq!(answer.status, 401, "{method} {path} with {token:?}");
             assert_eq!(answer.headers["www-authenticate"], "Bearer");
         }
+        assert_eq!(send(Some(&reporter)).status == 403, access != "reporter", "{method} {path}");
+        refusals.extend((access != "reporter").then(|| json!({ "route": format!("{method} {template}"), "role": "reporter", "needed": access })));
         let people = people.iter().enumerate();
         for (rank, token) in holders.iter().enumerate().chain(people) {
             let (status, case) = (send(Some(token)).status, format!("{method} {path} as {rank}"));

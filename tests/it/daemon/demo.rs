@@ -11,7 +11,7 @@ use super::support::{Process, Site, assert_mentions, eventually, output_of};
 const DEMO: [&str; 3] = ["demo", "--listen", "127.0.0.1:0"];
 
 #[test]
-fn the_three_things_to_try_work_as_printed() {
+fn the_things_to_try_work_as_printed() {
     let site = Site::new();
     // The demo must keep away from a real daemon's database.
     let mut demo = Process::start(site.aplomb(&DEMO).env("APLOMB_DATABASE_URL", "not a URL"));
@@ -20,7 +20,9 @@ fn the_three_things_to_try_work_as_printed() {
     let folder =
         Path::new(guide.split("The sample is in ").nth(1).unwrap().split(". Try").next().unwrap());
     let commands: Vec<_> = guide.lines().filter_map(|line| line.strip_prefix("    ")).collect();
-    let [edit, push, history] = commands[..] else { panic!("not three commands: {guide}") };
+    let [edit, push, keep, merge, history] = commands[..] else {
+        panic!("not five commands: {guide}")
+    };
     let run = |command| output_of(site.command("sh").args(["-c", command]));
     let managed = || fs::read_to_string(folder.join("managed/hello.txt")).unwrap_or_default();
 
@@ -40,6 +42,14 @@ fn the_three_things_to_try_work_as_printed() {
     let triggers: Vec<_> =
         runs["items"].as_array().unwrap().iter().map(|run| &run["trigger"]).collect();
     assert_eq!(triggers, ["commit", "drift", "commit"]);
+    assert_mentions(
+        run(keep),
+        "-  replicas = 2 # enough for a quiet day\n+  replicas = 5 # enough",
+    );
+    run(merge);
+    let (_, look) = merge.rsplit_once("; ").unwrap();
+    eventually(|| run(history), |runs| runs.contains("Keep the change to restapi_object.web"));
+    eventually(|| run(look), |service| service.contains(r#""replicas":5"#));
 
     let mut again = Process::start(&mut site.aplomb(&DEMO));
     again.wait_for_text("Ctrl-C");

@@ -13,7 +13,7 @@ use crate::provider::Block;
 use crate::value::{Data, Name, Path, Step, Type, Value};
 
 /// Attributes, and the computed ones in which providers merge them with their own defaults.
-const MERGED: [(&str, &str); 3] =
+pub const MERGED: [(&str, &str); 3] =
     [("tags", "tags_all"), ("labels", "terraform_labels"), ("labels", "effective_labels")];
 
 /// The patterns that match one object.

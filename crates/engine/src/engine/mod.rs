@@ -2,11 +2,13 @@
 
 pub mod apply;
 mod contract;
+pub mod discovery;
 mod form;
 mod ignore;
 mod ignored_drift;
 mod inspect;
 mod instance_context;
+pub mod keep;
 mod last_applied;
 mod moves;
 mod order;
@@ -29,6 +31,7 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 pub use apply::apply;
+pub(crate) use ignored_drift::MERGED;
 pub use inspect::{graph, validate};
 pub use plan::{Plan, plan};
 

@@ -80,6 +80,11 @@ pub trait Provider: Send + Sync {
 
     async fn read_data(&self, kind: &ResourceType, config: &Value) -> Reply<Value>;
 
+    /// All objects of the type that it can see.
+    async fn list(&self, _: &ResourceType, _: &Pace<'_>) -> Reply<Vec<Listed>> {
+        Reply::failed(Listed::unsupported())
+    }
+
     /// The one object that `id` names, with just enough in it for a read.
     async fn import(&self, kind: &ResourceType, id: &str) -> Reply<Remote>;
 
@@ -133,6 +138,23 @@ pub struct Remote {
 pub struct Identity {
     pub version: u64,
     pub data: serde_json::Value,
+}
+
+/// Returns when the next object may be read.
+pub type Pace<'a> = dyn Fn() -> futures_util::future::BoxFuture<'a, ()> + Sync + 'a;
+
+pub struct Listed {
+    pub identity: Identity,
+    /// For people.
+    pub name: String,
+    /// Null if the provider has not given it.
+    pub value: Value,
+}
+
+impl Listed {
+    pub fn unsupported() -> Diagnostic {
+        Diagnostic::error("its provider cannot list it")
+    }
 }
 
 /// A stored object as its old resource type wrote it.

@@ -13,6 +13,8 @@ pub struct ProviderSchema {
     /// Of a `provider_meta` block, if the provider takes one.
     pub meta: Option<Arc<Block>>,
     pub functions: BTreeMap<Name, Arc<Signature>>,
+    /// The encoded configuration of each type that can be listed.
+    pub(super) lists: BTreeMap<Name, Vec<u8>>,
     types: BTreeMap<Mode, BTreeMap<Name, LazyType>>,
 }
 
@@ -116,6 +118,10 @@ impl ProviderSchema {
     pub fn resource_type(&self, mode: Mode, name: &str) -> Option<Arc<ResourceType>> {
         let LazyType { encoded, decode, decoded } = self.types.get(&mode)?.get(name)?;
         decoded.get_or_init(|| decode(mode, name, encoded).map(Arc::new)).clone()
+    }
+
+    pub fn can_list(&self, name: &str) -> bool {
+        self.lists.contains_key(name)
     }
 
     pub fn type_names(&self, mode: Mode) -> impl Iterator<Item = &Name> {

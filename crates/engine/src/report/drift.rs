@@ -13,6 +13,8 @@ use crate::value::{Path, Value};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DriftedObject {
     pub address: InstanceAddr,
+    /// The provider's, unless it is a secret.
+    pub id: Option<String>,
     pub kind: DriftKind,
     /// Empty exactly when the object was deleted.
     pub attributes: Vec<DriftedAttribute>,
@@ -24,6 +26,8 @@ pub enum DriftKind {
     #[default]
     Changed,
     Deleted,
+    /// An argument that the configuration leaves unset has moved, which no plan would undo.
+    Unplanned,
 }
 
 impl DriftKind {
@@ -31,6 +35,7 @@ impl DriftKind {
         match self {
             Self::Changed => "changed",
             Self::Deleted => "deleted",
+            Self::Unplanned => "unplanned",
         }
     }
 }
@@ -64,6 +69,7 @@ pub fn changed_ids(plan: &Plan) -> Vec<DriftedObject> {
         let attributes = hidden_moves(plan, drift).into_iter().filter(|it| it.path == "id");
         DriftedObject {
             address: drift.instance.clone(),
+            id: stored_id(plan, drift),
             kind: DriftKind::Changed,
             attributes: attributes.collect(),
         }
@@ -119,9 +125,14 @@ pub(super) fn undone(plan: &Plan, drift: &Drift) -> Option<DriftedObject> {
         Action::Delete if !drift.actual.is_null() => as_last_applied(plan, drift, change)?,
         _ => return None,
     };
-    let address = drift.instance.clone();
+    let (address, id) = (drift.instance.clone(), stored_id(plan, drift));
     if drift.actual.is_null() {
-        return Some(DriftedObject { address, kind: DriftKind::Deleted, attributes: Vec::new() });
+        return Some(DriftedObject {
+            address,
+            id,
+            kind: DriftKind::Deleted,
+            attributes: Vec::new(),
+        });
     }
     let secret = secret_places_in_drift(plan, drift);
     let [stored, actual, planned] =
@@ -132,6 +143,7 @@ pub(super) fn undone(plan: &Plan, drift: &Drift) -> Option<DriftedObject> {
     let attributes = search.found;
     (!attributes.is_empty()).then_some(DriftedObject {
         address,
+        id,
         kind: DriftKind::Changed,
         attributes,
     })

@@ -6,22 +6,29 @@ mod drift;
 mod fixture;
 mod held;
 mod json;
+mod keep;
 mod origins;
+mod proof;
 mod redact;
 mod secrets;
 mod stored;
 mod text;
+mod unplanned;
 
 pub use differences::{Difference, differences};
 pub use drift::{DriftKind, DriftedAttribute, DriftedObject, changed_ids, drift, stored_id};
 pub use held::Advice;
 pub use json::{hidden_json, json, policy_json};
+pub use keep::{goals, holds_secret};
 pub use origins::{Origin, OriginKind, origins};
+pub use proof::{Claim, Effect, Effects, Proof, effects, prove};
 pub use redact::Redactor;
 pub use secrets::Secrets;
+pub use secrets::plain;
 pub use text::{
     Entry, FORCES_REPLACEMENT, Line, LineKind, Outline, outline, outputs_text, printable,
 };
+pub use unplanned::unplanned;
 
 use crate::engine::plan::{Action, Change, Goal, Plan};
 use crate::module::addr::Mode;

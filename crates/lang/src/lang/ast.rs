@@ -28,6 +28,8 @@ pub struct Block {
     pub kind: Ident,
     pub labels: Vec<Ident>,
     pub body: Body,
+    /// From its keyword to its closing brace. In JSON, only the keyword.
+    pub span: Span,
 }
 
 #[derive(Clone, Debug)]

@@ -54,7 +54,12 @@ impl<'a> BodyReader<'a> {
         let properties =
             self.body.attributes.extract_if(.., |a| a.from_json && &*a.name.name == kind);
         for Attribute { name, value, .. } in properties {
-            let partial = Block { kind: name, labels: Vec::new(), body: Body::default() };
+            let partial = Block {
+                span: name.span.clone(),
+                kind: name,
+                labels: Vec::new(),
+                body: Body::default(),
+            };
             self.diagnostics.keep(json_blocks(&partial, labels, value, &mut blocks));
         }
         for block in blocks.extract_if(.., |block| block.labels.len() != labels.len()) {

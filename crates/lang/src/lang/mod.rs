@@ -4,6 +4,7 @@ pub mod ast;
 mod body;
 mod budget;
 mod diagnostic;
+pub mod edit;
 mod eval;
 pub mod functions;
 mod literal;

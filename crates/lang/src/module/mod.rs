@@ -34,7 +34,17 @@ pub struct Configuration {
     pub workspace: String,
     /// The root variables that were given a value, before conversion. Secrets are marked.
     pub variables: Fields,
+    pub variable_sources: VariableSources,
     pub warnings: Diagnostics,
+}
+
+/// Where the root variables have their values from.
+#[derive(Default)]
+pub struct VariableSources {
+    /// `None` for a value that is in no file.
+    pub given: BTreeMap<Name, Option<crate::lang::ast::Expr>>,
+    /// The start of each `.tfvars` file. Later ones win.
+    pub files: Vec<crate::lang::Span>,
 }
 
 /// One call of a module, or the root.

@@ -2,6 +2,8 @@
 
 mod backend;
 pub(crate) mod canonical;
+mod discovery;
+mod keep;
 mod parse;
 mod paths;
 mod plan;
@@ -26,6 +28,8 @@ use aplomb_lang::state::{Edit, Intent, State};
 use tokio_util::sync::CancellationToken;
 
 pub use self::backend::DeclaredBackend;
+pub use self::discovery::{ListedObject, Listing};
+pub use self::keep::{KeepSpec, PatchReport};
 pub(crate) use self::parse::{Parsed, Requirements, Services, configuration};
 use self::paths::Paths;
 pub(crate) use self::plan::EvaluatedPlan;
@@ -41,6 +45,8 @@ pub(crate) struct Evaluation {
     pub pool: Arc<Pool>,
     tracked: Arc<dyn TrackedFiles>,
     settings: EngineSettings,
+    /// Only in a process of its own, where nothing is kept for long.
+    reloader: Option<Box<keep::Reloader>>,
 }
 
 impl Evaluation {

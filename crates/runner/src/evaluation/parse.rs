@@ -18,8 +18,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::Evaluation;
 use super::backend::{self, DeclaredBackend};
+use super::keep::{RecordedPackages, Recorder, Reloader};
 use super::remote_state::RemoteStates;
 use crate::{CallObserver, Errors, Folders, Inputs, OtherStacks, RunSpec};
+use aplomb_engine::engine::keep::Patch;
 
 /// Providers whose purpose is to run a program, by name.
 const RUN_PROGRAMS: [&str; 9] =
@@ -29,6 +31,7 @@ pub struct Parsed {
     spec: RunSpec,
     configuration: Configuration,
     tracked: Arc<dyn TrackedFiles>,
+    packages: RecordedPackages,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,11 +63,19 @@ impl Parsed {
         packages: &mut dyn Packages,
         stop: &CancellationToken,
     ) -> Result<(Self, Requirements), Errors> {
-        let parsed = configuration(&spec.inputs, &spec.folders, &tracked, packages, stop)
-            .and_then(|it| Ok((requirements(&spec, &it)?, it)));
+        let mut recorder = Recorder { inner: packages, recorded: RecordedPackages::default() };
+        let parsed = configuration(
+            &spec.inputs,
+            &spec.folders,
+            &tracked,
+            &mut recorder,
+            &Patch::new(),
+            stop,
+        )
+        .and_then(|it| Ok((requirements(&spec, &it)?, it)));
         let (requirements, configuration) =
             parsed.map_err(|errors| Errors::of_load(errors, state, &spec.secrets))?;
-        Ok((Self { spec, configuration, tracked }, requirements))
+        Ok((Self { spec, configuration, tracked, packages: recorder.recorded }, requirements))
     }
 
     pub fn with_providers(
@@ -72,7 +83,14 @@ impl Parsed {
         binaries: BTreeMap<ProviderSource, Binary>,
         Services { others, on_call, schemas, pool }: Services,
     ) -> Evaluation {
-        let Self { spec, mut configuration, tracked } = self;
+        let Self { spec, mut configuration, tracked, packages } = self;
+        let reloader = Reloader {
+            inputs: spec.inputs,
+            folders: spec.folders,
+            tracked: Arc::clone(&tracked),
+            packages,
+        };
+        let reloader = spec.own_process.map(|_| Box::new(reloader));
         let RunSpec { settings, secrets, .. } = spec;
         let environment = Environment::from_iter(spec.environment);
         let access = BackendAccess {
@@ -93,7 +111,14 @@ impl Parsed {
         providers.secrets().absorb(&secrets);
         // A `TF_VAR_*` has no mark, nor has an output in which only a search finds a secret.
         configuration.variables.values_mut().for_each(|it| *it = secrets.hiding_copies(it));
-        Evaluation { configuration, providers: Arc::new(providers), pool, tracked, settings }
+        Evaluation {
+            configuration,
+            providers: Arc::new(providers),
+            pool,
+            tracked,
+            settings,
+            reloader,
+        }
     }
 }
 
@@ -102,10 +127,15 @@ pub fn configuration(
     folders @ Folders { working, readable, home, shown_root, .. }: &Folders,
     tracked: &Arc<dyn TrackedFiles>,
     packages: &mut dyn Packages,
+    patch: &Patch,
     stop: &CancellationToken,
 ) -> Result<Configuration, Diagnostics> {
     let access = FileAccess::confined(readable.iter().chain([&working.root]).cloned());
     let mut access = home.iter().cloned().fold(access, FileAccess::with_home);
+    let edited = patch.iter().filter_map(|(path, it)| {
+        Some((working.root.join(path).canonicalize().ok()?, it.new.clone()))
+    });
+    access.edited = edited.collect();
     access.relocation =
         shown_root.clone().map(|shown| Relocation { shown, actual: working.root.clone() });
     let (files, stop) = (Files { folder: folders.root_module(inputs), only: None }, stop.clone());

@@ -23,7 +23,7 @@ pub struct EvaluatedPlan {
     pub evaluation: Arc<Evaluation>,
     pub plan: Plan,
     /// The plan for all that is shown of it.
-    shown: Plan,
+    pub shown: Plan,
     pub answers: Arc<Answers>,
 }
 
@@ -63,6 +63,7 @@ impl EvaluatedPlan {
             },
             origins: report::origins(shown, &drift),
             drift,
+            unplanned: report::unplanned(shown),
             refresh: Refresh {
                 gone: reads::gone(shown).map(|drift| Gone::of(shown, drift)).collect(),
                 changed_ids,

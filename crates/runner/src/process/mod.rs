@@ -111,6 +111,15 @@ impl RunnerProcess {
     }
 
     /// For a request that uses the state.
+    pub async fn call_on<T: DeserializeOwned>(
+        &self,
+        state: &State,
+        request: Request,
+    ) -> Result<T, RunnerExit> {
+        self.set_state(state).await?;
+        self.call(request).await
+    }
+
     pub async fn set_state(&self, state: &State) -> Result<(), RunnerExit> {
         if self.link.lock().await.serial.replace(state.serial) == Some(state.serial) {
             return Ok(());

@@ -14,6 +14,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::{ApplyCredentials, ApplyEvent, PlanSpec, RunSpec};
+use crate::{KeepSpec, Listing};
+use aplomb_engine::engine::discovery::ToImport;
+use aplomb_engine::engine::keep::Patch;
+use aplomb_engine::report::Claim;
+use aplomb_lang::value::Name;
 
 /// The exit status of a runner that has gone past its memory limit.
 pub const OUT_OF_MEMORY: i32 = 70;
@@ -52,6 +57,13 @@ pub enum Request {
     PolicyInput,
     Findings(BTreeSet<ObjectAddr>),
     Apply(Option<ApplyCredentials>),
+    Effects,
+    FindPatch(KeepSpec),
+    IsReachedBy(Patch),
+    Prove(Claim),
+    Listings(Option<Vec<Name>>),
+    List(Vec<Listing>),
+    Generate(Vec<ToImport>),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -21,6 +21,7 @@ use super::protocol::{FromRunner, Request, ToRunner};
 use super::watchdog::Watchdog;
 use crate::Signals;
 use crate::evaluation::{EvaluatedPlan, Evaluation, Parsed, Services};
+use aplomb_engine::report;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -121,6 +122,23 @@ impl Server {
             Request::Document { is_public } => encode(plan.as_ref()?.document(is_public)),
             Request::PolicyInput => encode(plan.as_ref()?.policy_input()),
             Request::Findings(written) => encode(plan.as_ref()?.findings(&written)),
+            Request::Effects => encode(report::effects(&plan.as_ref()?.plan)),
+            Request::FindPatch(spec) => {
+                encode(plan.as_ref()?.find_patch(spec, &signals.stop).await)
+            }
+            Request::IsReachedBy(patch) => {
+                encode(plan.as_ref()?.is_reached_by(patch, &signals.stop).await)
+            }
+            Request::Prove(claim) => encode(report::prove(&plan.as_ref()?.plan, &claim)),
+            Request::Listings(kinds) => {
+                encode(evaluation.as_ref()?.listings(state, kinds, signals).await)
+            }
+            Request::List(wanted) => {
+                encode(evaluation.as_ref()?.list(state, wanted, signals).await)
+            }
+            Request::Generate(objects) => {
+                encode(evaluation.as_ref()?.generate(state, objects, signals).await)
+            }
             Request::Apply(credentials) => {
                 self.watchdog.begin_apply(signals.stop.is_cancelled());
                 let observer = &|event| daemon.send(&FromRunner::Event(event));

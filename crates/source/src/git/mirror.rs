@@ -209,7 +209,7 @@ fn update(
     Ok((id, describe(&commit)))
 }
 
-fn describe(commit: &git2::Commit<'_>) -> Commit {
+pub(super) fn describe(commit: &git2::Commit<'_>) -> Commit {
     let text = String::from_utf8_lossy;
     let author = commit.author();
     Commit {

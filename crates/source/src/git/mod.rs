@@ -18,6 +18,7 @@ mod known_hosts;
 mod listing;
 mod merge;
 mod mirror;
+mod propose;
 mod remote;
 mod repack;
 mod repair;
@@ -33,6 +34,7 @@ pub use checkout::{Checkout, CheckoutSpec, ContentId, ContentStore, Layer, Worki
 pub use error::GitError;
 pub use inspect::{Lack, Modules, Survey};
 pub use mirror::{Commit, Mirror};
+pub use propose::{FileChange, ProposeError};
 pub use target::{Target, is_commit_id, is_ref_name};
 pub use url::RemoteUrl;
 pub use watch::{Watch, watch};

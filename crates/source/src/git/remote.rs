@@ -116,6 +116,42 @@ impl Remote<'_> {
         }
     }
 
+    /// Makes a new branch. The error is the server's reason.
+    pub fn push(&self, repository: &Repository, commit: Oid, branch: &str) -> Result<(), String> {
+        let login = Login::new(self.access, self.home, self.url);
+        let push = || {
+            let (mut remote, proxy, headers) = self.connect(repository, &login)?;
+            let (mut callbacks, mut options) = (login.callbacks(), git2::PushOptions::new());
+            callbacks.push_update_reference(|_, refusal| {
+                refusal.map_or(Ok(()), |it| Err(git2::Error::from_str(it)))
+            });
+            options
+                .remote_callbacks(callbacks)
+                .proxy_options(proxy)
+                .custom_headers(&headers)
+                .follow_redirects(RemoteRedirect::None);
+            remote.push(&[format!("{commit}:refs/heads/{branch}")], Some(&mut options))
+        };
+        push().map_err(|error| login.explain(&error))
+    }
+
+    /// Also gives the proxy and the headers to use.
+    fn connect<'r, 'l>(
+        &self,
+        repository: &'r Repository,
+        login: &'l Login<'_>,
+    ) -> Result<(git2::Remote<'r>, ProxyOptions<'static>, Vec<&'l str>), git2::Error> {
+        set_timeouts();
+        // An anonymous remote keeps the URL's credentials off the disk.
+        let remote = repository.remote_anonymous(&login.config.rewrite(&self.url.expose()))?;
+        login.aim_at(&remote)?;
+        let (web, mut proxy) = (login.web_address(), ProxyOptions::new());
+        if let Some(address) = web.as_ref().and_then(|url| login.config.proxy(url)) {
+            proxy.url(&address);
+        }
+        Ok((remote, proxy, web.map(|url| login.config.extra_headers(&url)).unwrap_or_default()))
+    }
+
     /// Gives the whole name of the default branch.
     fn download(
         &self,
@@ -124,20 +160,12 @@ impl Remote<'_> {
         login: &Login<'_>,
         deadline: Instant,
     ) -> Result<Option<String>, git2::Error> {
-        set_timeouts();
-        // An anonymous remote keeps the URL's credentials off the disk.
-        let mut remote = repository.remote_anonymous(&login.config.rewrite(&self.url.expose()))?;
-        login.aim_at(&remote)?;
-        let (web, mut proxy) = (login.web_address(), ProxyOptions::new());
-        if let Some(address) = web.as_ref().and_then(|url| login.config.proxy(url)) {
-            proxy.url(&address);
-        }
+        let (mut remote, proxy, headers) = self.connect(repository, login)?;
         let in_time = move || Instant::now() < deadline;
         let mut callbacks = login.callbacks();
         callbacks.transfer_progress(move |_| in_time()).sideband_progress(move |_| in_time());
         let mut options = FetchOptions::new();
         options.remote_callbacks(callbacks).proxy_options(proxy).download_tags(AutotagOption::None);
-        let headers = web.map(|url| login.config.extra_headers(&url)).unwrap_or_default();
         if !headers.is_empty() {
             // libgit2 would send them on to another server.
             options.custom_headers(&headers).follow_redirects(RemoteRedirect::None);

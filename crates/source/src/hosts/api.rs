@@ -192,6 +192,52 @@ impl Api {
         self.call(method, &path, Some(json!({"body": text}))).map(drop)
     }
 
+    /// Into `base`, or else the default branch. Gives its number and its page.
+    pub fn open_pull_request(
+        &self,
+        head: &str,
+        base: Option<&str>,
+        title: &str,
+        text: &str,
+    ) -> Result<(i64, String), ApiError> {
+        let base = match base {
+            Some(name) => name.into(),
+            None => self.call(Method::GET, &self.root(), None)?["default_branch"].take(),
+        };
+        let (body, number, url) = match self.project.host {
+            Host::GitLab => (
+                json!({ "source_branch": head, "target_branch": base, "title": title, "description": text }),
+                "iid",
+                "web_url",
+            ),
+            _ => (
+                json!({ "head": head, "base": base, "title": title, "body": text }),
+                "number",
+                "html_url",
+            ),
+        };
+        let answer = self.call(Method::POST, &self.pull_requests(), Some(body))?;
+        let url = answer[url].as_str().filter(|it| it.starts_with("http")).map(Into::into);
+        answer[number].as_i64().zip(url).ok_or(ApiError::Answer("pull request"))
+    }
+
+    /// True once it is merged or closed.
+    pub fn has_ended(&self, number: i64) -> Result<bool, ApiError> {
+        let answer = self.call(Method::GET, &format!("{}/{number}", self.pull_requests()), None)?;
+        Ok(matches!(
+            answer["state"].as_str().ok_or(ApiError::Answer("state"))?,
+            "closed" | "merged"
+        ))
+    }
+
+    fn pull_requests(&self) -> String {
+        format!(
+            "{}/{}",
+            self.root(),
+            if self.project.host == Host::GitLab { "merge_requests" } else { "pulls" }
+        )
+    }
+
     fn root(&self) -> String {
         match self.project.host {
             Host::GitLab => format!("projects/{}", self.project.path.replace('/', "%2F")),

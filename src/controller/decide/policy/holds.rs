@@ -21,6 +21,7 @@ pub fn causes(facts: &Facts, policy: &Policy) -> Vec<Cause> {
             about(&facts.stuck, Cause::Stuck),
             for_history(facts),
             about(&facts.adopted, Cause::ChangesAdopted),
+            about(&facts.being_kept, Cause::UndoesKept),
             protected,
             about(&facts.protected_forgotten, Cause::ForgetsProtected),
             about(&facts.protected_gone, Cause::RecreatesProtected),

@@ -117,6 +117,8 @@ pub struct Facts {
     pub has_lost_files: bool,
     /// Objects that a person has just adopted, and that the plan changes.
     pub adopted: Vec<String>,
+    /// Objects that it changes, and whose drift a pull request would keep.
+    pub being_kept: Vec<String>,
     /// All that the plan changes, if applies have failed to remove just that.
     pub stuck: Vec<String>,
     /// What `policy_command` says.

@@ -204,6 +204,7 @@ impl State {
         if has_drifted {
             let kind = if before.is_some() { DriftKind::Changed } else { DriftKind::Deleted };
             report.drift.push(DriftedObject {
+                id: None,
                 address: instance.clone(),
                 kind,
                 attributes: Vec::new(),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use super::kubernetes::start_cluster;
+use super::cluster::start_cluster;
 use crate::daemon::support::{Process, Site, assert_mentions, eventually, output_of};
 use crate::deploy::chart::{LEAST, MAX, helm};
 use crate::deploy::shipped;

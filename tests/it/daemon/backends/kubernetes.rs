@@ -1,14 +1,11 @@
 //! The kubernetes provider, against a real API server and etcd.
 
-use std::fs;
-
-use openssl::rsa::Rsa;
 use serde_json::{Value as Json, json};
 use ureq::http::Request;
 
 use super::Managed;
-use crate::daemon::support::{Process, Site, agent_trusting, eventually, free_ports};
-use crate::registry::certificate::identity;
+use super::cluster::{kubectl, start_audited_cluster, start_cluster};
+use crate::daemon::support::{Site, agent_trusting, eventually};
 
 const MODULE: &str = r#"
     variable "host" {}
@@ -40,46 +37,6 @@ const MODULE: &str = r#"
     }
 "#;
 
-/// Gives the processes, and the API's address.
-pub fn start_cluster(site: &Site) -> ([Process; 2], String) {
-    let [client_port, peer_port, port] = free_ports();
-    let [etcd_url, peer_url] = [client_port, peer_port].map(|n| format!("http://127.0.0.1:{n}"));
-    let url = format!("https://127.0.0.1:{port}");
-    let authority = identity("authority", None);
-    let (certificate, key) = identity("kubernetes", Some(&authority));
-    for (name, pem) in [
-        ("ca.pem", authority.0.to_pem()),
-        ("cert.pem", certificate.to_pem()),
-        ("key.pem", key.private_key_to_pem_pkcs8()),
-        ("accounts.pem", Rsa::generate(2048).unwrap().private_key_to_pem()),
-    ] {
-        fs::write(site.path(name), pem.unwrap()).unwrap();
-    }
-    site.write("tokens.csv", "admin-token,admin,1,system:masters\n");
-    let start = |program, arguments: String| {
-        Process::start(site.command(program).args(arguments.split_whitespace()))
-    };
-    let etcd = start(
-        "etcd",
-        format!(
-            "--data-dir=etcd --listen-client-urls={etcd_url} --advertise-client-urls={etcd_url}
-             --listen-peer-urls={peer_url} --initial-advertise-peer-urls={peer_url}
-             --initial-cluster=default={peer_url}"
-        ),
-    );
-    let api = start(
-        "kube-apiserver",
-        format!(
-            "--etcd-servers={etcd_url} --bind-address=127.0.0.1 --advertise-address=127.0.0.1
-             --secure-port={port} --endpoint-reconciler-type=none --tls-cert-file=cert.pem
-             --tls-private-key-file=key.pem --token-auth-file=tokens.csv --authorization-mode=RBAC
-             --service-account-key-file=accounts.pem --service-account-signing-key-file=accounts.pem
-             --service-account-issuer={url} --service-cluster-ip-range=10.96.0.0/24"
-        ),
-    );
-    ([api, etcd], url)
-}
-
 #[test]
 fn edited_and_deleted_objects_are_put_back_whether_typed_or_manifests() {
     let site = Site::new();
@@ -93,7 +50,7 @@ fn edited_and_deleted_objects_are_put_back_whether_typed_or_manifests() {
             .header("Content-Type", "application/merge-patch+json");
         agent.run(request.body(body).unwrap())?.body_mut().read_to_string()
     };
-    eventually(|| call("GET", "/readyz", ""), Result::is_ok).unwrap();
+
     let map = |method, name: &str, body| -> Json {
         let path = format!("/api/v1/namespaces/app/configmaps/{name}");
         serde_json::from_str(&call(method, &path, body).unwrap()).unwrap()
@@ -119,10 +76,6 @@ fn edited_and_deleted_objects_are_put_back_whether_typed_or_manifests() {
 fn the_users_kubeconfig_and_its_exec_plugin_work_in_the_sandbox() {
     let site = Site::new();
     let (_cluster, url) = start_cluster(&site);
-    let ready = agent_trusting(&site.path("ca.pem"));
-    let ready =
-        || ready.get(format!("{url}/readyz")).header("Authorization", "Bearer admin-token").call();
-    eventually(|| ready().map(drop), Result::is_ok).unwrap();
     let version = "client.authentication.k8s.io/v1beta1";
     let answer = json!({ "apiVersion": version, "kind": "ExecCredential", "status": { "token": "admin-token" } });
     site.write(".kube/login.json", &answer.to_string());
@@ -141,4 +94,35 @@ fn the_users_kubeconfig_and_its_exec_plugin_work_in_the_sandbox() {
                       metadata { name = "app" }
                     }"#;
     Managed::start(&site, module, "readable_paths = []");
+}
+
+#[test]
+fn an_audit_event_has_a_change_found_with_its_user_and_undone() {
+    let site = Site::new();
+    site.configure(&[("app", "new = true")]);
+    site.push(&[("app", "locals {}")]);
+    let daemon = site.serve();
+    let (_cluster, url) = start_audited_cluster(&site, &daemon);
+    let module = MODULE.replace(r#""host" {}"#, &format!(r#""host" {{ default = "{url}" }}"#));
+    daemon.reaches("app", &site.push(&[("app", &module)]), "in_sync");
+
+    for name in ["typed", "edited"] {
+        kubectl(
+            &site,
+            &url,
+            &["-n", "app", "patch", "configmap", name, "-p", r#"{"data": {"colour": "red"}}"#],
+        );
+    }
+    let is_undone = |all: &Vec<Json>| {
+        all.iter()
+            .filter(|it| it["corrected_by"].is_number() && it["changed_by"] == "on-call")
+            .count()
+            == 2
+    };
+    let records = eventually(|| daemon.items("/drift?all=true"), is_undone);
+    assert!(records.iter().all(|it| it["changed_with"] == "patch configmaps"), "{records:#?}");
+    assert!(
+        !kubectl(&site, &url, &["-n", "app", "get", "configmaps", "-o", "jsonpath={..colour}"])
+            .contains("red")
+    );
 }

@@ -6,18 +6,21 @@ mod aws_evidence;
 mod aws_logins;
 mod azurite;
 mod chart;
+mod cluster;
 mod identity;
 mod kubernetes;
 mod moto;
 mod policy_tools;
 mod state_stores;
+mod unmanaged;
 mod vault;
 
 use std::collections::BTreeSet;
 
 use serde_json::Value as Json;
 
-use super::support::{Daemon, Site, eventually};
+use super::support::{Daemon, Process, Site, agent_trusting, eventually, free_ports, output_of};
+use crate::registry::certificate;
 
 const STACK: &str = "app";
 

@@ -11,31 +11,31 @@ use crate::provider::{Attribute, Block, NestedBlock, Nesting};
 use crate::value::{Name, ObjectType, Path, Step, Type};
 
 pub struct DecodedBody {
-    block: Arc<Block>,
-    span: Span,
+    pub block: Arc<Block>,
+    pub span: Span,
     /// Each with the type that its value converts to.
-    arguments: BTreeMap<Name, (Expr, Type)>,
-    nested: BTreeMap<Name, Nested>,
+    pub arguments: BTreeMap<Name, (Expr, Type)>,
+    pub nested: BTreeMap<Name, Nested>,
 }
 
 /// The blocks of one type, in the order written.
-struct Nested {
-    schema: NestedBlock,
+pub struct Nested {
+    pub schema: NestedBlock,
     /// The old SDK lets a list of objects be written as blocks. Without any, it is null.
     is_attribute: bool,
-    items: Vec<Item>,
+    pub items: Vec<Item>,
 }
 
-struct Item {
+pub struct Item {
     /// The label, in a map of blocks.
     key: Option<Expr>,
-    dynamic: Option<Dynamic>,
-    form: DecodedBody,
+    pub dynamic: Option<Dynamic>,
+    pub form: DecodedBody,
 }
 
-struct Dynamic {
-    for_each: Expr,
-    iterator: Name,
+pub struct Dynamic {
+    pub for_each: Expr,
+    pub iterator: Name,
     /// Where the content does not fit the schema. Errors, unless `for_each` is known to be empty.
     misfits: Diagnostics,
     /// References in the content that lead nowhere. Errors only once there is an element.
@@ -241,7 +241,7 @@ fn constraint(attribute: &Attribute) -> Type {
     nesting.wrap(Type::Object(Arc::new(ObjectType { attributes, optional })))
 }
 
-fn as_blocks(attribute: &Attribute) -> Option<NestedBlock> {
+pub fn as_blocks(attribute: &Attribute) -> Option<NestedBlock> {
     let (nesting, element) = match (&attribute.ty, &attribute.nested) {
         (Type::List(element), None) => (Nesting::List, element),
         (Type::Set(element), None) => (Nesting::Set, element),

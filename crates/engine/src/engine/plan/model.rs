@@ -15,6 +15,7 @@ use crate::module::addr::{
     AttributePattern, InstanceAddr, KeyPattern, ModuleInstance, ModulePath, ObjectAddr,
     ProviderInstance, ResourceAddr,
 };
+use crate::module::blocks::IgnoreChanges;
 use crate::module::blocks::ImportBy;
 use crate::provider::ResourceType;
 use crate::state::{Edit, Intent, Operation, State};
@@ -263,6 +264,18 @@ impl Plan {
 
     pub fn drift_of(&self, instance: &InstanceAddr) -> Option<&Drift> {
         self.drift.get(self.drift.binary_search_by(|drift| drift.instance.cmp(instance)).ok()?)
+    }
+
+    /// Whether the block's own `ignore_changes` names the argument that `path` lies in.
+    pub fn ignores_changes(&self, instance: &InstanceAddr, path: &Path) -> bool {
+        match self.program.resource(&instance.block()).map(|it| &it.block.lifecycle.ignore_changes)
+        {
+            Some(IgnoreChanges::All) => true,
+            Some(IgnoreChanges::Paths(all)) => {
+                all.iter().any(|(it, _)| path.starts_with(it) || it.starts_with(path))
+            }
+            _ => false,
+        }
     }
 
     /// Whether the read has emptied or changed the `id` of a remote object, and that is not ignored.

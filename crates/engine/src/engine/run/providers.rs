@@ -81,6 +81,15 @@ impl Run<'_> {
     /// The arguments of each started provider that say where it acts and as whom. Those that are
     /// looked up are left out, since such a token is new at every read.
     pub fn logins(&self) -> BTreeMap<ProviderInstance, Value> {
+        self.logins_where(|slot| slot.started.initialized())
+    }
+
+    /// Also of those that have not started.
+    pub fn all_logins(&self) -> BTreeMap<ProviderInstance, Value> {
+        self.logins_where(|_| true)
+    }
+
+    fn logins_where(&self, counts: impl Fn(&Slot) -> bool) -> BTreeMap<ProviderInstance, Value> {
         let login = |instance: &ProviderInstance, slot: &Slot| {
             let looked_up = self.program.looked_up.get(&instance.block);
             let counts = |name: &Name| {
@@ -92,7 +101,7 @@ impl Run<'_> {
         };
         let providers = self.providers.lock();
         let remote = providers.iter().filter(|(instance, slot)| {
-            slot.started.initialized() && !instance.block.source.keeps_nothing_remote()
+            counts(slot) && !instance.block.source.keeps_nothing_remote()
         });
         remote.map(|(instance, slot)| (instance.clone(), login(instance, slot))).collect()
     }

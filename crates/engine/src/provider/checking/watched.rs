@@ -15,8 +15,10 @@ use crate::provider::{
     Applied, ApplyRequest, KeepAlive, MoveSource, PlanRequest, Planned, Problem, Provider, Remote,
     Reply, ResourceType, Signature,
 };
+use crate::provider::{Listed, Pace};
 use crate::state::Attributes;
 use crate::value::{Type, Value};
+use futures_util::FutureExt;
 
 pub struct Watched {
     check: Arc<Check>,
@@ -166,6 +168,13 @@ impl Provider for Watched {
     async fn read_data(&self, kind: &ResourceType, config: &Value) -> Reply<Value> {
         self.wait_to_read().await;
         self.ask(|it| it.read_data(kind, config)).await
+    }
+
+    /// A provider reads each object that it lists.
+    async fn list(&self, kind: &ResourceType, _: &Pace<'_>) -> Reply<Vec<Listed>> {
+        self.wait_to_read().await;
+        let pace = || self.wait_to_read().boxed();
+        self.ask(|it| it.list(kind, &pace)).await
     }
 
     async fn import(&self, kind: &ResourceType, id: &str) -> Reply<Remote> {

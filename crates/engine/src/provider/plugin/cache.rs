@@ -18,7 +18,7 @@ use crate::lang::Diagnostic;
 use crate::lang::functions::hex;
 
 /// Changes with the meaning of a file's content.
-const FORMAT: &str = concat!("1 ", env!("CARGO_PKG_VERSION"));
+const FORMAT: &str = concat!("2 ", env!("CARGO_PKG_VERSION"));
 /// The oldest files go when there are more. The largest providers take about 10 MB each.
 const MAX_FILES: usize = 200;
 const IDLE_LIFETIME: Duration = Duration::from_secs(3600);

@@ -14,6 +14,7 @@ use crate::provider::{
     Applied, ApplyRequest, KeepAlive, MoveSource, PlanRequest, Planned, Provider, Remote, Reply,
     ResourceType, Signature, stored,
 };
+use crate::provider::{Listed, Pace};
 use crate::state::Attributes;
 use crate::value::{Step, Value};
 
@@ -277,6 +278,10 @@ impl Provider for Plugin {
             })
         };
         self.ask(request(), |response| self.object(kind, response.state, response.deferred)).await
+    }
+
+    async fn list(&self, kind: &ResourceType, pace: &Pace<'_>) -> Reply<Vec<Listed>> {
+        self.list_all(kind, pace).await.map_or_else(Reply::failed, Reply::ok)
     }
 
     async fn import(&self, kind: &ResourceType, id: &str) -> Reply<Remote> {

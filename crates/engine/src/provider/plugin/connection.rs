@@ -17,6 +17,7 @@ use super::values;
 use super::wire::{ApplyRequest, Call, Nothing, Protocol, SchemaRequest};
 use crate::lang::Diagnostic;
 use crate::module::addr::ProviderSource;
+use crate::provider::Pace;
 use crate::provider::Reply;
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(60);
@@ -100,6 +101,43 @@ impl Connection {
             }
             answer => self.reply::<C>(answer).await,
         }
+    }
+
+    /// For a call whose answer is a stream. The next part is taken once `pace` has returned.
+    pub async fn stream<C: Call>(
+        &self,
+        request: C,
+        pace: &Pace<'_>,
+    ) -> Result<Vec<C::Response>, Diagnostic> {
+        let (mut client, deadline) =
+            (self.client.clone(), deadline(C::NAME, self.operation_timeout));
+        let (mut all, path) = (Vec::new(), PathAndQuery::from_static(C::path(self.protocol)));
+        let opening = async {
+            client.ready().await.map_err(|cause| Status::from_error(cause.into()))?;
+            client
+                .server_streaming(
+                    Request::new(request),
+                    path,
+                    ProstCodec::<C, C::Response>::default(),
+                )
+                .await
+        };
+        let end = match timeout(deadline, opening).await {
+            Ok(Ok(mut parts)) => loop {
+                match timeout(deadline, parts.get_mut().message()).await {
+                    Ok(Ok(Some(part)))
+                        if C::diagnostics(&part).iter().any(|it| it.severity == 1) =>
+                    {
+                        break Ok(Ok(part));
+                    }
+                    Ok(Ok(Some(part))) => all.push(part),
+                    other => break other.map(|it| it.map(Option::unwrap_or_default)),
+                }
+                pace().await;
+            },
+            other => other.map(|it| it.map(|_| Default::default())),
+        };
+        self.reply::<C>(end.map_err(|_| deadline)).await.answer().map(|_| all)
     }
 
     /// Gives up on the call at its deadline, which is then the error. The provider sees it cancelled.

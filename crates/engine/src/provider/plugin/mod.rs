@@ -5,6 +5,7 @@ mod calls;
 mod connection;
 mod handshake;
 mod identity;
+mod list;
 mod output;
 mod process;
 mod schema;

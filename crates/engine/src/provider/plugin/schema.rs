@@ -89,6 +89,7 @@ impl Announcement {
                 schema.add_encoded(mode, name.into(), encoded, decode);
             }
         }
+        schema.lists = response.lists.into_iter().map(|(name, it)| (name.into(), it)).collect();
         for (name, function) in response.functions {
             let signature = signature(function).map_err(|cause| format!("{name}: {cause}"))?;
             schema.functions.insert(name.into(), Arc::new(signature));
@@ -102,7 +103,7 @@ impl Announcement {
     }
 }
 
-fn resource_type(
+pub(super) fn resource_type(
     protocol: Protocol,
     mode: Mode,
     name: &str,

@@ -50,6 +50,7 @@ calls! {
     ReadDataRequest -> ReadDataResponse: "ReadDataSource", "ReadDataSource";
     IdentitySchemasRequest -> IdentitySchemasResponse: "GetResourceIdentitySchemas", "GetResourceIdentitySchemas";
     UpgradeIdentityRequest -> UpgradeIdentityResponse: "UpgradeResourceIdentity", "UpgradeResourceIdentity";
+    ListRequest -> ListedObject: "ListResource", "ListResource";
     ImportRequest -> ImportResponse: "ImportResourceState", "ImportResourceState";
     MoveRequest -> MoveResponse: "MoveResourceState", "MoveResourceState";
     ValidateEphemeralRequest -> DiagnosticsResponse: "ValidateEphemeralResourceConfig", "ValidateEphemeralResourceConfig";

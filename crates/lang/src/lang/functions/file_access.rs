@@ -24,6 +24,8 @@ pub struct FileAccess {
     tracked: Option<Arc<dyn TrackedFiles>>,
     provided: Mutex<BTreeSet<(Usage, PathBuf)>>,
     pub relocation: Option<Relocation>,
+    /// Text that the loader takes in place of a file's own, by that file's real path.
+    pub edited: std::collections::BTreeMap<PathBuf, String>,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]

@@ -25,6 +25,8 @@ pub struct Variable {
     /// Whether text from a flag or the environment is the value itself, and not an expression.
     pub takes_plain_text: bool,
     default: Option<Value>,
+    /// As it is written.
+    pub default_expr: Option<Expr>,
     nullable: bool,
     /// `const`: whether its value must be known while modules load, or may not be used then.
     pub constant: Option<bool>,
@@ -52,8 +54,9 @@ impl Variable {
             declared.as_ref().is_none_or(|constraint| constraint.ty.is_primitive());
         let constraint = declared.unwrap_or_else(Constraint::any);
         let nullable = common::flag(&mut reader, "nullable", diagnostics).unwrap_or(true);
-        let default = reader.argument("default").map(|expr| {
-            diagnostics.keep(default_value(&expr, &constraint, nullable)).unwrap_or(Value::DYNAMIC)
+        let default_expr = reader.argument("default");
+        let default = default_expr.as_ref().map(|expr| {
+            diagnostics.keep(default_value(expr, &constraint, nullable)).unwrap_or(Value::DYNAMIC)
         });
         let constant = common::flag(&mut reader, "const", diagnostics);
         let mut marks = Marks::NONE;
@@ -72,6 +75,7 @@ impl Variable {
             constraint,
             takes_plain_text,
             default,
+            default_expr,
             nullable,
             constant,
             marks,

@@ -176,11 +176,12 @@ impl<'a> Folder<'a> {
         if !self.files.admits(&path, self.reader.access) {
             return Err(unreadable(&"the commit has no such file"));
         }
-        let source = Source::from_bytes(
-            &shown,
-            self.reader.read(&path).map_err(|error| unreadable(&error))?,
-            confidential,
-        )?;
+        let edited = Some(&self.reader.access.edited).filter(|all| !all.is_empty());
+        let bytes = match edited.and_then(|all| all.get(&path.canonicalize().ok()?)) {
+            Some(text) => text.clone().into_bytes(),
+            None => self.reader.read(&path).map_err(|error| unreadable(&error))?,
+        };
+        let source = Source::from_bytes(&shown, bytes, confidential)?;
         let body = if shown.ends_with(".json") {
             syntax::json_body(&source)
         } else {

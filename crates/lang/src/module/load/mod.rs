@@ -49,7 +49,8 @@ pub fn configuration(
     if !declared.has_files {
         refuse_terragrunt(&folder)?;
     }
-    let variables = values::gather(&folder, &declared, inputs, &mut loader.diagnostics);
+    let (variables, variable_sources) =
+        values::gather(&folder, &declared, inputs, &mut loader.diagnostics);
     let scope =
         EarlyScope::new(&declared, ".", Given::Root(&variables), environment, &inputs.workspace);
     let root = loader.module(ModulePath::default(), declared.clone(), &scope, &Home::Root(files));
@@ -59,6 +60,7 @@ pub fn configuration(
         file_access: environment.file_access.clone(),
         workspace: inputs.workspace.clone(),
         variables,
+        variable_sources,
         warnings: loader.diagnostics,
     })
 }

@@ -27,6 +27,7 @@ pub struct RemoteCall<'a> {
     pub version: Option<&'a VersionConstraint>,
 }
 
+#[derive(Clone)]
 pub struct Installed {
     /// Where in the package the module is. Empty for its top.
     pub subdir: String,

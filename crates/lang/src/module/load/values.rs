@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::folder::Folder;
+use crate::lang::Span;
 use crate::lang::ast::Expr;
 use crate::lang::{BodyReader, Diagnostic, Diagnostics, Source, constant, syntax};
+use crate::module::VariableSources;
 use crate::module::blocks::{Declarations, Variable};
 use crate::module::{Assignment, Inputs};
 use crate::value::{Fields, Marks, Name, Value};
@@ -23,7 +25,8 @@ pub fn gather(
     declared: &Declarations,
     inputs: &Inputs,
     diagnostics: &mut Diagnostics,
-) -> Fields {
+) -> (Fields, VariableSources) {
+    let mut files = Vec::new();
     let from_environment = inputs.environment.iter().filter_map(|(key, text)| {
         Some((
             Name::from(key.to_str()?.strip_prefix("TF_VAR_")?),
@@ -41,12 +44,12 @@ pub fn gather(
         .map(String::as_str)
         .filter(|name| name.ends_with(".auto.tfvars") || name.ends_with(".auto.tfvars.json"));
     for name in fixed.chain(automatic) {
-        given.extend(from_file(folder, name.into(), declared, diagnostics));
+        given.extend(from_file(folder, name.into(), declared, &mut files, diagnostics));
     }
     for assignment in &inputs.assignments {
         let (name, value) = match assignment {
             Assignment::File(path) => {
-                given.extend(from_file(folder, path.clone(), declared, diagnostics));
+                given.extend(from_file(folder, path.clone(), declared, &mut files, diagnostics));
                 continue;
             }
             Assignment::Text { name, text, sensitive } => (
@@ -67,7 +70,10 @@ pub fn gather(
             diagnostics.keep(evaluate(variable, given.get(&variable.name)?))?,
         ))
     });
-    evaluated.collect()
+    let written =
+        |it: &Given<'_>| if let Given::Written(expr) = it { Some(expr.clone()) } else { None };
+    let sources = given.iter().map(|(name, it)| (name.clone(), written(it))).collect();
+    (evaluated.collect(), VariableSources { given: sources, files })
 }
 
 fn undeclared(name: &str) -> String {
@@ -78,11 +84,13 @@ fn from_file<'a>(
     folder: &Folder<'_>,
     path: PathBuf,
     declared: &Declarations,
+    files: &mut Vec<Span>,
     diagnostics: &mut Diagnostics,
 ) -> Vec<(Name, Given<'a>)> {
     let Some((body, start)) = diagnostics.keep(folder.parse(&path, true)) else {
         return Vec::new();
     };
+    files.push(start.clone());
     let mut reader = BodyReader::new(body, start);
     let arguments = reader.remaining_arguments();
     reader.finish(diagnostics);

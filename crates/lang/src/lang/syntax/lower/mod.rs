@@ -42,6 +42,7 @@ impl<'a> Lowering<'a> {
                     kind: self.ident(&block.ident),
                     labels: block.labels.iter().map(|label| self.label(label)).collect(),
                     body: self.body(&block.body)?,
+                    span: self.span(block),
                 }),
             }
         }
