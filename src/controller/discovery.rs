@@ -60,8 +60,9 @@ async fn discover_due(controller: &Arc<Controller>, setup: &Arc<Setup>) -> Resul
     stacks.retain(|it| it.discovery.is_on());
     discoveries::retain(store, &Vec::from_iter(stacks.iter().map(|it| it.name.clone()))).await?;
     // So that an import ends its object's report, in the metric too.
-object_index::update(store, None).await?;
-let stacks = std::collections::HashMap::<_, _>::from_iter(stacks.iter().map(|it| (&it.name, it)));
+    object_index::update(store, None).await?;
+    let stacks =
+        std::collections::HashMap::<_, _>::from_iter(stacks.iter().map(|it| (&it.name, it)));
     for schedule in discoveries::schedules(store).await? {
         let Some(stack) = stacks.get(&schedule.name) else { continue };
         let settings = stack.discovery.fingerprint();

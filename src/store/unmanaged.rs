@@ -91,7 +91,7 @@ pub async fn list(
     silenced_too: bool,
     page: &Page<i64>,
 ) -> Result<Vec<Unmanaged>> {
-object_index::update(store, None).await?;
+    object_index::update(store, None).await?;
     let query = sqlx::query_as(concat!(
         "SELECT * FROM (
              SELECT DISTINCT ON (key) unmanaged.*, name AS stack FROM unmanaged JOIN stacks ON stacks.id = stack_id

@@ -28,7 +28,7 @@ pub struct Timeline {
 
 enum Moment {
     Run(Box<Run>),
-    Drift(DriftRecord),
+    Drift(Box<DriftRecord>),
 }
 
 impl Timeline {
@@ -54,7 +54,7 @@ impl Timeline {
                 moments.push(Moment::Run(Box::new(run)));
             } else if let Some(record) = drift.next() {
                 next.drift = Some(record.id);
-                moments.push(Moment::Drift(record));
+                moments.push(Moment::Drift(Box::new(record)));
             } else {
                 break;
             }

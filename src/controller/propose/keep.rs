@@ -41,7 +41,7 @@ pub async fn keep(
         let mut addresses = Vec::from_iter(records.iter().map(|it| it.address.clone()));
         if let DriftChoice::Objects(named) = &choice {
             addresses.extend(named.iter().map(ToString::to_string));
-addresses.extend(named.is_empty().then(|| store::proposals::ALL_OBJECTS.into()));
+            addresses.extend(named.is_empty().then(|| store::proposals::ALL_OBJECTS.into()));
         }
         let ids = Vec::from_iter(records.iter().map(|it| it.id));
         let id = store::proposals::begin(

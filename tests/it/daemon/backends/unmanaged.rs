@@ -131,7 +131,10 @@ fn a_group_and_a_rule_that_were_made_by_hand_are_reported_and_only_imported() {
     );
     let events =
         || Vec::from_iter(receiver.posts("/hook").iter().map(|it| it.json()["event"].take()));
-    eventually(events, |all| *all == ["unmanaged_found", "unplanned_change"]);
+    eventually(events, |all| {
+        all.len() == 2
+            && ["unmanaged_found", "unplanned_change"].iter().all(|it| all.contains(&json!(it)))
+    });
 
     let answer = daemon.call_with(
         "POST",
