@@ -152,3 +152,12 @@ impl Stat {
         Some(Self { own: next() + next(), reaped: next() + next() })
     }
 }
+
+/// The median time of some calls, in seconds.
+pub fn time<T>(call: impl Fn() -> T) -> f64 {
+    crate::report::median((0..9).map(|_| {
+        let began = Instant::now();
+        call();
+        began.elapsed().as_secs_f64()
+    }))
+}

@@ -46,10 +46,10 @@ impl Scrape {
         stacks.filter(|checks| *checks == 0.0).count() as f64
     }
 
-    /// How many checks began within 10 s of being due, and how many began at all.
-    pub fn punctual_checks(&self) -> (f64, f64) {
-        let delays = |part| self.sum(&format!("aplomb_queue_delay_seconds_{part}"));
-        (delays(r#"bucket{le="10"}"#), delays("count"))
+    /// How many checks began within so many `seconds` of being due, and how many began at all.
+    pub fn punctual_checks(&self, seconds: u32) -> (f64, f64) {
+        let delays = |part: &str| self.sum(&format!("aplomb_queue_delay_seconds_{part}"));
+        (delays(&format!(r#"bucket{{le="{seconds}"}}"#)), delays("count"))
     }
 
     fn sum(&self, start: &str) -> f64 {

@@ -1,5 +1,7 @@
 //! The bodies of requests.
 
+use std::time::Duration;
+
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, FromRequest, Request};
 use axum::http::StatusCode;
@@ -10,6 +12,8 @@ use super::openapi::{Extractor, Operation};
 use super::problem::Problem;
 
 pub const MAX_BYTES: usize = 2 << 20;
+const MIN_TIME: Duration = Duration::from_secs(30);
+const MIN_BYTES_PER_SECOND: usize = 256 << 10;
 
 /// A JSON object, whatever the content type says. No body stands for an empty object.
 pub struct Options<T>(pub T);
@@ -36,7 +40,16 @@ impl<T: JsonSchema> Extractor for Options<T> {
 
 pub async fn read(mut request: Request, most_bytes: usize) -> Result<Bytes, Problem> {
     DefaultBodyLimit::max(most_bytes).apply(&mut request);
-    Bytes::from_request(request, &()).await.map_err(|refusal| match refusal.status() {
+    let time = MIN_TIME + Duration::from_secs((most_bytes / MIN_BYTES_PER_SECOND) as u64);
+    let too_slow = |_| {
+        Problem::new(
+            StatusCode::REQUEST_TIMEOUT,
+            format!("the body did not arrive within {time:?}"),
+        )
+    };
+    let body =
+        tokio::time::timeout(time, Bytes::from_request(request, &())).await.map_err(too_slow)?;
+    body.map_err(|refusal| match refusal.status() {
         status @ StatusCode::PAYLOAD_TOO_LARGE => {
             let most = most_bytes >> 20;
             Problem::new(status, format!("the body is larger than the limit of {most} MiB"))

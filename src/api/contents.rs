@@ -17,8 +17,6 @@ use crate::store::{self, StackRecord, StoreError};
 
 /// Turns what a stack stores into what a viewer may see.
 pub struct RedactedState {
-    /// The state whose secrets it knows. Nothing in it is hidden yet.
-    pub state: state::State,
     observed: Observed,
     patterns: Vec<AttributePattern>,
     known_secrets: SecretSet,
@@ -27,15 +25,13 @@ pub struct RedactedState {
 }
 
 impl RedactedState {
-    /// Show its own `state`, or what was read before it, so that it knows the secret behind every copy.
+    /// Show only what was read before it, so that it knows the secret behind every copy.
     pub async fn of(app: &App, stack: &StackRecord) -> Result<Self, StoreError> {
         let settings = &app.controller.setup().settings;
-        let (state, table) = (
-            store::revision::snapshot(&app.store, stack.id).await?.state,
-            stack.table_in(settings),
-        );
-        let known_secrets = secrets_of_stack(&app.store, settings, table, &state).await?;
+        let table = stack.table_in(settings);
         let patterns: Vec<_> = table.map(|table| table.mask.clone()).unwrap_or_default();
+        let state = store::state::secret_parts(&app.store, stack.id, &patterns).await?;
+        let known_secrets = secrets_of_stack(&app.store, settings, table, &state).await?;
         let observed = store::observations::list(&app.store, stack.id).await?;
         for (address, seen) in
             observed.iter().filter_map(|(address, seen)| Some((address, seen.as_ref()?)))
@@ -43,7 +39,7 @@ impl RedactedState {
             seen.add_secrets_to(&known_secrets);
             seen.add_masked_to(&known_secrets, &patterns, &address.instance);
         }
-        Ok(Self { state, observed, patterns, known_secrets, shows_values: table.is_some() })
+        Ok(Self { observed, patterns, known_secrets, shows_values: table.is_some() })
     }
 
     /// As it was last seen.

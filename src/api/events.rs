@@ -1,12 +1,16 @@
 //! The event stream. An event only says what to read again, so a lost one is made good by `resync`.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Extension;
 use axum::extract::State;
+use axum::http::StatusCode;
 use axum::response::sse::{self, Sse};
 use futures_util::stream::{self, BoxStream, StreamExt};
+use parking_lot::Mutex;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::broadcast::{self, Receiver, Sender};
 use tokio::time::{Interval, MissedTickBehavior};
@@ -14,10 +18,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::App;
 use super::auth::{self, Caller};
+use super::problem::Problem;
 use crate::store::{self, Event, Store};
 
 /// How many events a slow client may fall behind.
 const BACKLOG: usize = 1024;
+const MAX_STREAMS: usize = 1024;
+const MAX_STREAMS_OF_CALLER: usize = 64;
 const RECONNECT: Duration = Duration::from_secs(1);
 /// Keeps a proxy from closing a quiet stream.
 const HEARTBEAT: Duration = Duration::from_secs(15);
@@ -29,6 +36,8 @@ pub type Events = Sse<BoxStream<'static, Result<sse::Event, Infallible>>>;
 pub struct Feed {
     sender: Sender<Heard>,
     closed: CancellationToken,
+    /// By caller. Each open stream holds a clone.
+    open: Arc<Mutex<HashMap<String, Arc<()>>>>,
 }
 
 #[derive(Clone)]
@@ -43,6 +52,7 @@ struct Subscription {
     caller: Caller,
     receiver: Receiver<Heard>,
     heartbeat: Interval,
+    _place: Arc<()>,
 }
 
 impl Feed {
@@ -50,7 +60,21 @@ impl Feed {
     pub fn start(store: Store, closed: CancellationToken) -> Self {
         let sender = broadcast::Sender::new(BACKLOG);
         tokio::spawn(closed.clone().run_until_cancelled_owned(relay(store, sender.clone())));
-        Self { sender, closed }
+        Self { sender, closed, open: Arc::default() }
+    }
+
+    fn admit(&self, caller: &str) -> Result<Arc<()>, Problem> {
+        let (mut open, streams) = (self.open.lock(), |it: &Arc<()>| Arc::strong_count(it) - 1);
+        open.retain(|_, it| streams(it) > 0);
+        let all: usize = open.values().map(streams).sum();
+        let own = open.entry(caller.into()).or_default();
+        if all >= MAX_STREAMS || streams(own) >= MAX_STREAMS_OF_CALLER {
+            let detail = format!(
+                "too many event streams are open: at most {MAX_STREAMS_OF_CALLER} for one caller, and {MAX_STREAMS} in all"
+            );
+            return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, detail));
+        }
+        Ok(Arc::clone(own))
     }
 }
 
@@ -70,15 +94,19 @@ async fn relay(store: Store, sender: Sender<Heard>) {
     }
 }
 
-pub async fn stream(State(app): State<App>, Extension(caller): Extension<Caller>) -> Events {
+pub async fn stream(
+    State(app): State<App>,
+    Extension(caller): Extension<Caller>,
+) -> Result<Events, Problem> {
+    let _place = app.feed.admit(&caller.name)?;
     let (receiver, closed) = (app.feed.sender.subscribe(), app.feed.closed.clone());
     let mut heartbeat = tokio::time::interval(HEARTBEAT);
     heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
     heartbeat.reset();
-    let subscription = Subscription { app, caller, receiver, heartbeat };
+    let subscription = Subscription { app, caller, receiver, heartbeat, _place };
     let later = stream::unfold(subscription, |mut it| async { Some((it.next().await?, it)) });
     let events = stream::iter([resync()]).chain(later).take_until(closed.cancelled_owned());
-    Sse::new(events.map(Ok).boxed())
+    Ok(Sse::new(events.map(Ok).boxed()))
 }
 
 impl Subscription {

@@ -23,6 +23,7 @@ mod proposals;
 mod reconcile;
 mod resolve;
 mod routes;
+mod run_log;
 pub mod runs;
 pub mod search;
 pub mod sso;

@@ -32,6 +32,9 @@ pub struct Pause {
     #[serde(rename = "for")]
     #[schemars(example = &"2h")]
     pub duration: Option<String>,
+    /// Refuse, rather than replace someone else's pause.
+    #[serde(default)]
+    pub unless_paused: bool,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -42,7 +45,7 @@ pub async fn pause(
     State(app): State<App>,
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
-    Options(Pause { reason, until, duration }): Options<Pause>,
+    Options(Pause { reason, until, duration, unless_paused }): Options<Pause>,
 ) -> Result<Json<Stack>, Problem> {
     let now = Timestamp::now();
     let until = match (until, duration) {
@@ -67,7 +70,21 @@ pub async fn pause(
         )));
     }
     let stack = stacks::find(&app, &name).await?;
-    store::pause::begin(&app.store, stack.id, &caller.name, reason.as_deref(), until).await?;
+    if !store::pause::begin(
+        &app.store,
+        stack.id,
+        &caller.name,
+        reason.as_deref(),
+        until,
+        unless_paused,
+    )
+    .await?
+    {
+        let pause = stack.pause.map_or("paused".into(), |it| it.to_string());
+        return Err(Problem::conflict(format!(
+            "that pause stays, since the stack is already {pause}"
+        )));
+    }
     app.controller.wake(&name);
     Ok(Json(stacks::shown(&app, &name).await?))
 }

@@ -7,7 +7,7 @@ use super::{
     audit, contents, events, health, issuer, locks, me, migrate, openapi, pause, reconcile,
     resolve, runs, stacks, state, surgery, tokens, webhooks,
 };
-use super::{changes, drift, proposals, search, unmanaged};
+use super::{changes, drift, proposals, run_log, search, unmanaged};
 
 const NOT_WAITING: &str = "The run is not awaiting approval, or its stack has vanished.";
 const NO_ISSUER: &str = "The daemon has no `external_url`.";
@@ -56,7 +56,7 @@ pub fn all() -> Vec<Route> {
             .about("reconcileStack", "Fetch and check a stack now, or replace, refresh or destroy")
             .refuses(409, "The stack has vanished, is watched, lacks an address, or has another request open."),
         route("POST", "/api/v1/stacks/{name}/pause", Operator, pause::pause)
-            .about("pauseStack", "Keep checking a stack, and apply nothing"),
+            .about("pauseStack", "Keep checking a stack, and apply nothing").refuses(409, "With `unless_paused`, someone else has paused it."),
         route("POST", "/api/v1/stacks/{name}/resume", Operator, pause::resume)
             .about("resumeStack", "End a stack's pause")
             .refuses(409, "The stack is not paused."),
@@ -131,6 +131,8 @@ route("GET", "/api/v1/runs", Viewer, runs::list)
         route("GET", "/api/v1/runs/{id}/plan/lines", Viewer, runs::plan_lines)
             .about("getPlanLines", "Read a run's plan as lines that can be coloured")
             .refuses(404, "The run has no plan."),
+        route("GET", "/api/v1/runs/{id}/log", Viewer, run_log::show)
+            .about("getRunLog", "Read what a run's provisioners and providers said"),
         route("POST", "/api/v1/runs/{id}/approve", Approver, runs::approve)
             .about("approveRun", "Approve a run that waits")
             .refuses(403, "The caller is not among the `approvers`, or has asked for the run.")
@@ -146,7 +148,7 @@ route("GET", "/api/v1/runs", Viewer, runs::list)
             .about("cancelRun", "Stop a run that is planning or applying")
             .refuses(409, "The run is over, only waits, or is a preview."),
         route("GET", "/api/v1/events", Viewer, events::stream)
-            .about("streamEvents", "Follow stacks, runs and drift as they change"),
+            .about("streamEvents", "Follow stacks, runs and drift as they change").refuses(429, "Too many streams are open."),
         route("GET", "/api/v1/tokens", Admin, tokens::list)
             .about("listTokens", "List the tokens, by name"),
         route("POST", "/api/v1/tokens", Admin, tokens::create)

@@ -85,11 +85,9 @@ async fn objects(app: &App, scope: &Scope, text: &str) -> Result<Vec<FoundObject
     let mut found = Vec::new();
     for (name, addresses) in by_stack {
         let Some(stack) = store::stacks::find(&app.store, &name).await? else { continue };
+        let objects = store::state::objects_at(&app.store, stack.id, &addresses).await?;
         let redacted = RedactedState::of(app, &stack).await?;
-        for (address, object) in addresses
-            .iter()
-            .filter_map(|it| redacted.state.objects.get_key_value(&it.parse().ok()?))
-        {
+        for (address, object) in &objects {
             // The index knows no `mask`, and no copy of a secret.
             let shown = redacted.resource(address, object);
             if shown.address.to_lowercase().contains(text)

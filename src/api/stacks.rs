@@ -12,7 +12,8 @@ use super::list::{Cursor, Limit, Paging};
 use super::problem::Problem;
 use super::types::{List, Stack};
 use crate::settings::{self, LabelFilter};
-use crate::store::{self, Page, RenameError, Scope, StackRecord};
+use crate::store::fleet::Search;
+use crate::store::{self, RenameError, Scope, StackRecord};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -89,14 +90,17 @@ pub async fn shown(app: &App, name: &str) -> Result<Stack, Problem> {
 
 /// The part of `scope` that has the labels of the filter.
 pub async fn labelled(app: &App, scope: Scope, filter: Option<&str>) -> Result<Scope, Problem> {
+    let Some(tables) = labelled_tables(app, filter)? else { return Ok(scope) };
+    let search = Search { tables: Some(tables), ..Search::default() };
+    Ok(Scope::only(store::fleet::names(&app.store, &scope, &search).await?))
+}
+
+/// The tables of the settings that have the labels of the filter. `None` if it asks for none.
+pub fn labelled_tables(app: &App, filter: Option<&str>) -> Result<Option<Vec<String>>, Problem> {
     let filter: LabelFilter = filter.unwrap_or_default().parse().map_err(Problem::bad_request)?;
-    if filter.is_empty() {
-        return Ok(scope);
-    }
-    let (all, setup) =
-        (store::stacks::list_within(&app.store, &scope, &Page::ALL).await?, app.controller.setup());
-    let chosen = all.into_iter().filter(|it| filter.matches(&it.labels_in(&setup.settings)));
-    Ok(Scope::only(chosen.map(|it| it.name).collect()))
+    let setup = app.controller.setup();
+    let tables = setup.settings.tables().filter(|it| filter.matches(&it.labels));
+    Ok((!filter.is_empty()).then(|| tables.map(|it| it.name.clone()).collect()))
 }
 
 /// Its state is a copy, which the next apply of its own pipeline would replace.

@@ -5,13 +5,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
-use axum::serve::Listener;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
+use super::server;
 use super::signals::{self, SignalError};
 use super::tls::{Identity, TlsError, TlsListener};
 use crate::api::{AdminToken, App};
@@ -34,7 +32,7 @@ pub struct Daemon {
     pub shutdown: CancellationToken,
     pub controller: Arc<Controller>,
     reconciling: JoinHandle<()>,
-    api: JoinHandle<io::Result<()>>,
+    api: JoinHandle<()>,
     close_api: CancellationToken,
     postgres: Option<PrivatePostgres>,
 }
@@ -79,7 +77,7 @@ impl Daemon {
     ) -> Result<Self, StartError> {
         let shutdown = signals::stop_on_signal(|| tracing::info!("{}", signals::STOPPING))?;
         let cannot_listen = |cause| StartError::Listen { address: settings.listen, cause };
-        let listener = TcpListener::bind(settings.listen).await.map_err(cannot_listen)?;
+        let listener = server::listen(settings.listen).map_err(cannot_listen)?;
         let address = listener.local_addr().map_err(cannot_listen)?;
         let identity = settings.tls.as_ref().map(Identity::load).transpose()?;
         check_sandbox(settings.sandbox)?;
@@ -92,10 +90,15 @@ impl Daemon {
         let app = App::new(store.clone(), Arc::clone(&controller), token, close_api.clone());
         let router = web::router(app, invitation);
         let (scheme, api) = match identity {
-            Some(identity) => {
-                ("https", serve(TlsListener::new(listener, identity), router, &close_api))
-            }
-            None => ("http", serve(listener, router, &close_api)),
+            Some(identity) => (
+                "https",
+                tokio::spawn(server::serve(
+                    TlsListener::new(listener, identity),
+                    router,
+                    close_api.clone(),
+                )),
+            ),
+            None => ("http", tokio::spawn(server::serve(listener, router, close_api.clone()))),
         };
         let data_dir = data_dir.path().display();
         tracing::info!(url = %format_args!("{scheme}://{address}"), stacks, %data_dir, "listening");
@@ -152,15 +155,6 @@ fn check_sandbox(is_on: bool) -> Result<(), StartError> {
     }
     tracing::info!(enforced = names(&enforced), "stacks run in a sandbox");
     hide_this_process().map_err(StartError::Hide)
-}
-
-fn serve(
-    listener: impl Listener<Addr = SocketAddr>,
-    router: Router,
-    close: &CancellationToken,
-) -> JoinHandle<io::Result<()>> {
-    let closed = close.clone().cancelled_owned();
-    tokio::spawn(axum::serve(listener, router).with_graceful_shutdown(closed).into_future())
 }
 
 async fn open_store(

@@ -67,6 +67,7 @@ const EXAMPLES: &[(&str, &[&str])] = &[
             "aplomb runs app --trigger drift --since 2026-03-02 --until 2026-03-08",
         ],
     ),
+    ("logs", &["aplomb logs 42", "aplomb logs 42 --follow"]),
     ("show", &["aplomb show 12", "aplomb show 12 --json | jq .plan.resource_changes"]),
     ("approve", &["aplomb approve 12", "aplomb approve 12 --wait --timeout 20m"]),
     ("reject", &["aplomb reject 12"]),

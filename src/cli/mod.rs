@@ -18,6 +18,7 @@ mod reload;
 mod runner;
 mod scan;
 mod serve;
+mod server;
 mod signals;
 mod tls;
 mod values;
@@ -30,6 +31,10 @@ use crate::lang::{Diagnostic, Diagnostics};
 
 /// Parsing and evaluation recurse as deeply as a configuration nests.
 const STACK_BYTES: usize = 16 << 20;
+
+/// Each check has a thread, and the work queue admits about 50 for each core. So this must never
+/// be what limits them, or fetches and TLS handshakes would wait behind hung checks.
+const MAX_BLOCKING_THREADS: usize = 1 << 16;
 
 #[derive(Parser)]
 #[command(name = "aplomb", version, about)]
@@ -110,6 +115,7 @@ fn on_a_worker(
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .thread_stack_size(STACK_BYTES)
+        .max_blocking_threads(MAX_BLOCKING_THREADS)
         .build()
         .map_err(|error| Diagnostic::error(format!("cannot start threads: {error}")))?;
     let ended = runtime.block_on(runtime.spawn(command));

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
-use std::time::Duration;
 
 use clap::ArgMatches;
 use tokio_util::sync::CancellationToken;
@@ -17,7 +16,7 @@ use crate::engine::{self, Context, Plan, Visit};
 use crate::lang::{Diagnostic, Diagnostics};
 use crate::module::addr::{InstanceAddr, ObjectAddr};
 use crate::module::{Configuration, Files, Inputs};
-use crate::provider::{OPERATION_TIMEOUT, Processes};
+use crate::provider::{OperationTimeout, Processes};
 use crate::report::{Advice, Redactor};
 use crate::settings::adds_arguments;
 use crate::source::backends::{BackendAccess, BackendReader};
@@ -30,7 +29,7 @@ pub struct Loaded {
     pub configuration: Configuration,
     environment: BTreeMap<OsString, OsString>,
     parallelism: NonZeroUsize,
-    operation_timeout: Duration,
+    operation_timeout: OperationTimeout,
     upgrade_providers: bool,
 }
 
@@ -76,7 +75,7 @@ impl Loaded {
             configuration,
             environment,
             parallelism: options.parallelism,
-            operation_timeout: options.operation_timeout.unwrap_or(OPERATION_TIMEOUT),
+            operation_timeout: OperationTimeout(options.operation_timeout),
             upgrade_providers: options.upgrade_providers,
         })
     }

@@ -44,7 +44,7 @@ pub struct ModuleOptions {
     /// The most objects to work on at once
     #[arg(long, value_name = "N", default_value = "10")]
     pub parallelism: NonZeroUsize,
-    /// How long one create, update, delete or provisioner may take [default: 2h]
+    /// How long one create, update, delete or provisioner may take [default: 2h for a provisioner, and otherwise as long as the provider waits]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub operation_timeout: Option<Duration>,
 }

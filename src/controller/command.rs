@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
+use crate::lang::without_colours;
 use crate::provider::command::{self, Until};
 use crate::provider::sandbox::Sandbox;
 use crate::settings::Command;
@@ -60,7 +61,7 @@ pub async fn run(
             CommandError::Unrunnable(io::Error::other(format!("{}: {cause}", program.display())))
         }
     });
-    let mut output = String::from_utf8_lossy(tail.make_contiguous()).into_owned();
+    let mut output = without_colours(&String::from_utf8_lossy(tail.make_contiguous())).into_owned();
     // A line that is cut is left out, since half a secret could not be masked.
     if is_cut {
         output = format!("…\n{}", output.split_once('\n').map_or("", |(_, rest)| rest));

@@ -1,9 +1,11 @@
 //! Keeps a worker for each stack, as commits make stacks appear and vanish.
 //!
 //! Workers learn of a commit from here, after it is registered. So a new stack is never planned
-//! before the one that it replaces is known to have vanished.
+//! before the one that it replaces is known to have vanished. For all stacks that a commit leaves
+//! alone, it takes one diff and one statement.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio::sync::watch;
@@ -16,8 +18,9 @@ use super::repository::{Source, Tip};
 use super::roster::{Layout, roster};
 use super::schedule::{MAX_LEASE_RETRY_DELAY, Worker};
 use super::setup::Setup;
-use super::spec::StackSpec;
+use super::spec::{Settled, SettledSlot, StackSpec};
 use crate::source::git::Survey;
+use crate::store::stacks::SkippedCommit;
 use crate::store::{self, StoreError};
 
 pub struct Fleet {
@@ -28,10 +31,20 @@ pub struct Fleet {
     layouts: BTreeMap<String, Layout>,
     surveys: HashMap<String, Survey>,
     /// A worker outlasts its stack, so that two never run under one name.
-    specs: HashMap<String, watch::Sender<Option<StackSpec>>>,
+    handles: HashMap<String, WorkerHandle>,
+    /// The last that a spec was given.
+    version: u64,
     workers: JoinSet<()>,
     shutdown: CancellationToken,
 }
+
+struct WorkerHandle {
+    spec: watch::Sender<Option<StackSpec>>,
+    settled: SettledSlot,
+}
+
+/// By repository and earlier commit, the paths that have changed since. `None` if that cannot be told.
+type Diffs = HashMap<(String, String), Option<Vec<PathBuf>>>;
 
 /// Fetches a repository, and wakes the fleet for each new tip, until it is dropped.
 struct Follower {
@@ -61,7 +74,8 @@ impl Fleet {
             controller,
             layouts: BTreeMap::new(),
             surveys: HashMap::new(),
-            specs: HashMap::new(),
+            handles: HashMap::new(),
+            version: 0,
             workers: JoinSet::new(),
             shutdown,
         }
@@ -97,6 +111,7 @@ impl Fleet {
                 .into_iter()
                 .unzip();
         let gone = store::roster::register(store, &members).await?;
+        self.version += 1;
         let present = stacks.into_iter().filter(|stack| !gone.contains(&stack.name));
         let mut desired: HashMap<_, _> = present
             .filter_map(|stack| {
@@ -104,16 +119,23 @@ impl Fleet {
                 let tip = tips.get(&stack.repository)?.clone();
                 Some((
                     stack.name.clone(),
-                    StackSpec { setup: Arc::clone(&setup), stack: Arc::new(stack), source, tip },
+                    StackSpec {
+                        version: self.version,
+                        setup: Arc::clone(&setup),
+                        stack: Arc::new(stack),
+                        source,
+                        tip,
+                    },
                 ))
             })
             .collect();
         // Or a consumer could overtake a producer that the same reload has changed.
         let changed = desired.iter().filter(|(name, new)| {
-            let differs = |spec: &watch::Sender<Option<StackSpec>>| {
-                spec.borrow().as_ref().is_none_or(|old| old.stack != new.stack)
+            let differs = |it: &WorkerHandle| {
+                it.spec.borrow().as_ref().is_none_or(|old| old.stack != new.stack)
             };
-            self.specs.get(*name).is_some_and(differs) && !settings.consumers(&new.stack).is_empty()
+            self.handles.get(*name).is_some_and(differs)
+                && !settings.consumers(&new.stack).is_empty()
         });
         let changed: Vec<_> = changed.map(|(name, _)| name.as_str()).collect();
         if !changed.is_empty() {
@@ -122,13 +144,22 @@ impl Fleet {
         for name in desired.keys() {
             self.spawn_worker(name);
         }
-        for (name, spec) in &self.specs {
-            let new = desired.remove(name);
-            spec.send_if_modified(|old| {
-                let differs = *old != new;
-                *old = new;
-                differs
-            });
+        let (mut diffs, mut untouched) = (Diffs::new(), Vec::new());
+        block_in_place(|| {
+            for (name, handle) in &self.handles {
+                let new = desired.remove(name);
+                match new.as_ref().and_then(|new| handle.commit_to_skip(new, &mut diffs)) {
+                    Some(skip) => untouched.push((handle, new, skip)),
+                    None => handle.send(new, false),
+                }
+            }
+        });
+        if !untouched.is_empty() {
+            let skips = Vec::from_iter(untouched.iter().map(|(.., skip)| skip));
+            let recorded = store::stacks::skip_commits(store, &skips).await?;
+            for (handle, new, skip) in untouched {
+                handle.send(new, recorded.contains(&skip.lease.stack));
+            }
         }
         Ok(())
     }
@@ -162,13 +193,61 @@ impl Fleet {
     }
 
     fn spawn_worker(&mut self, name: &str) {
-        if self.specs.contains_key(name) {
+        if self.handles.contains_key(name) {
             return;
         }
         let (sender, spec) = watch::channel(None);
-        let worker = Worker::new(&self.controller, name, spec, self.shutdown.clone());
+        let settled = SettledSlot::default();
+        let worker = Worker::new(
+            &self.controller,
+            name,
+            (spec, Arc::clone(&settled)),
+            self.shutdown.clone(),
+        );
         self.workers
             .spawn(worker.run().instrument(tracing::error_span!("reconcile", stack = name)));
-        self.specs.insert(name.into(), sender);
+        self.handles.insert(name.into(), WorkerHandle { spec: sender, settled });
+    }
+}
+
+impl WorkerHandle {
+    /// Set if all that is new is a commit that leaves the stack's inputs alone. Blocks.
+    fn commit_to_skip(&self, new: &StackSpec, diffs: &mut Diffs) -> Option<SkippedCommit> {
+        let old = self.spec.borrow().clone().filter(|old| old.has_same_settings(new))?;
+        let (from, to) = (old.tip.ok()?.id, &new.tip.as_ref().ok()?.id);
+        if from == *to {
+            return None;
+        }
+        let mirror = &new.source.mirror;
+        // The baseline stays at the earlier commit for now, which a force push may take away.
+        let diff = || mirror.descends_from(to, &from).then(|| mirror.changed(&from, to).ok())?;
+        let changed = diffs
+            .entry((new.stack.repository.clone(), from.clone()))
+            .or_insert_with(diff)
+            .as_ref()?;
+        let settled = self.settled.lock();
+        let Settled { lease, input_paths, .. } =
+            settled.as_ref().filter(|it| it.version == old.version)?;
+        let is_touched = changed.iter().any(|path| input_paths.is_touched_by(path));
+        (!is_touched).then(|| SkippedCommit { lease: lease.clone(), from, to: to.clone() })
+    }
+
+    /// Gives the worker its spec, and a reason to act unless nothing is new or the commit `is_recorded`.
+    fn send(&self, mut new: Option<StackSpec>, is_recorded: bool) {
+        self.spec.send_if_modified(|old| {
+            let mut differs = old.is_some() != new.is_some();
+            if let Some((old, new)) = old.as_ref().zip(new.as_mut()) {
+                let has_same_settings = old.has_same_settings(new);
+                differs = !has_same_settings || old.tip != new.tip;
+                if has_same_settings {
+                    new.stack = Arc::clone(&old.stack);
+                }
+                if is_recorded || !differs {
+                    new.version = old.version;
+                }
+            }
+            *old = new;
+            differs
+        });
     }
 }

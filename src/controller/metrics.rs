@@ -1,23 +1,20 @@
 //! Prometheus metrics. `docs/metrics.md` describes each.
 //!
-//! What concerns a stack is read from the database at each scrape. The rest belongs to this process.
-
-use std::collections::BTreeSet;
+//! These belong to this process. Those of stacks are in [`stack_metrics`].
 
 use prometheus::core::Collector;
 use prometheus::{
-    CounterVec, GaugeVec, Histogram, HistogramOpts, IntCounterVec, IntGauge, Opts, Registry,
-    TextEncoder,
+    GaugeVec, Histogram, HistogramOpts, IntCounterVec, IntGauge, Opts, Registry, TextEncoder,
 };
-use strum::VariantArray;
 
 use super::setup::Setup;
+use super::stack_metrics;
 use crate::provider::sandbox::Protection;
 use crate::runner::QuickCheckResult;
-use crate::store::{self, CheckResult, Page, RunStatus, StackStatus, Store, StoreError, Trigger};
+use crate::store::{self, Store, StoreError};
 
-const SECONDS: [f64; 14] =
-    [0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 15.0, 60.0, 300.0, 900.0, 3600.0];
+const SECONDS: [f64; 15] =
+    [0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 15.0, 30.0, 60.0, 300.0, 900.0, 3600.0];
 
 pub struct Metrics {
     pub check_duration: Histogram,
@@ -99,12 +96,6 @@ impl Metrics {
         holder: &str,
         Setup { settings, runner, .. }: &Setup,
     ) -> Result<String, MetricsError> {
-        let own = store::replicas::reported_by(store, holder).await?;
-        let mut stacks = store::stacks::list(store, &Page::ALL).await?;
-        stacks.retain(|stack| own.contains(&stack.name));
-        let mut run_counts = store::stacks::run_counts(store).await?;
-        run_counts.retain(|(name, ..)| own.contains(name));
-
         let registry = Registry::new();
         for histogram in [&self.check_duration, &self.apply_duration, &self.queue_delay] {
             add(&registry, histogram.clone())?;
@@ -122,9 +113,6 @@ impl Metrics {
         let gauge = |name, help, labels: &[&str]| {
             add(&registry, GaugeVec::new(Opts::new(name, help), labels)?)
         };
-        let counter = |name, help, labels: &[&str]| {
-            add(&registry, CounterVec::new(Opts::new(name, help), labels)?)
-        };
         let sandbox = gauge(
             "aplomb_sandbox_enforced",
             "1 for each protection that stacks' programs are under.",
@@ -141,117 +129,9 @@ impl Metrics {
             processes.with_label_values(&[source.to_string()]).set(usage.processes as f64);
             memory.with_label_values(&[source.to_string()]).set(usage.bytes() as f64);
         }
-        let status =
-            gauge("aplomb_stack_status", "1 for the stack's status.", &["stack", "status"])?;
-        let managed = gauge("aplomb_managed_resources", "Managed objects in state.", &["stack"])?;
-        let drifted = gauge("aplomb_drifted_resources", "Objects with open drift.", &["stack"])?;
-        let age =
-            gauge("aplomb_drift_age_seconds", "The age of the oldest open drift.", &["stack"])?;
-        let last_check = gauge(
-            "aplomb_last_check_timestamp_seconds",
-            "When a check last succeeded.",
-            &["stack"],
-        )?;
-        let interval =
-            gauge("aplomb_check_interval_seconds", "The time between checks.", &["stack"])?;
-        let intents = gauge(
-            "aplomb_open_intents",
-            "Objects whose provider call began, and whose result was never recorded.",
-            &["stack"],
-        )?;
-        let conditions = gauge(
-            "aplomb_stack_condition",
-            "1 for each condition that the stack has.",
-            &["stack", "code"],
-        )?;
-        let doubts = gauge(
-            "aplomb_doubtful_evidence",
-            "1 while the stack waits because what was read or stored may be false.",
-            &["stack"],
-        )?;
-        let unmanaged =
-            gauge("aplomb_unmanaged_objects", "Listed objects that no stack manages.", &["stack"])?;
-        for (name, count) in store::unmanaged::counts(store)
-            .await?
-            .into_iter()
-            .filter(|(name, _)| own.contains(name))
-        {
-            unmanaged.with_label_values(&[name]).set(count as f64);
-        }
-        let unplanned = gauge(
-            "aplomb_unplanned_changes",
-            "Objects with a change that no plan would undo.",
-            &["stack"],
-        )?;
-        for (name, count) in store::drift::count_unplanned(store)
-            .await?
-            .into_iter()
-            .filter(|(name, _)| own.contains(name))
-        {
-            unplanned.with_label_values(&[name]).set(count as f64);
-        }
-        let watched =
-            gauge("aplomb_stack_watched", "1 while the stack is only watched.", &["stack"])?;
-        let label_names = BTreeSet::from_iter(settings.tables().flat_map(|it| it.labels.keys()));
-        let prefixed = Vec::from_iter(label_names.iter().map(|name| format!("label_{name}")));
-        let columns =
-            Vec::from_iter(["stack"].into_iter().chain(prefixed.iter().map(String::as_str)));
-        let info = gauge("aplomb_stack_info", "1, with the stack's labels.", &columns)?;
-        let detected = counter("aplomb_drift_detected_total", "Drift that was found.", &["stack"])?;
-        let corrected =
-            counter("aplomb_drift_corrected_total", "Drift that aplomb undid.", &["stack"])?;
-        let checks = counter("aplomb_checks_total", "Reconciliations.", &["stack", "result"])?;
-        let runs =
-            counter("aplomb_runs_total", "Runs that ended.", &["stack", "trigger", "status"])?;
-
-        for stack in &stacks {
-            let (name, counts) = (stack.name.as_str(), &stack.counts);
-            for each in StackStatus::VARIANTS.iter().copied() {
-                status
-                    .with_label_values(&[name, &each.to_string()])
-                    .set(f64::from(each == stack.status));
-            }
-            let labels = stack.labels_in(settings);
-            let values = label_names.iter().map(|it| labels.get(*it).map_or("", String::as_str));
-            info.with_label_values(&Vec::from_iter([name].into_iter().chain(values))).set(1.0);
-            watched.with_label_values(&[name]).set(f64::from(stack.is_watched()));
-            managed.with_label_values(&[name]).set(stack.resources as f64);
-            drifted.with_label_values(&[name]).set(stack.drifted as f64);
-            age.with_label_values(&[name]).set(counts.drift_age_seconds);
-            let checked = stack.last_check_at.map_or(0, |time| time.0.as_millisecond());
-            last_check.with_label_values(&[name]).set(checked as f64 / 1000.0);
-            // No check of a vanished stack is due, so none can be late.
-            if let Some(table) = stack.table_in(settings).filter(|_| stack.vanished.is_none()) {
-                interval.with_label_values(&[name]).set(table.interval.as_secs_f64());
-            }
-            intents.with_label_values(&[name]).set(stack.uncertain.len() as f64);
-            for condition in &stack.conditions {
-                conditions.with_label_values(&[name, &condition.code.to_string()]).set(1.0);
-            }
-            doubts
-                .with_label_values(&[name])
-                .set(f64::from(stack.conditions.iter().any(|it| it.code.is_doubt())));
-            detected.with_label_values(&[name]).inc_by(counts.drift_detected as f64);
-            corrected.with_label_values(&[name]).inc_by(counts.drift_corrected as f64);
-            for (result, count) in [
-                (CheckResult::InSync, counts.checks_in_sync),
-                (CheckResult::Differs, counts.checks_differs),
-                (CheckResult::Failed, counts.checks_failed),
-            ] {
-                checks.with_label_values(&[name, &result.to_string()]).inc_by(count as f64);
-            }
-        }
-        // A counter that first appears at 1 shows no increase, so each one starts at 0.
-        let zeros = stacks.iter().flat_map(|stack| {
-            let endings =
-                |trigger| RunStatus::FINAL.map(|end| (stack.name.clone(), trigger, end, 0));
-            Trigger::VARIANTS.iter().copied().flat_map(endings)
-        });
-        for (name, trigger, end, count) in zeros.chain(run_counts) {
-            runs.with_label_values(&[name, trigger.to_string(), end.to_string()])
-                .inc_by(count as f64);
-        }
-        Ok(TextEncoder::new().encode_to_string(&registry.gather())?)
+        let mut text = TextEncoder::new().encode_to_string(&registry.gather())?;
+        stack_metrics::append(&mut text, store, holder, settings).await?;
+        Ok(text)
     }
 }
 

@@ -33,6 +33,7 @@ mod scratch_run;
 mod secrets;
 mod setup;
 mod spec;
+mod stack_metrics;
 mod tasks;
 mod timing;
 mod upkeep;
@@ -101,7 +102,7 @@ impl Controller {
         store.lease_time = settings.lease;
         let (leases, apply_counter) = (Leases::new(), ApplyCounter::open(&settings.data_dir)?);
         apply_counter.check(&store).await?;
-        leases.announce(&store).await?;
+        leases.announce(&store, &[]).await?;
         // So that the API knows the stacks before the first fetch is over.
         let roster =
             roster::roster(&settings, &BTreeMap::new(), &store::roster::members(&store).await?);
@@ -145,6 +146,7 @@ impl Controller {
             stopping.cancelled().await;
             closing.cancel();
         });
+        helpers.spawn(upkeep::prune_caches(Arc::clone(&self)));
         helpers.spawn(upkeep::sweep_pool(Arc::clone(&self)));
         let previews = tokio::spawn(preview::serve(Arc::clone(&self), shutdown.clone()));
         let notifying = notify::run(Arc::clone(&self), shutdown.clone());

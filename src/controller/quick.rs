@@ -108,7 +108,7 @@ impl PlanCache {
         let Some(check) = self.check_spec(spec, &outputs, minds_moves) else {
             return Ok(Some(QuickCheckResult::Miss(CacheMiss::Inputs)));
         };
-        let timer = controller.metrics.check_duration.start_timer();
+        let (timer, began) = (controller.metrics.check_duration.start_timer(), Instant::now());
         let result = self.plan.check(&spec.setup.runner, check, signals).await;
         if result == Some(QuickCheckResult::Miss(CacheMiss::Inputs)) {
             timer.stop_and_discard();
@@ -116,8 +116,12 @@ impl PlanCache {
         }
         drop(timer);
         if result == Some(QuickCheckResult::Same)
-            && !store::stacks::repeat_check(&self.lease, &self.result.check(), self.plan.serial())
-                .await?
+            && !store::stacks::repeat_check(
+                &self.lease,
+                &self.result.check(spec.stack.check_interval(), began.elapsed()),
+                self.plan.serial(),
+            )
+            .await?
         {
             return Ok(Some(QuickCheckResult::Miss(CacheMiss::Database)));
         }

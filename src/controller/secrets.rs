@@ -87,7 +87,8 @@ async fn add_taken(
         if seen.insert(name)
             && let Some(producer) = store::stacks::find(store, name).await?
         {
-            let state = store::revision::snapshot(store, producer.id).await?.state;
+            let mask = producer.table_in(settings).map_or(&[][..], |it| &it.mask);
+            let state = store::state::secret_parts(store, producer.id, mask).await?;
             state.add_secrets_to(&theirs);
             if let Some(table) = producer.table_in(settings) {
                 add_unmarked(&theirs, settings, table, &state);

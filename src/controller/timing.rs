@@ -44,6 +44,11 @@ impl Schedule {
         self.is_requested
     }
 
+    /// Makes it due, as its timer would.
+    pub fn bring_forward(&mut self) {
+        self.next = Instant::now();
+    }
+
     pub fn due_at(&self) -> Instant {
         self.next
     }

@@ -4,12 +4,14 @@
 //! Of the work that fits, that with the highest priority goes first, and then that which was due first.
 
 use std::collections::{BTreeMap, HashMap};
+use std::pin::pin;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::tasks::alongside;
@@ -18,6 +20,8 @@ use crate::runner::ReadLimits;
 
 /// Work that takes longer, because it is large or its provider is slow, makes way for the next.
 const MAX_SHORT_TIME: Duration = Duration::from_secs(3);
+/// Nothing is known of the provider of a first check, so one that hangs would hold up all others.
+const MAX_FIRST_CHECK_TIME: Duration = Duration::from_secs(10);
 /// After this, work whose provider hangs no longer counts against the other work of that provider.
 const MAX_PROVIDER_TIME: Duration = Duration::from_secs(30);
 
@@ -30,14 +34,21 @@ pub enum Priority {
     Routine,
 }
 
+/// Work moves on to the next lane as it lasts, so that what is slow holds no place of what is quick.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Lane {
+    #[default]
+    Short,
+    Long,
+    Stalled,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Key {
     Short,
-    /// Neither routine work nor the rest can take all of `Short`.
-    ShortShare {
-        is_routine: bool,
-    },
-    Long {
+    /// Routine work and the rest each have their places in a lane. Neither can take all of `Short`.
+    Lane {
+        lane: Lane,
         is_routine: bool,
     },
     Reads(pool::Key),
@@ -77,9 +88,9 @@ impl WorkQueue {
         let for_each_core = match key {
             // Most of a reconciliation is spent waiting for providers.
             Key::Short => 4,
-            Key::ShortShare { is_routine: true } => 2,
-            Key::ShortShare { is_routine: false } => 3,
-            Key::Long { .. } => 12,
+            Key::Lane { lane: Lane::Short, is_routine: true } => 2,
+            Key::Lane { lane: Lane::Short, is_routine: false } => 3,
+            Key::Lane { .. } => 12,
             // Further checks would only wait for reads, and keep other stacks from their turns.
             Key::Reads(_) => return 4,
             Key::FirstCheck => 1,
@@ -96,13 +107,17 @@ impl WorkQueue {
         priority: Priority,
         due: Instant,
         read_limits: &ReadLimits,
+        lane: Lane,
     ) -> Permit<'_> {
-        let mut keys =
-            vec![Key::Short, Key::ShortShare { is_routine: priority == Priority::Routine }];
+        let is_routine = priority == Priority::Routine || lane != Lane::Short;
+        let mut keys = vec![Key::Lane { lane, is_routine }];
+        keys.extend((lane == Lane::Short).then_some(Key::Short));
         match priority {
-            Priority::Urgent => {}
-            Priority::FirstCheck => keys.push(Key::FirstCheck),
-            Priority::Routine => keys.extend(read_limits.iter().copied().map(Key::Reads)),
+            Priority::FirstCheck if lane == Lane::Short => keys.push(Key::FirstCheck),
+            Priority::Routine if lane != Lane::Stalled => {
+                keys.extend(read_limits.iter().copied().map(Key::Reads))
+            }
+            _ => {}
         }
         self.take(keys, priority, due).await
     }
@@ -159,21 +174,54 @@ impl WorkQueue {
 
 impl Permit<'_> {
     /// Once `urgent` is cancelled, the work waits for no read limit, and so needs no place under one.
-    pub async fn spend<T>(self, work: impl Future<Output = T>, urgent: &CancellationToken) -> T {
-        let is_short = |key| matches!(key, Key::Short | Key::ShortShare { .. });
-        let (priority, due, _) = self.rank;
-        let trading = async {
-            sleep(MAX_SHORT_TIME).await;
-            let long = Key::Long { is_routine: priority == Priority::Routine };
-            let long = self.queue.take(vec![long], priority, due).await;
-            self.release(is_short);
-            long
+    /// Until then, it is told to `stop` if it has outlasted its lane and the next one is full. Also
+    /// gives the lane in which it should then queue again.
+    pub async fn spend<T>(
+        self,
+        work: impl Future<Output = T>,
+        urgent: &CancellationToken,
+        stop: &CancellationToken,
+    ) -> (T, Lane) {
+        let ((priority, due, _), began, next) =
+            (self.rank, Instant::now(), Mutex::new(Lane::Short));
+        let is_in = |lane| {
+            self.keys
+                .lock()
+                .iter()
+                .any(|key| matches!(key, Key::Lane { lane: own, .. } if *own >= lane))
+        };
+        let moving = async {
+            let mut place = None;
+            for (lane, after) in [(Lane::Long, MAX_SHORT_TIME), (Lane::Stalled, MAX_PROVIDER_TIME)]
+            {
+                if is_in(lane) {
+                    continue;
+                }
+                sleep_until(began + after).await;
+                let is_routine = priority != Priority::Urgent && !urgent.is_cancelled();
+                let mut taking =
+                    pin!(self.queue.take(vec![Key::Lane { lane, is_routine }], priority, due));
+                place = Some(match taking.as_mut().now_or_never() {
+                    Some(permit) => permit,
+                    None if is_routine => {
+                        *next.lock() = lane;
+                        stop.cancel();
+                        break;
+                    }
+                    None => taking.await,
+                });
+                self.release(|key| matches!(key, Key::Short | Key::Lane { .. }));
+            }
+            place
         };
         let leaving = async {
-            urgent.run_until_cancelled(sleep(MAX_PROVIDER_TIME)).await;
-            self.release(|key| !is_short(key));
+            urgent.run_until_cancelled(sleep(MAX_FIRST_CHECK_TIME)).await;
+            self.release(|key| key == Key::FirstCheck);
+            urgent.run_until_cancelled(sleep_until(began + MAX_PROVIDER_TIME)).await;
+            self.release(|key| matches!(key, Key::Reads(_)));
         };
-        alongside(work, join(trading, leaving)).await
+        let done = alongside(work, join(moving, leaving)).await;
+        (done, next.into_inner())
     }
 
     fn release(&self, is_released: impl Fn(Key) -> bool) {
@@ -216,9 +264,33 @@ mod tests {
     type Work = (Priority, &'static str, u64);
 
     async fn run(queue: &WorkQueue, (priority, names, seconds): Work, due: Instant) {
-        let permit = queue.admit(priority, due, &limits(names)).await;
-        let work = async { sleep(Duration::from_secs(seconds)).await };
-        permit.spend(work, &CancellationToken::new()).await;
+        let mut lane = Lane::Short;
+        loop {
+            let permit = queue.admit(priority, due, &limits(names), lane).await;
+            let stop = CancellationToken::new();
+            let done;
+            let work =
+                stop.run_until_cancelled(async { sleep(Duration::from_secs(seconds)).await });
+            (done, lane) = permit.spend(work, &CancellationToken::new(), &stop).await;
+            if done.is_some() {
+                return;
+            }
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn any_number_of_hung_checks_leaves_room_for_quick_and_for_slow_ones() {
+        let (queue, began) = (WorkQueue::new(2), Instant::now());
+        let hung = join_all((0..200).map(|_| run(&queue, (Routine, "", 100_000), began)));
+        let healthy = async {
+            sleep(Duration::from_secs(600)).await;
+            for seconds in [1, 20] {
+                let due = Instant::now();
+                run(&queue, (Routine, "", seconds), due).await;
+                assert_eq!(due.elapsed().as_secs(), seconds);
+            }
+        };
+        alongside(healthy, hung).await;
     }
 
     #[tokio::test(start_paused = true)]

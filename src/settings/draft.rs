@@ -17,7 +17,7 @@ use super::variable::VariableSource;
 use super::{ApplyMode, Command, DriftMode, Repository, Stack, Window, backend, labels};
 use crate::module::addr::{AddressPattern, AttributePattern};
 use crate::module::layout;
-use crate::provider::OPERATION_TIMEOUT;
+use crate::provider::OperationTimeout;
 
 pub const KEYS: &[&str] = &[
     "repository",
@@ -112,7 +112,7 @@ impl<'a> Draft<'a> {
             interval: Duration::from_secs(60),
             full_check_interval: None,
             parallelism: DEFAULT_PARALLELISM,
-            operation_timeout: OPERATION_TIMEOUT,
+            operation_timeout: OperationTimeout::default(),
             retry_creates: false,
             preview: StackPreview::default(),
             protect: Vec::new(),
@@ -160,7 +160,8 @@ impl<'a> Draft<'a> {
         }
         set(&mut stack.interval, section.read("interval", Entry::duration)?);
         set(&mut stack.parallelism, section.read("parallelism", parallelism)?);
-        set(&mut stack.operation_timeout, section.read("operation_timeout", Entry::duration)?);
+        stack.operation_timeout.0 =
+            section.read("operation_timeout", Entry::duration)?.or(stack.operation_timeout.0);
         set(&mut stack.retry_creates, section.read("retry_creates", Entry::boolean)?);
         set(&mut stack.inherit_env, section.read("inherit_env", Entry::boolean)?);
         let [var_files, paths, backend_files] = &mut self.files;

@@ -63,6 +63,13 @@ pub enum LoginError {
 }
 
 impl Repository {
+    /// Whether a merge into one may reach the stacks of the other.
+    pub fn may_follow_same(&self, other: &Self) -> bool {
+        let targets = [&self.target, &other.target];
+        self.url == other.url
+            && (self.target == other.target || targets.contains(&&Target::DefaultBranch))
+    }
+
     /// Reads the secrets afresh, so that a new token needs no restart. Blocks for a GitHub App.
     pub fn access(&self) -> Result<Access, LoginError> {
         let read = |key: &str, text: &Option<Text>| {

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 const MAX_PATTERNS: usize = 32;
 const MAX_PATTERN_LENGTH: usize = 200;
 const PATTERNS_PER_REGEX: usize = 64;
+const MAX_REGEXES: usize = 24;
 
 /// Globs over the names of stacks, with `*` and `?`. The default has none, and is no limit.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema, sqlx::Type)]
@@ -92,7 +93,12 @@ impl Scope {
         };
         // PostgreSQL remembers few compiled expressions, so many are joined.
         let joined = |some: &[String]| Vec::from_iter(some.iter().map(translate)).join("|");
-        Some(self.0.as_ref()?.chunks(PATTERNS_PER_REGEX).map(joined).collect())
+        let all = self.0.as_ref()?;
+        Some(
+            all.chunks(PATTERNS_PER_REGEX.max(all.len().div_ceil(MAX_REGEXES)))
+                .map(joined)
+                .collect(),
+        )
     }
 }
 

@@ -72,6 +72,16 @@ impl Settings {
         text.map(|it| it.read("sso.client_secret", &self.environment)).transpose()
     }
 
+    /// The path of `external_url`. It is empty, or starts with a slash and does not end with one.
+    pub fn path_prefix(&self) -> &str {
+        let rest = self
+            .external_url
+            .as_ref()
+            .and_then(|it| Some(it.split_once("://")?.1))
+            .unwrap_or_default();
+        rest.find('/').map_or("", |at| &rest[at..])
+    }
+
     /// The address of one of the daemon's paths, if it has an `external_url`.
     pub fn link(&self, path: &str) -> Option<String> {
         Some(format!("{}{path}", self.external_url.as_ref()?))

@@ -15,6 +15,7 @@ use super::secret::{Secret, Text};
 use super::variable::VariableSource;
 use super::{ApprovalRule, Command, Labels, Window};
 use crate::module::addr::{AddressPattern, AttributePattern};
+use crate::provider::OperationTimeout;
 
 const FULL_CHECK_INTERVAL: Duration = Duration::from_secs(3600);
 
@@ -62,7 +63,7 @@ pub struct Stack {
     pub(super) full_check_interval: Option<Duration>,
     pub parallelism: NonZeroUsize,
     /// The deadline of one apply call or provisioner.
-    pub operation_timeout: Duration,
+    pub operation_timeout: OperationTimeout,
     /// Whether an interrupted create is repeated unasked.
     pub retry_creates: bool,
     pub preview: StackPreview,

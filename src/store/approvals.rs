@@ -153,6 +153,11 @@ impl Answers {
         }
     }
 
+    /// Whether the last answer under this name approves.
+    pub fn last_word_of(&self, name: &str) -> Option<bool> {
+        self.given.iter().rfind(|it| it.by.name == name).map(|it| it.approves)
+    }
+
     pub fn summary(&self, rule: &ApprovalRule) -> Approval {
         let excluded = self.requester.as_ref().filter(|_| rule.is_strict());
         let spent = Vec::from_iter(self.counted(rule).into_iter().chain(excluded));

@@ -272,6 +272,12 @@ pub enum Cause {
     #[error("another replica may still be working on {}", some_of(.0))]
     ReplicaBusy(Vec<String>),
 
+    #[error(
+        "its check is overdue, so this is what an earlier one found. An API may hang, or the daemon \
+         may be overloaded or down"
+    )]
+    CheckOverdue,
+
     // Something has failed, with these diagnostics.
     #[error("{0}")]
     PlanFailed(String),
@@ -320,6 +326,17 @@ pub enum ProducerState {
 }
 
 impl Cause {
+    /// Whether it only puts an apply off, and ends with no new run.
+    pub fn is_deferral(&self) -> bool {
+        matches!(
+            self,
+            Self::Paused(_)
+                | Self::DenyWindow { .. }
+                | Self::NoAllowWindow { .. }
+                | Self::WaitsForStack { .. }
+        )
+    }
+
     /// With what approving `run` would do, where the message alone does not make that plain.
     pub fn explain(&self, run: &str) -> String {
         let aim = match self {

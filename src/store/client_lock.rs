@@ -161,7 +161,7 @@ pub(super) async fn shut_out_daemon(
 ) -> Result<i64, Refusal> {
     let applying = sqlx::query_as(
         "SELECT runs.id, apply_started_at FROM runs JOIN stacks ON stacks.id = stack_id
-         WHERE stack_id = $1 AND runs.status = 'applying' AND lease_until > now()",
+         WHERE stack_id = $1 AND runs.status = 'applying' AND held_until(stacks) > now()",
     );
     if let Some((run, Time(since))) = applying.bind(stack).fetch_optional(&mut *connection).await? {
         return Err(Refusal::Applying { run, since });

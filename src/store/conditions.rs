@@ -25,6 +25,7 @@ pub enum ConditionType {
     Blocked,
     Drifted,
     OutOfSync,
+    Pending,
 }
 
 /// What a stack's holder has yet to finish.
@@ -58,6 +59,7 @@ pub fn derive_status(progress: Progress, conditions: &[Condition]) -> StackStatu
         (has(ConditionType::Blocked), StackStatus::Blocked),
         (has(ConditionType::Drifted), StackStatus::Drifted),
         (has(ConditionType::OutOfSync), StackStatus::OutOfSync),
+        (has(ConditionType::Pending), StackStatus::Pending),
     ];
     let first = by_precedence.into_iter().find(|(holds, _)| *holds);
     first.map_or(StackStatus::InSync, |(_, status)| status)
@@ -117,7 +119,7 @@ impl StoredReason {
 
 #[cfg(test)]
 mod tests {
-    use ConditionType::*;
+    use ConditionType::{AwaitingApproval, Blocked, Drifted, Failed, OutOfSync, Paused};
     use Progress::{Applying, Done, Pending};
     use jiff::Timestamp;
 
@@ -137,7 +139,8 @@ mod tests {
         let cases = [
             (Done, vec![], "in_sync"),
             (Pending, vec![], "pending"),
-            (Done, vec![any(OutOfSync)], "out_of_sync"),
+            (Done, vec![any(ConditionType::Pending)], "pending"),
+            (Done, vec![any(OutOfSync), any(ConditionType::Pending)], "out_of_sync"),
             (Done, vec![any(OutOfSync), any(Drifted)], "drifted"),
             (Done, vec![any(Blocked), any(Drifted)], "blocked"),
             (Done, vec![any(Blocked), any(AwaitingApproval)], "awaiting_approval"),

@@ -46,3 +46,12 @@ pub fn pinned_inputs(commit: &str) -> crate::runner::PinnedInputs {
     });
     serde_json::from_value(serde_json::json!({ "inputs": inputs, "providers": {} })).unwrap()
 }
+
+/// Lets every stack's own lease time run out, and keeps its row locked until the result is dropped.
+pub async fn expire_and_lock(store: &Store) -> sqlx::PgTransaction<'static> {
+    let expire = sqlx::query("UPDATE stacks SET lease_until = now() - interval '1 hour'");
+    expire.execute(&store.pool).await.unwrap();
+    let mut transaction = store.pool.begin().await.unwrap();
+    sqlx::query("SELECT FROM stacks FOR UPDATE").execute(&mut *transaction).await.unwrap();
+    transaction
+}

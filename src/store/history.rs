@@ -40,6 +40,7 @@ pub struct Run {
     pub approved_at: Option<Time>,
     pub rejected_by: Option<String>,
     pub rejected_at: Option<Time>,
+    pub cancelled_by: Option<String>,
     pub apply_started_at: Option<Time>,
     pub finished_at: Option<Time>,
     pub retry_at: Option<Time>,

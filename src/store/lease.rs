@@ -1,6 +1,7 @@
 //! The lock on a stack: a lease on the database's clock, with a fencing number.
 //!
 //! A holder keeps its leases between reconciliations, since a stack's working folder is on its disk.
+//! One heartbeat extends them all: see [`Presence`](super::Presence).
 //! Every transaction that writes to a stack locks the stack's row first.
 
 use std::time::Duration;
@@ -46,13 +47,6 @@ impl Claim {
     }
 }
 
-#[derive(sqlx::FromRow)]
-pub struct Renewed {
-    pub id: StackId,
-    pub name: String,
-    pub check_requested: bool,
-}
-
 impl Store {
     /// `None` while another holder or a client has the stack. Whatever was running under an earlier fence
     /// is over, so its runs become `interrupted`. By asking, `holder` says that it makes no call for the stack.
@@ -67,8 +61,8 @@ impl Store {
                  WHERE name = $1 AND client_lock IS NULL AND CASE
                      WHEN holder = $2 THEN true
                      WHEN holder IS NOT NULL
-                         AND greatest(lease_until, pg_postmaster_start_time() + $4) > now() THEN false
-                     ELSE coalesce(lease_until < now() - $4, true) OR surplus($2) < 0 END
+                         AND greatest(held_until(stacks), pg_postmaster_start_time() + $4) > now() THEN false
+                     ELSE coalesce(held_until(stacks) < now() - $4, true) OR surplus($2) < 0 END
                  FOR NO KEY UPDATE)
              UPDATE stacks SET holder = $2, fence = before.fence + 1, lease_until = now() + $3,
                  check_requested = false,
@@ -97,15 +91,6 @@ impl Store {
         interrupt(&mut transaction, &[stack]).await?;
         transaction.commit().await?;
         Ok(Some((Lease { store: self.clone(), stack, fence: claim.fence }, claim)))
-    }
-
-    /// Renews every lease that `holder` still has, even one that ran out but that nobody took.
-    pub async fn renew(&self, holder: &str) -> Result<Vec<Renewed>> {
-        let renewal = sqlx::query_as(
-            "UPDATE stacks SET lease_until = now() + $2 WHERE holder = $1
-             RETURNING id, name, check_requested",
-        );
-        Ok(renewal.bind(holder).bind(self.lease_time).fetch_all(&self.pool).await?)
     }
 
     /// Frees the leases of `holder`, or with `None` those of everyone.
@@ -160,7 +145,14 @@ impl Lease {
 /// An approved or requested run that has not begun to apply goes on waiting for the next holder.
 pub(super) async fn interrupt(connection: &mut PgConnection, stacks: &[StackId]) -> Result<()> {
     let idle = sqlx::query(
-        "UPDATE stacks SET status = 'pending' WHERE id = ANY($1) AND status = 'applying'",
+        "WITH cut_off AS (
+             UPDATE runs SET under_way = coalesce(under_way, '[]') || (
+                 SELECT coalesce(jsonb_agg(jsonb_build_object(
+                     'address', address, 'operation', 'call', 'since', opened_at)), '[]')
+                 FROM intents WHERE stack_id = runs.stack_id AND run_id = runs.id
+                     AND NOT coalesce(under_way, '[]') @> jsonb_build_array(jsonb_build_object('address', address)))
+             WHERE stack_id = ANY($1) AND status = 'applying')
+         UPDATE stacks SET status = 'pending' WHERE id = ANY($1) AND status = 'applying'",
     );
     idle.bind(stacks).execute(&mut *connection).await?;
     advance(connection, RunSelection::Active(stacks), RunEvent::EndLease).await?;

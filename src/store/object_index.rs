@@ -85,5 +85,10 @@ fn keys_of(addr: &ObjectAddr, object: &Object) -> Vec<ObjectKey> {
         .and_then(|it| serde_json::from_str(&it.json).ok())
         .unwrap_or_default();
     let identity = object.other.get("identity").unwrap_or(&Json::Null);
-    object_keys::of_stored(&addr.instance.resource.kind, &attributes, identity, &applied)
+    let mut keys =
+        object_keys::of_stored(&addr.instance.resource.kind, &attributes, identity, &applied);
+    let secrets = SecretSet::default();
+    object.add_secrets_to(&secrets);
+    keys.extend((!secrets.is_empty()).then_some(ObjectKey::HoldsSecret));
+    keys
 }

@@ -47,6 +47,8 @@ pub enum ObjectKey {
     Parent(String),
     /// No other object has it.
     Unique(String),
+    /// Every object with a secret has it, so that those can be read without the rest.
+    HoldsSecret,
 }
 
 impl ObjectKey {
@@ -55,6 +57,7 @@ impl ObjectKey {
             Self::Name(text) => ("name", text.to_lowercase()),
             Self::Parent(text) => ("parent", text.to_lowercase()),
             Self::Unique(text) => ("unique", text.clone()),
+            Self::HoldsSecret => ("secret", String::new()),
         };
         cipher.digester("object key").with(kind).with(text).finish_as_number()
     }

@@ -44,26 +44,30 @@ impl fmt::Display for Pause {
     }
 }
 
-/// Replaces any earlier pause.
+/// Replaces any earlier pause. With `unless_paused`, someone else's stays, and it gives false.
 pub async fn begin(
     store: &Store,
     stack: StackId,
     by: &str,
     reason: Option<&str>,
     until: Option<Timestamp>,
-) -> Result<()> {
+    unless_paused: bool,
+) -> Result<bool> {
     let mut transaction = store.pool.begin().await?;
     let query = sqlx::query(
         "UPDATE stacks SET paused_at = now(), paused_by = $2, paused_reason = $3,
              paused_until = $4, check_requested = true
-         WHERE id = $1",
+         WHERE id = $1 AND NOT ($5 AND is_paused(stacks) AND paused_by <> $2)",
     );
     let query = query.bind(stack).bind(by).bind(reason).bind(until.map(Time));
-    query.execute(&mut *transaction).await?;
+    if query.bind(unless_paused).execute(&mut *transaction).await?.rows_affected() == 0 {
+        return Ok(false);
+    }
     let detail = json!({ "reason": reason, "until": until });
     let entry = AuditEntry { actor: by, action: "stack.pause", detail };
     audit::record(&mut transaction, Some(stack), &entry).await?;
-    Ok(transaction.commit().await?)
+    transaction.commit().await?;
+    Ok(true)
 }
 
 /// False if the stack is not paused.

@@ -91,7 +91,7 @@ pub async fn take(
                  AND (holder IS NULL OR lease_until < now())
                  AND (SELECT coalesce(bool_or(stacks.holder = $4), true) FROM stacks
                       WHERE stacks.repository = previews.repository
-                          AND stacks.lease_until > now())
+                          AND held_until(stacks) > now())
              ORDER BY due_at LIMIT 1 FOR UPDATE SKIP LOCKED)
          RETURNING *",
     );

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::audit::{self, AuditEntry};
 use super::sealing::Place;
-use super::{Lease, Result, StackId, Store, StoreError, state};
+use super::{Lease, Page, Result, StackId, Store, StoreError, Time, state};
 use crate::engine::recovery::Resolution;
 use crate::module::addr::ObjectAddr;
 use crate::state::{Intent, Object, Operation, RemoteId};
@@ -80,6 +80,35 @@ pub async fn resolve(
         transaction.commit().await?;
     }
     Ok(creates)
+}
+
+/// What a person has said of an interrupted create.
+#[derive(sqlx::FromRow)]
+pub struct GivenResolution {
+    pub id: i64,
+    pub at: Time,
+    pub actor: String,
+    pub address: String,
+    /// `None` if it was to be created again.
+    pub adopted_id: Option<String>,
+}
+
+/// Newest first.
+pub async fn history(
+    store: &Store,
+    stack: StackId,
+    page: &Page<i64>,
+) -> Result<Vec<GivenResolution>> {
+    let query = sqlx::query_as(
+        "SELECT id, at, actor, detail->>'address' AS address, detail->>'id' AS adopted_id FROM audit_log
+         WHERE stack_id = $1 AND action = 'stack.resolve' AND id < $2 ORDER BY id DESC LIMIT $3",
+    );
+    Ok(query
+        .bind(stack)
+        .bind(page.after.unwrap_or(i64::MAX))
+        .bind(page.limit)
+        .fetch_all(&store.pool)
+        .await?)
 }
 
 /// The answers that wait to be acted on.

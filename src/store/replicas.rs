@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use sqlx::{Executor, PgConnection};
 
 use super::connect::takes_writes;
-use super::{Result, Store};
+use super::{Result, StackId, Store};
 
 /// Shows that this process exists, also while it is frozen.
 pub struct Presence {
@@ -13,14 +13,32 @@ pub struct Presence {
     connection: Option<PgConnection>,
 }
 
+/// What a replica learns as it renews its leases.
+#[derive(Default, sqlx::FromRow)]
+pub struct Heartbeat {
+    /// How many more stacks it holds than its share.
+    pub surplus: i64,
+    /// Those of the stacks that it works on which it still holds.
+    pub held: Vec<StackId>,
+    /// The names of its stacks that someone wants reconciled.
+    pub requested: Vec<String>,
+    /// The names of the stacks that no live replica holds. Empty unless it has asked.
+    pub free: Vec<String>,
+}
+
 impl Presence {
     pub fn new(holder: &str) -> Self {
         Self { holder: holder.to_owned(), connection: None }
     }
 
-    /// Gives how many more stacks this replica holds than its share. This is also what leads the
-    /// store to the new primary after a fail-over.
-    pub async fn renew(&mut self, store: &Store) -> Result<i64> {
+    /// Extends all of its leases by writing one row, on a connection of its own, so that no locked
+    /// stack and no busy pool can hold it up. This also leads the store to a new primary.
+    pub async fn renew(
+        &mut self,
+        store: &Store,
+        working: &[StackId],
+        lists_free: bool,
+    ) -> Result<Heartbeat> {
         let mut kept = self.connection.take();
         if let Some(connection) = &mut kept
             && !takes_writes(connection).await.unwrap_or(false)
@@ -49,18 +67,24 @@ impl Presence {
                 connection
             }
         };
-        let query = sqlx::query_scalar(
+        let query = sqlx::query_as(
             "WITH forgotten AS (
                  DELETE FROM replicas WHERE alive_until < now() - interval '1 day' AND holder <> $1),
              seen AS (
                  INSERT INTO replicas VALUES ($1, now() + $2)
                  ON CONFLICT (holder) DO UPDATE SET alive_until = excluded.alive_until)
-             SELECT surplus($1)",
+             SELECT surplus($1),
+                 ARRAY(SELECT id FROM stacks WHERE id = ANY($3) AND holder = $1) AS held,
+                 ARRAY(SELECT name FROM stacks WHERE check_requested AND holder = $1) AS requested,
+                 ARRAY(SELECT name FROM stacks
+                       WHERE $4 AND configured AND NOT gone AND client_lock IS NULL
+                           AND (holder IS NULL OR holder <> $1 AND lease_until < now()
+                               AND holder NOT IN (SELECT holder FROM replicas WHERE alive_until > now()))) AS free",
         );
-        let surplus =
-            query.bind(&self.holder).bind(store.lease_time).fetch_one(&mut connection).await?;
+        let query = query.bind(&self.holder).bind(store.lease_time);
+        let heartbeat = query.bind(working).bind(lists_free).fetch_one(&mut connection).await?;
         self.connection = Some(connection);
-        Ok(surplus)
+        Ok(heartbeat)
     }
 }
 

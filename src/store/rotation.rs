@@ -43,6 +43,7 @@ pub(super) const SEALED: &[Column] = &[
     table("notices", "stack_id, ''", |id, _| Place::Notice(StackId(id))),
     table("deliveries", "stack_id, ''", |id, _| Place::Notice(StackId(id))),
     table("plan_trees", "run_id, ''", |id, _| Place::PlanTree(RunId(id))),
+    table("run_logs", "run_id, ''", |id, _| Place::RunLog(RunId(id))),
     table("plan_chunks", "stack_id, hash", |id, hash| Place::PlanChunk(StackId(id), hash)),
     table("kept_files", "stack_id, hash", |id, hash| Place::KeptFile(StackId(id), hash)),
     table("listings", "scope, ''", |scope, _| Place::Listing(scope)),

@@ -19,6 +19,8 @@ use crate::runner::PinnedInputs;
 #[derive(Clone, Default, sqlx::FromRow)]
 pub struct StoredStack {
     pub commit_id: Option<String>,
+    /// The last commit that its holder looked at, if later ones were recorded without a look.
+    pub skipped_from: Option<String>,
     pub applied_commit: Option<String>,
     /// It has held a managed object, or a person has written its state.
     pub has_state: bool,
@@ -62,6 +64,8 @@ pub struct Proposed {
     /// Its page or its branch. `None` while its patch is being found.
     pub place: Option<String>,
     pub until: Timestamp,
+    /// It was merged or closed before this reconciliation fetched.
+    pub is_closed: bool,
 }
 
 impl StoredStack {
@@ -120,7 +124,7 @@ struct StackRow {
     baseline: Option<(String, Vec<u8>)>,
     memos: Vec<(String, String, Vec<u8>)>,
     drift: Vec<(String, i64, Option<Time>)>,
-    proposals: Vec<(String, Option<String>, Time)>,
+    proposals: Vec<(String, Option<String>, Time, bool)>,
 }
 
 #[derive(sqlx::FromRow)]
@@ -161,7 +165,7 @@ pub async fn read(
     let runs: Vec<RunRow> = runs.bind(stack).bind(requested).fetch_all(&mut *connection).await?;
     // Read last: if the fence still holds, no other holder has written the runs.
     let row = sqlx::query_as(
-        "SELECT commit_id, applied_commit, has_state, edited, destroyed_by, moved_from, inherits,
+        "SELECT commit_id, skipped_from, applied_commit, has_state, edited, destroyed_by, moved_from, inherits,
              inherits_changed, is_paused(stacks), paused_by, paused_reason, paused_at, paused_until,
              serial, backend_mode, backend_place, read_places,
              EXISTS (SELECT FROM outputs WHERE stack_id = $1) AS has_outputs,
@@ -177,10 +181,11 @@ pub async fn read(
                      AND EXISTS (SELECT FROM drift WHERE stack_id = $1 AND resolved_at IS NULL)
                      AND (resolved_at IS NULL OR (corrected_by IS NOT NULL AND resolved_at > now() - $3))
                  GROUP BY address HAVING bool_or(resolved_at IS NULL)) AS drift,
-             ARRAY(SELECT (address, coalesce(url, 'the branch ' || branch), expires_at)
+             ARRAY(SELECT (address, coalesce(url, 'the branch ' || branch), expires_at,
+                     coalesce(closed_request <= $4, false))
                    FROM drift JOIN proposals ON proposals.stack_id = $1 AND addresses && ARRAY[address, '*']
                    WHERE drift.stack_id = $1 AND resolved_at IS NULL AND expires_at > now()
-                       AND coalesce(closed_request > $4, true)) AS proposals
+                       ORDER BY proposals.id) AS proposals
          FROM stacks WHERE id = $1 AND fence = $2",
     );
     let row = row
@@ -206,7 +211,9 @@ pub async fn read(
         proposals: row
             .proposals
             .into_iter()
-            .map(|(it, place, until)| (it, Proposed { place, until: until.0 }))
+            .map(|(it, place, until, is_closed)| {
+                (it, Proposed { place, until: until.0, is_closed })
+            })
             .collect(),
         ..row.stack
     };

@@ -2,13 +2,15 @@
 
 use jiff::Timestamp;
 use serde::Serialize;
+use std::collections::HashSet;
+use std::time::Duration;
 
 use super::client_lock::LockColumns;
 use super::conditions::{StoredReason, dated};
 use super::pause::{Pause, PauseColumns};
 use super::run_state::RunEvent;
 use super::sealing::Place;
-use super::time::Time;
+use super::time::{Time, whole_milliseconds};
 use super::transitions::{RunSelection, advance};
 use super::{
     BackendMode, Cause, CauseCode, CheckResult, Condition, ConditionType, Lease, Page, Progress,
@@ -61,6 +63,15 @@ impl StackRecord {
         self.table_in(settings).map(|it| it.labels.clone()).unwrap_or_default()
     }
 
+    /// The status that a pause hides.
+    pub fn status_behind_pause(&self) -> Option<StackStatus> {
+        let others = Vec::from_iter(
+            self.conditions.iter().filter(|it| it.code != CauseCode::Paused).cloned(),
+        );
+        let status = derive_status(Progress::Done, &others);
+        (self.status == StackStatus::Paused && status != StackStatus::InSync).then_some(status)
+    }
+
     pub fn is_watched(&self) -> bool {
         self.backend_mode == BackendMode::Watched
     }
@@ -88,6 +99,7 @@ struct Row {
     pause: PauseColumns,
     configured: bool,
     gone: bool,
+    overdue_since: Option<Time>,
 }
 
 impl Row {
@@ -110,6 +122,8 @@ pub struct Check<'a> {
     /// Whether the objects were read, even if something else failed.
     pub looked: bool,
     pub has_failed_fetch: bool,
+    /// If no other check ends within this time, the stack says so.
+    pub overdue_in: Duration,
 }
 
 impl Check<'_> {
@@ -119,7 +133,9 @@ impl Check<'_> {
 }
 
 pub async fn find(store: &Store, name: &str) -> Result<Option<StackRecord>> {
-    Ok(select_stacks(store, Some(name), &Scope::ALL, &Page { after: None, limit: 1 }).await?.pop())
+    Ok(select_stacks(store, Some(&[name.to_owned()]), &Scope::ALL, &Page { after: None, limit: 1 })
+        .await?
+        .pop())
 }
 
 /// By name.
@@ -135,30 +151,42 @@ pub async fn list_within(
     select_stacks(store, None, scope, page).await
 }
 
+/// Those that exist, by name.
+pub async fn named(store: &Store, names: &[String]) -> Result<Vec<StackRecord>> {
+    select_stacks(store, Some(names), &Scope::ALL, &Page::ALL).await
+}
+
 async fn select_stacks(
     store: &Store,
-    name: Option<&str>,
+    names: Option<&[String]>,
     scope: &Scope,
     page: &Page<String>,
 ) -> Result<Vec<StackRecord>> {
     let query = sqlx::query_as(
         "SELECT stacks.*, commit_id AS commit, is_paused(stacks), open.*,
+             CASE WHEN overdue_at < now() THEN overdue_at END AS overdue_since,
              (SELECT count(*) FROM objects WHERE stack_id = stacks.id AND managed) AS resources,
              ARRAY(SELECT DISTINCT address FROM intents LEFT JOIN runs ON runs.id = run_id
                    WHERE intents.stack_id = stacks.id AND runs.status IS DISTINCT FROM 'applying'
                    ORDER BY address) AS uncertain,
-             ARRAY(SELECT name FROM stacks AS other WHERE other.backend_place = ANY(stacks.read_places)
+             ARRAY(SELECT name FROM stacks AS other WHERE cardinality(stacks.read_places) > 0 AND other.backend_place = ANY(stacks.read_places)
                    AND other.id <> stacks.id AND other.configured ORDER BY name) AS reads
          FROM stacks, LATERAL (
              SELECT count(*) AS drifted,
                  coalesce(extract(epoch FROM now() - min(detected_at)), 0)::float8
                      AS drift_age_seconds
              FROM drift WHERE stack_id = stacks.id AND resolved_at IS NULL AND NOT is_unplanned) AS open
-         WHERE ($1::text IS NULL OR name = $1) AND ($2::text IS NULL OR name > $2)
+         WHERE ($1::text[] IS NULL OR name = ANY($1)) AND ($2::text IS NULL OR name > $2)
              AND ($4::text[] IS NULL OR name ~ ANY($4))
          ORDER BY name LIMIT $3",
     );
-    let query = query.bind(name).bind(&page.after).bind(page.limit).bind(scope.regexes());
+    // A plan that is made once for all uses could use no index.
+    let query = query
+        .persistent(false)
+        .bind(names)
+        .bind(&page.after)
+        .bind(page.limit)
+        .bind(scope.regexes());
     let rows = query.fetch_all(&store.pool).await?;
     Ok(rows.into_iter().map(|row| stack_record(store, row)).collect())
 }
@@ -166,12 +194,15 @@ async fn select_stacks(
 /// Joins what the last check found with what people and the settings have done since.
 fn stack_record(store: &Store, row: Row) -> StackRecord {
     let vanished = row.vanished();
-    let Row { mut record, reason_key_id, reason, lock, pause, .. } = row;
+    let Row { mut record, reason_key_id, reason, lock, pause, overdue_since, .. } = row;
     let (progress, mut found) =
         stored_reason(store, record.id, reason_key_id, reason).with_status(record.status);
     let (lock, pause) = (lock.held(), pause.in_force());
     if lock.is_some() || vanished.is_some() {
         found.clear();
+    } else if let Some(since) = overdue_since.filter(|_| progress != Progress::Applying) {
+        let overdue = Condition::new(ConditionType::Pending, &Cause::CheckOverdue);
+        found.push(Condition { since: Some(since), ..overdue });
     }
     let live = |kind, since, cause| Condition { since, ..Condition::new(kind, &cause) };
     let paused =
@@ -215,13 +246,13 @@ pub async fn run_counts(store: &Store) -> Result<Vec<(String, Trigger, RunStatus
     Ok(query.fetch_all(&store.pool).await?)
 }
 
-/// The assignments that count a [`Check`], whose `result` is `$3` and whose `looked` is `$4`.
+/// The assignments that count a [`Check`], whose `result`, `looked` and `overdue_in` are `$3` to `$5`.
 macro_rules! count_check {
     () => {
         "checks_in_sync = checks_in_sync + ($3 = 'in_sync')::int,
          checks_differs = checks_differs + ($3 = 'differs')::int,
          checks_failed = checks_failed + ($3 = 'failed')::int,
-         last_check_at = CASE WHEN $4 THEN now() ELSE last_check_at END"
+         last_check_at = CASE WHEN $4 THEN now() ELSE last_check_at END, overdue_at = now() + $5"
     };
 }
 
@@ -239,8 +270,7 @@ pub async fn note_commit(
         "WITH moved AS (
              UPDATE baselines SET key_id = $4, sealed = $5
              WHERE stack_id = $1 AND $5 IS NOT NULL RETURNING $2::text AS commit)
-         UPDATE stacks SET commit_id = $2,
-             applied_commit = coalesce((SELECT commit FROM moved), applied_commit),
+         UPDATE stacks SET commit_id = $2, skipped_from = NULL, applied_commit = coalesce((SELECT commit FROM moved), applied_commit),
              status = CASE WHEN $3 THEN 'pending' ELSE status END,
              reason = CASE WHEN NOT $3 THEN reason END
          WHERE id = $1",
@@ -253,6 +283,34 @@ pub async fn note_commit(
     .execute(&mut *transaction)
     .await?;
     Ok(transaction.commit().await?)
+}
+
+/// A commit that changes no input of a stack.
+pub struct SkippedCommit {
+    pub lease: Lease,
+    pub from: String,
+    pub to: String,
+}
+
+/// Records them all at once, and gives the stacks for which it did. It leaves out each that is
+/// locked, wanted, or taken since its lease.
+pub async fn skip_commits(store: &Store, all: &[&SkippedCommit]) -> Result<HashSet<StackId>> {
+    let (ids, fences, old, new): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
+        all.iter().map(|it| (it.lease.stack, it.lease.fence, &*it.from, &*it.to)).collect();
+    let query = sqlx::query_scalar(
+        "WITH settled AS (
+             SELECT id, new FROM stacks
+             JOIN unnest($1::bigint[], $2::bigint[], $3::text[], $4::text[])
+                 AS given (id, fence, commit_id, new) USING (id, fence, commit_id)
+             WHERE NOT check_requested AND requested = answered FOR NO KEY UPDATE OF stacks SKIP LOCKED)
+         UPDATE stacks SET commit_id = new, skipped_from = coalesce(skipped_from, commit_id),
+             applied_commit = CASE WHEN applied_commit = commit_id AND NOT EXISTS (
+                     SELECT FROM runs WHERE stack_id = stacks.id AND standing AND basis = 'new_inputs')
+                 THEN new ELSE applied_commit END
+         FROM settled WHERE stacks.id = settled.id RETURNING stacks.id",
+    );
+    let query = query.persistent(false).bind(ids).bind(fences).bind(old).bind(new);
+    Ok(HashSet::from_iter(query.fetch_all(&store.pool).await?))
 }
 
 /// Says that the stack is in sync under the settings that it has from the glob `inherits`.
@@ -275,7 +333,7 @@ pub async fn finish_check(lease: &Lease, check: &Check<'_>) -> Result<()> {
     let unused = RunSelection::Active(&[lease.stack]);
     advance(&mut transaction, unused, RunEvent::EndReconciliation).await?;
     sqlx::query(concat!(
-        "UPDATE stacks SET status = $5, reason_key_id = $6, reason = $7, ",
+        "UPDATE stacks SET status = $6, reason_key_id = $7, reason = $8, ",
         count_check!(),
         " WHERE id = $1 AND fence = $2",
     ))
@@ -283,6 +341,7 @@ pub async fn finish_check(lease: &Lease, check: &Check<'_>) -> Result<()> {
     .bind(lease.fence)
     .bind(check.result)
     .bind(check.looked)
+    .bind(whole_milliseconds(check.overdue_in))
     .bind(check.status())
     .bind(lease.store.cipher.key_id())
     .bind(lease.store.seal(Place::Reason(lease.stack), &conditions)?)
@@ -297,9 +356,12 @@ pub async fn repeat_check(lease: &Lease, check: &Check<'_>, serial: u64) -> Resu
     let query = sqlx::query(concat!(
         "UPDATE stacks SET ",
         count_check!(),
-        " WHERE id = $1 AND fence = $2 AND status = $5 AND serial = $6 AND NOT check_requested",
+        " WHERE id = $1 AND fence = $2 AND status = $6 AND serial = $7 AND NOT check_requested",
     ));
     let query = query.bind(lease.stack).bind(lease.fence).bind(check.result).bind(check.looked);
-    let query = query.bind(check.status()).bind(serial.cast_signed());
+    let query = query
+        .bind(whole_milliseconds(check.overdue_in))
+        .bind(check.status())
+        .bind(serial.cast_signed());
     Ok(query.execute(&lease.store.pool).await?.rows_affected() == 1)
 }

@@ -145,7 +145,8 @@ async fn a_holder_that_was_replaced_writes_nothing_and_a_partial_apply_voids_the
         history::run(&fixture.store, run).await.unwrap().unwrap().status,
         RunStatus::Interrupted
     );
-    assert!(fixture.store.renew("old").await.unwrap().is_empty());
+    let heartbeat = Presence::new("old").renew(&fixture.store, &[old.stack], false).await.unwrap();
+    assert!(heartbeat.held.is_empty());
     let late = old.journal(Some(run), true).commit(vec![put("a.two", "2")]).await;
     assert!(late.unwrap_err().to_string().contains("taken over"));
     assert!(matches!(converge(run, "other").await, Err(StoreError::LeaseLost)));

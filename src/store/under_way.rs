@@ -18,12 +18,13 @@ pub async fn record(lease: &Lease, run: RunId, all: &[UnderWay]) -> Result<()> {
     Ok(())
 }
 
-/// Oldest first. The list is a moment old, so what has ended since is left out.
+/// Oldest first. The list is a moment old, so what has ended since is left out. Of an interrupted
+/// run, it gives what was cut off.
 pub async fn list(store: &Store, run: RunId) -> Result<Vec<UnderWay>> {
     let query = sqlx::query_as(
         "SELECT it.* FROM runs,
              jsonb_to_recordset(under_way) AS it (address text, operation text, since timestamptz)
-         WHERE id = $1 AND status = 'applying' AND (it.address, it.operation) NOT IN
+         WHERE id = $1 AND status IN ('applying', 'interrupted') AND (it.address, it.operation) NOT IN
              (SELECT address, operation FROM operations WHERE run_id = $1)
          ORDER BY since, address",
     );

@@ -2,22 +2,25 @@
 
 use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::http::{Method, Uri};
+use axum::http::{Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::post;
 use axum::{Extension, Form, Router};
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value as Json};
 
 use super::Web;
-use super::proposal;
 use super::session::CSRF_FIELD;
 use super::session::Visitor;
+use super::{proposal, receipts};
 use crate::api::auth::Caller;
 use crate::api::problem::Problem;
+use crate::api::types::Requested;
+use crate::store::{RunId, approvals};
 use axum::extract::Path;
 
 /// Each with what the next page says. The page itself shows what has come of it.
-const ACTIONS: [(&str, &str, &str); 9] = [
+pub const ACTIONS: [(&str, &str, &str); 9] = [
     ("/stacks/{name}", "reconcile", "Aplomb was asked to fetch and check this stack now."),
     ("/stacks/{name}", "pause", "Your pause is saved."),
     ("/stacks/{name}", "resume", "The pause is over."),
@@ -38,24 +41,48 @@ pub fn routes() -> Router<Web> {
     })
 }
 
-/// What to say after the action whose verb is `done`.
-pub fn receipt(done: &str) -> Option<&'static str> {
-    ACTIONS.iter().find(|(_, verb, _)| *verb == done).map(|(.., receipt)| *receipt)
-}
-
 async fn pass_on(
     State(web): State<Web>,
-    Extension(caller): Extension<Caller>,
+    Extension(visitor): Extension<Visitor>,
     uri: Uri,
     Form(fields): Form<Vec<(String, String)>>,
 ) -> Result<Response, Problem> {
-    let answer = ask(&web, caller, &uri, fields).await?;
-    if !answer.status().is_success() {
+    let (page, verb) = uri.path().rsplit_once('/').unwrap_or_default();
+    let answer = ask(&web, visitor.caller.clone(), &uri, fields).await?;
+    let is_repeat =
+        answer.status() == StatusCode::CONFLICT && is_done(&web, &visitor, page, verb).await?;
+    if !answer.status().is_success() && !is_repeat {
         return Ok(answer);
     }
-    let (page, verb) = uri.path().rsplit_once('/').unwrap_or_default();
+    if verb == "reconcile"
+        && let Some(run) = json_of::<Requested>(answer).await?.run
+    {
+        return Ok(Redirect::to(&format!("/runs/{run}")).into_response());
+    }
     let page = if verb == "acknowledge" { "/unmanaged" } else { page };
-    Ok(Redirect::to(&format!("{page}?done={verb}")).into_response())
+    Ok(Redirect::to(&format!("{page}?done={}", receipts::issue(&visitor, verb))).into_response())
+}
+
+/// Whether what the form asks for has been done already, as by the first click of a double click.
+async fn is_done(web: &Web, visitor: &Visitor, page: &str, verb: &str) -> Result<bool, Problem> {
+    let Some(id) = page.strip_prefix("/runs/").and_then(|it| it.parse().ok()).map(RunId) else {
+        return Ok(verb == "resume");
+    };
+    let name = &visitor.caller.name;
+    Ok(match verb {
+        "cancel" => visitor.run(&web.app, id).await?.cancelled_by.as_ref() == Some(name),
+        "approve" | "reject" => {
+            approvals::of_run(&web.app.store, id).await?.last_word_of(name)
+                == Some(verb == "approve")
+        }
+        _ => false,
+    })
+}
+
+async fn json_of<T: DeserializeOwned>(answer: Response) -> Result<T, Problem> {
+    let body =
+        axum::body::to_bytes(answer.into_body(), usize::MAX).await.map_err(Problem::internal)?;
+    serde_json::from_slice(&body).map_err(Problem::internal)
 }
 
 /// Its answer is a page of its own, since a patch is stored nowhere but in its branch.
@@ -70,10 +97,7 @@ async fn propose(
     if !answer.status().is_success() {
         return Ok(answer);
     }
-    let body =
-        axum::body::to_bytes(answer.into_body(), usize::MAX).await.map_err(Problem::internal)?;
-    Ok(proposal::page(&visitor, &name, &serde_json::from_slice(&body).map_err(Problem::internal)?)
-        .into_response())
+    Ok(proposal::page(&visitor, &name, &json_of(answer).await?).into_response())
 }
 
 async fn ask(
@@ -97,8 +121,10 @@ async fn ask(
 fn options(fields: Vec<(String, String)>) -> Json {
     let given = fields.into_iter().filter(|(name, value)| name != CSRF_FIELD && !value.is_empty());
     let typed = given.map(|(name, value)| match (name.as_str(), value.as_str()) {
-        ("retry", "true") => (name, Json::Bool(true)),
-        ("ids", _) => (name, Json::from([value])),
+        ("retry" | "refresh_only" | "destroy" | "unless_paused", "true") => {
+            (name, Json::Bool(true))
+        }
+        ("ids" | "replace", _) => (name, Json::from([value])),
         ("record", _) => (name, value.parse::<i64>().map_or(value.into(), Json::from)),
         _ => (name, Json::String(value)),
     });

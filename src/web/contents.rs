@@ -6,15 +6,17 @@ use maud::{Markup, html};
 use serde::Deserialize;
 use serde_json::Value as Json;
 
-use super::Page;
 use super::parts::{self, Pager, badge, link, visible};
 use super::session::Visitor;
 use super::stack::{Tab, tab};
 use super::values::value;
+use super::{Page, requests};
 use crate::api::App;
 use crate::api::contents::RedactedState;
 use crate::api::types::Resource;
+use crate::lang::HIDDEN;
 use crate::store;
+use crate::value::Type;
 
 const PAGE_SIZE: usize = 100;
 
@@ -32,17 +34,17 @@ pub async fn resources(
     Query(Filter { q, page }): Query<Filter>,
 ) -> Page {
     let stack = visitor.stack(&app, &name).await?;
-    let redacted = RedactedState::of(&app, &stack).await?;
-    let mut objects = Vec::from_iter(&redacted.state.objects);
+    let mut objects = Vec::from_iter(store::state::addresses(&app.store, stack.id).await?);
     let (is_empty, wanted) = (objects.is_empty(), q.trim().to_lowercase());
     // The graph links to blocks, whose addresses lack the keys of their modules.
-    objects.retain(|(address, _)| {
+    objects.retain(|address| {
         address.to_string().to_lowercase().contains(&wanted)
             || address.instance.block().to_string() == q
     });
-    // As the API lists them.
-    objects.sort_by_cached_key(|(address, _)| address.to_string());
     let pager = Pager::new(page, PAGE_SIZE, objects.len());
+    let listed = Vec::from_iter(pager.of(&objects).iter().map(ToString::to_string));
+    let listed = store::state::objects_at(&app.store, stack.id, &listed).await?;
+    let redacted = RedactedState::of(&app, &stack).await?;
     let drift =
         store::drift::list(&app.store, &store::DriftFilter::open_in(stack.id), &store::Page::ALL)
             .await?;
@@ -61,9 +63,11 @@ pub async fn resources(
             } @else if objects.is_empty() {
                 (parts::empty("No resource matches", html! { "Change the search, or " a href=(here) { "show all" } "." }))
             }
-            @for (address, object) in pager.of(&objects) {
+            @for (address, object) in &listed {
                 @let shown = redacted.resource(address, object);
-                (resource(&shown, drift.iter().any(|it| it.address == shown.address), objects.len() == 1))
+                @let may_replace = shown.mode == "managed" && address.deposed.is_none() && requests::are_possible(&visitor, &stack);
+                @let actions = may_replace.then(|| requests::replace(&visitor, &stack, &shown.address));
+                (resource(&shown, drift.iter().any(|it| it.address == shown.address), objects.len() == 1, actions))
             }
         }
         (pager.links(&link(&here, [("q", &q)]), ""))
@@ -77,13 +81,9 @@ pub async fn outputs(
     Path(name): Path<String>,
 ) -> Page {
     let stack = visitor.stack(&app, &name).await?;
+    let outputs = store::state::outputs(&app.store, stack.id, &store::Page::ALL).await?;
     let redacted = RedactedState::of(&app, &stack).await?;
-    let shown: Vec<_> = redacted
-        .state
-        .outputs
-        .iter()
-        .map(|(name, it)| redacted.output(name.to_string(), it))
-        .collect();
+    let shown = Vec::from_iter(outputs.into_iter().map(|(name, it)| redacted.output(name, &it)));
     let content = html! {
         section #outputs .card {
             @if shown.is_empty() {
@@ -106,7 +106,12 @@ pub fn nothing_yet() -> Markup {
     parts::empty("No resources", advice)
 }
 
-fn resource(resource: &Resource, has_drifted: bool, is_open: bool) -> Markup {
+fn resource(
+    resource: &Resource,
+    has_drifted: bool,
+    is_open: bool,
+    actions: Option<Markup>,
+) -> Markup {
     let attributes = resource.attributes.as_object().into_iter().flatten();
     html! {
         details #(format!("resource-{}", resource.address)) .entry open[is_open] {
@@ -116,9 +121,17 @@ fn resource(resource: &Resource, has_drifted: bool, is_open: bool) -> Markup {
                 @if resource.gone { " " (badge("bad", "gone")) }
                 @if resource.tainted { " " (badge("bad", "tainted")) }
             }
-            (values(attributes.filter(|(_, value)| !value.is_null())))
+            (values(attributes.map(|(name, it)| (name, untyped(it))).filter(|(_, value)| !value.is_null())))
+            @if let Some(actions) = actions { (actions) }
         }
     }
+}
+
+/// An attribute of dynamic type, as those of `terraform_data` are, is stored beside its type.
+fn untyped(json: &Json) -> &Json {
+    let is_typed = json.as_object().is_some_and(|it| it.len() == 2)
+        && (Type::from_json(&json["type"]).is_ok() || json["type"] == HIDDEN);
+    json.get("value").filter(|_| is_typed).unwrap_or(json)
 }
 
 fn values<'a>(values: impl Iterator<Item = (&'a String, &'a Json)>) -> Markup {

@@ -8,9 +8,10 @@ use axum::response::{IntoResponse, Response};
 use maud::html;
 use serde::Deserialize;
 
-use super::layout;
+use super::layout::{self, Frame};
 use super::parts::{link, sentence};
-use crate::api::problem::MEDIA_TYPE;
+use super::session::Visitor;
+use crate::api::problem::{MEDIA_TYPE, Problem};
 
 #[derive(Default, Deserialize)]
 struct Document {
@@ -35,9 +36,23 @@ pub async fn as_pages(request: Request, next: Next) -> Response {
     if is_problem { as_page(response, &back).await } else { response }
 }
 
+/// An extractor's refusal speaks of types and parsers.
+pub async fn in_plain_words(response: Response) -> Response {
+    let is_text = response
+        .headers()
+        .get(CONTENT_TYPE)
+        .is_some_and(|it| it.as_bytes().starts_with(b"text/plain"));
+    if !is_text || !matches!(response.status().as_u16(), 400 | 415 | 422) {
+        return response;
+    }
+    let (head, _) = response.into_parts();
+    let detail = "a part of this address or form is not one that aplomb gives out";
+    (head.extensions, Problem::new(head.status, detail)).into_response()
+}
+
 /// `problem` is a problem document.
 pub async fn as_page(problem: Response, back: &str) -> Response {
-    let status = problem.status();
+    let (status, visitor) = (problem.status(), problem.extensions().get::<Visitor>().cloned());
     let body = axum::body::to_bytes(problem.into_body(), usize::MAX).await.unwrap_or_default();
     let Document { detail } = serde_json::from_slice(&body).unwrap_or_default();
     let (title, advice) = match status {
@@ -70,5 +85,11 @@ pub async fn as_page(problem: Response, back: &str) -> Response {
             }
         }
     };
-    (status, layout::public(title, content)).into_response()
+    let page = match visitor {
+        Some(visitor) => {
+            Frame { title, is_final: true, ..Frame::default() }.around(&visitor, content)
+        }
+        None => layout::public(title, content),
+    };
+    (status, page).into_response()
 }

@@ -1,6 +1,5 @@
 //! All stacks, with those that need a person first.
 
-use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use axum::Extension;
@@ -8,28 +7,19 @@ use axum::extract::{Query, State};
 use maud::{Markup, html};
 use serde::Deserialize;
 
+use super::fleet_list::{self, BY_URGENCY, FleetList};
 use super::layout::Frame;
-use super::parts::{self, Pager, ago, badge, count, link, sentence, stack_tone, words};
+use super::parts::{self, ago, badge, count, link, sentence, stack_tone, words};
 use super::session::Visitor;
 use super::{Page, runs};
 use crate::api::{self, types::Found};
 use crate::api::{App, stacks};
-use crate::settings::LabelFilter;
+use crate::controller::Setup;
+use crate::settings::{Pattern, Scope};
+use crate::store::fleet::Search;
 use crate::store::{self, RunFilter, StackRecord, StackStatus};
 
-const PAGE_SIZE: usize = 50;
 const LATEST_RUNS: i64 = 6;
-const BY_URGENCY: [StackStatus; 9] = [
-    StackStatus::Failed,
-    StackStatus::Blocked,
-    StackStatus::AwaitingApproval,
-    StackStatus::Drifted,
-    StackStatus::OutOfSync,
-    StackStatus::Applying,
-    StackStatus::Paused,
-    StackStatus::Pending,
-    StackStatus::InSync,
-];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -42,14 +32,6 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// All but the status, so that the count beside each status is what choosing it would give.
-    fn finds(&self, stack: &StackRecord) -> bool {
-        let fields = [&stack.repository, &stack.path, &stack.reason].into_iter().flatten();
-        let text = fields.fold(stack.name.clone(), |text, field| text + " " + field).to_lowercase();
-        self.q.to_lowercase().split_whitespace().all(|word| text.contains(word))
-            && (self.repository.is_empty() || stack.repository.as_ref() == Some(&self.repository))
-    }
-
     fn link(&self, status: Option<StackStatus>) -> String {
         let status = status.map(|status| status.to_string()).unwrap_or_default();
         link(
@@ -69,13 +51,24 @@ pub async fn page(
     Extension(visitor): Extension<Visitor>,
     Query(filter): Query<Filter>,
 ) -> Page {
-    let mut all =
-        store::stacks::list_within(&app.store, &visitor.caller.stacks, &store::Page::ALL).await?;
-    let scope = stacks::labelled(&app, visitor.caller.stacks.clone(), Some(&filter.label)).await?;
-    let (setup, labels) =
-        (app.controller.setup(), filter.label.parse::<LabelFilter>().unwrap_or_default());
-    let pairs = all.iter().flat_map(|it| it.labels_in(&setup.settings));
+    let (visible, label) = (&visitor.caller.stacks, Some(&*filter.label));
+    // All but the status, so that the count beside each status is what choosing it would give.
+    let wanted = Search {
+        repository: Some(filter.repository.clone()).filter(|it| !it.is_empty()),
+        tables: stacks::labelled_tables(&app, label)?,
+        ..fleet_list::search(&filter.q)
+    };
+    let all = FleetList::read(&app, visible, &wanted).await?;
+    let (pager, listed) = all.page(&app, visible, &wanted, filter.status, filter.page).await?;
+    let (scope, setup, tables) = (
+        stacks::labelled(&app, visible.clone(), label).await?,
+        app.controller.setup(),
+        all.tables(),
+    );
+    let pairs =
+        setup.settings.tables().filter(|it| tables.contains(&*it.name)).flat_map(|it| &it.labels);
     let pairs = BTreeSet::from_iter(pairs.map(|(name, value)| format!("{name}={value}")));
+    let idle_globs = idle_globs(&setup, &tables, visible);
     let latest = store::Page { after: None, limit: LATEST_RUNS };
     let latest = store::history::runs(
         &app.store,
@@ -83,18 +76,7 @@ pub async fn page(
         &latest,
     )
     .await?;
-    all.sort_by_key(|stack| {
-        let urgency = BY_URGENCY.iter().position(|status| *status == stack.status);
-        (!needs_attention(stack), urgency, Reverse(stack.drifted))
-    });
-    let found: Vec<_> = all
-        .iter()
-        .filter(|stack| filter.finds(stack) && labels.matches(&stack.labels_in(&setup.settings)))
-        .collect();
-    let mut listed = found.clone();
-    listed.retain(|stack| filter.status.is_none_or(|status| stack.status == status));
-    let pager = Pager::new(filter.page, PAGE_SIZE, listed.len());
-    let headline = headline(&all);
+    let headline = headline(&all, idle_globs.iter().any(|(tone, _)| *tone == "bad"));
     let others = match filter.q.trim() {
         "" => Found::default(),
         text => api::search::find(&app, &scope, text).await?,
@@ -103,16 +85,17 @@ pub async fn page(
 
     let content = html! {
         h1 { (headline) }
-        @if all.is_empty() {
+        @for (tone, text) in &idle_globs { p.banner.glob.(tone) { (sentence(text)) } }
+        @if all.count_all() == 0 {
             (no_stacks(&visitor))
         } @else {
             (search(&filter, &all, &pairs))
-            (statuses(&filter, &found))
+            (statuses(&filter, &all))
             section #stacks .card aria-label="Stacks" hidden[listed.is_empty() && has_others] {
                 @if listed.is_empty() {
                     (parts::empty("No stack matches", html! { "Change the search, or " a href="/" { "show all stacks" } "." }))
                 } @else {
-                    (table(pager.of(&listed)))
+                    (table(&listed))
                 }
             }
             (pager.links(&filter.link(filter.status), ""))
@@ -126,18 +109,42 @@ pub async fn page(
     Ok(Frame { title: &headline, ..Frame::default() }.around(&visitor, content))
 }
 
-fn needs_attention(stack: &StackRecord) -> bool {
-    use StackStatus::{Applying, InSync, Paused, Pending};
-    match stack.status {
-        Applying | InSync => false,
-        Paused | Pending => stack.drifted > 0 || !stack.uncertain.is_empty(),
-        _ => true,
-    }
+/// A tone and a message for each glob that has no stack to show.
+fn idle_globs(
+    setup: &Setup,
+    tables: &BTreeSet<&str>,
+    scope: &Scope,
+) -> Vec<(&'static str, String)> {
+    // What it would find is not known, so only those who see every stack are told.
+    let idle = setup
+        .settings
+        .patterns
+        .iter()
+        .filter(|(name, _)| !scope.is_limited() && !tables.contains(name.as_str()));
+    let message = |(name, glob): (&String, &Pattern)| {
+        let repository = &glob.template.repository;
+        Some(match setup.sources.get(repository)?.tip().borrow().as_ref() {
+            None => {
+                ("idle", format!("`stacks.{name}` waits for the first fetch of `{repository}`."))
+            }
+            Some(Err(cause)) => (
+                "bad",
+                format!(
+                    "`stacks.{name}` has no stacks, since `{repository}` cannot be fetched: {cause}"
+                ),
+            ),
+            Some(Ok(_)) => {
+                ("warn", format!("`stacks.{name}` has no stacks of its own in `{repository}`."))
+            }
+        })
+    };
+    idle.filter_map(message).collect()
 }
 
-fn headline(all: &[StackRecord]) -> String {
-    let is_calm = all.iter().all(|stack| stack.status == StackStatus::InSync);
-    match (all.iter().filter(|stack| needs_attention(stack)).count(), all.len()) {
+fn headline(all: &FleetList, has_failed_glob: bool) -> String {
+    let is_calm = all.count_in_sync() == all.count_all();
+    match (all.count_needing_attention(), all.count_all()) {
+        (0, _) if has_failed_glob => "A repository cannot be fetched".into(),
         (_, 0) => "Stacks".into(),
         (0, 1) if is_calm => "Your stack is in sync".into(),
         (0, all) if is_calm => format!("All {all} stacks are in sync"),
@@ -153,15 +160,14 @@ fn no_stacks(visitor: &Visitor) -> Markup {
         @if scope.is_limited() {
             "You may see only " code { (scope) } ". Ask an admin for more."
         } @else {
-            "Add a " code { "[stacks.NAME]" } " table to the settings file, and it appears here. "
-            "If one has a glob, the daemon's log says whether its repository could be fetched."
+            "Add a " code { "[stacks.NAME]" } " table to the settings file, and it appears here."
         }
     };
     html! { section.card { (parts::empty("There are no stacks yet", advice)) } }
 }
 
-fn search(filter: &Filter, all: &[StackRecord], labels: &BTreeSet<String>) -> Markup {
-    let repositories: BTreeSet<_> = all.iter().filter_map(|it| it.repository.as_ref()).collect();
+fn search(filter: &Filter, all: &FleetList, labels: &BTreeSet<String>) -> Markup {
+    let repositories = all.repositories();
     html! {
         form #search .search role="search" action="/" {
             input type="search" name="q" value=(filter.q) aria-label="Search stacks"
@@ -169,7 +175,7 @@ fn search(filter: &Filter, all: &[StackRecord], labels: &BTreeSet<String>) -> Ma
             @if repositories.len() > 1 {
                 select name="repository" aria-label="Repository" {
                     option value="" { "All repositories" }
-                    @for name in repositories { option selected[*name == filter.repository] { (name) } }
+                    @for name in repositories { option selected[name == filter.repository] { (name) } }
                 }
             }
             @if !labels.is_empty() {
@@ -184,13 +190,13 @@ fn search(filter: &Filter, all: &[StackRecord], labels: &BTreeSet<String>) -> Ma
     }
 }
 
-fn statuses(filter: &Filter, found: &[&StackRecord]) -> Markup {
+fn statuses(filter: &Filter, all: &FleetList) -> Markup {
     let current = |status| (filter.status == status).then_some("true");
     html! {
         nav.chips aria-label="Filter by status" {
-            a href=(filter.link(None)) aria-current=[current(None)] { "all " b { (found.len()) } }
+            a href=(filter.link(None)) aria-current=[current(None)] { "all " b { (all.count_found(None)) } }
             @for status in BY_URGENCY {
-                @let number = found.iter().filter(|stack| stack.status == status).count();
+                @let number = all.count_found(Some(status));
                 @if number > 0 || filter.status == Some(status) {
                     a.(stack_tone(status)) href=(filter.link(Some(status))) aria-current=[current(Some(status))] {
                         (words(status)) " " b { (number) }
@@ -201,7 +207,7 @@ fn statuses(filter: &Filter, found: &[&StackRecord]) -> Markup {
     }
 }
 
-fn table(stacks: &[&StackRecord]) -> Markup {
+fn table(stacks: &[StackRecord]) -> Markup {
     html! {
         table.list.fleet {
             thead { tr { th { "Stack" } th { "Status" } th { "Why" } th.number { "Resources" } th.number { "Checked" } } }
@@ -212,7 +218,7 @@ fn table(stacks: &[&StackRecord]) -> Markup {
                             a data-row href=(format!("/stacks/{}", stack.name)) { (stack.name) }
                             small { (place(stack)) @if stack.is_watched() { " · watched" } }
                         }
-                        td.status { (badge(stack_tone(stack.status), stack.status)) }
+                        td.status { (badges(stack)) }
                         td.wide {
                             @if let Some(reason) = &stack.reason {
                                 span.clamp { (sentence(reason.lines().next().unwrap_or_default())) }
@@ -227,6 +233,13 @@ fn table(stacks: &[&StackRecord]) -> Markup {
                 }
             }
         }
+    }
+}
+
+pub fn badges(stack: &StackRecord) -> Markup {
+    html! {
+        (badge(stack_tone(stack.status), stack.status))
+        @if let Some(status) = stack.status_behind_pause() { " " (badge(stack_tone(status), status)) }
     }
 }
 

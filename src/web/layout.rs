@@ -3,7 +3,7 @@
 use maud::{DOCTYPE, Markup, html};
 
 use super::session::Visitor;
-use super::{actions, assets};
+use super::{assets, receipts};
 
 /// A page that keeps itself up to date.
 #[derive(Default)]
@@ -31,7 +31,7 @@ impl Frame<'_> {
             (visitor.form("/sign-out", html! { button.plain { "Sign out" } }))
         };
         let main = html! {
-            @if let Some(receipt) = actions::receipt(self.done) {
+            @if let Some(receipt) = receipts::text(visitor, self.done) {
                 p #receipt role="status" { (receipt) }
             }
             main #content data-live=[(!self.is_final).then(|| self.stack.unwrap_or_default())] data-busy[self.is_busy] { (content) }
@@ -60,7 +60,7 @@ fn document(title: &str, menu: Markup, main: Markup) -> Markup {
             body {
                 a.skip href="#content" { "Skip to the content" }
                 header.top {
-                    a.brand href="/" { img src=(assets::url("icon.svg")) alt=""; span { "aplomb" } }
+                    a.brand href="/" aria-label="aplomb" { img src=(assets::url("icon.svg")) alt=""; span { "aplomb" } }
                     (menu)
                     button #theme .plain type="button" aria-label="Switch between light and dark" hidden { "◐" }
                 }

@@ -11,13 +11,17 @@ mod cookies;
 mod drift;
 mod errors;
 mod fleet;
+mod fleet_list;
 mod found;
 mod graph;
 mod guard;
 mod layout;
 mod parts;
 mod plan;
+mod prefix;
 mod proposal;
+mod receipts;
+mod requests;
 mod run;
 mod runs;
 mod session;
@@ -70,7 +74,8 @@ pub fn router(app: App, invitation: Option<Invitation>) -> Router {
         )
         .merge(actions::routes())
         .route_layer(middleware::from_fn_with_state(web.clone(), session::require));
-    pages
+    let app = web.app.clone();
+    let all = pages
         .route("/sign-in", get(sign_in::page).post(sign_in::submit))
         .route("/sign-out", post(sign_in::sign_out))
         .route(SSO_START_PATH, get(single_sign_on::start))
@@ -78,11 +83,13 @@ pub fn router(app: App, invitation: Option<Invitation>) -> Router {
         .route(sign_in::INVITATION_PATH, get(sign_in::accept))
         .route("/assets/{file}", get(assets::file))
         .route_layer(middleware::from_fn(guard::refuse_other_origins))
+        .route_layer(middleware::map_response(errors::in_plain_words))
         .route_layer(middleware::from_fn(problem::for_every_error))
         .route_layer(middleware::from_fn(errors::as_pages))
         .route_layer(middleware::map_response(guard::confine))
         .fallback(leave_to_api)
-        .with_state(web)
+        .with_state(web);
+    Router::new().fallback_service(all).layer(middleware::from_fn_with_state(app, prefix::apply))
 }
 
 impl Web {
@@ -100,9 +107,15 @@ impl FromRef<Web> for App {
 
 async fn leave_to_api(State(web): State<Web>, request: Request) -> Response {
     let is_for_a_person = errors::is_for_a_person(&request);
-    let response = web.ask_api(request).await;
+    let headers = request.headers().clone();
+    let mut response = web.ask_api(request).await;
     match response.status().as_u16() {
-        404 if is_for_a_person => guard::confine(errors::as_page(response, "/").await).await,
+        404 if is_for_a_person => {
+            if let Ok(Ok(visitor)) = session::identify(&web.app, &headers).await {
+                response.extensions_mut().insert(visitor);
+            }
+            guard::confine(errors::as_page(response, "/").await).await
+        }
         _ => response,
     }
 }

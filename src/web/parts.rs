@@ -22,6 +22,10 @@ impl Pager {
         Self { number: number.unwrap_or(1).clamp(1, total.div_ceil(size).max(1)), size, total }
     }
 
+    pub fn range(&self) -> std::ops::Range<usize> {
+        (self.number - 1) * self.size..self.total.min(self.number * self.size)
+    }
+
     pub fn of<'a, T>(&self, all: &'a [T]) -> &'a [T] {
         all.chunks(self.size).nth(self.number - 1).unwrap_or_default()
     }

@@ -13,11 +13,14 @@ use super::session::Visitor;
 use super::{Page, plan, runs, stack};
 use crate::api::App;
 use crate::runner::Note;
+use crate::store::run_logs::LogLine;
 use crate::store::{
-    self, OperationRecord, Run, RunCause, RunId, RunStatus, Time, Trigger, UnderWay, plans,
+    self, OperationRecord, Run, RunCause, RunId, RunStatus, StackRecord, Time, Trigger, UnderWay,
+    plans, some_of,
 };
 
 const MAX_OPERATIONS: usize = 200;
+const LOG_LINES_AT_EACH_END: usize = 500;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -40,6 +43,7 @@ pub async fn page(
     let approval = ApprovalView::load(&app, &visitor, &stack, id).await?;
     let is_busy = run.status == RunStatus::Applying;
     let under_way = store::under_way::list(&app.store, id).await?;
+    let (log, _) = store::run_logs::read(&app.store, id, 0).await?;
     let (title, tone) = (format!("{} #{id}", run.stack), run_tone(run.status));
     let content = html! {
         div #heading .heading {
@@ -47,7 +51,7 @@ pub async fn page(
             @if run.status == RunStatus::AwaitingApproval { (approval.actions(&visitor, &run)) }
             @else if visitor.may_operate(&run.stack) { (actions(&visitor, &run)) }
         }
-        @if let Some(standing) = standing(&run) { p #reason .banner.(tone) { (standing) } }
+        @if let Some(standing) = standing(&run, &stack, &under_way) { p #reason .banner.(tone) { (standing) } }
         @if let Some(pause) = stack.pause.as_ref().filter(|_| waits && run.trigger != Trigger::Preview) {
             p #paused .banner.idle { "Nothing is applied while the stack is paused: " (stack::paused(pause)) }
         }
@@ -59,7 +63,8 @@ pub async fn page(
                 @for note in &run.notes.diagnostics { (diagnostic(note)) }
             }
         }
-        @if is_busy || !operations.is_empty() { (progress(&run, &under_way, &operations)) }
+        @if is_busy || !operations.is_empty() || !under_way.is_empty() { (progress(&run, &under_way, &operations)) }
+        @if !log.is_empty() { (log_section(id, &log)) }
         section #plan {
             @match shown {
                 Some(shown) => (plan::render(id, shown, page)),
@@ -77,7 +82,7 @@ fn actions(visitor: &Visitor, run: &Run) -> Markup {
     html! {
         div #(format!("actions-{}", run.status)) .actions {
             @match run.status {
-                RunStatus::Planning | RunStatus::Applying if run.trigger != Trigger::Preview => {
+                RunStatus::Planning | RunStatus::Applying if run.trigger != Trigger::Preview && run.cancelled_by.is_none() => {
                     details #stop .menu {
                         summary.button { "Cancel…" }
                         (form("cancel", html! {
@@ -94,10 +99,13 @@ fn actions(visitor: &Visitor, run: &Run) -> Markup {
 }
 
 /// Why the run stands as it does, and what comes next.
-fn standing(run: &Run) -> Option<Markup> {
+fn standing(run: &Run, stack: &StackRecord, cut_off: &[UnderWay]) -> Option<Markup> {
     let has_errors = run.notes.diagnostics.iter().any(|note| note.severity == "error");
     let reason = run.notes.reason.as_deref().map(sentence);
     Some(match run.status {
+        RunStatus::Applying if run.cancelled_by.is_some() => html! {
+            "Cancelled by " (run.cancelled_by.as_deref().unwrap_or_default()) ". It stops when what is under way has ended."
+        },
         RunStatus::Planning if run.approved_by.is_some() => html! {
             "Approved. It is planned again, and applied if the plan is the same and no pause or guard holds it."
         },
@@ -106,20 +114,23 @@ fn standing(run: &Run) -> Option<Markup> {
             "The inputs, the plan or the state changed before this was applied. "
             a href=(format!("/stacks/{}", run.stack)) { "See what stands now." }
         },
-        RunStatus::Interrupted => {
-            html! { "It was cut short. What it did is saved, and the stack is planned again." }
+        RunStatus::Interrupted if cut_off.is_empty() => {
+            html! { "It was cut short. What it had finished is saved." }
         }
+        RunStatus::Interrupted => html! {
+            "It was cut short. What it had finished is saved, but not the result of "
+            (visible(&some_of(&Vec::from_iter(cut_off.iter().map(|it| it.address.clone()))))) ". "
+            a href=(format!("/stacks/{}", run.stack)) { "See what the stack needs now." }
+        },
         RunStatus::Rejected if run.request.is_some() => html! { "Nothing was changed." },
         RunStatus::Rejected => {
             html! { "Nothing was changed. A push that changes the stack makes a new plan." }
         }
         RunStatus::Failed => html! {
             @if !has_errors { @if let Some(reason) = &reason { (reason) br; } }
-            @match run.retry_at.filter(|Time(at)| *at > Timestamp::now()) {
+            @match run.retry_at.filter(|Time(at)| *at > Timestamp::now() && run.is_open && stack.pause.is_none()) {
                 Some(at) => { "It is tried again " (ago(at)) ", or when you push a fix or reconcile the stack." }
-                None => {
-                    "A push or a reconcile plans it again. "
-                    a href=(format!("/stacks/{}", run.stack)) { "See what the stack needs now." }
+                None => { @if run.is_open { "A push or a reconcile plans it again. " } @else { "This run is not tried again. " } a href=(format!("/stacks/{}", run.stack)) { "See what the stack needs now." }
                 }
             }
         },
@@ -192,7 +203,11 @@ fn progress(run: &Run, under_way: &[UnderWay], operations: &[OperationRecord]) -
             @if run.status == RunStatus::Applying { progress value=(done) max=(total.max(1)) {} }
             div.card.scrolls tabindex="0" { table.operations { tbody {
                 @for it in under_way {
-                    (operation(&it.address, &it.operation, badge("busy", "running"), Some(Timestamp::now().duration_since(it.since.0))))
+                    @let (status, took) = match run.status {
+                            RunStatus::Applying => (badge("busy", "running"), Some(Timestamp::now().duration_since(it.since.0))),
+                            _ => (badge("bad", "cut off"), None),
+                        };
+                        (operation(&it.address, &it.operation, status, took))
                 }
                 @for it in listed.iter().take(MAX_OPERATIONS) {
                     @let (tone, took) = match it.status.as_str() {
@@ -216,6 +231,25 @@ fn operation(address: &str, verb: &str, status: Markup, took: Option<SignedDurat
             td.status { (status) }
             td.wide { code { (visible(address)) } " " span.quiet { (verb) } }
             td.number { @if let Some(took) = took { (roughly(took)) } }
+        }
+    }
+}
+
+fn log_section(run: RunId, lines: &[LogLine]) -> Markup {
+    let (head, rest) = lines.split_at(lines.len().min(LOG_LINES_AT_EACH_END));
+    let (middle, tail) = rest.split_at(rest.len().saturating_sub(LOG_LINES_AT_EACH_END));
+    let text =
+        |lines: &[LogLine]| visible(&String::from_iter(lines.iter().map(|it| format!("{it}\n"))));
+    html! {
+        section #log {
+            div.heading { h2 { "Log" } span.quiet { "times in UTC" } }
+            div.card.log tabindex="0" {
+                pre {
+                    (text(head))
+                    @if !middle.is_empty() { "(" (middle.len()) " more lines, which `aplomb logs " (run) "` prints)\n" }
+                    (text(tail))
+                }
+            }
         }
     }
 }

@@ -25,7 +25,7 @@ pub const CSRF_FIELD: &str = "csrf";
 #[derive(Clone)]
 pub struct Visitor {
     pub caller: Caller,
-    csrf: String,
+    pub csrf: String,
 }
 
 /// Ends the session that the browser had. Gives the value of `Set-Cookie`.
@@ -85,12 +85,15 @@ pub async fn require(
         request = visitor.check_form(request).await?;
     }
     request.extensions_mut().insert(visitor.caller.clone());
-    request.extensions_mut().insert(visitor);
-    Ok(next.run(request).await)
+    request.extensions_mut().insert(visitor.clone());
+    let mut response = next.run(request).await;
+    // For the menu of an error page.
+    response.extensions_mut().insert(visitor);
+    Ok(response)
 }
 
 /// The inner error is `None` for a browser that has no session at all.
-async fn identify(
+pub async fn identify(
     app: &App,
     headers: &HeaderMap,
 ) -> Result<Result<Visitor, Option<SessionEnd>>, Problem> {

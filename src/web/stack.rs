@@ -6,10 +6,10 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::layout::Frame;
-use super::parts::{self, badge, run_tone, sentence, stack_tone, visible};
+use super::parts::{self, run_tone, sentence, stack_tone, visible};
 use super::session::Visitor;
 use super::timeline::{Position, Timeline};
-use super::{Page, drift, fleet, runs};
+use super::{Page, drift, fleet, requests, runs};
 use crate::api::App;
 use crate::store::DriftFilter;
 use crate::store::{self, Pause, Run, RunFilter, RunStatus, StackRecord, StackStatus, StoreError};
@@ -114,7 +114,7 @@ fn heading(visitor: &Visitor, stack: &StackRecord, current: Tab) -> Markup {
     let (here, tone) = (format!("/stacks/{}", stack.name), stack_tone(stack.status));
     html! {
         div #heading .heading {
-            h1 { (stack.name) " " (badge(tone, stack.status)) }
+            h1 { (stack.name) " " (fleet::badges(stack)) }
             @if visitor.may_operate(&stack.name) && stack.vanished.is_none() { (actions(visitor, stack, &here)) }
         }
         @if let Some(reason) = &stack.reason { p #reason .banner.(tone) { (sentence(reason)) } }
@@ -145,6 +145,7 @@ fn actions(visitor: &Visitor, stack: &StackRecord, here: &str) -> Markup {
     let pause = html! {
         label { "Why" input name="reason" maxlength="1000" placeholder="Shown to everyone who looks"; }
         label { "How long" select name="for" { @for (duration, label) in PAUSES { option value=(duration) { (label) } } } }
+        input type="hidden" name="unless_paused" value="true";
         p.quiet { "Checks go on. Nothing new is applied." }
         button.primary { "Pause the stack" }
     };
@@ -156,9 +157,9 @@ fn actions(visitor: &Visitor, stack: &StackRecord, here: &str) -> Markup {
             } @else {
                 details #pause .menu {
                     summary.button { "Pause" }
-                    (visitor.form(&format!("{here}/pause"), pause))
-                }
+                    (visitor.form(&format!("{here}/pause"), pause)) }
             }
+            @if requests::are_possible(visitor, stack) { (requests::refresh_or_destroy(visitor, stack)) }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A stack's runs and drift in one list, newest first.
+//! A stack's runs, drift and answers about interrupted creates in one list, newest first.
 
 use maud::{Markup, html};
 use serde::Deserialize;
@@ -7,6 +7,7 @@ use super::parts::{self, ago, badge, exactly, link, roughly, run_tone, sentence,
 use super::session::Visitor;
 use super::{drift, runs};
 use crate::report::DriftKind;
+use crate::store::recovery::GivenResolution;
 use crate::store::{
     self, DriftRecord, Page, Run, RunFilter, RunStatus, StackRecord, Store, StoreError, Time,
 };
@@ -18,6 +19,7 @@ const PAGE_SIZE: usize = 25;
 pub struct Position {
     run: Option<i64>,
     drift: Option<i64>,
+    answer: Option<i64>,
 }
 
 pub struct Timeline {
@@ -29,6 +31,7 @@ pub struct Timeline {
 enum Moment {
     Run(Box<Run>),
     Drift(Box<DriftRecord>),
+    Answer(GivenResolution),
 }
 
 impl Timeline {
@@ -46,9 +49,18 @@ impl Timeline {
         let drift = store::drift::list(store, &all, &page(position.drift)).await?;
         let (mut drift, mut moments, mut next) =
             (drift.into_iter().peekable(), Vec::new(), position);
+        let mut answers = store::recovery::history(store, stack.id, &page(position.answer))
+            .await?
+            .into_iter()
+            .peekable();
         while moments.len() < PAGE_SIZE {
             let found_at = drift.peek().map(|record| record.detected_at.0);
-            if let Some(run) = runs.next_if(|run| found_at.is_none_or(|at| run.created_at.0 >= at))
+            let newest_other = found_at.max(runs.peek().map(|run| run.created_at.0));
+            if let Some(answer) = answers.next_if(|it| Some(it.at.0) > newest_other) {
+                next.answer = Some(answer.id);
+                moments.push(Moment::Answer(answer));
+            } else if let Some(run) =
+                runs.next_if(|run| found_at.is_none_or(|at| run.created_at.0 >= at))
             {
                 next.run = Some(run.id.0);
                 moments.push(Moment::Run(Box::new(run)));
@@ -59,13 +71,14 @@ impl Timeline {
                 break;
             }
         }
-        let older = (runs.peek().is_some() || drift.peek().is_some()).then_some(next);
+        let older = (runs.peek().is_some() || drift.peek().is_some() || answers.peek().is_some())
+            .then_some(next);
         Ok(Self { moments, position, older })
     }
 
     pub fn render(&self, visitor: &Visitor, stack: &StackRecord) -> Markup {
-        let at = |Position { run, drift }| {
-            let ids = [("run", run), ("drift", drift)].into_iter();
+        let at = |Position { run, drift, answer }| {
+            let ids = [("run", run), ("drift", drift), ("answer", answer)].into_iter();
             let ids = ids.filter_map(|(name, id)| Some((name, id?.to_string())));
             link(&format!("/stacks/{}", stack.name), ids) + "#timeline"
         };
@@ -81,6 +94,7 @@ impl Timeline {
                         @match moment {
                             Moment::Run(run) => (of_run(run)),
                             Moment::Drift(record) => (of_drift(visitor, record)),
+                            Moment::Answer(answer) => (of_answer(answer)),
                         }
                     }
                 }
@@ -138,4 +152,18 @@ fn of_drift(visitor: &Visitor, record: &DriftRecord) -> Markup {
         }
     };
     moment(format!("drift-{}", record.id), "warn", record.detected_at, title, body)
+}
+
+fn of_answer(GivenResolution { id, at, actor, address, adopted_id }: &GivenResolution) -> Markup {
+    let title = html! { strong { "Interrupted create" } " of " code { (visible(address)) } };
+    let body = html! {
+        p {
+            (actor) " answered: "
+            @match adopted_id {
+                Some(id) => { "it exists, so adopt " code { (visible(id)) } }
+                None => "it does not exist, so create it again",
+            }
+        }
+    };
+    moment(format!("answer-{id}"), "idle", *at, title, body)
 }

@@ -37,7 +37,7 @@ pub fn files(bench: &Bench, row: &mut Row) {
     let (memory, counts) = watch(bench, row, &daemon, stacks, PUSHES, |row| {
         pusher.measure(row, &daemon, bench.fleet_time / (PUSHES + 3), 2.0);
     });
-    let (punctual, begun) = counts.punctual_checks();
+    let (punctual, begun) = counts.punctual_checks(10);
     // A check that is still waiting is not in the histogram.
     let share = punctual / (begun + counts.unchecked_stacks());
     row.judge("checks that began within 10 s of being due", share, Share, AtLeast(0.99));

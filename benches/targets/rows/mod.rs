@@ -5,9 +5,12 @@ mod first_apply;
 mod fleet;
 mod growth;
 mod history;
+mod large_fleet;
+mod large_state;
 mod one_shot;
 mod soak;
 mod steady;
+mod takeover;
 mod webhook;
 
 use crate::Bench;
@@ -15,7 +18,7 @@ use crate::report::Row;
 
 type Measure = fn(&Bench, &mut Row);
 
-pub const ALL: [(&str, Measure); 13] = [
+pub const ALL: [(&str, Measure); 16] = [
     ("steady-aws", steady::aws),
     ("steady-identity", steady::aws_by_identity),
     ("steady-10", steady::ten_files),
@@ -27,6 +30,9 @@ pub const ALL: [(&str, Measure); 13] = [
     ("event", event::measure),
     ("fleet", fleet::files),
     ("fleet-aws", fleet::aws),
+    ("fleet-10000", large_fleet::measure),
+    ("large-state", large_state::measure),
+    ("takeover", takeover::measure),
     ("history", history::measure),
     ("soak", soak::measure),
 ];

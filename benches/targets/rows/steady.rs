@@ -57,7 +57,8 @@ fn aws_with(bench: &Bench, row: &mut Row, settings: &str) {
     let pace = Pace { interval: Duration::from_secs(2), lifetimes: 2 };
     let lab = bench.cloud.new_lab();
     let daemon = bench.cloud.serve(&lab, 1, &format!("{settings}{}", pace.settings()));
-    compare(row, &daemon, &pace, tofu, 40.0);
+    let check = compare(row, &daemon, &pace, tofu, 45.0);
+    row.judge("check / floor", check.total() / check.providers, Times, Under(1.15));
 }
 
 pub fn ten_files(bench: &Bench, row: &mut Row) {

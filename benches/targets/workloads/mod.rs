@@ -33,3 +33,18 @@ pub fn chains(blocks: usize, length: usize) -> String {
     };
     (0..blocks).map(block).collect()
 }
+
+/// Each object takes about 4.8 kB of a state file. Only the first has the `version`.
+pub fn bulky(count: usize, version: usize) -> String {
+    format!(
+        r#"resource "terraform_data" "each" {{
+  count = {count}
+  input = {{
+    version = count.index == 0 ? {version} : 0
+    tags    = {{ for it in range(16) : "tag-${{it}}" => sha256("${{count.index}} ${{it}}") }}
+    text    = join("", [for it in range(5) : sha512("${{count.index}} ${{it}}")])
+  }}
+}}
+"#
+    )
+}

@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use aplomb_engine::engine::plan::{Correction, Goal, Pinned, Volatile};
+use aplomb_engine::provider::OperationTimeout;
 use aplomb_engine::provider::sandbox::Sandbox;
 use aplomb_lang::lang::SecretSet;
 use aplomb_lang::module::addr::{AttributePattern, InstanceAddr};
@@ -82,7 +82,7 @@ impl Folders {
 #[derive(Serialize, Deserialize)]
 pub struct EngineSettings {
     pub parallelism: NonZeroUsize,
-    pub operation_timeout: Duration,
+    pub operation_timeout: OperationTimeout,
     pub mask: Vec<AttributePattern>,
     pub ignore_drift: Vec<AttributePattern>,
     pub retry_creates: bool,

@@ -1,11 +1,11 @@
 //! Unpacking an archive, such that nothing lands outside its folder or points out of it.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
-use flate2::read::MultiGzDecoder;
+use flate2::bufread::GzDecoder;
 use tar::EntryType;
 
 const LIMITS: Limits = Limits { bytes: 4 << 30, entries: 100_000 };
@@ -67,9 +67,26 @@ fn unpack_within(limits: Limits, file: &Path, format: Format, folder: &Path) -> 
     let mut target = Target { root, limits, bytes: 0, entries: 0, links: Vec::new() };
     match format {
         Format::Zip => target.zip(file),
-        Format::TarGz => target.tar(MultiGzDecoder::new(file)),
+        Format::TarGz => target.tar(GzipMembers(Some(GzDecoder::new(file)))),
     }?;
     target.make_links()
+}
+
+/// Unlike `MultiGzDecoder`, it ends at the zeros with which `tar` fills its last block.
+struct GzipMembers(Option<GzDecoder<BufReader<File>>>);
+
+impl Read for GzipMembers {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(member) = &mut self.0 {
+            let length = member.read(buffer)?;
+            if length > 0 || buffer.is_empty() {
+                return Ok(length);
+            }
+            let has_more = member.get_mut().fill_buf()?.first().is_some_and(|byte| *byte != 0);
+            self.0 = self.0.take().filter(|_| has_more).map(|it| GzDecoder::new(it.into_inner()));
+        }
+        Ok(0)
+    }
 }
 
 struct Target {
@@ -87,6 +104,10 @@ impl Target {
         for index in 0..archive.len() {
             let entry = archive.by_index(index)?;
             let name = PathBuf::from(&*entry.name()?);
+            // Some tools list the top itself.
+            if name == Path::new("/") {
+                continue;
+            }
             let path = self.admit(&name)?;
             if entry.is_dir() {
                 fs::create_dir_all(path)?;

@@ -16,6 +16,7 @@ pub mod jwt;
 pub mod modules;
 pub mod providers;
 mod proxy;
+mod prune;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};

@@ -22,6 +22,7 @@ pub use super::pause::Pause;
 pub use super::proposals::{Import, Keep};
 pub use super::reconcile::Reconcile;
 pub use super::resolve::Resolve;
+pub use super::run_log::RunLog;
 pub use super::runs::Comment;
 pub use super::search::{Found, FoundObject};
 pub use super::stacks::Rename;

@@ -9,6 +9,7 @@ mod drift;
 mod find;
 mod login;
 mod logins;
+mod logs;
 mod migrate;
 mod output;
 mod pause;
@@ -45,6 +46,8 @@ pub enum Command {
     Runs(runs::Search),
     /// Show a run and its plan
     Show(runs::One),
+    /// Print what a run's provisioners and providers said
+    Logs(logs::Arguments),
     /// Let a run that waits be applied
     #[command(after_help = wait::EXIT_STATUSES)]
     Approve(runs::Approve),
@@ -111,6 +114,7 @@ fn call(command: Command) -> Result<ExitCode, Diagnostic> {
         Command::Status(arguments) => status::status(&api()?, arguments),
         Command::Runs(arguments) => runs::list(&api()?, arguments),
         Command::Show(arguments) => runs::show(&api()?, arguments),
+        Command::Logs(arguments) => logs::print(&api()?, arguments),
         Command::Reject(arguments) => runs::reject(&api()?, arguments),
         Command::Reopen(arguments) => runs::reopen(&api()?, arguments),
         Command::Cancel(arguments) => runs::cancel(&api()?, arguments),

@@ -42,6 +42,7 @@ pub fn pause(
     Pause { stacks, reason, until, duration }: Pause,
 ) -> Result<(), Diagnostic> {
     let body = types::Pause {
+        unless_paused: false,
         reason,
         until,
         duration: duration.map(|it| format!("{}ms", it.as_millis())),

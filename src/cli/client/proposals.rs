@@ -10,6 +10,7 @@ use crate::cli::console;
 use crate::cli::paint::{BAD, GOOD, Line, PLAIN};
 use crate::controller::Proposal;
 use crate::lang::Diagnostic;
+use crate::lang::HIDDEN;
 
 /// Some objects are in the patch, and others are not.
 const PARTLY: u8 = 2;
@@ -75,6 +76,9 @@ impl Form {
         notes.extend(to_apply.iter().map(|it| {
             format!("{it} was put back already, and gets the kept value again after a merge.")
         }));
+        if self.patch && patch.contains(HIDDEN) {
+            notes.push("A secret near the change is hidden, so `git apply` will refuse this diff. Without `--patch`, aplomb pushes a whole branch.".into());
+        }
         notes.extend(branch.iter().map(|it| format!("Pushed the branch {it}.")));
         notes.extend(pull_request.iter().map(|it| format!("Opened {it}")));
         notes.extend(no_pull_request.iter().map(|it| format!("No pull request was opened: {it}")));

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::PlanKind;
 use super::evidence::{Doubt, names};
 use super::loops::{self, Differences};
 use super::origins::Judged;
@@ -97,7 +98,10 @@ pub fn sort(cx: Context, planned: &Planned, judged: &Judged, doubts: &[Doubt]) -
         let is_held = policy::holds_back(&facts, &cx.snapshot.policy)
             || runs.any(|run| is_for_people(cx, run));
         let backs_off = !is_held && !cx.snapshot.wakeup.skips_backoff;
-        let group = if let Some(kept) = cx.snapshot.stored.proposals.get(&address) {
+        let proposal = cx.snapshot.stored.proposals.get(&address);
+        let group = if let Some(kept) =
+            proposal.filter(|it| !it.is_closed || may_await_merged_value(cx, instance))
+        {
             let cause = Cause::BeingKept {
                 address: address.clone(),
                 place: kept.place.clone(),
@@ -170,4 +174,12 @@ fn needs(change: &ObjectChange, other: &InstanceAddr) -> bool {
     change.dependencies.contains(&other.block())
         && own.module.is_compatible_with(&other.module)
         && (!is_keyed || own.key == other.key || change.follows_upstream)
+}
+
+/// A merge may wait with other changes. Unless the plan of the commit that waits would undo the
+/// drift too, a correction would put back a value that Git no longer has.
+fn may_await_merged_value(cx: Context, instance: &InstanceAddr) -> bool {
+    let undoes = |it: &Planned| it.report.drift.iter().any(|drift| drift.address == *instance);
+    cx.snapshot.stored.commit_id != cx.snapshot.stored.applied_commit
+        && !matches!(cx.reports.plan(PlanKind::NewInputs), Some(Ok(planned)) if undoes(planned))
 }

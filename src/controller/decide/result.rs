@@ -6,10 +6,13 @@ use jiff::Timestamp;
 
 use super::Context;
 use super::verdict::Verdict;
+use crate::controller::timing::MAX_RETRY_DELAY;
 use crate::store::{
     Cause, CauseCode, Check, CheckResult, Condition, ConditionType, Progress, RunId, StackStatus,
     derive_status,
 };
+
+const OVERDUE_GRACE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Default)]
 pub struct ReconcileResult {
@@ -127,13 +130,22 @@ impl ReconcileResult {
         self.status() == StackStatus::Failed && self.retry_in.is_none()
     }
 
-    pub fn check(&self) -> Check<'_> {
+    /// For a stack that is checked each `interval`, by a check that `took` so long.
+    pub fn check(&self, interval: Duration, took: Duration) -> Check<'_> {
         let result = match self.status() {
             StackStatus::Failed => CheckResult::Failed,
             StackStatus::Blocked if self.retry_in.is_some() => CheckResult::Failed,
             _ if self.differed => CheckResult::Differs,
             _ => CheckResult::InSync,
         };
-        Check { conditions: &self.conditions, result, looked: self.looked, has_failed_fetch: false }
+        let wait = if self.needs_backoff() { interval.max(MAX_RETRY_DELAY) } else { interval };
+        let overdue_in = 2 * (wait + took) + OVERDUE_GRACE;
+        Check {
+            conditions: &self.conditions,
+            result,
+            looked: self.looked,
+            has_failed_fetch: false,
+            overdue_in,
+        }
     }
 }

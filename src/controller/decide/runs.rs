@@ -9,8 +9,8 @@ use super::{
     Record, Unfinished, after_apply, baseline, origins, plans, run_causes,
 };
 use crate::store::{
-    Conclusion, ConditionType, LiveRun, RunChange, RunId, RunKind, RunOrigin, RunPhase, RunTarget,
-    RunWrite, Trigger, describe,
+    Cause, Conclusion, ConditionType, LiveRun, RunChange, RunId, RunKind, RunOrigin, RunPhase,
+    RunTarget, RunWrite, Trigger, describe,
 };
 
 pub fn carry_out(
@@ -74,7 +74,10 @@ pub fn carry_out(
 }
 
 pub fn held(planned: &Planned, hold: &Hold) -> Conclusion {
-    let conclusion = planned.conclusion(hold.phase, Some(describe(&hold.causes)));
+    // A run that waits for a person outlasts a pause, and its reason is written only once.
+    let lasts = |it: &&Cause| hold.phase != RunPhase::AwaitingApproval || !it.is_deferral();
+    let causes = Vec::from_iter(hold.causes.iter().filter(lasts).cloned());
+    let conclusion = planned.conclusion(hold.phase, Some(describe(&causes)));
     Conclusion { asks_again: hold.asks_again, ..conclusion }
 }
 

@@ -186,7 +186,7 @@ fn of_changes(
         being_kept: changes
             .iter()
             .map(|it| it.object.to_string())
-            .filter(|it| stored.proposals.contains_key(it))
+            .filter(|it| stored.proposals.get(it).is_some_and(|it| !it.is_closed))
             .collect(),
         ..attribution::facts(cx, changes, drifted, is_new)
     }

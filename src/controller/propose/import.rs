@@ -10,7 +10,8 @@ use crate::controller::Controller;
 use crate::controller::scratch_run::ScratchError;
 use crate::engine::discovery::{Generated, ToImport};
 use crate::engine::plan::Pinned;
-use crate::report::{Claim, Proof, holds_secret};
+use crate::module::addr::InstanceAddr;
+use crate::report::{Claim, DriftedObject, Proof, holds_secret};
 use crate::source::git::{Commit, FileChange};
 use crate::store::{self, Page, Scope, some_of};
 
@@ -60,10 +61,22 @@ async fn find(draft: &Draft, objects: Vec<ToImport>) -> Result<(Commit, Proposal
         ignore_drift: None,
     };
     let (mut blocks, mut refused) = (BTreeMap::new(), Vec::new());
+    let secrets = draft.secrets_of_all_stacks();
     for (ToImport { id, .. }, generated) in objects.into_iter().zip(generated) {
+        let owner = generated.as_ref().ok().and_then(|it| drifted_owner(it, &report.drift));
+        if let Some(owner) = owner {
+            let reason = format!(
+                "it belongs to {owner}, whose drift a plan would undo, and that may delete it; \
+                 `aplomb keep {} '{owner}'` keeps it there",
+                request.stack
+            );
+            refused.push(refusal(id, &reason));
+            continue;
+        }
         match generated {
             Ok(it)
                 if holds_secret(None, &it.values, &serde_json::Value::Null)
+                    || secrets.is_in(&it.text)
                     || run.session.stack.hide(it.text.clone()).await? != it.text =>
             {
                 refused.push(refusal(
@@ -127,6 +140,21 @@ async fn find(draft: &Draft, objects: Vec<ToImport>) -> Result<(Commit, Proposal
         refused.extend(failed.map(|(_, (id, _))| refusal(id, &why)));
     }
     Err(ProposalError::Refused(refused))
+}
+
+/// An object that `generated` names by its id, and in which more than tags have drifted. A group
+/// with its rules written inline is one.
+fn drifted_owner<'a>(
+    generated: &Generated,
+    drift: &'a [DriftedObject],
+) -> Option<&'a InstanceAddr> {
+    let names =
+        |id: &String| generated.values.as_object().into_iter().flatten().any(|(_, it)| it == id);
+    let is_owner = |it: &&DriftedObject| {
+        it.id.as_ref().is_some_and(names)
+            && it.attributes.iter().any(|it| !it.path.starts_with("tags"))
+    };
+    drift.iter().find(is_owner).map(|it| &it.address)
 }
 
 /// Whether another stack has the folder of the new `file` as one of its modules.

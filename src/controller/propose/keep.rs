@@ -168,7 +168,12 @@ async fn find(
         takes_newest,
         avoided: BTreeSet::new(),
     };
-    let mut refusals = Vec::new();
+    let secrets = draft.secrets_of_all_stacks();
+    let is_secret = |it: &mut DriftedObject| {
+        it.attributes.iter().any(|it| secrets.is_in(&it.actual.to_string()))
+    };
+    let secret = |it: DriftedObject| Refusal { obstacle: Obstacle::Secret, ..unproven(&it, "") };
+    let mut refusals = Vec::from_iter(spec.records.extract_if(.., is_secret).map(secret));
     for _ in 0..MAX_TRIES {
         let PatchReport { patch, kept, refusals: more } =
             plan.find_patch(spec.clone(), &own.signals.stop).await?;

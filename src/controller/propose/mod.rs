@@ -21,6 +21,7 @@ use super::Controller;
 use super::inputs::InputFingerprint;
 use super::scratch_run::{ScratchError, ScratchStack, present_stacks};
 use super::tasks::{alongside, on_own_thread};
+use crate::lang::SecretSet;
 use crate::settings::{LoginError, Repository, Stack};
 use crate::source::git::{Commit, GitError, Mirror, ProposeError, Target};
 use crate::store::{self, Scope, StoreError};
@@ -89,7 +90,9 @@ pub enum ProposalError {
     NoRecord(String),
     #[error(transparent)]
     Choice(#[from] store::unmanaged::ChoiceError),
-    #[error("keeping that object was proposed already; merge or close that first")]
+    #[error(
+        "keeping one of those objects was proposed already; merge or close that first. The stack's status names it"
+    )]
     AlreadyProposed,
     #[error("no patch was found\n{}", Vec::from_iter(.0.iter().map(Refused::to_string)).join("\n"))]
     Refused(Vec<Refused>),
@@ -154,7 +157,6 @@ impl Draft {
             .extract_if(.., |it| it.name == request.stack)
             .next()
             .ok_or(ProposalError::Vanished)?;
-        neighbours.retain(|it| it.repository == stack.repository);
         let both = setup
             .settings
             .repositories
@@ -166,6 +168,16 @@ impl Draft {
         {
             return Err(ProposalError::NoBranch);
         }
+        let is_alike = |name: &str| {
+            setup
+                .settings
+                .repositories
+                .get(name)
+                .is_some_and(|it: &Repository| it.may_follow_same(repository))
+        };
+        neighbours.retain(|it| is_alike(&it.repository));
+        // Only this mirror will have the proposed commit.
+        neighbours.iter_mut().for_each(|it| it.repository.clone_from(&stack.repository));
         let own = ScratchStack::read(controller, &setup, &stack, signals).await?;
         Ok(Self {
             request,
@@ -174,6 +186,16 @@ impl Draft {
             repository: repository.clone(),
             mirror: Arc::clone(&source.mirror),
         })
+    }
+
+    /// Those that the settings give to any stack. A plan knows only its own stack's.
+    fn secrets_of_all_stacks(&self) -> SecretSet {
+        let (settings, all) = (&self.own.setup.settings, SecretSet::default());
+        settings
+            .tables()
+            .flat_map(|it| settings.secrets_of(it))
+            .for_each(|it| all.add(it.expose()));
+        all
     }
 
     fn fetch_tip(&self) -> Result<Commit, ProposalError> {

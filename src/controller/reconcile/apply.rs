@@ -1,16 +1,13 @@
 //! Writes runs, and has the runner apply their plans.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::collections::BTreeSet;
 
-use jiff::Timestamp;
-use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::Job;
 use super::files::{FileKeepingJournal, Files, errors_of};
 use super::plans::Plans;
+use super::{Job, progress};
 use crate::controller::backend::BackendSync;
 use crate::controller::decide::{
     Applied, ApplyOrder, BackendStatus, HookChange, Memory, PendingHook, PlanKind, Record, Report,
@@ -20,23 +17,14 @@ use crate::controller::driver::Abort;
 use crate::controller::planner::{Planner, document, widen_for};
 use crate::controller::tasks::alongside;
 use crate::controller::timing::backoff;
-use crate::engine::apply::{OperationResult, Status};
 use crate::module::addr::ObjectAddr;
 use crate::runner::{
-    ApplyCallbacks, ApplyCredentials, ApplyEvent, ApplyReport, Errors, PlanHandle, RunnerExit,
+    ApplyCallbacks, ApplyCredentials, ApplyReport, Errors, PlanHandle, RunnerExit,
 };
-use crate::state::{Edit, Journal, Operation};
+use crate::state::{Edit, Journal};
 use crate::store::{
-    self, Conclusion, Lease, Memos, RunChange, RunId, RunKind, RunPhase, StoreError, Time, UnderWay,
+    self, Conclusion, Lease, Memos, RunChange, RunId, RunKind, RunPhase, StoreError,
 };
-
-/// How many results one statement saves at most.
-const MAX_RESULTS: usize = 1000;
-/// Progress is saved at most this often, so a quick apply writes none and a large one little.
-const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
-
-/// What an apply is busy with. Intents cannot tell, since a provisioner runs without one.
-type Running = watch::Sender<BTreeMap<(ObjectAddr, Operation), Timestamp>>;
 
 /// Stops the reconciliation if the store refuses.
 pub async fn record(
@@ -232,7 +220,6 @@ pub async fn save_check(
     Ok(Report::CheckSaved(kind, None))
 }
 
-/// Saves each operation's result as it comes, so that a killed daemon leaves an account of its run.
 async fn run_engine(
     job: &Job,
     (kind, run): (PlanKind, RunId),
@@ -240,79 +227,23 @@ async fn run_engine(
     files: &mut Files<'_>,
     credentials: Option<ApplyCredentials>,
 ) -> Result<ApplyReport, RunnerExit> {
-    let (lease, running) = (&job.lease, Running::default());
+    let lease = &job.lease;
     let journal = lease.journal(Some(run), kind == PlanKind::NewInputs);
     let journal = &FileKeepingJournal::new(&journal, &handle.stack.workspace, files);
     let (stop, interrupt) = (job.planner.signals.stop.child_token(), CancellationToken::new());
-    let (finished, mut results) = mpsc::unbounded_channel();
     let cancelling = async {
         job.cancellation(Some(run)).await;
         stop.cancel();
         interrupt.cancel();
     };
-    let applying = async {
-        // The results end when this is dropped.
-        let finished = finished;
-        let observer = &|event| observe(event, &running, &finished);
+    let applying = progress::recorded(lease, run, async |observer| {
+        let observer = &|event| observer.observe(event);
         handle
             .apply(
                 credentials,
                 ApplyCallbacks { journal, observer, stop: &stop, interrupt: &interrupt },
             )
             .await
-    };
-    let applying =
-        alongside(applying, async { tokio::join!(cancelling, publish(lease, run, &running)) });
-    let saving = async {
-        let mut batch = Vec::new();
-        while results.recv_many(&mut batch, MAX_RESULTS).await > 0 {
-            if let Err(error) = store::runs::record_operations(lease, run, &batch).await {
-                tracing::warn!("the run's list of operations is incomplete: {error}");
-            }
-            batch.clear();
-        }
-    };
-    tokio::join!(applying, saving).0
-}
-
-fn observe(
-    event: ApplyEvent,
-    running: &Running,
-    finished: &mpsc::UnboundedSender<OperationResult>,
-) {
-    match event {
-        ApplyEvent::Started { object, operation } => {
-            tracing::debug!(address = %object, %operation, "started");
-            running.send_modify(|all| _ = all.insert((object, operation), Timestamp::now()));
-        }
-        ApplyEvent::Provisioner { object, line } => tracing::info!(address = %object, "{line}"),
-        ApplyEvent::Finished(result) => {
-            let OperationResult { object, operation, status, elapsed } = &result;
-            if *status != Status::Skipped {
-                let word = if *status == Status::Done { "done" } else { "failed" };
-                tracing::info!(address = %object, %operation, ?elapsed, "{word}");
-            }
-            running.send_modify(|all| _ = all.remove(&(object.clone(), *operation)));
-            let _ = finished.send(result);
-        }
-    }
-}
-
-/// Never ends.
-async fn publish(lease: &Lease, run: RunId, running: &Running) {
-    let mut changes = running.subscribe();
-    while changes.changed().await.is_ok() {
-        tokio::time::sleep(PROGRESS_INTERVAL).await;
-        let under_way =
-            |((object, operation), since): (&(ObjectAddr, Operation), &Timestamp)| UnderWay {
-                address: object.to_string(),
-                operation: operation.to_string(),
-                since: Time(*since),
-            };
-        let all = Vec::from_iter(changes.borrow_and_update().iter().map(under_way));
-        if let Err(error) = store::under_way::record(lease, run, &all).await {
-            tracing::debug!("cannot record what is under way: {error}");
-            changes.mark_changed();
-        }
-    }
+    });
+    alongside(applying, cancelling).await
 }

@@ -19,6 +19,7 @@ use crate::runner::PlanHandle;
 use crate::settings::Command;
 use crate::state::Output;
 use crate::store;
+use crate::store::run_logs::{self, LogLine};
 
 /// Not 1 or 2, with which Conftest, Checkov and OPA report a failure or a crash.
 const HOLD_STATUS: i32 = 3;
@@ -108,6 +109,8 @@ async fn run_hook(
             .await;
     let lines = Vec::from_iter(secrets.hide(&output).lines().map(printable));
     lines.iter().for_each(|line| tracing::info!(run, command = "after_apply", "{line}"));
+    let logged = Vec::from_iter(lines.iter().map(|line| LogLine::new(&"after_apply", line)));
+    run_logs::append(&job.lease, pending.run, &logged).await?;
     let failure = match status {
         Ok(status) if status.success() => {
             tracing::info!(run, "`after_apply` succeeded");

@@ -26,7 +26,8 @@ pub async fn read(
     if let Ok(inputs) = &mut inputs {
         if let Some(mut fingerprint) = fingerprint.filter(|it| still_holds(planner, it, inputs)) {
             inputs.date_from(&fingerprint.origin);
-            is_unchanged = stored.commit_id.as_ref() == Some(&fingerprint.latest);
+            is_unchanged = stored.skipped_from.as_ref().or(stored.commit_id.as_ref())
+                == Some(&fingerprint.latest);
             if fingerprint.latest != inputs.commit.id {
                 fingerprint.latest.clone_from(&inputs.commit.id);
                 store::memos::save(lease, &fingerprint).await?;
@@ -39,7 +40,9 @@ pub async fn read(
         }
     }
     if let Ok(commit) = &job.tip
-        && (stored.commit_id.as_ref() != Some(&commit.id) || moved_baseline.is_some())
+        && (stored.commit_id.as_ref() != Some(&commit.id)
+            || stored.skipped_from.is_some()
+            || moved_baseline.is_some())
     {
         store::stacks::note_commit(lease, &commit.id, !is_unchanged, moved_baseline.as_ref())
             .await?;

@@ -6,6 +6,7 @@ mod desired;
 mod exhaustion;
 mod files;
 mod plans;
+mod progress;
 mod recover;
 mod unplanned;
 
@@ -224,7 +225,8 @@ impl Executor for StackExecutor<'_> {
             Command::Fetch => return Err(Abort::NeedsFetch),
             Command::TakeLateResults => {
                 let running =
-                    store::late::take_results(lease, planner.stack.operation_timeout).await?;
+                    store::late::take_results(lease, planner.stack.operation_timeout.of_command())
+                        .await?;
                 return Ok(Report::RunningCalls(running));
             }
             Command::ReadInputs => {

@@ -12,14 +12,15 @@ use tokio_util::sync::CancellationToken;
 use super::Worker;
 use crate::controller::decide::{Ending, ReconcileResult, Wakeup};
 use crate::controller::driver::Abort;
+use crate::controller::inputs::InputFingerprint;
 use crate::controller::planner::Planner;
 use crate::controller::producers;
 use crate::controller::reconcile::{self, Job, Reconciled};
-use crate::controller::spec::StackSpec;
+use crate::controller::spec::{Settled, StackSpec};
 use crate::controller::tasks::{alongside, on_own_thread};
 use crate::controller::timing::WorkResult;
 use crate::runner::{CacheMiss, QuickCheckResult, Signals};
-use crate::store::{self, Check, FolderNames, Lease, StoreError, derive_reason};
+use crate::store::{self, Check, FolderNames, Lease, StackStatus, StoreError, derive_reason};
 
 /// Attributes that no plan would change, such as counters, may move all the time. This limits the
 /// full runs that they cause within one `full_check_interval`.
@@ -33,11 +34,12 @@ impl Worker {
         &mut self,
         spec: StackSpec,
         urgent: &CancellationToken,
+        stop: &CancellationToken,
     ) -> Result<Option<WorkResult>, Abort> {
         let controller = Arc::clone(&self.controller);
         let valid = self.plan_cache.take().filter(|it| it.is_valid(&controller, &spec));
         let Some(mut plan_cache) = valid else { return Ok(None) };
-        let stop = self.shutdown.child_token();
+        let stop = stop.child_token();
         let signals = Signals { urgent: urgent.clone(), stop: stop.clone(), tip: None };
         let between_moves = spec.stack.full_check_interval() / MOVES_PER_FULL_CHECK;
         let minds_moves = self.last_moves.is_none_or(|last| last.elapsed() >= between_moves);
@@ -90,23 +92,27 @@ impl Worker {
         &mut self,
         may_skip: bool,
         urgent: &CancellationToken,
+        stop: &CancellationToken,
     ) -> Result<WorkResult, Abort> {
         let controller = Arc::clone(&self.controller);
         if !may_skip {
             // This run answers what was asked while it queued.
             self.due.notified().now_or_never();
         }
+        let began = Instant::now();
+        *self.settled.lock() = None;
         let (followed, plan_cache) = (self.followed.take(), self.plan_cache.take());
         let Some((lease, claim)) =
             controller.store.acquire(&self.name, &controller.leases.holder).await?
         else {
             tracing::debug!("another daemon or a client holds the stack");
-            self.spec.mark_unchanged();
-            self.read_limits = None;
-            return Ok(WorkResult::Done(Some(self.patience())));
+            (self.is_standby, self.seen, self.read_limits) = (true, None, None);
+            return Ok(WorkResult::Done(None));
         };
-        let stop = self.shutdown.child_token();
-        controller.leases.guard(lease.stack, stop.clone());
+        self.is_standby = false;
+        controller.leases.end_standby(&self.name);
+        let stop = stop.child_token();
+        let _guard = controller.leases.guard(lease.stack, stop.clone());
         let unbroken = self.tenure.take().filter(|(last, _)| lease.directly_follows(last));
         let held_since = unbroken.map_or_else(Instant::now, |(_, since)| since);
         self.tenure = Some((lease.clone(), held_since));
@@ -118,8 +124,8 @@ impl Worker {
         let planned_before = self.planned.take().filter(|_| !urgent.is_cancelled());
         let (spec, Reconciled { ending, plan_cache: new_cache, read_limits, planned }) = loop {
             let spec = self.spec.borrow_and_update().clone().ok_or(Abort::Stopped)?;
-            self.seen = Some(spec.clone());
-            let StackSpec { setup, stack, source, tip } = spec.clone();
+            self.seen = Some(spec.version);
+            let StackSpec { setup, stack, source, tip, .. } = spec.clone();
             let is_as_before = |old: &StackSpec| old.stack == stack && old.tip.is_ok();
             let wakeup = Wakeup {
                 pull_request: None,
@@ -161,6 +167,7 @@ impl Worker {
         let result = match ending {
             Ending::Checked(result) => result,
             Ending::CommitRecorded => {
+                self.settle(&lease, &spec).await?;
                 self.planned = planned_before;
                 (self.followed, self.plan_cache) = (Some(spec), plan_cache);
                 self.plan_cache.iter_mut().for_each(|cache| cache.lease = lease.clone());
@@ -173,7 +180,9 @@ impl Worker {
             }
         };
         (self.read_limits, self.planned) = (Some(read_limits), planned);
-        self.finish(&lease, &result, spec.tip.is_err()).await?;
+        let check = result.check(spec.stack.check_interval(), began.elapsed());
+        self.finish(&lease, &result, &Check { has_failed_fetch: spec.tip.is_err(), ..check })
+            .await?;
         // Whoever waits for this stack also waits for its turn after those that it depends on.
         self.owes_answer = unanswered.is_some()
             && result.awaited_producers.is_some()
@@ -186,12 +195,29 @@ impl Worker {
             lease.give_up().await?;
             return Ok(WorkResult::Done(Some(self.patience())));
         }
+        if result.looked && result.status() != StackStatus::Failed {
+            self.settle(&lease, &spec).await?;
+        }
         (self.followed, self.plan_cache) = (Some(spec), new_cache);
         let sooner = result.expires_in(Timestamp::now());
         Ok(match result.needs_backoff() {
             true => WorkResult::Failed { checked: result.looked, sooner },
             false => WorkResult::Done(sooner),
         })
+    }
+
+    /// Lets the fleet record the commits that leave the stack alone.
+    async fn settle(&self, lease: &Lease, spec: &StackSpec) -> Result<(), StoreError> {
+        let fingerprint =
+            store::memos::load::<InputFingerprint>(lease.store(), lease.stack).await?;
+        let current =
+            fingerprint.filter(|it| spec.tip.as_ref().is_ok_and(|tip| tip.id == it.latest));
+        *self.settled.lock() = current.map(|it| Settled {
+            version: spec.version,
+            lease: lease.clone(),
+            input_paths: it.input_paths,
+        });
+        Ok(())
     }
 
     /// Waits until the spec has what a new fetch gives.
@@ -219,9 +245,9 @@ impl Worker {
         &mut self,
         lease: &Lease,
         result: &ReconcileResult,
-        has_failed_fetch: bool,
+        check: &Check<'_>,
     ) -> Result<(), StoreError> {
-        store::stacks::finish_check(lease, &Check { has_failed_fetch, ..result.check() }).await?;
+        store::stacks::finish_check(lease, check).await?;
         if let Some(stack) = self.hints.kept_in.take() {
             store::hints::forget_taken(lease.store(), stack).await?;
         }
@@ -262,7 +288,7 @@ async fn isolated(
 mod tests {
     use super::*;
     use crate::store::fixture::create_run;
-    use crate::store::{RunStatus, StackStatus, TestDatabase};
+    use crate::store::{RunStatus, TestDatabase};
 
     #[tokio::test(flavor = "multi_thread")]
     async fn a_panic_fails_the_run_of_its_own_stack_and_no_other() {
@@ -280,7 +306,9 @@ mod tests {
         };
         assert_eq!(result.status(), StackStatus::Failed);
         assert!(derive_reason(&result.conditions).unwrap().contains("aplomb has a bug"));
-        store::stacks::finish_check(&lease, &result.check()).await.unwrap();
+        store::stacks::finish_check(&lease, &result.check(Duration::ZERO, Duration::ZERO))
+            .await
+            .unwrap();
         assert_eq!(
             store::history::run(&store, run).await.unwrap().unwrap().status,
             RunStatus::Failed

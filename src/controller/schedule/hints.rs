@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 use super::Worker;
 use crate::controller::Controller;
 use crate::controller::tasks::on_own_thread;
-use crate::controller::work_queue::Priority;
+use crate::controller::work_queue::{Lane, Priority};
 use crate::store::{self, StackId, StoreError};
 
 /// More objects than this are left to a check of the whole stack.
@@ -72,13 +72,16 @@ impl Worker {
             }
             let permit = controller
                 .work_queue
-                .admit(Priority::Urgent, Instant::now(), &ReadLimits::new())
+                .admit(Priority::Urgent, Instant::now(), &ReadLimits::new(), Lane::Short)
                 .await;
-            let (own, urgent) = (Arc::clone(&controller), signals.urgent.clone());
+            let (own, urgent, stop) =
+                (Arc::clone(&controller), signals.urgent.clone(), signals.stop.clone());
             let checking = async move {
                 (Box::pin(cache.check_only(&own, &spec, objects, &signals)).await, cache)
             };
-            if let Ok((result, cache)) = permit.spend(on_own_thread(checking), &urgent).await {
+            if let (Ok((result, cache)), _) =
+                permit.spend(on_own_thread(checking), &urgent, &stop).await
+            {
                 is_as_before =
                     result.inspect_err(|error| tracing::info!("{error}")).unwrap_or(false);
                 (self.plan_cache, gap) =

@@ -16,10 +16,10 @@ use super::decide::Target;
 use super::driver::Abort;
 use super::leases::RENEWAL_INTERVAL;
 use super::quick::PlanCache;
-use super::spec::StackSpec;
+use super::spec::{SettledSlot, StackSpec};
 use super::tasks::alongside;
 use super::timing::{Schedule, WorkResult};
-use super::work_queue::Priority;
+use super::work_queue::{Lane, Priority};
 use super::{Controller, producers};
 use crate::runner::ReadLimits;
 use crate::store::{Cause, Lease, StackStatus, StoreError};
@@ -40,8 +40,13 @@ pub struct Worker {
     shutdown: CancellationToken,
     /// The spec of the last reconciliation, if it came to an end.
     followed: Option<StackSpec>,
-    /// The spec of the last turn, however that went.
-    seen: Option<StackSpec>,
+    /// The version of the spec of the last turn, however that went.
+    seen: Option<u64>,
+    settled: SettledSlot,
+    /// Someone else holds the stack, so only a request or a free lease is news.
+    is_standby: bool,
+    /// Where its next routine check queues.
+    lane: Lane,
     /// This worker's last lease, and since when nobody else has had the stack.
     tenure: Option<(Lease, Instant)>,
     plan_cache: Option<Box<PlanCache>>,
@@ -64,7 +69,7 @@ impl Worker {
     pub fn new(
         controller: &Arc<Controller>,
         name: &str,
-        spec: watch::Receiver<Option<StackSpec>>,
+        (spec, settled): (watch::Receiver<Option<StackSpec>>, SettledSlot),
         shutdown: CancellationToken,
     ) -> Self {
         let due = Arc::clone(controller.due.lock().entry(name.into()).or_default());
@@ -78,6 +83,9 @@ impl Worker {
             shutdown,
             followed: None,
             seen: None,
+            settled,
+            is_standby: false,
+            lane: Lane::Short,
             tenure: None,
             plan_cache: None,
             planned: None,
@@ -115,11 +123,13 @@ impl Worker {
 
     /// Until the next turn.
     async fn wait(&mut self, timing: &mut Schedule) {
-        let mut spec = self.spec.clone();
         loop {
             tokio::select! {
                 () = self.shutdown.cancelled() => return,
-                () = timing.wait(&self.due, spec.changed()) => return,
+                () = timing.wait(&self.due, self.new_spec()) => return,
+                () = self.controller.leases.until_free(&self.name), if self.is_standby => {
+                    return timing.bring_forward();
+                }
                 () = self.follow_producers() => return,
                 () = self.hints.wait() => {}
             }
@@ -169,7 +179,7 @@ impl Worker {
     async fn turn(&mut self, timing: &Schedule) -> Result<WorkResult, Abort> {
         let controller = Arc::clone(&self.controller);
         let spec = self.spec.borrow_and_update().clone().ok_or(Abort::Stopped)?;
-        let has_news = self.seen.replace(spec.clone()).is_some_and(|seen| seen != spec);
+        let has_news = self.seen.replace(spec.version).is_some_and(|seen| seen != spec.version);
         let is_routine = !has_news && !timing.is_requested();
         let mut news = pin!(self.news());
         let (priority, due) = match &self.read_limits {
@@ -179,8 +189,9 @@ impl Worker {
         };
         let (read_limits, urgent) =
             (self.read_limits.clone().unwrap_or_default(), CancellationToken::new());
+        let lane = if is_routine { self.lane } else { Lane::Short };
         let permit = tokio::select! {
-            permit = controller.work_queue.admit(priority, due, &read_limits) => permit,
+            permit = controller.work_queue.admit(priority, due, &read_limits, lane) => permit,
             () = &mut news, if is_routine => return Ok(WorkResult::Recorded),
             () = self.shutdown.cancelled() => return Err(Abort::Stopped),
         };
@@ -192,26 +203,39 @@ impl Worker {
             }
             urgent.cancel();
         };
+        let stop = self.shutdown.child_token();
         let work = async {
-            if is_routine && let Some(turn) = self.quick_check(spec, &urgent).await? {
+            if is_routine && let Some(turn) = self.quick_check(spec, &urgent, &stop).await? {
                 return Ok(turn);
             }
             // After a commit that changes nothing for the stack, a quick check will do.
             let may_skip = !timing.is_due() || self.plan_cache.is_some() && !timing.is_requested();
-            self.reconcile(may_skip, &urgent).await
+            self.reconcile(may_skip, &urgent, &stop).await
         };
         // Boxed, so that those in the queue do not each hold room for it.
-        alongside(permit.spend(work, &urgent), escalating).boxed().await
+        let (result, lane) =
+            alongside(permit.spend(work, &urgent, &stop), escalating).boxed().await;
+        self.lane = lane;
+        result
     }
 
     /// Ends at a request or at a new spec, and leaves either to be acted on.
     fn news(&self) -> impl Future<Output = ()> + use<> {
-        let (due, mut spec) = (Arc::clone(&self.due), self.spec.clone());
+        let (due, new_spec) = (Arc::clone(&self.due), self.new_spec());
         async move {
             tokio::select! {
                 () = due.notified() => due.notify_one(),
-                _ = spec.changed() => {}
+                () = new_spec => {}
             }
         }
+    }
+
+    fn new_spec(&self) -> impl Future<Output = ()> + use<> {
+        let (mut spec, seen, is_standby) = (self.spec.clone(), self.seen, self.is_standby);
+        let is_new = move |spec: &Option<StackSpec>| match spec {
+            Some(spec) => !is_standby && Some(spec.version) != seen,
+            None => true,
+        };
+        async move { _ = spec.wait_for(is_new).await }
     }
 }

@@ -8,6 +8,10 @@ const EVENTS = ["resync", "stack", "run", "drift", "progress"];
 const IDLE_PACE = 15000;
 const BUSY_PACE = 2000;
 const LEAST_GAP = 500;
+/** A daemon that takes longer to answer counts as away. */
+const PROBE_TIME = 3000;
+/** Where the daemon's paths begin, which may be under a prefix. */
+const BASE = new URL("..", /** @type {HTMLScriptElement} */ (document.currentScript).src);
 
 /**
  * Makes `old` like `fresh` in place, so that focus, typed text and what is unfolded stay.
@@ -68,11 +72,20 @@ class LivePage {
     this.stream?.close();
     clearTimeout(this.timer);
     if (document.hidden) return;
-    this.stream = new EventSource("/events");
+    this.stream = new EventSource(new URL("events", BASE));
     for (const name of EVENTS) {
       this.stream.addEventListener(name, (event) => this.hear(JSON.parse(event.data).stack));
     }
     this.stream.addEventListener("error", () => this.hear());
+  }
+
+  // A daemon that hangs closes no connection, so only a question that goes unanswered tells.
+  async probe() {
+    if (document.hidden) return;
+    const asking = fetch(new URL("healthz", BASE), { cache: "no-store", signal: AbortSignal.timeout(PROBE_TIME) });
+    if (await asking.then((answer) => answer.status < 500, () => false)) return;
+    showConnection(false);
+    this.hear();
   }
 
   /** @param {string} [stack] */
@@ -92,7 +105,9 @@ class LivePage {
   async refresh() {
     const began = performance.now();
     [this.isFetching, this.isStale] = [true, false];
+    const late = setTimeout(() => showConnection(false), 2 * PROBE_TIME);
     const isCurrent = await this.fetchPage().catch(() => false);
+    clearTimeout(late);
     this.isFetching = false;
     // A page that is slow to make is asked for less often.
     const gap = Math.min(Math.max(LEAST_GAP, 3 * (performance.now() - began)), IDLE_PACE);
@@ -110,9 +125,10 @@ class LivePage {
   async fetchPage() {
     const address = location.href;
     const answer = await fetch(address, { signal: AbortSignal.timeout(2 * IDLE_PACE) });
-    // The session has ended, or what the page showed is gone.
-    if (answer.redirected || answer.status === 404) location.reload();
     const fresh = new DOMParser().parseFromString(await answer.text(), "text/html");
+    // The session has ended, or what the page showed is gone. A proxy's own page proves neither.
+    const isOurs = fresh.querySelector("header.top .brand");
+    if (isOurs && (answer.redirected || answer.status === 404)) location.reload();
     const main = fresh.querySelector("main[data-live]");
     if (!main) return false;
     if (address !== location.href) return true;
@@ -199,16 +215,45 @@ function closeOtherMenus({ target }) {
   }
 }
 
+/**
+ * A filter's link may be older than what has been typed since.
+ * @param {MouseEvent} event
+ */
+function keepSearch({ target }) {
+  const link = target instanceof Element && target.closest("nav.chips a");
+  const form = document.querySelector("form[role=search]");
+  if (!(link instanceof HTMLAnchorElement && form instanceof HTMLFormElement)) return;
+  const query = new URLSearchParams(link.search);
+  for (const [name, value] of new FormData(form)) {
+    if (name === "status") continue;
+    if (value === "") query.delete(name);
+    else query.set(name, String(value));
+  }
+  link.search = String(query);
+}
+
+let lastSubmit = -Infinity;
+
+/** @param {SubmitEvent} event */
+function ignoreDoubleClick(event) {
+  if (!(event.target instanceof HTMLFormElement) || event.target.method !== "post") return;
+  if (event.timeStamp - lastSubmit < PROBE_TIME) event.preventDefault();
+  else lastSubmit = event.timeStamp;
+}
+
 document.addEventListener("DOMContentLoaded", () => {
   offerTheme();
   document.addEventListener("keydown", onKey);
   document.addEventListener("click", closeOtherMenus);
+  document.addEventListener("click", keepSearch);
+  document.addEventListener("submit", ignoreDoubleClick);
   const main = document.querySelector("main[data-live]");
   if (!(main instanceof HTMLElement)) return;
   // The receipt of an action is not to come back with a reload.
   if (document.getElementById("receipt")) history.replaceState(null, "", location.pathname);
   const page = new LivePage(main);
   page.follow();
+  setInterval(() => page.probe(), PROBE_TIME);
   document.addEventListener("visibilitychange", () => page.follow());
   main.addEventListener("input", ({ target }) => {
     const form = target instanceof Element && target.closest("form[role=search]");

@@ -115,6 +115,10 @@ fn no_patch_changes_another_stack_or_a_setting_and_undone_drift_is_kept_from_its
         ("set", "new = true\nvars.limits = { given = 5 }"),
     ];
     site.configure(&stacks);
+    // Two tables may name one repository.
+    let settings =
+        site.read("aplomb.toml").replace("[stacks.prod]", "[stacks.prod]\nrepository = 'twin'");
+    site.write("aplomb.toml", &format!("repositories.twin = {{ url = 'origin.git' }}\n{settings}"));
     let daemon = site.serve();
     stacks.iter().for_each(|(name, _)| _ = daemon.reaches(name, &commit, "in_sync"));
     ["dev", "given", "shop"]
@@ -146,6 +150,33 @@ fn no_patch_changes_another_stack_or_a_setting_and_undone_drift_is_kept_from_its
     );
     daemon.reaches("own", &site.push(&[]), "in_sync");
     assert_eq!([limit(&database, "shop"), limit(&database, "reports")], ["9", "5"]);
+}
+
+#[test]
+fn a_kept_value_stays_while_its_merge_waits_and_whatever_else_has_drifted() {
+    let (site, database) = (Site::new(), Postgres::start());
+    let old = "resource \"postgresql_role\" \"old\" { name = \"old\" }\n";
+    site.write("clone/app/terraform.tfvars", LIMITS);
+    site.write("clone/app/old.tf", old);
+    let commit = site.push(&[("app", &(database.provider() + APP))]);
+    site.configure(&[("app", "new = true")]);
+    site.write("aplomb.toml", &site.read("aplomb.toml").replace("poll = '1h'", "poll = '1s'"));
+    let daemon = site.serve();
+    daemon.reaches("app", &commit, "in_sync");
+
+    database.sql("ALTER ROLE shop CONNECTION LIMIT 50; ALTER ROLE reports CONNECTION LIMIT 60");
+    let keep = json!({ "addresses": ["postgresql_role.each[\"shop\"]"] }).to_string();
+    let proposal = daemon.call_with("POST", "/stacks/app/keep", &keep).json();
+    let branch = proposal["branch"].as_str().unwrap();
+    site.git(&["pull", "../origin.git", branch]);
+    site.write("clone/app/old.tf", "");
+    daemon.reaches("app", &site.push(&[]), "awaiting_approval");
+    site.git(&["push", "../origin.git", "--delete", branch]);
+    let requested = || daemon.get("/stacks/app")["requests"]["requested"].as_i64();
+    let before = requested();
+    eventually(requested, |now| *now > before);
+    daemon.check("app");
+    assert_eq!([limit(&database, "shop"), limit(&database, "reports")], ["50", "5"]);
 }
 
 #[test]

@@ -33,6 +33,7 @@ mod lifecycle;
 mod limits;
 mod loops;
 mod monorepo;
+mod neighbours;
 mod notifications;
 mod order;
 mod people;

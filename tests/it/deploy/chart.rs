@@ -82,7 +82,7 @@ fn the_daemon_starts_with_what_its_pod_gives_it_and_answers_the_probes() {
         Some((text(&variable["name"]), found?.1))
     });
     let arguments: Vec<_> = list(&container["args"]).iter().map(text).collect();
-    assert!(arguments.contains(&&*format!("--listen=0.0.0.0:{PORT}")), "{arguments:?}");
+    assert!(arguments.contains(&&*format!("--listen=[::]:{PORT}")), "{arguments:?}");
     assert_eq!(container["ports"][0]["containerPort"], PORT);
     let daemon = launch(&site, &arguments, &variables.collect::<Vec<_>>());
 

@@ -8,7 +8,9 @@ pub const PORT: u16 = 7373;
 
 /// Moves the deployments' folders into the site, and their address to a free port of loopback.
 pub fn in_site(site: &Site, text: &str) -> String {
-    let text = text.replace(&format!("0.0.0.0:{PORT}"), "127.0.0.1:0");
+    let text = text
+        .replace(&format!("0.0.0.0:{PORT}"), "127.0.0.1:0")
+        .replace(&format!("[::]:{PORT}"), "127.0.0.1:0");
     let moved = |text: String, folder: &str| {
         text.replace(folder, site.path(&folder[1..]).to_str().unwrap())
     };

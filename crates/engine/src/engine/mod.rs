@@ -26,7 +26,6 @@ mod volatile;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
-use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
@@ -37,6 +36,7 @@ pub use plan::{Plan, plan};
 
 use crate::lang::SecretSet;
 use crate::module::addr::{AttributePattern, InstanceAddr};
+use crate::provider::OperationTimeout;
 use crate::provider::Providers;
 use crate::provider::sandbox::Sandbox;
 
@@ -66,7 +66,7 @@ pub struct Context<'a> {
     /// Cancelled together with `stop`, it also asks providers to cut their operations short.
     pub interrupt: CancellationToken,
     /// How long one provisioner may take.
-    pub operation_timeout: Duration,
+    pub operation_timeout: OperationTimeout,
     /// Hears of each object as it is planned. It must not block.
     pub on_visit: Option<&'a OnVisit<'a>>,
 }

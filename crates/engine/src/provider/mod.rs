@@ -34,8 +34,21 @@ use crate::module::addr::ProviderSource;
 use crate::state::Attributes;
 use crate::value::{Path, Value};
 
-/// How long one create, update, delete or provisioner may take, unless the user says otherwise.
-pub const OPERATION_TIMEOUT: Duration = Duration::from_secs(2 * 3600);
+/// How long one create, update, delete or provisioner may take, if the user has said so.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct OperationTimeout(pub Option<Duration>);
+
+impl OperationTimeout {
+    /// By default a provider's own time-out comes first, and some of those are a day or two.
+    pub fn of_apply(self) -> Duration {
+        self.0.unwrap_or(Duration::from_secs(7 * 24 * 3600))
+    }
+
+    /// For what has no time-out of its own, such as a provisioner.
+    pub fn of_command(self) -> Duration {
+        self.0.unwrap_or(Duration::from_secs(2 * 3600))
+    }
+}
 
 /// Where one run gets its providers.
 #[async_trait]

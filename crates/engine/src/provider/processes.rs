@@ -5,7 +5,6 @@ use std::ffi::OsString;
 use std::mem;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
@@ -14,7 +13,7 @@ use parking_lot::Mutex;
 use super::builtin::BuiltIn;
 use super::plugin::{CallObserver, Launch, Plugin, SchemaCache};
 use super::sandbox::Sandbox;
-use super::{Backends, OPERATION_TIMEOUT, Provider, ProviderSchema, Providers, Reply};
+use super::{Backends, OperationTimeout, Provider, ProviderSchema, Providers, Reply};
 use crate::lang::functions::FileAccess;
 use crate::lang::{Diagnostic, SecretSet};
 use crate::module::addr::ProviderSource;
@@ -35,7 +34,7 @@ pub struct Processes {
     environment: BTreeMap<OsString, OsString>,
     sandbox: Option<Sandbox>,
     observer: Option<CallObserver>,
-    operation_timeout: Duration,
+    operation_timeout: OperationTimeout,
     schemas: Arc<SchemaCache>,
     built_in: BuiltIn,
     running: Mutex<Vec<Arc<Plugin>>>,
@@ -71,7 +70,7 @@ impl Processes {
             environment,
             sandbox: None,
             observer: None,
-            operation_timeout: OPERATION_TIMEOUT,
+            operation_timeout: OperationTimeout::default(),
             schemas: Arc::default(),
             built_in,
             running: Mutex::default(),
@@ -95,7 +94,7 @@ impl Processes {
     }
 
     /// The deadline of each apply call. Those of other calls follow from it.
-    pub fn within(mut self, operation_timeout: Duration) -> Self {
+    pub fn within(mut self, operation_timeout: OperationTimeout) -> Self {
         self.operation_timeout = operation_timeout;
         self
     }
@@ -148,7 +147,7 @@ impl Processes {
         &self.folder
     }
 
-    pub(super) fn operation_timeout(&self) -> Duration {
+    pub(super) fn operation_timeout(&self) -> OperationTimeout {
         self.operation_timeout
     }
 

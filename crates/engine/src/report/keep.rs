@@ -107,9 +107,18 @@ pub fn holds_secret(key: Option<&str>, new: &Json, old: &Json) -> bool {
     }
 }
 
+/// In a URL, or in a connection string such as `Server=db;Password=hunter2`.
 fn has_password(text: &str) -> bool {
+    let is_credential = |pair: &str| {
+        pair.split_once('=').is_some_and(|(name, value)| {
+            let name = name.trim().to_ascii_lowercase();
+            !value.is_empty()
+                && (names_credential(&name) || matches!(&*name, "pwd" | "sig" | "accountkey"))
+        })
+    };
     let mut authorities = text.split("://").skip(1).filter_map(|it| it.split(['/', ' ']).next());
     authorities.any(|it| it.split_once('@').is_some_and(|(login, _)| login.contains(':')))
+        || text.split([';', '&', '?', ' ']).any(is_credential)
 }
 
 /// Reads what [`Path`] prints.
@@ -145,6 +154,8 @@ mod tests {
             (None, json!([{ "name": "API_KEY", "value": "long enough" }]), true),
             (None, json!(r#"{"password": "long enough"}"#), true),
             (None, json!("postgres://app:secret@db/app"), true),
+            (None, json!("Server=db;Password=s3cr3tPw"), true),
+            (None, json!("Server=db;Pooling=true"), false),
             (None, json!("https://example.com/a:b@c"), false),
             (None, json!([{ "hash_key": "customer_id" }]), false),
         ] {

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value as Json;
 
 use super::differences::differing;
 use super::drift::DriftedObject;
@@ -20,8 +19,9 @@ pub type Effects = BTreeMap<String, Effect>;
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Effect {
     action: Action,
-    /// The new value of each place, if it is wholly known.
-    places: Vec<(Path, Option<Json>)>,
+    /// The new value of each place, if it is wholly known. As text, since a null would cross to
+    /// another process as `None`.
+    places: Vec<(Path, Option<String>)>,
 }
 
 /// What a patch is meant to do.
@@ -138,7 +138,7 @@ impl Effect {
         let (before, after) = (before.unmarked_deep(), after.unmarked_deep());
         let place = |path: Path| {
             let new = after.at(&path).unwrap_or(&Value::NULL).clone();
-            (path, new.is_wholly_known().then(|| plain(&new)))
+            (path, new.is_wholly_known().then(|| plain(&new).to_string()))
         };
         Self {
             action,

@@ -28,6 +28,8 @@ pub struct Diagnostic {
     pub is_limit: bool,
     /// Whether evaluation has used up its time or its memory, as it would again.
     pub is_exhaustion: bool,
+    /// Whether `detail` is the end of what a program printed, so that its last line says the most.
+    pub has_output: bool,
 }
 
 impl Diagnostic {
@@ -40,6 +42,7 @@ impl Diagnostic {
             subject: None,
             is_limit: false,
             is_exhaustion: false,
+            has_output: false,
         }
     }
 
@@ -90,6 +93,23 @@ impl Diagnostic {
         Self { severity: Severity::Warning, is_limit: false, detail, ..self }
     }
 
+    pub fn with_output(self, output: String) -> Self {
+        Self { has_output: true, ..self.detail(output) }
+    }
+
+    /// The line of `detail` that is most likely to name the cause.
+    fn main_detail(&self) -> Option<&str> {
+        static ERROR: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"(?i)^\W*([\w.]*(error|exception)|fatal|panic)\b[^:]{0,20}: *\S")
+                .expect("the pattern is valid")
+        });
+        let mut lines = self.detail.as_deref()?.lines().filter(|line| !line.trim().is_empty());
+        match self.has_output {
+            true => lines.clone().rfind(|line| ERROR.is_match(line)).or(lines.next_back()),
+            false => lines.clone().find(|line| ERROR.is_match(line)).or(lines.next()),
+        }
+    }
+
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error
     }
@@ -134,8 +154,7 @@ impl fmt::Display for Diagnostic {
         self.span.iter().try_for_each(|span| write!(f, "{span}: "))?;
         self.subject.iter().try_for_each(|subject| write!(f, "{subject}: "))?;
         f.write_str(&self.summary)?;
-        let first_line = self.detail.as_deref().and_then(|detail| detail.lines().next());
-        first_line.into_iter().try_for_each(|line| write!(f, " ({line})"))
+        self.main_detail().into_iter().try_for_each(|line| write!(f, " ({line})"))
     }
 }
 
@@ -274,5 +293,22 @@ mod tests {
         let source = Source::confidential("prod.tfvars", "password = hunter2");
         let text = Diagnostic::error("bad value").at(&Span::new(&source, 11..18)).render();
         assert!(text.contains("prod.tfvars:1") && !text.contains("hunter2"), "{text}");
+    }
+
+    #[test]
+    fn one_line_quotes_the_line_that_names_the_cause() {
+        for (has_output, detail, expected) in [
+            (false, "first\nsecond", "first"),
+            (
+                false,
+                "It has failed.\n\nProgram: a\nError Message: no disk\nState: 1",
+                "Error Message: no disk",
+            ),
+            (true, "starting\nno disk\n", "no disk"),
+            (true, "starting\nERROR: no disk\ncleaning up", "ERROR: no disk"),
+        ] {
+            let error = Diagnostic { has_output, ..Diagnostic::error("failed").detail(detail) };
+            assert_eq!(error.to_string(), format!("failed ({expected})"));
+        }
     }
 }

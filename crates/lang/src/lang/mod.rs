@@ -22,6 +22,6 @@ pub use eval::{Bindings, Evaluator, Scope, constant, follow};
 pub use literal::{is_invisible, quoted};
 pub use newer::{LANGUAGE_VERSION, Release};
 pub use references::{Traversal, Uses};
-pub use secret_set::{HIDDEN, SecretSet, names_credential};
+pub use secret_set::{HIDDEN, SecretSet, names_credential, without_colours};
 pub use source::{Source, Span};
 pub use type_constraint::Constraint;

@@ -87,6 +87,15 @@ impl Mirror {
         Ok(paths.filter_map(|path| Some((path.to_owned(), lack(path)?))).collect())
     }
 
+    /// False also if that cannot be told.
+    pub fn descends_from(&self, commit: &str, ancestor: &str) -> bool {
+        let ask = || {
+            let repository = self.open_for(commit).ok()?;
+            repository.graph_descendant_of(commit.parse().ok()?, ancestor.parse().ok()?).ok()
+        };
+        ask() == Some(true)
+    }
+
     /// The files, symlinks and submodules that differ between two commits.
     pub fn changed(&self, old: &str, new: &str) -> Result<Vec<PathBuf>, GitError> {
         let repository = self.open_for(new)?;

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use tempfile::TempDir;
 
@@ -11,6 +12,7 @@ use super::error::ModuleError;
 use super::package::Package;
 use super::pin::{Content, ContentId};
 use crate::disk::{self, replace_file};
+use crate::prune;
 
 pub struct Cache(pub PathBuf);
 
@@ -23,7 +25,31 @@ impl Cache {
 
     /// A damaged package is as good as none.
     pub fn has(&self, id: &ContentId) -> bool {
+        prune::mark_used(&self.usage_marker(&self.package(id)));
         self.is_intact(id).unwrap_or(false)
+    }
+
+    /// Beside the package, whose own times tell whether it was changed.
+    fn usage_marker(&self, package: &Path) -> PathBuf {
+        self.0.join("used").join(package.file_name().unwrap_or_default())
+    }
+
+    /// Removes the packages and mirrors that nothing has used for `age`, and counts them.
+    pub fn prune(&self, age: Duration) -> io::Result<usize> {
+        let mut removed = 0;
+        fs::create_dir_all(self.0.join("used"))?;
+        for entry in
+            ["packages", "git", "drafts"].iter().flat_map(|it| prune::entries(&self.0.join(it), 1))
+        {
+            let marker = self.usage_marker(&entry);
+            // Its age counts from the first time that it is seen here.
+            File::options().append(true).create(true).open(&marker)?;
+            if prune::remove_unused(&entry, &marker, age)? {
+                fs::remove_file(marker)?;
+                removed += 1;
+            }
+        }
+        Ok(removed)
     }
 
     /// Reads the files only if they have been touched since the last time.
@@ -63,7 +89,9 @@ impl Cache {
     }
 
     pub fn mirror(&self, public_url: &str) -> PathBuf {
-        self.0.join("git").join(sha256(public_url))
+        let mirror = self.0.join("git").join(sha256(public_url));
+        prune::mark_used(&self.usage_marker(&mirror));
+        mirror
     }
 
     /// Keeps other threads and processes from the work called `name`, until it is dropped.
@@ -141,5 +169,32 @@ impl Cache {
         let path = self.0.join(name);
         fs::create_dir_all(&path).map_err(ModuleError::disk(&path))?;
         Ok(path)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use super::*;
+
+    #[test]
+    fn only_a_package_that_nothing_has_asked_for_is_pruned() {
+        let (root, hour) = (tempfile::tempdir().unwrap(), Duration::from_secs(3600));
+        let cache = Cache(root.path().join("cache"));
+        let [used, unused] = ["used", "unused"].map(|name| {
+            fs::create_dir(root.path().join(name)).unwrap();
+            fs::write(root.path().join(name).join("main.tf"), name).unwrap();
+            cache.snapshot(&root.path().join(name)).unwrap()
+        });
+        assert_eq!(cache.prune(hour).unwrap(), 0);
+        for marker in prune::entries(&cache.0.join("used"), 1) {
+            File::open(marker).unwrap().set_modified(SystemTime::now() - 2 * hour).unwrap();
+        }
+        assert!(cache.has(&used));
+        assert_eq!(
+            (cache.prune(hour).unwrap(), cache.has(&used), cache.has(&unused)),
+            (1, true, false)
+        );
     }
 }

@@ -63,6 +63,11 @@ impl Modules {
         }
     }
 
+    /// Removes the downloads that nothing has used for `age`, and counts them.
+    pub fn prune(&self, age: std::time::Duration) -> std::io::Result<usize> {
+        self.cache.prune(age)
+    }
+
     /// `look_up` gives the credentials for a Git module's repository.
     pub fn with_git_access(
         self,

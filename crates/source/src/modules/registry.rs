@@ -108,11 +108,13 @@ pub fn redirection(client: &Client, page: &Url) -> Result<Location, ModuleError>
     Location::new(&answer.url, location)
 }
 
-/// Registries also list versions such as `v1.2.0` and `1.2`.
+/// Registries also list versions such as `v1.2.0`, `1.2` and `2024.01.5`.
 pub fn parse_version(text: &str) -> Option<Version> {
     let text = text.strip_prefix('v').unwrap_or(text);
     let (numbers, suffix) = text.split_at(text.find(['-', '+']).unwrap_or(text.len()));
     let missing = 2usize.saturating_sub(numbers.matches('.').count());
+    let numbers = numbers.split('.').map(|it| Some(it.parse::<u64>().ok()?.to_string()));
+    let numbers = numbers.collect::<Option<Vec<_>>>()?.join(".");
     format!("{numbers}{}{suffix}", ".0".repeat(missing)).parse().ok()
 }
 

@@ -9,6 +9,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use semver::Version;
@@ -19,7 +20,7 @@ use tempfile::NamedTempFile;
 use super::{hash, mirror};
 use crate::archive::{self, Format};
 use crate::module::addr::ProviderSource;
-use crate::{disk, http};
+use crate::{disk, http, prune};
 
 /// In an entry, the package's files and the hashes that it had when it was unpacked.
 const FILES: &str = "package";
@@ -121,6 +122,19 @@ impl Cache {
         self.store(&writer, &zip, zip_hash, source, published)
     }
 
+    /// Removes the packages that nothing has used for `age`, and counts them.
+    pub fn prune(&self, age: Duration) -> io::Result<usize> {
+        let Some(root) = &self.root else { return Ok(0) };
+        // A host, a namespace, a name, a version and a platform lead to a download.
+        let mut all = prune::entries(&root.join("downloaded"), 6);
+        all.extend(prune::entries(&root.join("unpacked"), 2));
+        all.retain(|it| it.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"zh-")));
+        for note in prune::entries(&root.join("hashes"), 1) {
+            prune::remove_unused(&note, &note, age)?;
+        }
+        all.iter().map(|it| prune::remove_unused(it, &it.join(RECEIPT), age).map(usize::from)).sum()
+    }
+
     fn root(&self) -> Result<&Path, Error> {
         self.root.as_deref().ok_or(Error::NoCache)
     }
@@ -131,6 +145,7 @@ impl Cache {
 
     fn intact(&self, entry: &Path, source: &ProviderSource) -> Option<Installed> {
         let (hashes, folder): (Vec<String>, _) = (read(&entry.join(RECEIPT))?, entry.join(FILES));
+        prune::mark_used(&entry.join(RECEIPT));
         let mode = mirror::program(&folder, source)?.metadata().ok()?.permissions().mode();
         let is_intact = mode & 0o100 != 0 && hashes.contains(&self.hash(&folder).ok()?);
         is_intact.then_some(Installed { folder, hashes })
@@ -241,7 +256,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_damaged_package_is_installed_again() {
+    fn a_damaged_or_pruned_package_is_installed_again() {
         const PROGRAM: &str = "terraform-provider-thing";
         let scratch = tempfile::tempdir().unwrap();
         let zip = scratch.path().join("thing.zip");
@@ -270,5 +285,19 @@ mod tests {
             assert!(cache.find(&source, &Version::new(1, 0, 0), &[]).is_none());
             assert_eq!(fs::read_to_string(install().join(PROGRAM)).unwrap(), "whole");
         }
+
+        let (hour, receipt) = (Duration::from_secs(3600), install().with_file_name(RECEIPT));
+        let age = || {
+            File::open(&receipt)
+                .unwrap()
+                .set_modified(std::time::SystemTime::now() - 2 * hour)
+                .unwrap()
+        };
+        age();
+        install();
+        assert_eq!(cache.prune(hour).unwrap(), 0);
+        age();
+        assert_eq!((cache.prune(hour).unwrap(), receipt.exists()), (1, false));
+        assert_eq!(fs::read_to_string(install().join(PROGRAM)).unwrap(), "whole");
     }
 }

@@ -77,6 +77,11 @@ impl Installer {
         Self { cache: Cache::new(cache), schemas, environment, observer: Box::new(log) }
     }
 
+    /// Removes the packages that nothing has used for `age`, and counts them.
+    pub fn prune(&self, age: std::time::Duration) -> std::io::Result<usize> {
+        self.cache.prune(age)
+    }
+
     /// Of the providers that it installs, in the same cache.
     pub fn schemas(&self) -> Arc<SchemaCache> {
         self.schemas.clone()

@@ -17,7 +17,9 @@ pub enum Error {
     Key(pgp::errors::Error),
     #[error("the signature of SHA256SUMS cannot be read: {0}")]
     Signature(pgp::errors::Error),
-    #[error("the signature of SHA256SUMS is not valid for any of the registry's keys")]
+    #[error(
+        "the signature of SHA256SUMS is not valid for any of the registry's keys, or is by a Brainpool key, which aplomb cannot verify"
+    )]
     Invalid,
     #[error("the signature of SHA256SUMS was made with a key that is revoked")]
     Revoked,
@@ -34,7 +36,10 @@ pub fn verify<'a>(
         .map_err(Error::Signature)?;
     let mut outcomes = Vec::new();
     for keyring in keyrings {
-        let keys = SignedPublicKey::from_string_many(keyring);
+        // Registries serve keys as they were pasted: indented, or with spaces at the ends of lines.
+        let keyring =
+            String::from_iter(keyring.trim().lines().flat_map(|line| [line.trim(), "\n"]));
+        let keys = SignedPublicKey::from_string_many(&keyring);
         match keys.and_then(|(keys, _)| keys.collect::<Result<Vec<_>, _>>()) {
             Ok(keys) => outcomes.extend(keys.iter().flat_map(|key| {
                 signatures.iter().filter_map(|signature| check(key, &signature.signature, document))
@@ -127,5 +132,13 @@ mod tests {
             let outcome = outcome.map_or_else(|error| error.to_string(), |ok| format!("{ok:?}"));
             assert!(outcome.contains(expected), "{document} {signature} {keys:?}: {outcome}");
         }
+        let untidy = format!(
+            "\n  {}",
+            String::from_utf8(fixture("rsa.asc")).unwrap().replace('\n', " \r\n  ")
+        );
+        assert_eq!(
+            verify(b"sums", &fixture("rsa.sig"), [&*untidy].into_iter()).unwrap(),
+            Validity::Current
+        );
     }
 }

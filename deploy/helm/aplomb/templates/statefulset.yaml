@@ -59,7 +59,7 @@ spec:
           args:
             - serve
             - --config=/etc/aplomb/aplomb.toml
-            - --listen=0.0.0.0:7373
+            - "--listen=[::]:7373"
             - --data-dir=/var/lib/aplomb/.local/share/aplomb
             - --log-format={{ .Values.logFormat }}
           env:

@@ -157,8 +157,27 @@ fn a_group_and_a_rule_that_were_made_by_hand_are_reported_and_only_imported() {
 fn a_port_that_was_opened_by_hand_is_kept_as_one_more_block() {
     let site = Site::new();
     let moto = Moto::start(&site);
-    let managed = Managed::start(&site, MODULE, &moto.settings());
-    open_ssh(&moto, &id_of(&managed, "aws_security_group.inline"));
+    let settings =
+        format!("{}\ndiscover = ['aws_vpc_security_group_ingress_rule']", moto.settings());
+    let managed = Managed::start(&site, MODULE, &settings);
+    let rule = open_ssh(&moto, &id_of(&managed, "aws_security_group.inline"));
+    managed.0.call_with("POST", "/stacks/app/discover", "{}");
+    let import =
+        managed.0.call_with("POST", "/stacks/app/import", &json!({ "ids": [rule] }).to_string());
+    assert_mentions(import.text, "it belongs to aws_security_group.inline");
+
+    // Its correction sets a tag to null, in the plans with and without the patch.
+    let vpc = id_of(&managed, "aws_vpc.main");
+    moto.query(
+        "ec2",
+        &format!(
+            "Version=2016-11-15&Action=CreateTags&ResourceId.1={vpc}&Tag.1.Key=x&Tag.1.Value=y"
+        ),
+    );
+    let only = json!({ "addresses": ["aws_security_group.inline"], "patch": true }).to_string();
+    let answer = managed.0.call_with("POST", "/stacks/app/keep", &only);
+    assert_eq!(answer.status, 200, "{}", answer.text);
+
     let answer = managed.0.call_with("POST", "/stacks/app/keep", "{}");
     assert_eq!(answer.status, 200, "{}", answer.text);
     assert_mentions(

@@ -93,9 +93,16 @@ fn roles_and_patterns_hold(daemon: &Daemon) {
         |visit: &Visit, run| visit.post(&format!("{run}/reject"), &[("csrf", &visit.csrf())], &[]);
     assert_mentions(reject(&viewer, &own).text, "This needs the role <code>approver</code>");
     assert_eq!(reject(&operator, &other).status, 404);
-    assert_eq!(reject(&operator, &own).header("location"), format!("{own}?done=reject"));
+    // As in a double click.
+    for _ in 0..2 {
+        assert_mentions(
+            operator.get(reject(&operator, &own).header("location")).text,
+            "Your rejection is saved",
+        );
+    }
     assert_eq!(daemon.last_run("own")["rejected_by"], "operator");
-    assert_mentions(reject(&operator, &own).text, "is not awaiting approval");
+    let approval = operator.post(&format!("{own}/approve"), &[("csrf", &operator.csrf())], &[]);
+    assert_mentions(approval.text, "is not awaiting approval");
 }
 
 fn bad_addresses_get_pages(daemon: &Daemon) {
@@ -175,5 +182,6 @@ fn a_large_fleet_comes_in_pages(daemon: &Daemon, database: &Postgres) {
     assert_eq!(rows("/")[..4], ["many-998", "other", "own", "many-1"]);
     assert_eq!([rows("/").len(), rows("/?page=20").len(), rows("/?q=MANY+99").len()], [50, 50, 18]);
     assert_eq!(rows("/?q=99&status=failed"), ["many-998"]);
+    assert_eq!(rows("/?q=many-99%3F+in_sync").len(), 8);
     assert_eq!(rows("/?repository=infra"), ["other", "own"]);
 }

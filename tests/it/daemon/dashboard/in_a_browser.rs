@@ -273,6 +273,8 @@ impl Night {
         self.look("run-applying");
         browser.click("Cancel…");
         browser.click("Cancel the run");
+        browser.shows("#reason", "Cancelled by admin");
+        assert!(browser.texts("#stop").is_empty());
         browser.shows("h1", "cancelled");
         browser.shows("#diagnostics header", "terraform_data.second");
     }

@@ -3,3 +3,5 @@
 mod access;
 mod events;
 mod in_a_browser;
+mod statements;
+mod trouble;

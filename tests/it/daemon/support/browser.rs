@@ -49,6 +49,15 @@ impl Browser {
         self.call("/url", json!({ "url": url }));
     }
 
+    /// Opens `url`, and signs in on the way.
+    pub fn enter(site: &Site, url: &str, token: &str) -> Self {
+        let browser = Self::start(site);
+        browser.open(url);
+        browser.fill("#token", &format!("{token}\u{e007}"));
+        browser.shows("#connection", "Live");
+        browser
+    }
+
     /// Runs the body of a function in the page.
     #[track_caller]
     pub fn script(&self, body: &str) -> Json {

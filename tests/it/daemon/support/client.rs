@@ -93,7 +93,7 @@ impl Daemon {
             Some("text/event-stream") => {
                 BufReader::new(body.as_reader()).lines().next().unwrap().unwrap()
             }
-            _ => body.read_to_string().unwrap(),
+            _ => body.with_config().limit(u64::MAX).read_to_string().unwrap(),
         };
         Answer { status: head.status.as_u16(), headers: head.headers, text }
     }

@@ -20,8 +20,9 @@ use crate::provider::ssh;
 use crate::value::Value;
 
 const LINES_IN_ERROR: usize = 20;
-/// Of one command's output, no more is shown or logged. A line counts as 100 bytes or more.
-const MAX_SHOWN_BYTES: usize = 1 << 20;
+/// Of one command's output, only this much of the start is shown. A line counts as 100 bytes or more.
+const MAX_HEAD_BYTES: usize = 256 << 10;
+const MAX_TAIL_LINES: usize = 200;
 /// How long a command may go on after its run was cancelled.
 const GRACE: Duration = Duration::from_secs(10);
 
@@ -54,6 +55,7 @@ impl Applier<'_> {
                 ProvisionerKind::LocalExec => self.execute(&settings, &mut output).await,
                 _ => self.execute_remotely(&settings, connection.as_ref(), &mut output).await,
             };
+            output.finish();
             if let Err(failure) = result {
                 let severity =
                     if provisioner.may_fail { Severity::Warning } else { Severity::Error };
@@ -68,7 +70,7 @@ impl Applier<'_> {
     /// Returns when a command that starts now must end, and says why.
     async fn out_of_time(&self) -> String {
         let context = self.run.context;
-        let timeout = context.operation_timeout;
+        let timeout = context.operation_timeout.of_command();
         let interrupted = async {
             context.interrupt.cancelled().await;
             tokio::time::sleep(GRACE).await;
@@ -117,14 +119,14 @@ impl Applier<'_> {
             Ok(status) if status.success() => Ok(()),
             Ok(status) => {
                 Err(Diagnostic::error(format!("the provisioner's command failed with {status}"))
-                    .detail(output.tail()))
+                    .with_output(output.tail()))
             }
             Err(CommandError::Aborted { mut why, had_exited }) => {
                 if had_exited {
                     why += "; it had exited, but a process that it started kept its output open";
                 }
                 Err(Diagnostic::error(format!("the provisioner's command was killed: {why}"))
-                    .detail(output.tail()))
+                    .with_output(output.tail()))
             }
             Err(CommandError::Io(error)) => Err(Diagnostic::error(format!(
                 "the provisioner's command could not be run: {error}"
@@ -165,7 +167,7 @@ impl Applier<'_> {
         .await;
         result.map_err(|error| match hides_target || output.is_hidden {
             true => Diagnostic::error(error.without_details()),
-            false => Diagnostic::error(error).detail(output.tail()),
+            false => Diagnostic::error(error).with_output(output.tail()),
         })
     }
 }
@@ -176,6 +178,8 @@ struct Output<'a> {
     is_hidden: bool,
     room: usize,
     tail: VecDeque<String>,
+    /// How many lines have come since there was no more room.
+    untold: usize,
 }
 
 impl<'a> Output<'a> {
@@ -183,13 +187,19 @@ impl<'a> Output<'a> {
         let tell = move |line: &str| {
             (applier.observer)(Event::Provisioner {
                 object,
-                line: &applier.run.context.secrets.hide(line),
+                line: &applier.run.context.secrets.hide_in_output(line),
             })
         };
         if is_hidden {
             tell("(the output is hidden, because the provisioner's settings hold a secret)");
         }
-        Self { tell: Box::new(tell), is_hidden, room: MAX_SHOWN_BYTES, tail: VecDeque::new() }
+        Self {
+            tell: Box::new(tell),
+            is_hidden,
+            room: MAX_HEAD_BYTES,
+            tail: VecDeque::new(),
+            untold: 0,
+        }
     }
 
     fn announce(&self, line: &str) {
@@ -207,14 +217,27 @@ impl<'a> Output<'a> {
             (self.tell)(&line);
             self.room = self.room.saturating_sub(line.len().max(100));
             if self.room == 0 {
-                (self.tell)("(the rest of the output is left out, because it is too long)");
+                (self.tell)("(the output is too long, so only its end will follow)");
             }
+        } else {
+            self.untold += 1;
         }
         self.tail.push_back(line);
-        self.tail.drain(..self.tail.len().saturating_sub(LINES_IN_ERROR));
+        self.tail.drain(..self.tail.len().saturating_sub(MAX_TAIL_LINES));
     }
 
-    fn tail(&mut self) -> String {
-        self.tail.make_contiguous().join("\n")
+    fn finish(&self) {
+        if self.untold > MAX_TAIL_LINES {
+            (self.tell)(&format!("({} lines are left out)", self.untold - MAX_TAIL_LINES));
+        }
+        self.last(self.untold).for_each(|line| (self.tell)(line));
+    }
+
+    fn tail(&self) -> String {
+        Vec::from_iter(self.last(LINES_IN_ERROR)).join("\n")
+    }
+
+    fn last(&self, count: usize) -> impl Iterator<Item = &str> {
+        self.tail.range(self.tail.len().saturating_sub(count)..).map(String::as_str)
     }
 }

@@ -14,7 +14,7 @@ use crate::engine::plan::PlanOptions;
 use crate::lang::functions::{Environment, FileAccess};
 use crate::lang::{Diagnostic, SecretSet};
 use crate::module::{Assignment, Files, Inputs, Installed, Packages, RemoteCall};
-use crate::provider::{OPERATION_TIMEOUT, Processes};
+use crate::provider::{OperationTimeout, Processes};
 use crate::state::State;
 use crate::value::{Step, json};
 
@@ -74,7 +74,7 @@ async fn keep(files: &[(&str, &str)], change: &str, new: Json) -> String {
         stop: Default::default(),
         interrupt: Default::default(),
         sandbox: None,
-        operation_timeout: OPERATION_TIMEOUT,
+        operation_timeout: OperationTimeout::default(),
         on_visit: None,
     };
     let configuration = sources.load(&Patch::new()).unwrap();

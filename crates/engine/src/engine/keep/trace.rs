@@ -138,6 +138,11 @@ impl<'a> Tracer<'a> {
                 let entry = edit::source_text(&Value::object([(name.clone(), new.clone())]));
                 Some(TextEdit::new(&expr.span, format!("merge({}, {entry})", expr.span.text())))
             }
+            ([Step::Key(name)], None) if self.value(expr).fields().is_some() => {
+                let (all, name) = (expr.span.text(), edit::source_text(&Value::from(&**name)));
+                let rest = format!("{{ for key, value in {all} : key => value if key != {name} }}");
+                Some(TextEdit::new(&expr.span, rest))
+            }
             _ => return found,
         };
         Found::any([found, self.edit(Kind::Override, &expr.span, edit)])

@@ -97,7 +97,7 @@ impl Fixture {
             stop: CancellationToken::new(),
             interrupt: CancellationToken::new(),
             sandbox: None,
-            operation_timeout: crate::provider::OPERATION_TIMEOUT,
+            operation_timeout: crate::provider::OperationTimeout::default(),
             on_visit: None,
         }
     }

@@ -17,6 +17,7 @@ use super::values;
 use super::wire::{ApplyRequest, Call, Nothing, Protocol, SchemaRequest};
 use crate::lang::Diagnostic;
 use crate::module::addr::ProviderSource;
+use crate::provider::OperationTimeout;
 use crate::provider::Pace;
 use crate::provider::Reply;
 
@@ -36,7 +37,7 @@ pub struct Connection {
     pub protocol: Protocol,
     source: ProviderSource,
     observer: Option<CallObserver>,
-    operation_timeout: Duration,
+    operation_timeout: OperationTimeout,
     client: Grpc<Channel>,
     process: Process,
 }
@@ -47,7 +48,7 @@ impl Connection {
         source: &ProviderSource,
         program: Program,
         observer: Option<CallObserver>,
-        operation_timeout: Duration,
+        operation_timeout: OperationTimeout,
     ) -> Result<Self, Diagnostic> {
         let command = &program.command;
         let path = Path::new(command.get_program()).display().to_string();
@@ -244,12 +245,13 @@ async fn discard_prints(mut client: Grpc<Channel>) -> Option<()> {
 }
 
 /// A call that changes nothing gets a quarter of the time, as long as that leaves it a minute.
-fn deadline(method: &str, operation_timeout: Duration) -> Duration {
+fn deadline(method: &str, operation_timeout: OperationTimeout) -> Duration {
+    let usual = operation_timeout.of_command();
     match method {
-        ApplyRequest::NAME => operation_timeout,
+        ApplyRequest::NAME => operation_timeout.of_apply(),
         // It is part of starting.
-        SchemaRequest::NAME => HANDSHAKE_DEADLINE.max(operation_timeout / 4),
-        _ => operation_timeout.min(Duration::from_secs(60)).max(operation_timeout / 4),
+        SchemaRequest::NAME => HANDSHAKE_DEADLINE.max(usual / 4),
+        _ => usual.min(Duration::from_secs(60)).max(usual / 4),
     }
 }
 

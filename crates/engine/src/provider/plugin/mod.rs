@@ -19,7 +19,6 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
-use std::time::Duration;
 
 pub use cache::SchemaCache;
 pub use connection::CallObserver;
@@ -31,6 +30,7 @@ use super::Binary;
 use super::sandbox::Sandbox;
 use crate::lang::Diagnostic;
 use crate::module::addr::ProviderSource;
+use crate::provider::OperationTimeout;
 use connection::Connection;
 use process::Program;
 
@@ -45,7 +45,7 @@ pub struct Launch<'a> {
     /// Whether other stacks may use the process too.
     pub is_shared: bool,
     pub observer: Option<CallObserver>,
-    pub operation_timeout: Duration,
+    pub operation_timeout: OperationTimeout,
 }
 
 /// One running provider. Dropping it kills the process.

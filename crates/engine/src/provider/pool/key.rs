@@ -78,7 +78,7 @@ pub fn of_process(
     rules: &ProviderRules,
 ) -> (Key, bool) {
     let (environment, folder) = (processes.environment(), processes.folder());
-    let timeout = processes.operation_timeout().as_millis().to_le_bytes();
+    let timeout = processes.operation_timeout().of_apply().as_millis().to_le_bytes();
     let mut key = KeyBuilder::within(scope).environment(environment.iter()).with(timeout);
 
     let sandbox = processes.sandbox();

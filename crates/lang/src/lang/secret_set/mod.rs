@@ -3,12 +3,14 @@
 
 mod encodings;
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use aho_corasick::AhoCorasick;
 use parking_lot::Mutex;
+use regex::Regex;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value as Json;
 
@@ -62,6 +64,12 @@ pub fn names_credential(name: &str) -> bool {
     let name = name.to_ascii_uppercase();
     (ENDINGS.iter().any(|ending| name.ends_with(ending)) && !name.contains("PUBLIC"))
         || name.starts_with("TF_TOKEN_")
+}
+
+pub fn without_colours(text: &str) -> Cow<'_, str> {
+    static CODE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\x1b\[[0-9;]*[mK]").expect("the pattern is valid"));
+    CODE.replace_all(text, "")
 }
 
 impl Known {
@@ -208,6 +216,15 @@ impl SecretSet {
         shown + &text[done..]
     }
 
+    /// Likewise for what a program has printed. Its colour codes go first, since one may split a secret.
+    pub fn hide_in_output(&self, text: &str) -> String {
+        self.hide(&without_colours(text))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().texts.is_empty()
+    }
+
     pub fn hide_in_json(&self, json: &mut Json) {
         match json {
             Json::String(text) => *text = self.hide(text),
@@ -229,8 +246,8 @@ impl SecretSet {
             Span::new(source.or_insert_with(|| Source::confidential(name, text)), span.range())
         };
         let hide = |diagnostic: Diagnostic| Diagnostic {
-            summary: self.hide(&diagnostic.summary),
-            detail: diagnostic.detail.as_deref().map(|detail| self.hide(detail)),
+            summary: self.hide_in_output(&diagnostic.summary),
+            detail: diagnostic.detail.as_deref().map(|detail| self.hide_in_output(detail)),
             span: diagnostic.span.map(&mut hide_source),
             ..diagnostic
         };
@@ -332,6 +349,7 @@ mod tests {
         for (text, expected) in table {
             assert_eq!(secrets.hide(text), expected.replace('#', HIDDEN));
         }
+        assert_eq!(secrets.hide_in_output("\x1b[1;31mabcd\x1b[0mefgh"), HIDDEN);
         assert!(secrets.is_in("a deep one") && !secrets.is_in("only the \"key\""));
     }
 
