@@ -281,7 +281,9 @@ mod tests {
     #[test]
     fn a_route_that_changes_something_is_not_for_viewers_and_its_subject_is_known() {
         for Route { method, path, access, .. } in routes::all() {
-            assert!(method == "GET" || !matches!(access, Access::Open | Access::Viewer), "{path}");
+            // Signing out ends only the token that is sent, which may have lost its grants.
+            let is_harmless = method == "GET" || path == "/api/v1/me/logout";
+            assert!(is_harmless || !matches!(access, Access::Open | Access::Viewer), "{path}");
             let known = [OF_A_STACK, OF_A_RUN, "/api/v1/tokens/{token}"];
             let is_known = !path.contains('{') || known.iter().any(|it| path.starts_with(it));
             assert!(is_known || access.least_role().is_none(), "stack patterns must limit {path}");

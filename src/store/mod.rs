@@ -55,7 +55,6 @@ pub mod run_state;
 pub mod runs;
 mod sealing;
 pub mod sessions;
-mod shared_values;
 pub mod signing_keys;
 pub mod snapshot;
 pub mod stacks;

@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 
 use super::sealing::Place;
-use super::{PlanFormat, Result, RunId, StackId, Store, StoreError, Time, shared_values};
+use super::{PlanFormat, Result, RunId, StackId, Store, StoreError, Time};
 use crate::lang::functions::hex;
 use crate::report::Outline;
-use crate::runner::PlanDocument;
+use crate::runner::{PlanDocument, shared_values};
 
 /// Of [`Root`], and of the form of an [`Outline`].
 const VERSION: u32 = 1;
@@ -28,7 +28,7 @@ const HASH_BYTES: usize = 16;
 struct Root {
     version: u32,
     outline: Tree,
-    /// The two parts that [`shared_values::split`] makes of the JSON plan.
+    /// The two parts of the JSON plan, as in a [`PlanDocument`].
     json: Tree,
     values: Tree,
 }
@@ -85,8 +85,7 @@ impl<'a> ChunkedPlan<'a> {
             Tree { depth, text: list.unwrap_or_else(|| content.to_owned()) }
         };
         let outline = tree(&serde_json::json!(document.outline).to_string());
-        let (json, values) = shared_values::split(&document.json);
-        let root = Root { version: VERSION, outline, json: tree(&json), values: tree(&values) };
+        let root = Root { version: VERSION, outline, json: tree(&document.json), values: tree(&document.values) };
         Self { document, root, chunks }
     }
 
@@ -257,7 +256,7 @@ mod tests {
 
     async fn write(lease: &Lease, json: &str) -> RunId {
         let (timestamp, summary, addresses, outline) = Default::default();
-        let plan = PlanDocument { timestamp, summary, addresses, outline, json: json.into() };
+        let plan = PlanDocument { timestamp, summary, addresses, outline, json: json.into(), values: String::new() };
         let end = Conclusion::new(RunPhase::NoChanges, Vec::new(), Default::default());
         let (run, change) = (RunTarget::New(Trigger::Commit), RunChange::Conclude(end.into()));
         let write = RunWrite::new(RunKind::NewInputs, run, change);

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures_util::{StreamExt, TryStreamExt};
 use sqlx::PgExecutor;
 
 use super::object_keys::ObjectKey;
@@ -35,7 +36,8 @@ pub(super) async fn objects_through(
     page: &Page<String>,
 ) -> Result<Vec<(ObjectAddr, Object)>> {
     let query = sqlx::query_as(OBJECTS).bind(stack).bind(&page.after).bind(page.limit);
-    query.fetch_all(executor).await?.into_iter().map(|row| open_object(store, stack, row)).collect()
+    // As a stream, so that a large state is not held twice.
+    query.fetch(executor).map(|row| open_object(store, stack, row?)).try_collect().await
 }
 
 fn open_object(

@@ -248,6 +248,7 @@ async fn a_person_writes_only_when_nothing_is_uncertain_and_ends_what_the_daemon
 async fn every_sealed_column_is_rotated() {
     let fixture = Fixture::new().await;
     let not_sealed = [
+        "answers.digest",
         "hints.address_hash",
         "objects.address_hash",
         "observations.address_hash",

@@ -14,6 +14,7 @@ mod process;
 mod quick;
 mod report;
 mod scratch;
+pub mod shared_values;
 mod spec;
 mod stack;
 mod workspace;

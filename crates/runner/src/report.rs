@@ -150,8 +150,9 @@ pub struct PlanDocument {
     /// Of the managed objects that it changes.
     pub addresses: Vec<String>,
     pub outline: Outline,
-    /// OpenTofu's JSON plan.
+    /// OpenTofu's JSON plan, in the two parts that [`crate::shared_values::join`] takes.
     pub json: String,
+    pub values: String,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,14 +1,13 @@
-//! The commands of `docs/backup.md`, and `retention`.
+//! The commands of `docs/guides/restore.md`, and `retention`.
 
 use std::fs;
 
 use super::support::{Daemon, Postgres, Site, assert_mentions, data, eventually, output_of};
+use crate::manual::guide::blocks;
 
 #[test]
 fn the_documented_backups_restore_and_old_history_is_pruned() {
-    let blocks = include_str!("../../../docs/backup.md").split("```sh\n").skip(1);
-    let blocks: Vec<_> = blocks.map(|rest| rest.split_once("```").unwrap().0).collect();
-    let [dump, restore, dump_private, pack, unpack] = blocks[..] else { panic!("{blocks:?}") };
+    let [dump, restore, dump_private, pack, unpack] = &blocks("restore", "sh");
     let (site, postgres) = (Site::new(), Postgres::start());
     let url = |database: &str| postgres.url().replace("/postgres?", &format!("/{database}?"));
     let run = |script: &str, database: &str| {

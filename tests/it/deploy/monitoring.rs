@@ -131,7 +131,8 @@ fn the_manual_has_exactly_these(metrics: &str) {
     let exported: BTreeMap<_, _> =
         matches(r"# TYPE (\w+)", metrics).into_iter().map(labels_of).collect();
     // A metric with labels is in no scrape until it has a series.
-    let declared = matches(r#""(aplomb_\w+)""#, &read("src/controller/metrics.rs"));
+    let code = read("src/controller/metrics.rs") + &read("src/controller/stack_metrics.rs");
+    let declared = matches(r#""(aplomb_\w+)""#, &code);
     assert_eq!(declared, exported.keys().cloned().collect());
     let rows = matches(r"(?m)^\| `(aplomb_\w+` \|[^|]*)", &read("docs/metrics.md"));
     let rows = rows.iter().map(|row| row.split_once('`').unwrap());

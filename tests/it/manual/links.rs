@@ -30,7 +30,7 @@ fn anchors(page: &Path) -> Vec<String> {
 fn every_relative_link_leads_to_a_file_and_a_heading() {
     let link = Regex::new(r"\]\(([^):#]*)(?:#([^)]*))?\)").unwrap();
     let (mut count, mut broken) = (0, Vec::new());
-    for page in pages(&["README.md", "CONTRIBUTING.md", "deploy", "docs", "examples"]) {
+    for page in pages(&["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "deploy", "docs", "examples"]) {
         for found in link.captures_iter(&prose(&page)) {
             let target = match &found[1] {
                 "" => page.clone(),
@@ -48,10 +48,10 @@ fn every_relative_link_leads_to_a_file_and_a_heading() {
 }
 
 #[test]
-fn the_readme_lists_every_page() {
-    let readme = prose(&shipped("README.md"));
+fn the_index_lists_every_page() {
+    let index = prose(&shipped("docs/README.md"));
     for page in pages(&["docs"]) {
-        let name = page.strip_prefix(shipped("")).unwrap().display();
-        assert!(readme.contains(&format!("]({name}) |")), "{name} is not in the README's table");
+        let name = page.strip_prefix(shipped("docs")).unwrap().display().to_string();
+        assert!(name == "README.md" || index.contains(&format!("]({name})")), "{name}");
     }
 }

@@ -13,6 +13,7 @@ use aplomb_lang::module::addr::{InstanceAddr, Mode, ObjectAddr};
 use aplomb_lang::state::Edit;
 
 use super::{Evaluation, canonical, reads};
+use crate::shared_values::SharedValues;
 use crate::{
     ApplyCallbacks, ApplyCredentials, ApplyEvent, ApplyReport, Coverage, Gone, Note, Notes,
     ObjectChange, Observation, Omission, OmissionCause, PlanDocument, PlanReport, Refresh,
@@ -84,17 +85,23 @@ impl EvaluatedPlan {
 
     pub fn document(&self, is_public: bool) -> PlanDocument {
         let (shown, secrets) = (&self.shown, self.secrets());
-        let (mut outline, mut json) = (report::outline(shown), report::hidden_json(shown, secrets));
+        let (mut outline, mut values) = (report::outline(shown), SharedValues::default());
         if is_public {
             outline.texts_mut().for_each(|text| *text = secrets.hide(text));
-            secrets.hide_in_json(&mut json);
         }
+        let json = report::hidden_json(shown, secrets, |mut part| {
+            if is_public {
+                secrets.hide_in_json(&mut part);
+            }
+            values.split(&part.to_string())
+        });
         PlanDocument {
             timestamp: shown.options.timestamp,
             summary: shown.summary(),
             addresses: effective(shown).map(|change| change.object.to_string()).collect(),
             outline,
-            json: json.to_string(),
+            json,
+values: values.lines,
         }
     }
 

@@ -1,29 +1,19 @@
 //! Vault and AWS trust the tokens of runs, as the examples set that up.
 
-use std::process::Command;
-
 use serde_json::json;
 
 use super::moto::Moto;
 use crate::daemon::support::{
     Daemon, Process, Site, assert_mentions, eventually, free_ports, output_of,
 };
-use crate::deploy::shipped;
+use crate::deploy::{copy, read};
+use crate::manual::guide::{blocks, client_shell, shell};
 
 fn serve(site: &Site, stacks: &[(&str, &str)]) -> Daemon {
     let [port] = free_ports();
     site.configure(stacks);
     site.add_settings(&format!("external_url = 'http://127.0.0.1:{port}'"));
     site.start(&mut site.aplomb(&["serve", "--listen", &format!("127.0.0.1:{port}")]))
-}
-
-fn apply_example(site: &Site, name: &str, variables: &[&str]) -> Command {
-    let text =
-        std::fs::read_to_string(shipped(&format!("examples/identity/{name}/main.tf"))).unwrap();
-    site.write("trust/main.tf", &text);
-    let mut command = site.aplomb(&["apply", "trust", "--auto-approve"]);
-    command.args(variables.iter().flat_map(|it| ["--var", it]));
-    command
 }
 
 #[test]
@@ -43,14 +33,10 @@ fn vault_lets_a_plan_read_an_apply_write_and_another_stack_do_neither() {
     );
     site.push(&[("app", ""), ("other", "")]);
     let daemon = serve(&site, &[("app", &lines), ("other", &lines)]);
-    output_of(
-        apply_example(
-            &site,
-            "vault",
-            &[&format!("issuer={}", daemon.url), "stack=app", "path=secret/app/*"],
-        )
-        .envs(root),
-    );
+    site.write("trust/main.tf", &read("examples/identity/vault/main.tf"));
+    let issuer = format!("--var=issuer={}", daemon.url);
+    let mut trust = site.aplomb(&["apply", "trust", "--auto-approve", &issuer]);
+    output_of(trust.args(["--var=stack=app", "--var=path=secret/app/*"]).envs(root));
 
     let module = |role: &str, value: &str| {
         format!(
@@ -100,12 +86,22 @@ fn vault_lets_a_plan_read_an_apply_write_and_another_stack_do_neither() {
 fn the_aws_provider_assumes_the_role_of_each_phase() {
     let site = Site::new();
     let moto = Moto::start(&site);
-    let variables =
-        ["issuer=https://aplomb.example.com", "stack=app", "policies={plan=[],apply=[]}"];
+    let [create_roles, check] = blocks("aws-without-keys", "sh");
+    let [settings] = blocks("aws-without-keys", "toml");
+    let policy = |name: &str, action: &str| {
+        let statement = json!({ "Effect": "Allow", "Action": action, "Resource": "*" });
+        let document = json!({ "Version": "2012-10-17", "Statement": [statement] });
+        let form = format!("Action=CreatePolicy&PolicyName={name}&PolicyDocument={document}");
+        moto.query("iam", &format!("Version=2010-05-08&{form}"));
+        format!("arn:aws:iam::123456789012:policy/{name}")
+    };
+    copy("examples/identity/aws", &site.path("examples/identity/aws"));
     output_of(
-        apply_example(&site, "aws", &variables)
+        shell(&site, "", &create_roles)
             .envs(moto.environment())
-            .env("AWS_REGION", "eu-west-1"),
+            .envs([("AWS_REGION", "eu-west-1"), ("ISSUER", "https://aplomb.example.com")])
+            .env("READ_POLICY", policy("read", "s3:Get*"))
+            .env("WRITE_POLICY", policy("write", "s3:*")),
     );
     let module = format!(
         "provider \"aws\" {{\n region = \"eu-west-1\"\n endpoints {{ sts = \"{}\" }}\n}}\n\
@@ -118,13 +114,9 @@ fn the_aws_provider_assumes_the_role_of_each_phase() {
         moto.url
     );
     let commit = site.push(&[("app", &module)]);
-    let role = "arn:aws:iam::123456789012:role/aplomb-app";
-    let lines = format!(
-        "new = true\nidentity.audience = 'sts.amazonaws.com'\nplan_env.AWS_ROLE_ARN = '{role}-plan'\napply_env.AWS_ROLE_ARN = '{role}-apply'
-         env = {{ AWS_ENDPOINT_URL = '{}', AWS_WEB_IDENTITY_TOKEN_FILE = '$APLOMB_IDENTITY_TOKEN_FILE' }}",
-        moto.url
-    );
+    let lines = format!("new = true\n{settings}env.AWS_ENDPOINT_URL = '{}'", moto.url);
     let daemon = serve(&site, &[("app", &lines)]);
+    output_of(&mut client_shell(&site, &daemon, "", &check));
     daemon.reaches("app", &commit, "in_sync");
     assert_eq!(
         daemon.items("/stacks/app/outputs")[0]["value"],

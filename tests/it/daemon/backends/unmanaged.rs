@@ -5,6 +5,7 @@ use serde_json::{Value as Json, json};
 use super::moto::Moto;
 use super::{Managed, STACK};
 use crate::daemon::support::{Receiver, Site, assert_mentions, eventually, output_of};
+use crate::manual::guide::{blocks, client_shell};
 
 /// Each rule is managed in another way.
 const MODULE: &str = r#"
@@ -56,6 +57,11 @@ fn id_of(Managed(daemon): &Managed, address: &str) -> String {
     daemon.get(&format!("/search?q={address}"))["objects"][0]["id"].as_str().unwrap().to_owned()
 }
 
+fn create_group(moto: &Moto, vpc: &str, name: &str) -> String {
+    let form = format!("CreateSecurityGroup&GroupName={name}&GroupDescription=By+hand&VpcId={vpc}");
+    ec2(moto, &form, "groupId")
+}
+
 /// Gives the id of the rule.
 fn open_ssh(moto: &Moto, group: &str) -> String {
     let rule = ["IpProtocol=tcp", "FromPort=22", "ToPort=22", "IpRanges.1.CidrIp=0.0.0.0/0"];
@@ -95,16 +101,9 @@ fn a_group_and_a_rule_that_were_made_by_hand_are_reported_and_only_imported() {
     );
 
     let vpc = id_of(&managed, "aws_vpc.main");
-    let create = |name| {
-        ec2(
-            &moto,
-            &format!("CreateSecurityGroup&GroupName={name}&GroupDescription=By+hand&VpcId={vpc}"),
-            "groupId",
-        )
-    };
     let (group, expected, rule) = (
-        create("debug"),
-        create("expected"),
+        create_group(&moto, &vpc, "debug"),
+        create_group(&moto, &vpc, "expected"),
         open_ssh(&moto, &id_of(&managed, "aws_security_group.web")),
     );
     let ids = |list: Json| {
@@ -186,4 +185,22 @@ fn a_port_that_was_opened_by_hand_is_kept_as_one_more_block() {
     );
     managed.0.reaches(STACK, &merge(&site, &answer.json()), "in_sync");
     assert_eq!(managed.0.history(STACK), ["commit applied", "commit no_changes"]);
+}
+
+#[test]
+fn the_guide_to_importing_works() {
+    let [list, import] = blocks("import", "sh");
+    let [settings] = blocks("import", "toml");
+    let site = Site::new();
+    let moto = Moto::start(&site);
+    let managed = Managed::start(&site, MODULE, &format!("{}\n{settings}", moto.settings()));
+    let vpc = id_of(&managed, "aws_vpc.main");
+    let [group, expected] = ["debug", "expected"].map(|name| create_group(&moto, &vpc, name));
+    let run = |script: &str| {
+        let mut shell = client_shell(&site, &managed.0, "", script);
+        output_of(shell.envs([("ID", &group), ("EXPECTED_ID", &expected)]))
+    };
+    assert_mentions(run(&list), &group);
+    assert_mentions(run(&import), "+import {");
+    assert_eq!(site.git(&["ls-remote", "--heads", "../origin.git"]).lines().count(), 2);
 }

@@ -7,13 +7,14 @@ use regex::Regex;
 use serde_json::{Value as Json, json};
 
 use super::expressions::{Constants, Place};
-use super::put;
+use super::{put, values};
+use crate::report::secrets::{Secrets, plain};
 use crate::engine::Plan;
 use crate::lang::{HIDDEN, SecretSet};
 use crate::module::Module;
-use crate::module::addr::{InstanceAddr, Mode, ProviderAddr, ResourceAddr};
+use crate::module::addr::{Mode, ProviderAddr, ResourceAddr};
 use crate::module::blocks::{ModuleCall, Output, Repetition, ResourceBlock, Variable};
-use crate::value::{Name, Type};
+use crate::value::{Name, Type, Value};
 
 struct Writer<'a> {
     plan: &'a Plan,
@@ -21,19 +22,32 @@ struct Writer<'a> {
     /// The other parts of the JSON plan.
     rest: &'a Json,
     /// The values that those have for the objects of each resource.
-    objects: HashMap<ResourceAddr, Vec<&'a Json>>,
+    objects: &'a HashMap<ResourceAddr, Vec<Json>>,
 }
 
-pub fn configuration(plan: &Plan, constants: Constants<'_>, rest: &Json) -> Json {
-    let mut writer = Writer { plan, constants, rest, objects: HashMap::new() };
-    if !matches!(constants, Constants::All) {
-        writer.gather(&rest["planned_values"]["root_module"]);
-        writer.gather(&rest["prior_state"]["values"]["root_module"]);
-    }
+pub fn configuration(plan: &Plan, secrets: Secrets, constants: Constants<'_>, rest: &Json) -> Json {
+    let objects = if matches!(constants, Constants::All) { HashMap::new() } else { values_at_constants(plan, secrets) };
+    let writer = Writer { plan, constants, rest, objects: &objects };
     let mut json = json!({});
     json["root_module"] = writer.module(&plan.program.root);
     put(&mut json, "provider_config", writer.providers());
     json
+}
+
+/// For each version of each object, the attributes in which its block may have a constant.
+fn values_at_constants(plan: &Plan, secrets: Secrets) -> HashMap<ResourceAddr, Vec<Json>> {
+    let mut all = HashMap::<_, Vec<_>>::new();
+    for (addr, .., value) in values::planned_objects(plan, secrets).chain(values::prior_objects(plan, secrets)) {
+        let block = addr.instance.block();
+        let Some(node) = plan.program.resource(&block) else { continue };
+        let is_written = |name: &Name| {
+            node.form.arguments.get(name).is_some_and(|(expr, _)| expr.uses().traversals.is_empty())
+                || node.form.nested.get(name).is_some_and(|it| !it.items.is_empty())
+        };
+        let written = value.fields().map(|fields| Value::object(fields.iter().filter(|(name, _)| is_written(name)).map(|(name, it)| (name.clone(), it.clone()))));
+        all.entry(block).or_default().push(plain(&written.unwrap_or(value)));
+    }
+    all
 }
 
 /// Names stay whole, or a password such as `postgres` would garble the types that policies read.
@@ -49,16 +63,6 @@ pub fn hide_in_free_text(json: &mut Json, known: &SecretSet) {
 }
 
 impl<'a> Writer<'a> {
-    fn gather(&mut self, module: &'a Json) {
-        let items = |key| module[key].as_array().into_iter().flatten();
-        for object in items("resources") {
-            if let Some(Ok(addr)) = object["address"].as_str().map(str::parse::<InstanceAddr>) {
-                self.objects.entry(addr.block()).or_default().push(&object["values"]);
-            }
-        }
-        items("child_modules").for_each(|child| self.gather(child));
-    }
-
     fn place(&self, shown: impl IntoIterator<Item = &'a Json>) -> Place<'a> {
         Place { constants: self.constants, shown: shown.into_iter().collect() }
     }
@@ -96,7 +100,7 @@ impl<'a> Writer<'a> {
             "provider_config_key": self.provider_key(&node.provider.addr),
             "schema_version": node.kind.version,
         });
-        let place = self.place(self.objects.get(&addr).into_iter().flatten().copied());
+        let place = self.place(self.objects.get(&addr).into_iter().flatten());
         put(
             &mut json,
             "expressions",

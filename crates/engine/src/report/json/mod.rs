@@ -5,7 +5,10 @@ mod expressions;
 mod masks;
 mod values;
 
+use std::cell::RefCell;
+
 use serde_json::{Value as Json, json};
+use uuid::Uuid;
 
 use self::expressions::Constants;
 use super::listed_changes;
@@ -19,10 +22,13 @@ use crate::value::{Path, Step, Value};
 
 pub fn json(plan: &Plan, secrets: Secrets) -> Json {
     let constants = if secrets == Secrets::Shown { Constants::All } else { Constants::Repeated };
-    with_constants(plan, secrets, constants)
+    with_constants(plan, secrets, constants, &|entry| entry)
 }
 
-fn with_constants(plan: &Plan, secrets: Secrets, constants: Constants<'_>) -> Json {
+/// Takes the entry of one object as soon as it is made, and gives what is to stand in its place.
+type EntrySink<'a> = &'a dyn Fn(Json) -> Json;
+
+fn with_constants(plan: &Plan, secrets: Secrets, constants: Constants<'_>, sink: EntrySink<'_>) -> Json {
     let variables = plan
         .variables
         .iter()
@@ -39,29 +45,45 @@ fn with_constants(plan: &Plan, secrets: Secrets, constants: Constants<'_>) -> Js
         "format_version": "1.2",
         "terraform_version": LANGUAGE_VERSION.to_string(),
         "timestamp": format!("{:.0}", plan.options.timestamp),
-        "planned_values": values::planned(plan, secrets),
         "errored": false,
     });
+    json["planned_values"] = values::planned(plan, secrets, sink);
     put(&mut json, "variables", Json::from_iter(variables));
-    put(&mut json, "prior_state", values::prior_state(plan, secrets));
-    put(&mut json, "resource_drift", Json::from_iter(drift));
-    put(&mut json, "resource_changes", Json::from_iter(changes));
+    put(&mut json, "prior_state", values::prior_state(plan, secrets, sink));
+    put(&mut json, "resource_drift", Json::from_iter(drift.map(sink)));
+    put(&mut json, "resource_changes", Json::from_iter(changes.map(sink)));
     put(&mut json, "output_changes", Json::from_iter(outputs));
     put(&mut json, "checks", Json::from_iter(plan.checks.iter().map(check)));
-    json["configuration"] = configuration::configuration(plan, constants, &json);
+    json["configuration"] = configuration::configuration(plan, secrets, constants, &json);
     json
 }
 
 /// As the daemon gives it out. `shown` comes from [`Redactor::plan`](super::Redactor::plan).
-pub fn hidden_json(shown: &Plan, known: &SecretSet) -> Json {
-    let mut json = json(shown, Secrets::Hidden);
-    configuration::hide_in_free_text(&mut json["configuration"], known);
-    json
+///
+/// `write` turns each object's entry into text, and last of all the rest. So a large plan is never
+/// one tree, which would take ten times the memory.
+pub fn hidden_json(shown: &Plan, known: &SecretSet, write: impl FnMut(Json) -> String) -> String {
+    let (marker, writer) = (Uuid::new_v4().simple().to_string(), RefCell::new((write, Vec::new())));
+    let mut frame = with_constants(shown, Secrets::Hidden, Constants::Repeated, &|entry| {
+        let (write, entries) = &mut *writer.borrow_mut();
+        entries.push(write(entry));
+        format!("{marker}{}", entries.len() - 1).into()
+    });
+    configuration::hide_in_free_text(&mut frame["configuration"], known);
+    let (mut write, entries) = writer.into_inner();
+    let (frame, marker) = (write(frame), format!("\"{marker}"));
+    let mut parts = frame.split(&marker);
+    let start = parts.next();
+    let rest = parts.filter_map(|part| {
+        let (index, after) = part.split_once('"')?;
+        Some([entries.get(index.parse::<usize>().ok()?)?.as_str(), after])
+    });
+    start.into_iter().chain(rest.flatten()).collect()
 }
 
 /// As [`hidden_json`], with every constant that is no secret.
 pub fn policy_json(shown: &Plan, known: &SecretSet) -> Json {
-    let mut json = with_constants(shown, Secrets::Hidden, Constants::AllButSecrets(known));
+    let mut json = with_constants(shown, Secrets::Hidden, Constants::AllButSecrets(known), &|entry| entry);
     configuration::hide_in_free_text(&mut json["configuration"], known);
     json
 }
@@ -283,6 +305,7 @@ mod tests {
 
         assert_eq!(json(&plan, Secrets::Shown)["variables"]["v"]["value"], "hunter");
         let hidden = json(&plan, Secrets::Hidden);
+        assert_eq!(hidden_json(&plan, &SecretSet::default(), |it| it.to_string()), hidden.to_string());
         assert!(!hidden.to_string().contains("hunter"), "{hidden:#}");
         assert_eq!(hidden["variables"]["v"]["value"], "(sensitive value)");
         assert_eq!(hidden["resource_drift"][0]["change"]["before"]["tags"], "(sensitive value)");

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value as Json, json};
 
-use super::{identity, masks, put};
+use super::{EntrySink, identity, masks, put};
 use crate::engine::plan::{Action, Plan};
 use crate::module::LANGUAGE_VERSION;
 use crate::module::addr::{Mode, ModuleInstance, ObjectAddr, ProviderInstance};
@@ -13,12 +13,32 @@ use crate::report::listed_changes;
 use crate::report::secrets::{Secrets, output_sides, plain, secret_places};
 use crate::value::Value;
 
-pub fn planned(plan: &Plan, secrets: Secrets) -> Json {
+/// One version of an object, as far as it is shown.
+type Version<'a> = (ObjectAddr, &'a ProviderInstance, &'a ResourceType, Value);
+
+pub fn planned_objects(plan: &Plan, secrets: Secrets) -> impl Iterator<Item = Version<'_>> {
     let places = secret_places(plan);
     let remaining = listed_changes(plan).into_iter().filter(|change| !change.after.is_null());
-    let resources = remaining.map(|change| {
-        let value = secrets.filter(&change.after, &places(change));
-        (change.object.clone(), resource(&change.object, &change.provider, &change.kind, &value))
+    remaining.map(move |change| (change.object.clone(), &change.provider, &*change.kind, secrets.filter(&change.after, &places(change))))
+}
+
+pub fn prior_objects(plan: &Plan, secrets: Secrets) -> impl Iterator<Item = Version<'_>> {
+    let places = secret_places(plan);
+    let managed = plan.changes.iter().filter(|change| change.kind.mode == Mode::Managed);
+    let managed = managed.filter(|change| !change.before.is_null()).map(move |change| {
+        let value = secrets.filter(&change.before, &places(change));
+        (change.object.clone(), &change.provider, &*change.kind, value)
+    });
+    managed.chain(plan.readings.iter().map(move |reading| {
+        let value = secrets.filter(&reading.value, &reading.kind.unmarked_secrets());
+        (reading.instance.current(), &reading.provider, &*reading.kind, value)
+    }))
+}
+
+pub fn planned(plan: &Plan, secrets: Secrets, sink: EntrySink<'_>) -> Json {
+    let resources = planned_objects(plan, secrets).map(|(addr, provider, kind, value)| {
+        let entry = sink(resource(&addr, provider, kind, &value));
+        (addr, entry)
     });
     // The format orders these by the text of their addresses, unlike those of a state.
     let mut resources: Vec<_> = resources.collect();
@@ -32,27 +52,17 @@ pub fn planned(plan: &Plan, secrets: Secrets) -> Json {
 }
 
 /// The state as the refresh left it, which includes each output whose new value is already known.
-pub fn prior_state(plan: &Plan, secrets: Secrets) -> Option<Json> {
+pub fn prior_state(plan: &Plan, secrets: Secrets, sink: EntrySink<'_>) -> Option<Json> {
     let mut state = plan.base.clone();
     plan.refreshed.iter().for_each(|edit| state.edit(edit.clone()));
-    let places = secret_places(plan);
-    let managed = plan.changes.iter().filter(|change| change.kind.mode == Mode::Managed);
-    let managed = managed.filter(|change| !change.before.is_null()).map(|change| {
-        let value = secrets.filter(&change.before, &places(change));
-        (change.object.clone(), &change.provider, &change.kind, value)
-    });
-    let read = plan.readings.iter().map(|reading| {
-        let value = secrets.filter(&reading.value, &reading.kind.unmarked_secrets());
-        (reading.instance.current(), &reading.provider, &reading.kind, value)
-    });
-    let resources = managed.chain(read).map(|(addr, provider, kind, value)| {
+    let resources = prior_objects(plan, secrets).map(|(addr, provider, kind, value)| {
         let mut json = resource(&addr, provider, kind, &value);
         put(&mut json, "deposed_key", addr.deposed.as_deref());
         if let Some(object) = state.objects.get(&addr) {
             put(&mut json, "depends_on", json!(object.dependencies));
             put(&mut json, "tainted", object.tainted);
         }
-        (addr, json)
+        (addr, sink(json))
     });
     let outputs = plan.outputs.iter().filter_map(|change| {
         let [before, after] = output_sides(change);

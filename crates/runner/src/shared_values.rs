@@ -1,11 +1,12 @@
 //! A JSON plan has the attributes of an unchanged object four times. This keeps them once.
 
+use std::ops::Range;
 use std::collections::HashMap;
 
+use aplomb_lang::lang::functions::hex;
 use serde::de::IgnoredAny;
 use sha2::{Digest, Sha256};
 
-use crate::lang::functions::hex;
 
 /// What stands before the attributes of an object.
 const KEYS: [&str; 3] = [r#""values":"#, r#""before":"#, r#""after":"#];
@@ -16,10 +17,18 @@ const MIN_BYTES: usize = 200;
 /// It stands on both sides of a reference. JSON text never holds it.
 const MARK: char = '\u{1}';
 
-/// Gives the plan with references in place of attributes, and a line for each reference. `plan`
-/// must be on one line.
-pub fn split(plan: &str) -> (String, String) {
-    let (mut skeleton, mut lines, mut known) = (String::new(), String::new(), HashMap::new());
+#[derive(Default)]
+pub struct SharedValues {
+    /// One for each reference.
+    pub lines: String,
+    /// Where in them each reference has its text.
+    known: HashMap<String, Range<usize>>,
+}
+
+impl SharedValues {
+/// Gives a part of a plan with references in place of attributes. It must be on one line.
+pub fn split(&mut self, plan: &str) -> String {
+    let (Self { lines, known }, mut skeleton) = (self, String::new());
     let mut copied = 0;
     for (start, _) in plan.match_indices(r#"":{"#) {
         let (before, rest) = plan.split_at(start + 2);
@@ -32,16 +41,18 @@ pub fn split(plan: &str) -> (String, String) {
         let mut reader = serde_json::Deserializer::from_str(rest).into_iter::<IgnoredAny>();
         let length = reader.next().and_then(Result::ok).map_or(0, |_| reader.byte_offset());
         let (text, name) = (&rest[..length], hex(&Sha256::digest(&rest[..length])[..6]));
-        if length < MIN_BYTES || known.get(&name).is_some_and(|other| *other != text) {
+        if length < MIN_BYTES || known.get(&name).is_some_and(|other| lines[other.clone()] != *text) {
             continue;
         }
         skeleton += &format!("{}{MARK}{name}{MARK}", &before[copied..]);
         copied = before.len() + length;
-        if known.insert(name.clone(), text).is_none() {
-            lines += &format!("{name} {text}\n");
-        }
+        known.entry(name).or_insert_with_key(|name| {
+            lines.extend([name, " ", text, "\n"]);
+            lines.len() - length - 1..lines.len() - 1
+        });
     }
-    (skeleton + &plan[copied..], lines)
+    skeleton + &plan[copied..]
+}
 }
 
 /// `None` if a reference has no line.
@@ -66,7 +77,8 @@ mod tests {
         let state = json!({ "root_module": [{ "values": large }, { "values": small }] });
         let change = json!({ "before": large, "after": large });
         let plan = json!({ "values": state, "change": change, "output": text }).to_string();
-        let (skeleton, lines) = split(&plan);
+        let mut shared = SharedValues::default();
+let (skeleton, lines) = (shared.split(&plan), shared.lines);
         assert_eq!((skeleton.matches(MARK).count(), lines.lines().count()), (6, 1));
         assert_eq!(join(&skeleton, &lines), Some(plan));
         assert_eq!(join(&skeleton, ""), None);
