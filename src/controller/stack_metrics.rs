@@ -55,7 +55,7 @@ pub async fn append(
     out.single(
         "aplomb_unplanned_changes",
         "Objects with a change that no plan would undo.",
-        |it| unplanned.get(&it.name),
+        |it| unplanned.get(&it.name).or(Some(&0)),
     );
     out.metric("aplomb_runs_total", "Runs that ended.", |stack, series| {
         let counted = runs.get(&stack.name).map_or(&[][..], Vec::as_slice);

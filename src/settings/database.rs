@@ -1,12 +1,17 @@
 //! The variables from which the connection to the database takes secrets that its URL leaves out.
 
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use super::{ConnectionParameters, Settings};
 
 /// Each with the parameter of a URL that takes its place.
 const VARIABLES: [(&str, &str); 3] =
     [("PGPASSWORD", "password"), ("PGPASSFILE", "password"), ("PGSSLKEY", "sslkey")];
+
+/// The file in the user's home that is read where such a variable is not set.
+const HOME_FILES: [(&str, &str); 2] =
+    [("PGPASSFILE", ".pgpass"), ("PGSSLKEY", ".postgresql/postgresql.key")];
 
 /// `names`, and all of those variables.
 pub fn with_its_variables(names: &BTreeSet<String>) -> BTreeSet<String> {
@@ -21,6 +26,16 @@ impl Settings {
             Ok(Some(url)) => used_by(url.expose()),
             Err(_) => used_by(""),
         }
+    }
+
+    /// The files in `home` from which the daemon may take its login.
+    pub(super) fn database_files_in(&self, home: &Path) -> Vec<PathBuf> {
+        let used = self.database_variables();
+        HOME_FILES
+            .iter()
+            .filter(|(name, _)| used.contains(name))
+            .map(|it| home.join(it.1))
+            .collect()
     }
 }
 

@@ -46,6 +46,7 @@ impl Settings {
         let named = |name: &str| self.environment.non_empty(name).map(PathBuf::from);
         let for_database = self.database_variables().into_iter().filter_map(named);
         secrets.extend(for_database.filter(|path| path.is_absolute()));
+        secrets.extend(named("HOME").iter().flat_map(|home| self.database_files_in(home)));
         let url = self.database_url().ok().flatten();
         let url =
             url.and_then(|url| super::ConnectionParameters::read(url.expose(), |_| None).ok());

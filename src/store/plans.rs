@@ -85,7 +85,12 @@ impl<'a> ChunkedPlan<'a> {
             Tree { depth, text: list.unwrap_or_else(|| content.to_owned()) }
         };
         let outline = tree(&serde_json::json!(document.outline).to_string());
-        let root = Root { version: VERSION, outline, json: tree(&document.json), values: tree(&document.values) };
+        let root = Root {
+            version: VERSION,
+            outline,
+            json: tree(&document.json),
+            values: tree(&document.values),
+        };
         Self { document, root, chunks }
     }
 
@@ -256,7 +261,14 @@ mod tests {
 
     async fn write(lease: &Lease, json: &str) -> RunId {
         let (timestamp, summary, addresses, outline) = Default::default();
-        let plan = PlanDocument { timestamp, summary, addresses, outline, json: json.into(), values: String::new() };
+        let plan = PlanDocument {
+            timestamp,
+            summary,
+            addresses,
+            outline,
+            json: json.into(),
+            values: String::new(),
+        };
         let end = Conclusion::new(RunPhase::NoChanges, Vec::new(), Default::default());
         let (run, change) = (RunTarget::New(Trigger::Commit), RunChange::Conclude(end.into()));
         let write = RunWrite::new(RunKind::NewInputs, run, change);

@@ -1,12 +1,11 @@
 //! A JSON plan has the attributes of an unchanged object four times. This keeps them once.
 
-use std::ops::Range;
 use std::collections::HashMap;
+use std::ops::Range;
 
 use aplomb_lang::lang::functions::hex;
 use serde::de::IgnoredAny;
 use sha2::{Digest, Sha256};
-
 
 /// What stands before the attributes of an object.
 const KEYS: [&str; 3] = [r#""values":"#, r#""before":"#, r#""after":"#];
@@ -26,33 +25,35 @@ pub struct SharedValues {
 }
 
 impl SharedValues {
-/// Gives a part of a plan with references in place of attributes. It must be on one line.
-pub fn split(&mut self, plan: &str) -> String {
-    let (Self { lines, known }, mut skeleton) = (self, String::new());
-    let mut copied = 0;
-    for (start, _) in plan.match_indices(r#"":{"#) {
-        let (before, rest) = plan.split_at(start + 2);
-        if before.len() < copied
-            || !KEYS.iter().any(|key| before.ends_with(key))
-            || WHOLE_STATES.iter().any(|it| rest.starts_with(it))
-        {
-            continue;
+    /// Gives a part of a plan with references in place of attributes. It must be on one line.
+    pub fn split(&mut self, plan: &str) -> String {
+        let (Self { lines, known }, mut skeleton) = (self, String::new());
+        let mut copied = 0;
+        for (start, _) in plan.match_indices(r#"":{"#) {
+            let (before, rest) = plan.split_at(start + 2);
+            if before.len() < copied
+                || !KEYS.iter().any(|key| before.ends_with(key))
+                || WHOLE_STATES.iter().any(|it| rest.starts_with(it))
+            {
+                continue;
+            }
+            let mut reader = serde_json::Deserializer::from_str(rest).into_iter::<IgnoredAny>();
+            let length = reader.next().and_then(Result::ok).map_or(0, |_| reader.byte_offset());
+            let (text, name) = (&rest[..length], hex(&Sha256::digest(&rest[..length])[..6]));
+            if length < MIN_BYTES
+                || known.get(&name).is_some_and(|other| lines[other.clone()] != *text)
+            {
+                continue;
+            }
+            skeleton += &format!("{}{MARK}{name}{MARK}", &before[copied..]);
+            copied = before.len() + length;
+            known.entry(name).or_insert_with_key(|name| {
+                lines.extend([name, " ", text, "\n"]);
+                lines.len() - length - 1..lines.len() - 1
+            });
         }
-        let mut reader = serde_json::Deserializer::from_str(rest).into_iter::<IgnoredAny>();
-        let length = reader.next().and_then(Result::ok).map_or(0, |_| reader.byte_offset());
-        let (text, name) = (&rest[..length], hex(&Sha256::digest(&rest[..length])[..6]));
-        if length < MIN_BYTES || known.get(&name).is_some_and(|other| lines[other.clone()] != *text) {
-            continue;
-        }
-        skeleton += &format!("{}{MARK}{name}{MARK}", &before[copied..]);
-        copied = before.len() + length;
-        known.entry(name).or_insert_with_key(|name| {
-            lines.extend([name, " ", text, "\n"]);
-            lines.len() - length - 1..lines.len() - 1
-        });
+        skeleton + &plan[copied..]
     }
-    skeleton + &plan[copied..]
-}
 }
 
 /// `None` if a reference has no line.
@@ -78,7 +79,7 @@ mod tests {
         let change = json!({ "before": large, "after": large });
         let plan = json!({ "values": state, "change": change, "output": text }).to_string();
         let mut shared = SharedValues::default();
-let (skeleton, lines) = (shared.split(&plan), shared.lines);
+        let (skeleton, lines) = (shared.split(&plan), shared.lines);
         assert_eq!((skeleton.matches(MARK).count(), lines.lines().count()), (6, 1));
         assert_eq!(join(&skeleton, &lines), Some(plan));
         assert_eq!(join(&skeleton, ""), None);

@@ -36,7 +36,7 @@ logFormat: json
 replicas: 2
 
 # A stopping pod finishes the provider calls that it has begun, and one that is killed leaves open
-# intents. Keep this above the longest `operation_timeout`, which is 2 hours by default.
+# intents. Keep this above the time of your longest create, update or delete.
 terminationGracePeriodSeconds: 7260
 
 # A volume for each replica's mirrors, providers and working folders. Without it they are fetched again

@@ -62,11 +62,15 @@ pub fn login(output: Output) -> Result<(), Diagnostic> {
     output.lines(&me, lines)
 }
 
-pub fn logout() -> Result<(), Diagnostic> {
+pub fn logout(output: Output) -> Result<(), Diagnostic> {
     let base = daemon_url()?;
     let secret = logins::find(&base)?
         .ok_or_else(|| Diagnostic::error(format!("not signed in to {base}")))?;
     // The secret is kept while it may be valid, so that this can be tried again.
     Api::new(base.clone(), &secret)?.at(&["me", "logout"]).send(Method::POST, &[])?;
-    logins::store(&base, None)
+    logins::store(&base, None)?;
+    output.lines(
+        &serde_json::json!({ "url": base.to_string() }),
+        vec![format!("Signed out of {base}.")],
+    )
 }

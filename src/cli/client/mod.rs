@@ -91,7 +91,7 @@ pub enum Command {
     /// Sign in to a daemon through its single sign-on
     Login(Output),
     /// End that sign-in
-    Logout,
+    Logout(Output),
     /// Make, list or revoke a daemon's tokens
     Token(access::TokenArguments),
     /// List what people did, newest first
@@ -129,7 +129,7 @@ fn call(command: Command) -> Result<ExitCode, Diagnostic> {
         Command::State(arguments) => state::run(&api()?, arguments),
         Command::Unlock(arguments) => state::unlock(&api()?, arguments),
         Command::Login(output) => login::login(output),
-        Command::Logout => login::logout(),
+        Command::Logout(output) => login::logout(output),
         Command::Token(arguments) => access::token(&api()?, arguments),
         Command::Audit(arguments) => access::audit(&api()?, arguments),
     }

@@ -37,7 +37,7 @@ fn the_daemon_answers_as_its_openapi_document_says() {
     assert!(described.contains("lockState") && described.contains("listStacks"));
     let unproven: Vec<_> = described.difference(&succeeded).collect();
     // These need a provider that lists objects. `backends/unmanaged.rs` calls them.
-    let elsewhere = ["acknowledgeObjects", "importObjects", "listUnmanaged"];
+    let elsewhere = ["acknowledgeObjects", "discoverObjects", "importObjects", "listUnmanaged"];
     assert_eq!(unproven, elsewhere, "add the others to `requests_that_succeed`");
 }
 
@@ -59,7 +59,8 @@ fn stacks_of_every_kind(site: &Site, silent: &TcpListener, database: &Postgres) 
     let (app, small) = (file("note", "text") + outputs, data("a", "1") + &data("b", "2"));
     let stacks = [
         ("app", "apply = 'auto'\ndrift = 'report'", &*app, "in_sync"),
-        ("broken", "", &data("a", "var.absent"), "failed"),
+        // Beside the others, it would keep every patch from being proven.
+        ("broken", "repository = 'other'", &data("a", "var.absent"), "failed"),
         ("edited", "apply = 'auto'", &small, "in_sync"),
         ("gone", "apply = 'auto'", &small, "in_sync"),
         ("held", "apply = 'auto'\noperation_timeout = '1s'", &unanswered, "blocked"),
@@ -84,6 +85,8 @@ fn stacks_of_every_kind(site: &Site, silent: &TcpListener, database: &Postgres) 
     let hooked = "poll = '1h', webhook_secret = { file = 'webhook-secret' }";
     site.write("aplomb.toml", &site.read("aplomb.toml").replace("poll = '1h'", hooked));
     let commit = site.push(&stacks.map(|(name, _, module, _)| (name, module)));
+    site.git(&["clone", "--bare", ".", "../other.git"]);
+    site.add_settings("repositories.other.url = 'other.git'");
     let daemon = site.serve();
     for (name, .., status) in stacks {
         daemon.reaches(name, &commit, status);
@@ -125,6 +128,7 @@ fn requests_that_succeed(daemon: &Daemon) -> Json {
         "listRuns": first_page,
         "listResources": [{ "path": { "name": "edited" } }],
         "getRun": [{ "path": run("app") }, { "path": run("broken") }],
+        "getRunLog": [{ "path": run("app") }, { "path": run("broken") }],
         "getPlanLines": [{ "path": run("app") }],
         "getPlan": [{ "path": run("app") }, { "path": run("app"), "query": { "format": "text" } }],
         "approveRun": [{ "path": run("wanted") }],

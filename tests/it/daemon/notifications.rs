@@ -81,7 +81,12 @@ fn each_change_of_state_is_told_once_and_text_stays_text() {
         fs::remove_file(site.path(name)).unwrap();
     }
     daemon.check("fixed");
-    let object = |address| json!({ "address": address, "kind": "corrected", "attributes": [] });
+    let object = |address| {
+        json!({
+            "address": address, "kind": "corrected", "attributes": [],
+            "changed_at": null, "changed_by": null, "changed_with": null,
+        })
+    };
     assert_eq!(
         told(&receiver, "fixed", &["drift_found", "drift_gone"])["drift"],
         json!({ "count": 2, "open": 0, "objects": [object("local_file.a"), object("local_file.b")] })

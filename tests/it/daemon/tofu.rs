@@ -75,7 +75,8 @@ fn migrate(site: &Site, daemon: &Daemon) {
 /// Gives the commit too.
 fn moved_in(site: &Site, module: &str) -> (Daemon, String) {
     applied_by_tofu(site, module);
-    let commit = site.push(&[("app", module)]);
+    // A backend that aplomb can read would be watched.
+    let commit = site.push(&[("app", &module.replace(BACKEND, ""))]);
     site.configure(&[("app", "")]);
     let daemon = site.serve();
     eventually(|| daemon.get("/stacks/app"), |stack| stack["status"] != "pending");

@@ -89,7 +89,10 @@ fn prometheus_scrapes_the_daemon_alerts_on_drift_and_feeds_the_dashboard() {
     let (site, slack) = (Site::without_sandbox(), Receiver::start());
     let target = format!("[notifications.ops]\nkind = 'slack'\nurl = '{}'", slack.url("/ops"));
     site.configure(&[
-        ("app", &format!("new = true\ndrift = 'approve'\ninterval = '1s'\n{target}")),
+        (
+            "app",
+            &format!("new = true\ndrift = 'approve'\ninterval = '1s'\ndiscover = true\n{target}"),
+        ),
         ("vanished", "new = true"),
     ]);
     let commit = site.push(&[("app", &file("motd", "hello")), ("vanished", &data("a", "1"))]);
@@ -100,6 +103,7 @@ fn prometheus_scrapes_the_daemon_alerts_on_drift_and_feeds_the_dashboard() {
     let commit = site.push(&[]);
     daemon.reaches("app", &commit, "in_sync");
     eventually(|| prometheus.has_data("aplomb_provider_processes"), |found| *found);
+    assert_eq!(daemon.call("POST", "/stacks/app/discover").status, 200);
     let metrics = daemon.send("GET", "/metrics", None, "").text;
     assert!(prometheus.firing().is_empty());
 

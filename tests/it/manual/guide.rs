@@ -19,9 +19,8 @@ pub fn blocks<const N: usize>(guide: &str, language: &str) -> [String; N] {
 pub fn shell(site: &Site, folder: &str, script: &str) -> Command {
     let programs = Path::new(env!("CARGO_BIN_EXE_aplomb")).parent().unwrap();
     let path = format!("{}:{}", programs.display(), std::env::var("PATH").unwrap());
-    let script = format!(
-        "tofu() {{ TF_CLI_ARGS_apply=-auto-approve command tofu \"$@\"; }}\n{script}"
-    );
+    let script =
+        format!("tofu() {{ TF_CLI_ARGS_apply=-auto-approve command tofu \"$@\"; }}\n{script}");
     let mut shell = site.with_providers("bash", &["-eo", "pipefail", "-c", &script]);
     shell.current_dir(site.path(folder)).env("PATH", path);
     shell

@@ -31,7 +31,8 @@ fn a_repository_is_watched_migrated_fixed_in_an_emergency_and_handed_back() {
     let [migrate, undo, _, _] = blocks("migrate", "sh");
     let [pause, apply, take, _] = blocks("emergency", "sh");
     let (site, database) = (cloned(), Postgres::start());
-    let backend = format!("terraform {{\n backend \"pg\" {{ conn_str = {:?} }}\n}}\n", database.url());
+    let backend =
+        format!("terraform {{\n backend \"pg\" {{ conn_str = {:?} }}\n}}\n", database.url());
     let first = site.push(&[("network", &(backend.clone() + &role(&database, 5)))]);
     output_of(&mut shell(&site, "clone/network", "tofu init && tofu apply"));
 
@@ -75,6 +76,7 @@ fn a_state_is_pushed_in_changed_by_tofu_and_pulled_out() {
     daemon.reaches("network", &first, "awaiting_approval");
 
     run(&move_in);
+    std::fs::remove_file(site.path("clone/network/terraform.tfstate")).unwrap();
     daemon.reaches("network", &first, "in_sync");
 
     site.write("clone/network/main.tf", &data("a", "2"));

@@ -30,7 +30,9 @@ fn anchors(page: &Path) -> Vec<String> {
 fn every_relative_link_leads_to_a_file_and_a_heading() {
     let link = Regex::new(r"\]\(([^):#]*)(?:#([^)]*))?\)").unwrap();
     let (mut count, mut broken) = (0, Vec::new());
-    for page in pages(&["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "deploy", "docs", "examples"]) {
+    for page in
+        pages(&["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "deploy", "docs", "examples"])
+    {
         for found in link.captures_iter(&prose(&page)) {
             let target = match &found[1] {
                 "" => page.clone(),

@@ -159,7 +159,7 @@ fn a_failed_apply_saves_what_it_did() {
         "#,
     );
     let ended = shop.run("apply --auto-approve").refuses(&["terraform_data.a"]);
-    assert!(ended.stdout.contains("terraform_data.a | red\\u001b[31m"), "{ended:?}");
+    assert!(ended.stdout.contains("terraform_data.a | red\n"), "{ended:?}");
     assert!(ended.stdout.contains("0 done, 1 failed, 1 not started"), "{ended:?}");
     assert!(!(ended.stdout + &ended.stderr).contains('\x1b'));
     shop.run("plan").prints(&["it is tainted", "2 to add, 0 to change, 1 to destroy"]);

@@ -263,7 +263,8 @@ mod tests {
     fn a_missing_object_is_drift_only_if_it_would_be_created() {
         let stored = json!({"name": "a"});
         let wanted = drifted(stored.clone(), plan_of(Action::Create, json!(null), stored.clone()));
-        let expected = json!([{"address": "thing.a", "kind": "deleted", "attributes": []}]);
+        let expected =
+            json!([{"address": "thing.a", "id": null, "kind": "deleted", "attributes": []}]);
         assert_eq!(json!(drift(&wanted)), expected);
         assert_eq!(drift(&drifted(stored, plan_of(Action::NoOp, json!(null), json!(null)))), []);
     }

@@ -101,7 +101,7 @@ impl EvaluatedPlan {
             addresses: effective(shown).map(|change| change.object.to_string()).collect(),
             outline,
             json,
-values: values.lines,
+            values: values.lines,
         }
     }
 

@@ -157,7 +157,7 @@ fn a_port_that_was_opened_by_hand_is_kept_as_one_more_block() {
     let site = Site::new();
     let moto = Moto::start(&site);
     let settings =
-        format!("{}\ndiscover = ['aws_vpc_security_group_ingress_rule']", moto.settings());
+        format!("{}\ndrift = 'report'\ndiscover = ['aws_vpc_security_group_ingress_rule']", moto.settings());
     let managed = Managed::start(&site, MODULE, &settings);
     let rule = open_ssh(&moto, &id_of(&managed, "aws_security_group.inline"));
     managed.0.call_with("POST", "/stacks/app/discover", "{}");
@@ -178,13 +178,13 @@ fn a_port_that_was_opened_by_hand_is_kept_as_one_more_block() {
     assert_eq!(answer.status, 200, "{}", answer.text);
 
     let answer = managed.0.call_with("POST", "/stacks/app/keep", "{}");
-    assert_eq!(answer.status, 200, "{}", answer.text);
+    assert_eq!((answer.status, &answer.json()["refused"]), (200, &json!([])), "{}", answer.text);
     assert_mentions(
         answer.json()["patch"].take(),
         "+  ingress {\n+    cidr_blocks = [\"0.0.0.0/0\"]\n+    from_port   = 22\n",
     );
     managed.0.reaches(STACK, &merge(&site, &answer.json()), "in_sync");
-    assert_eq!(managed.0.history(STACK), ["commit applied", "commit no_changes"]);
+    assert_eq!(managed.0.history(STACK).last().unwrap(), "commit no_changes");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::daemon::git_hosts::shapes::{Host, SECRET, deliver, pull_request};
 use crate::daemon::support::{
-    Daemon, Site, assert_mentions, data, eventually, ordinary_account, output_of,
+    Daemon, KEY, Postgres, Site, assert_mentions, data, eventually, ordinary_account, output_of,
 };
 
 const SETTINGS: &str = "
@@ -246,4 +246,21 @@ fn after_apply_runs_in_its_stacks_sandbox() {
     assert_eq!(site.read("out/given"), "{}\n");
     assert_mentions(stack["reason"].clone(), "data/admin-token: Permission denied");
     assert_mentions(stack["reason"].clone(), "`readable_paths`");
+}
+
+#[test]
+fn a_password_file_is_withheld_if_the_daemons_own_login_may_be_in_it() {
+    let (site, database) = (Site::new(), Postgres::start());
+    site.write(".pgpass", "*:*:*:*:word\n");
+    let module = format!("output \"it\" {{ value = file({:?}) }}", site.path(".pgpass"));
+    let commit = site.push(&[("app", &module)]);
+    site.configure(&[("app", "apply = 'auto'")]);
+    for (login, status) in [("admin@", "failed"), ("admin:other@", "in_sync")] {
+        let mut serve = site.aplomb(&["serve"]);
+        serve.env("APLOMB_DATABASE_URL", database.url().replace("admin@", login));
+        let daemon = site.start(serve.env("APLOMB_ENCRYPTION_KEY", KEY));
+        daemon.check("app");
+        daemon.reaches("app", &commit, status);
+        daemon.stop();
+    }
 }

@@ -8,12 +8,12 @@ use serde_json::{Value as Json, json};
 
 use super::expressions::{Constants, Place};
 use super::{put, values};
-use crate::report::secrets::{Secrets, plain};
 use crate::engine::Plan;
 use crate::lang::{HIDDEN, SecretSet};
 use crate::module::Module;
 use crate::module::addr::{Mode, ProviderAddr, ResourceAddr};
 use crate::module::blocks::{ModuleCall, Output, Repetition, ResourceBlock, Variable};
+use crate::report::secrets::{Secrets, plain};
 use crate::value::{Name, Type, Value};
 
 struct Writer<'a> {
@@ -26,7 +26,11 @@ struct Writer<'a> {
 }
 
 pub fn configuration(plan: &Plan, secrets: Secrets, constants: Constants<'_>, rest: &Json) -> Json {
-    let objects = if matches!(constants, Constants::All) { HashMap::new() } else { values_at_constants(plan, secrets) };
+    let objects = if matches!(constants, Constants::All) {
+        HashMap::new()
+    } else {
+        values_at_constants(plan, secrets)
+    };
     let writer = Writer { plan, constants, rest, objects: &objects };
     let mut json = json!({});
     json["root_module"] = writer.module(&plan.program.root);
@@ -37,14 +41,23 @@ pub fn configuration(plan: &Plan, secrets: Secrets, constants: Constants<'_>, re
 /// For each version of each object, the attributes in which its block may have a constant.
 fn values_at_constants(plan: &Plan, secrets: Secrets) -> HashMap<ResourceAddr, Vec<Json>> {
     let mut all = HashMap::<_, Vec<_>>::new();
-    for (addr, .., value) in values::planned_objects(plan, secrets).chain(values::prior_objects(plan, secrets)) {
+    for (addr, .., value) in
+        values::planned_objects(plan, secrets).chain(values::prior_objects(plan, secrets))
+    {
         let block = addr.instance.block();
         let Some(node) = plan.program.resource(&block) else { continue };
         let is_written = |name: &Name| {
             node.form.arguments.get(name).is_some_and(|(expr, _)| expr.uses().traversals.is_empty())
                 || node.form.nested.get(name).is_some_and(|it| !it.items.is_empty())
         };
-        let written = value.fields().map(|fields| Value::object(fields.iter().filter(|(name, _)| is_written(name)).map(|(name, it)| (name.clone(), it.clone()))));
+        let written = value.fields().map(|fields| {
+            Value::object(
+                fields
+                    .iter()
+                    .filter(|(name, _)| is_written(name))
+                    .map(|(name, it)| (name.clone(), it.clone())),
+            )
+        });
         all.entry(block).or_default().push(plain(&written.unwrap_or(value)));
     }
     all

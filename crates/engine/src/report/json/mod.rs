@@ -28,7 +28,12 @@ pub fn json(plan: &Plan, secrets: Secrets) -> Json {
 /// Takes the entry of one object as soon as it is made, and gives what is to stand in its place.
 type EntrySink<'a> = &'a dyn Fn(Json) -> Json;
 
-fn with_constants(plan: &Plan, secrets: Secrets, constants: Constants<'_>, sink: EntrySink<'_>) -> Json {
+fn with_constants(
+    plan: &Plan,
+    secrets: Secrets,
+    constants: Constants<'_>,
+    sink: EntrySink<'_>,
+) -> Json {
     let variables = plan
         .variables
         .iter()
@@ -83,7 +88,8 @@ pub fn hidden_json(shown: &Plan, known: &SecretSet, write: impl FnMut(Json) -> S
 
 /// As [`hidden_json`], with every constant that is no secret.
 pub fn policy_json(shown: &Plan, known: &SecretSet) -> Json {
-    let mut json = with_constants(shown, Secrets::Hidden, Constants::AllButSecrets(known), &|entry| entry);
+    let mut json =
+        with_constants(shown, Secrets::Hidden, Constants::AllButSecrets(known), &|entry| entry);
     configuration::hide_in_free_text(&mut json["configuration"], known);
     json
 }
@@ -305,7 +311,10 @@ mod tests {
 
         assert_eq!(json(&plan, Secrets::Shown)["variables"]["v"]["value"], "hunter");
         let hidden = json(&plan, Secrets::Hidden);
-        assert_eq!(hidden_json(&plan, &SecretSet::default(), |it| it.to_string()), hidden.to_string());
+        assert_eq!(
+            hidden_json(&plan, &SecretSet::default(), |it| it.to_string()),
+            hidden.to_string()
+        );
         assert!(!hidden.to_string().contains("hunter"), "{hidden:#}");
         assert_eq!(hidden["variables"]["v"]["value"], "(sensitive value)");
         assert_eq!(hidden["resource_drift"][0]["change"]["before"]["tags"], "(sensitive value)");

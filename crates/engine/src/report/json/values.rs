@@ -19,7 +19,14 @@ type Version<'a> = (ObjectAddr, &'a ProviderInstance, &'a ResourceType, Value);
 pub fn planned_objects(plan: &Plan, secrets: Secrets) -> impl Iterator<Item = Version<'_>> {
     let places = secret_places(plan);
     let remaining = listed_changes(plan).into_iter().filter(|change| !change.after.is_null());
-    remaining.map(move |change| (change.object.clone(), &change.provider, &*change.kind, secrets.filter(&change.after, &places(change))))
+    remaining.map(move |change| {
+        (
+            change.object.clone(),
+            &change.provider,
+            &*change.kind,
+            secrets.filter(&change.after, &places(change)),
+        )
+    })
 }
 
 pub fn prior_objects(plan: &Plan, secrets: Secrets) -> impl Iterator<Item = Version<'_>> {
