@@ -101,7 +101,8 @@ impl Worker {
         }
         let began = Instant::now();
         *self.settled.lock() = None;
-        let (followed, plan_cache) = (self.followed.take(), self.plan_cache.take());
+        let (followed, plan_cache) =
+            (self.followed.take(), self.plan_cache.take().filter(|_| may_skip));
         let Some((lease, claim)) =
             controller.store.acquire(&self.name, &controller.leases.holder).await?
         else {

@@ -156,8 +156,10 @@ fn a_group_and_a_rule_that_were_made_by_hand_are_reported_and_only_imported() {
 fn a_port_that_was_opened_by_hand_is_kept_as_one_more_block() {
     let site = Site::new();
     let moto = Moto::start(&site);
-    let settings =
-        format!("{}\ndrift = 'report'\ndiscover = ['aws_vpc_security_group_ingress_rule']", moto.settings());
+    let settings = format!(
+        "{}\ndrift = 'report'\ndiscover = ['aws_vpc_security_group_ingress_rule']",
+        moto.settings()
+    );
     let managed = Managed::start(&site, MODULE, &settings);
     let rule = open_ssh(&moto, &id_of(&managed, "aws_security_group.inline"));
     managed.0.call_with("POST", "/stacks/app/discover", "{}");

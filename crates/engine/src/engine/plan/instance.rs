@@ -152,10 +152,17 @@ impl Planner<'_> {
             other => (other, None),
         };
         self.refuse_if_protected(subject, Some(scope), action)?;
+        let before = live.map_or(nothing.value, |live| live.remote.value.clone());
+        let planned = proposal.planned.value;
         Ok(Change {
             reason: if triggered { Some(Reason::Triggered) } else { reason },
-            before: live.map_or(nothing.value, |live| live.remote.value.clone()),
-            after: proposal.planned.value,
+            // A clone shares its memory.
+            after: if action == Action::NoOp && planned == before {
+                before.clone()
+            } else {
+                planned
+            },
+            before,
             replace_paths: proposal.replace_paths,
             kept: if action == Action::Update { kept } else { Kept::default() },
             config: if action == Action::NoOp { Config::default() } else { config },

@@ -96,6 +96,9 @@ impl Planner<'_> {
     }
 
     pub fn keep(&self, subject: &InstanceContext<'_>, record: Object) {
-        self.findings.lock().state.objects.insert(subject.addr.clone(), Arc::new(record));
+        // Most objects are as they were stored, and a large state should be in memory once.
+        let stored = self.state.objects.get(subject.addr).filter(|it| ***it == record);
+        let record = stored.map_or_else(|| Arc::new(record), Arc::clone);
+        self.findings.lock().state.objects.insert(subject.addr.clone(), record);
     }
 }

@@ -87,7 +87,13 @@ impl Provider for BuiltIn {
     ) -> Reply<Value> {
         let value = stored::for_upgrade(kind, version, stored)
             .and_then(|stored| decode(&stored, &kind.block.ty).map_err(stored::unreadable));
-        value.map_or_else(Reply::failed, Reply::ok)
+        // The output repeats the input, and a clone shares its memory.
+        let shared = |object: Value| {
+            let input = field(&object, "input");
+            revised(&object, |name, it| (name == "output" && *it == input).then(|| input.clone()))
+                .value
+        };
+        value.map(shared).map_or_else(Reply::failed, Reply::ok)
     }
 
     async fn read(&self, _kind: &ResourceType, current: &Remote) -> Reply<Remote> {
