@@ -16,7 +16,7 @@ use crate::engine::{Context, volatile};
 use crate::lang::edit;
 use crate::module::Configuration;
 use crate::module::addr::InstanceAddr;
-use crate::value::Value;
+use crate::value::{Data, Marks, Path, Value};
 
 const MAX_CANDIDATES: usize = 12;
 const MAX_NAMED: usize = 3;
@@ -27,6 +27,13 @@ struct Search<'a> {
     sources: &'a dyn Sources,
     avoided: &'a BTreeSet<PathBuf>,
     context: &'a Context<'a>,
+}
+
+/// Whether a second edit may keep another object as it is.
+#[derive(Clone, Copy, PartialEq)]
+enum MayPin {
+    Yes,
+    No,
 }
 
 /// The configuration with a patch.
@@ -106,7 +113,7 @@ impl Search<'_> {
             let [first, now] = [original, &version].map(|it| config_at(&it.configs, &name, goal));
             // One literal may have served an earlier goal too.
             if first == now || !satisfies(now, &goal.new) {
-                let next = self.goal(&version, address, goal).await;
+                let next = self.goal(&version, address, goal, MayPin::Yes).await;
                 version = next.map_err(|obstacle| (Some(goal.path.to_string()), obstacle))?;
             }
         }
@@ -118,12 +125,13 @@ impl Search<'_> {
         version: &Version,
         address: &InstanceAddr,
         goal: &Goal,
+        may_pin: MayPin,
     ) -> Result<Version, Obstacle> {
         let (run, _) = evaluate(&version.program, self.plan, self.context).await;
         let Found { candidates, mut obstacles } =
             trace(&run, &version.configuration, address, goal).ok_or(Obstacle::NotDeclared)?;
         let (name, mut tried, mut outside) = (address.to_string(), 0, Vec::new());
-        let mut shared = None;
+        let (mut shared, mut with_one_other) = (None, None);
         for candidate in &candidates {
             let place = candidate.edits.first().map(|it| it.span.to_string()).unwrap_or_default();
             let Some(patch) = self.with(&version.patch, candidate) else {
@@ -141,10 +149,21 @@ impl Search<'_> {
             {
                 continue;
             }
+            let is_pinned = |it: &String| {
+                may_pin == MayPin::No
+                    && *it == name
+                    && differs_only_at(version, &next, it, &goal.path)
+            };
             let mut others = Vec::from_iter(
-                changed.into_iter().filter(|it| !self.is_wanted(it, version, &next)).cloned(),
+                changed
+                    .into_iter()
+                    .filter(|it| !self.is_wanted(it, version, &next) && !is_pinned(it))
+                    .cloned(),
             );
             if !others.is_empty() {
+                if let [other] = &others[..] {
+                    with_one_other.get_or_insert((other.clone(), next));
+                }
                 if others.len() > MAX_NAMED {
                     let more = others.split_off(MAX_NAMED).len();
                     others.push(format!("{more} more"));
@@ -155,6 +174,12 @@ impl Search<'_> {
             } else {
                 return Ok(next);
             }
+        }
+        if let Some((other, next)) = with_one_other.filter(|_| may_pin == MayPin::Yes)
+            && let Some(pinned) = self.pin(version, &next, &other, &goal.path).await
+            && satisfies(config_at(&pinned.configs, &name, goal), &goal.new)
+        {
+            return Ok(pinned);
         }
         let config = config_at(&version.configs, &name, goal);
         if !config.is_null() && satisfies(config, &goal.new) {
@@ -169,6 +194,31 @@ impl Search<'_> {
         };
         let mut all = shared.into_iter().chain(obstacles).chain(outside);
         Err(all.next().unwrap_or_else(|| Obstacle::Unreachable(place().unwrap_or_default())))
+    }
+
+    /// `next`, with a place of its own that gives `other` the value that it has. Modules often let
+    /// one object default to another's input, as in `coalesce(var.dlq_delay, var.delay)`.
+    async fn pin(
+        &self,
+        before: &Version,
+        next: &Version,
+        other: &str,
+        path: &Path,
+    ) -> Option<Version> {
+        let address: InstanceAddr = other.parse().ok()?;
+        let (old, new) = (before.configs.get(other)?, next.configs.get(other)?);
+        if !differs_only_at(before, next, other, path) {
+            return None;
+        }
+        let actual = || self.plan.change(&address.current())?.before.at(path);
+        let value = old.at(path).filter(|it| !it.is_null()).or_else(actual)?;
+        // It is written into Git, and a text could be a secret that has no mark.
+        if value.marks() != Marks::NONE || !matches!(value.data(), Data::Bool(_) | Data::Number(_))
+        {
+            return None;
+        }
+        let goal = Goal { path: path.clone(), old: new.at(path)?.clone(), new: value.clone() };
+        Box::pin(self.goal(next, &address, &goal, MayPin::No)).await.ok()
     }
 
     /// `None` if the candidate is outside the repository. If its edits contradict each other, it adds nothing.
@@ -211,6 +261,11 @@ fn trace(
     let tracer = Tracer::new(run, &configuration.variable_sources, &frame)
         .in_instance(&node.block.repetition, each);
     Some(Found::any([blocks::body(&tracer, &node.form, goal.path.steps(), [&goal.old, &goal.new])]))
+}
+
+fn differs_only_at(old: &Version, new: &Version, name: &str, path: &Path) -> bool {
+    let both = old.configs.get(name).zip(new.configs.get(name));
+    both.is_some_and(|(old, new)| volatile::differing(old, new) == std::slice::from_ref(path))
 }
 
 fn config_at<'a>(configs: &'a Configs, name: &str, goal: &Goal) -> &'a Value {

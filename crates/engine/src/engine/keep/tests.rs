@@ -197,3 +197,12 @@ async fn a_value_is_followed_to_the_one_place_that_reaches_only_its_object() {
         assert_eq!(keep(&files, change, json!(2)).await, expected, "{main}");
     }
 }
+
+#[tokio::test]
+async fn an_object_that_defaults_to_the_edited_input_is_pinned_through_its_own() {
+    const MODULE: &str = "variable \"x\" { default = 1 }\nvariable \"y\" { default = null }
+        R \"it\" { input = var.x }\nR \"other\" { input = coalesce(var.y, var.x) }";
+    let call = |lines: &str| format!("module \"m\" {{\n  source = \"./remote\"\n{lines}}}\n");
+    let files = [("main.tf", &*call("")), ("remote/main.tf", MODULE)];
+    assert_eq!(keep(&files, "module.m.R.it", json!(2)).await, call("  x      = 2\n  y      = 1\n"));
+}
