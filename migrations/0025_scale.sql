@@ -21,3 +21,7 @@ CREATE TABLE run_logs (
 );
 
 CREATE INDEX audit_log_of_resolved_creates ON audit_log (stack_id, id) WHERE action = 'stack.resolve';
+
+-- Each apply looks for its readers, and each first run for a stack that it may replace. Both are few.
+CREATE INDEX stacks_that_read_backends ON stacks (id) WHERE cardinality(read_places) > 0;
+CREATE INDEX stacks_that_have_vanished ON stacks (id) WHERE gone OR emptied OR NOT configured;

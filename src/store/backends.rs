@@ -73,7 +73,7 @@ pub async fn read_by(store: &Store, name: &str) -> Result<Vec<String>> {
 /// The names of the stacks that read this one's backend.
 pub async fn readers(lease: &Lease) -> Result<Vec<String>> {
     let query = sqlx::query_scalar(
-        "SELECT name FROM stacks WHERE id <> $1 AND configured AND NOT gone
+        "SELECT name FROM stacks WHERE id <> $1 AND configured AND NOT gone AND cardinality(read_places) > 0
              AND (SELECT backend_place FROM stacks WHERE id = $1) = ANY(read_places) ORDER BY name",
     );
     Ok(query.bind(lease.stack).fetch_all(&lease.store.pool).await?)
