@@ -32,7 +32,7 @@ pub struct Pause {
     #[serde(rename = "for")]
     #[schemars(example = &"2h")]
     pub duration: Option<String>,
-    /// Refuse, rather than replace someone else's pause.
+    /// Refuse, rather than replace a pause.
     #[serde(default)]
     pub unless_paused: bool,
 }

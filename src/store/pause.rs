@@ -44,7 +44,8 @@ impl fmt::Display for Pause {
     }
 }
 
-/// Replaces any earlier pause. With `unless_paused`, someone else's stays, and it gives false.
+/// Replaces any earlier pause. With `unless_paused` that stays and it gives false, unless this
+/// only repeats it at once, as a double click does.
 pub async fn begin(
     store: &Store,
     stack: StackId,
@@ -57,7 +58,9 @@ pub async fn begin(
     let query = sqlx::query(
         "UPDATE stacks SET paused_at = now(), paused_by = $2, paused_reason = $3,
              paused_until = $4, check_requested = true
-         WHERE id = $1 AND NOT ($5 AND is_paused(stacks) AND paused_by <> $2)",
+         WHERE id = $1 AND NOT ($5 AND is_paused(stacks) AND NOT (
+             paused_at > now() - interval '5 s' AND (paused_by, paused_reason, paused_until IS NULL)
+                 IS NOT DISTINCT FROM ($2, $3, $4::timestamptz IS NULL)))",
     );
     let query = query.bind(stack).bind(by).bind(reason).bind(until.map(Time));
     if query.bind(unless_paused).execute(&mut *transaction).await?.rows_affected() == 0 {

@@ -270,7 +270,11 @@ pub async fn note_commit(
         "WITH moved AS (
              UPDATE baselines SET key_id = $4, sealed = $5
              WHERE stack_id = $1 AND $5 IS NOT NULL RETURNING $2::text AS commit)
-         UPDATE stacks SET commit_id = $2, skipped_from = NULL, applied_commit = coalesce((SELECT commit FROM moved), applied_commit),
+         UPDATE stacks SET commit_id = $2, skipped_from = NULL,
+             -- A force push may go back to the baseline's own commit, from one that was skipped.
+             applied_commit = coalesce((SELECT commit FROM moved), CASE
+                 WHEN NOT $3 AND skipped_from IS NOT NULL AND applied_commit = commit_id THEN $2
+                 ELSE applied_commit END),
              status = CASE WHEN $3 THEN 'pending' ELSE status END,
              reason = CASE WHEN NOT $3 THEN reason END
          WHERE id = $1",

@@ -78,3 +78,29 @@ fn one_caller_gets_only_so_many_event_streams() {
     streams.pop();
     eventually(|| open().0, |status| status == "200");
 }
+
+#[test]
+fn a_force_push_over_a_skipped_commit_leaves_the_stack_applied() {
+    let site = Site::new();
+    site.configure(&[("app", "new = true")]);
+    let first = site.push(&[("app", &data("a", "1"))]);
+    let daemon = site.serve();
+    daemon.reaches("app", &first, "in_sync");
+    daemon.check("app");
+    daemon.reaches("app", &site.push(&[("elsewhere", "")]), "in_sync");
+    site.git(&["push", "--force", "../origin.git", &format!("{first}:main")]);
+    assert_eq!(daemon.reaches("app", &first, "in_sync")["applied_commit"], first);
+}
+
+#[test]
+fn a_stale_pause_does_not_shorten_one_of_the_same_token() {
+    let site = Site::new();
+    site.configure(&[("app", "")]);
+    site.push(&[("app", "")]);
+    let daemon = site.serve();
+    let pause = |body: &str| daemon.call_with("POST", "/stacks/app/pause", body).status;
+    let lasting = r#"{"reason": "incident", "unless_paused": true}"#;
+    assert_eq!(pause(lasting), 200);
+    assert_eq!(pause(r#"{"for": "1h", "unless_paused": true}"#), 409);
+    assert_eq!(daemon.get("/stacks/app")["pause"]["reason"], "incident");
+}

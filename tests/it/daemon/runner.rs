@@ -135,3 +135,15 @@ fn the_output_of_a_provisioner_is_bounded_in_the_log() {
     let log = daemon.process.stderr();
     assert!(log.contains("\"message\":\"1000\"") && log.len() < 4 << 20, "{} bytes", log.len());
 }
+
+#[test]
+fn a_revert_ends_a_plan_that_waits_for_a_provider() {
+    let site = Site::new();
+    site.configure(&[("app", "apply = 'auto'")]);
+    site.push(&[("app", r#"data "external" "hung" { program = ["sleep", "600"] }"#)]);
+    let daemon = site.serve();
+    let sleeper = || daemon.process.descendants().into_iter().find(|(_, name)| name == "sleep");
+    let (id, _) = eventually(sleeper, Option::is_some).unwrap();
+    daemon.reaches("app", &site.push(&[("app", &data("a", "1"))]), "in_sync");
+    eventually(|| is_running(id), |is_running| !is_running);
+}

@@ -17,19 +17,22 @@ use tokio_util::sync::CancellationToken;
 
 use super::callbacks::ApplyCallbacks;
 use super::daemon_link::{DaemonLink, give_up};
-use super::protocol::{FromRunner, Request, ToRunner};
+use super::protocol::{FromRunner, Request, STOPPED, ToRunner};
 use super::watchdog::Watchdog;
 use crate::Signals;
 use crate::evaluation::{EvaluatedPlan, Evaluation, Parsed, Services};
 use aplomb_engine::report;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
+/// How long a plan may wait for its providers once a newer commit has made it pointless.
+const OVERTAKEN_GRACE: Duration = Duration::from_secs(10);
 
 struct Server {
     daemon: Arc<DaemonLink>,
     watchdog: Arc<Watchdog>,
     signals: Signals,
     interrupt: CancellationToken,
+    overtaken: CancellationToken,
     state: State,
     parsed: Option<Parsed>,
     evaluation: Option<Arc<Evaluation>>,
@@ -45,6 +48,7 @@ pub async fn serve(memory_limit: u64) -> io::Result<()> {
         (Watchdog::start(memory_limit), Signals::default(), CancellationToken::new());
     // Only routine checks wait for the limits on reads.
     signals.urgent.cancel();
+    let overtaken = CancellationToken::new();
     let (sender, mut requests) = mpsc::unbounded_channel();
     let (state, parsed, evaluation, plan) = Default::default();
     let mut server = Server {
@@ -52,6 +56,7 @@ pub async fn serve(memory_limit: u64) -> io::Result<()> {
         watchdog: Arc::clone(&watchdog),
         signals: signals.clone(),
         interrupt: interrupt.clone(),
+        overtaken: overtaken.clone(),
         state,
         parsed,
         evaluation,
@@ -65,7 +70,10 @@ pub async fn serve(memory_limit: u64) -> io::Result<()> {
                 ToRunner::Request(request) => drop(sender.send(*request)),
                 ToRunner::Answer(id, answer) => daemon.deliver(id, answer),
                 ToRunner::Interrupt => interrupt.cancel(),
-                ToRunner::Overtaken => watchdog.end_evaluation(),
+                ToRunner::Overtaken => {
+                    overtaken.cancel();
+                    watchdog.end_evaluation();
+                }
                 ToRunner::Stop => {
                     signals.stop.cancel();
                     watchdog.end_evaluation();
@@ -116,7 +124,10 @@ impl Server {
             }
             Request::Hide(text) => encode(evaluation.as_ref()?.hide(&text)),
             Request::Plan(spec) => {
-                let (planned, _) = evaluation.as_ref()?.plan(*spec, state, signals).await;
+                let (planned, _) = tokio::select! {
+                    planned = evaluation.as_ref()?.plan(*spec, state, signals) => planned,
+                    never = exit_once_overtaken(&self.overtaken) => never,
+                };
                 encode(planned.map(|planned| plan.insert(planned).report()))
             }
             Request::Document { is_public } => encode(plan.as_ref()?.document(is_public)),
@@ -167,6 +178,12 @@ fn services(daemon: &Arc<DaemonLink>, schemas: SchemaCache) -> Services {
         // It lends nothing, since no quick check runs here.
         pool: Arc::new(Pool::new(Rules::default(), Default::default())),
     }
+}
+
+async fn exit_once_overtaken<T>(overtaken: &CancellationToken) -> T {
+    overtaken.cancelled().await;
+    tokio::time::sleep(OVERTAKEN_GRACE).await;
+    process::exit(STOPPED)
 }
 
 async fn note_progress<T>(watchdog: &Watchdog) -> T {
