@@ -76,12 +76,12 @@ pub fn measure(bench: &Bench, row: &mut Row) {
         Seconds,
         Under(2.0),
     );
-    compare(
-        row,
-        "transactions of a push",
-        pushes.map(|all| median(all.iter().map(|it| it.1))),
+    let [small, large] = pushes.map(|all| median(all.iter().map(|it| it.1)));
+    compare(row, "transactions of a push", [small, large], Count, 2.0);
+    row.note(
+        "  those of the same time without a push",
+        fleets[1].transactions_during(|| {}),
         Count,
-        2.0,
     );
 }
 
@@ -141,24 +141,31 @@ impl Fleet {
         })
     }
 
-    /// The time until its first operation has ended, and its transactions. A routine check is one, and is left out.
+    /// The time until its first operation has ended, and its transactions.
     fn push(&self, index: usize) -> (f64, f64) {
-        let transactions = || {
+        let (stack, mut time) = (format!("/stacks/fleet-{index}"), 0.0);
+        let transactions = self.transactions_during(|| {
+            self.lab.write(&format!("fleet/stacks/{index}/main.tf"), &workloads::counted(4));
+            self.lab.git(&["-C", "../fleet", "commit", "--all", "-m", "Add an object"]);
+            let began = Instant::now();
+            let resources = || self.daemon.get(&stack)["resources"].take();
+            poll(Duration::from_millis(50), resources, |it| *it == 4);
+            time = began.elapsed().as_secs_f64();
+        });
+        (time, transactions)
+    }
+
+    /// Less one for each routine check.
+    fn transactions_during(&self, work: impl FnOnce()) -> f64 {
+        let count = || {
             sleep(STATISTICS_DELAY);
             self.number(
                 "SELECT (SELECT xact_commit FROM pg_stat_database WHERE datname = current_database())
                      - sum(checks_in_sync) FROM stacks",
             )
         };
-        let (before, stack) = (transactions(), format!("/stacks/fleet-{index}"));
-        self.lab.write(&format!("fleet/stacks/{index}/main.tf"), &workloads::counted(4));
-        self.lab.git(&["-C", "../fleet", "commit", "--all", "-m", "Add an object"]);
-        let began = Instant::now();
-        poll(
-            Duration::from_millis(50),
-            || self.daemon.get(&stack)["resources"].take(),
-            |it| *it == 4,
-        );
-        (began.elapsed().as_secs_f64(), transactions() - before)
+        let before = count();
+        work();
+        count() - before
     }
 }

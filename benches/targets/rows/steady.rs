@@ -22,12 +22,14 @@ const CHECKS_PER_FULL_RUN: f64 = 60.0;
 struct Pace {
     interval: Duration,
     lifetimes: u32,
+    /// How long its provider takes to start, which does not get shorter with the rest.
+    start: Duration,
 }
 
 impl Pace {
     /// To follow the table of a stack.
     fn settings(&self) -> String {
-        let max_age = self.interval * CHECKS_PER_PROCESS - self.interval / 2;
+        let max_age = self.interval * CHECKS_PER_PROCESS - self.interval / 2 - self.start;
         format!(
             "interval = '{}ms'\nfull_check_interval = '24h'\n[pool]\nmax_age = '{}ms'\n",
             self.interval.as_millis(),
@@ -42,11 +44,13 @@ pub fn aws(bench: &Bench, row: &mut Row) {
 
 /// The token is renewed at every fifth check, as by default.
 pub fn aws_by_identity(bench: &Bench, row: &mut Row) {
+    // The login does not heed `AWS_ENDPOINT_URL`. The proxy keeps any stray request on loopback.
     let settings = format!(
         "inherit_env = false\nidentity = {{ audience = 'sts.amazonaws.com', lifetime = '30s' }}
          env.AWS_WEB_IDENTITY_TOKEN_FILE = '$APLOMB_IDENTITY_TOKEN_FILE'
          env.AWS_ROLE_ARN = 'arn:aws:iam::123456789012:role/plan'
-         env.AWS_EC2_METADATA_DISABLED = 'true'\nenv.AWS_MAX_ATTEMPTS = '2'\nenv.AWS_ENDPOINT_URL = '{}'\n",
+         env.AWS_EC2_METADATA_DISABLED = 'true'\nenv.AWS_MAX_ATTEMPTS = '2'\nenv.AWS_ENDPOINT_URL = '{0}'
+         env.AWS_ENDPOINT_URL_STS = '{0}'\nenv.HTTPS_PROXY = '{0}'\n",
         bench.cloud.url()
     );
     aws_with(bench, row, &settings);
@@ -54,7 +58,8 @@ pub fn aws_by_identity(bench: &Bench, row: &mut Row) {
 
 fn aws_with(bench: &Bench, row: &mut Row, settings: &str) {
     let tofu = bench.cloud.tofu_plans(bench.repeats);
-    let pace = Pace { interval: Duration::from_secs(2), lifetimes: 2 };
+    let pace =
+        Pace { interval: Duration::from_secs(2), lifetimes: 2, start: Duration::from_secs(1) };
     let lab = bench.cloud.new_lab();
     let daemon = bench.cloud.serve(&lab, 1, &format!("{settings}{}", pace.settings()));
     let check = compare(row, &daemon, &pace, tofu, 45.0);
@@ -62,11 +67,17 @@ fn aws_with(bench: &Bench, row: &mut Row, settings: &str) {
 }
 
 pub fn ten_files(bench: &Bench, row: &mut Row) {
-    files(bench, row, 10, &Pace { interval: Duration::from_millis(300), lifetimes: 5 }, 15.0);
+    files(
+        bench,
+        row,
+        10,
+        &Pace { interval: Duration::from_millis(300), lifetimes: 5, start: Duration::ZERO },
+        15.0,
+    );
 }
 
 pub fn thousand_files(bench: &Bench, row: &mut Row) {
-    let pace = Pace { interval: Duration::from_secs(2), lifetimes: 2 };
+    let pace = Pace { interval: Duration::from_secs(2), lifetimes: 2, start: Duration::ZERO };
     let check = files(bench, row, bench.scaled(1000), &pace, 6.0);
     let own = (check.daemon + check.database) / check.providers;
     row.judge("daemon and PostgreSQL / floor", own, Times, Under(1.0 / 3.0));

@@ -45,10 +45,11 @@ impl<'a> Pusher<'a> {
 
     pub fn settings(&self) -> String {
         self.lab.write("webhook-secret", SECRET);
+        self.lab.write("out/.keep", "");
         format!(
             "[repositories.{STACK}]\nurl = 'git://127.0.0.1:{}/origin.git'\npoll = '24h'\n\
              webhook_secret = {{ file = 'webhook-secret' }}\n\
-             [stacks.{STACK}]\nrepository = '{STACK}'\npath = '{STACK}'\n{AUTO}\n",
+             [stacks.{STACK}]\nrepository = '{STACK}'\npath = '{STACK}'\nwritable_paths = ['out']\n{AUTO}\n",
             self.port
         )
     }
@@ -58,7 +59,7 @@ impl<'a> Pusher<'a> {
         let agent: Agent = Agent::config_builder().proxy(None).build().into();
         let push = |index| {
             let name = format!("pushed{index}");
-            self.module += &file(&name, "new");
+            self.module += &file(&name, "new").replace("$SITE", "$SITE/out");
             let commit = self.lab.push(&[(STACK, &self.module)]);
             sleep(pause);
             let seen = daemon.get(&format!("/stacks/{STACK}"))["commit"].take();
@@ -68,7 +69,11 @@ impl<'a> Pusher<'a> {
             let request = agent.post(format!("{}/api/v1/webhooks/{STACK}", daemon.url));
             let request = request.header("X-Gitlab-Event", "Push Hook");
             request.header("X-Gitlab-Token", SECRET).send("{}").unwrap();
-            poll(Duration::from_millis(2), || self.lab.path(&name).exists(), |exists| *exists);
+            poll(
+                Duration::from_millis(2),
+                || self.lab.path("out").join(&name).exists(),
+                |exists| *exists,
+            );
             let time = began.elapsed().as_secs_f64();
             daemon.reaches(STACK, &commit, "in_sync");
             time

@@ -12,6 +12,8 @@ pub enum Kind {
     Addition,
     /// It writes the value where a shared literal was referred to.
     Override,
+    /// It sets one instance of a block apart, by a condition on its key.
+    Exception,
 }
 
 #[derive(Clone)]

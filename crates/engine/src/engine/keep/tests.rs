@@ -163,6 +163,7 @@ async fn only_the_literal_changes_and_the_layout_stays() {
 async fn a_value_is_followed_to_the_one_place_that_reaches_only_its_object() {
     const MODULE: &str = "variable \"x\" { default = 1 }\nvariable \"all\" { default = {} }\nvariable \"own\" { default = {} }
         R \"it\" { input = merge(var.all, var.own, { x = var.x, fixed = 1 }) }\nR \"other\" { input = var.all }";
+    const EACH: &str = "  for_each = { a = 0, b = 0 }\n";
     let call = |lines: &str| format!("module \"m\" {{\n  source = \"./remote\"\n{lines}}}\n");
     let shared = |it: &str| {
         format!(
@@ -188,7 +189,8 @@ async fn a_value_is_followed_to_the_one_place_that_reaches_only_its_object() {
         (call(""), "module.m.R.other new", "its literal at main.tf:3 also decides module.m.terraform_data.it".into()),
         ("R \"it\" { input = var.given }".into(), "R.it", "it comes from `var.given`, which the daemon's settings or environment give".into()),
         ("R \"it\" { input = length(var.given) }".into(), "R.it", "it is computed at main.tf:1".into()),
-        ("R \"it\" {\n  count = 2\n  input = 1\n}".into(), "R.it[0]", "its literal at main.tf:3 also decides terraform_data.it[1]".into()),
+        ("R \"it\" {\n  count = 2\n  input = 1\n}".into(), "R.it[0]", "R \"it\" {\n  count = 2\n  input = count.index == 0 ? 2 : 1\n}".into()),
+        (call(EACH), "module.m[\"b\"].R.it x", call(&format!("{EACH}  x        = each.key == \"b\" ? 2 : 1\n"))),
     ];
     for (main, change, expected) in cases {
         let (main, expected): (String, String) = (main, expected);

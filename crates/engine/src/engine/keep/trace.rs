@@ -123,13 +123,19 @@ impl<'a> Tracer<'a> {
 
     /// For an expression that stands for one argument or member, and so can be overridden.
     pub fn argument(&self, expr: &Expr, wish: Wish<'_>) -> Found {
-        let found = self.trace(expr, wish);
+        let mut found = self.trace(expr, wish);
         if found.candidates.is_empty()
             || found.obstacles.iter().any(|it| matches!(it, Obstacle::Setting(_)))
             || matches!(expr.kind, ExprKind::Object(_) | ExprKind::Tuple(_))
-            || expr.uses().traversals.is_empty()
             || edit::is_json(&expr.span)
         {
+            return found;
+        }
+        if let Some(text) = self.exception(wish, expr.span.text()) {
+            let edit = TextEdit::new(&expr.span, text);
+            found = Found::any([found, self.edit(Kind::Exception, &expr.span, Some(edit))]);
+        }
+        if expr.uses().traversals.is_empty() {
             return found;
         }
         let edit = match (wish.path, wish.new) {
@@ -146,6 +152,20 @@ impl<'a> Tracer<'a> {
             _ => return found,
         };
         Found::any([found, self.edit(Kind::Override, &expr.span, edit)])
+    }
+
+    /// An expression of one line that is the new value in this instance, and `usual` in the others.
+    fn exception(&self, wish: Wish<'_>, usual: &str) -> Option<String> {
+        let new = wish.as_whole().filter(|it| it.fields().is_none() && it.items().is_none())?;
+        let file = &self.for_each.as_ref()?.span.source().text;
+        let test = match self.each.key()? {
+            InstanceKey::Index(index) => format!("count.index == {index}"),
+            // A key that the file does not have could be made from a secret.
+            InstanceKey::Name(key) if !file.contains(&*key) => return None,
+            key => format!("each.key == {}", edit::source_text(&key.to_value())),
+        };
+        Some(format!("{test} ? {} : {usual}", edit::source_text(new)))
+            .filter(|it| !it.contains('\n'))
     }
 
     pub fn trace(&self, expr: &Expr, wish: Wish<'_>) -> Found {
@@ -241,8 +261,8 @@ impl<'a> Tracer<'a> {
         if !variable.marks.is_empty() {
             return Some(Obstacle::Secret.into());
         }
-        let whole =
-            changed(&self.frame.get(&Reference::Variable(name.clone()))?, wish.path, wish.new);
+        let present = self.frame.get(&Reference::Variable(name.clone()))?;
+        let whole = changed(&present, wish.path, wish.new);
         let Some((frame, each)) = &self.frame.caller else {
             let own = self.in_frame(&self.frame);
             return Some(match self.variables.given.get(name) {
@@ -270,10 +290,13 @@ impl<'a> Tracer<'a> {
             None => {
                 let whole =
                     whole.filter(|it| edit::source_text(it).lines().count() <= MAX_COPIED_LINES)?;
-                caller.edit(
-                    Kind::Addition,
-                    &call.span,
-                    edit::add_argument(&call.span, name, &whole),
+                let add = |kind, text: &str| {
+                    caller.edit(kind, &call.span, edit::add_expression(&call.span, name, text))
+                };
+                let exception = caller.exception(wish, &edit::source_text(&present));
+                let for_all = add(Kind::Addition, &edit::source_text(&whole));
+                Found::any(
+                    [for_all].into_iter().chain(exception.map(|it| add(Kind::Exception, &it))),
                 )
             }
         })

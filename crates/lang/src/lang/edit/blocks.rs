@@ -8,6 +8,11 @@ use crate::lang::{Span, syntax};
 use crate::value::Value;
 
 pub fn add_argument(header: &Span, name: &str, value: &Value) -> Option<TextEdit> {
+    add_expression(header, name, &source_text(value))
+}
+
+/// An argument whose value is given as source text.
+pub fn add_expression(header: &Span, name: &str, value: &str) -> Option<TextEdit> {
     let block = content_of(block_at(header)?)?;
     let last = block.body.attributes.last().filter(|_| ends_on_own_line(&block.span));
     let lines = argument_after(last, name, value);
@@ -24,7 +29,7 @@ pub fn add_argument(header: &Span, name: &str, value: &Value) -> Option<TextEdit
 pub fn add_variable(file: &Span, name: &str, value: &Value) -> Option<TextEdit> {
     let (body, text) = (body_of(file)?, &file.source().text);
     let gap = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
-    let lines = argument_after(body.attributes.last(), name, value);
+    let lines = argument_after(body.attributes.last(), name, &source_text(value));
     Some(TextEdit::at(file, text.len()..text.len(), format!("{gap}{lines}\n")))
 }
 
@@ -53,11 +58,8 @@ pub fn remove_block(header: &Span) -> Option<TextEdit> {
     Some(TextEdit::at(header, start..range.end, ""))
 }
 
-fn argument_after(last: Option<&Attribute>, name: &str, value: &Value) -> String {
-    aligned_after(
-        last.map(|it| (&it.name.span, &it.value.span)),
-        vec![(name.into(), source_text(value))],
-    )
+fn argument_after(last: Option<&Attribute>, name: &str, value: &str) -> String {
+    aligned_after(last.map(|it| (&it.name.span, &it.value.span)), vec![(name.into(), value.into())])
 }
 
 /// A block on one line is given several.

@@ -7,7 +7,9 @@ mod render;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub use self::blocks::{add_argument, add_blocks, add_variable, remove_argument, remove_block};
+pub use self::blocks::{
+    add_argument, add_blocks, add_expression, add_variable, remove_argument, remove_block,
+};
 pub use self::members::{add_entries, add_items, insert_before, remove_member};
 pub use self::render::{arguments, indented, replace, source_text, template_text};
 use super::{Source, Span};
