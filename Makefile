@@ -13,6 +13,8 @@ lint: export PATH := $(CACHE)/linters/bin:$(PATH)
 bench: export PATH := $(CACHE)/deploy/bin:$(CACHE)/backends/bin:$(CACHE)/opentofu-1.11.5/bin:$(CACHE)/moto-5.2.7/bin:$(PATH)
 
 # See docs/testing.md.
+# Tests often wait for a timer, so one more than there are cores keeps those busy.
+TEST_THREADS = $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
 ONLY =
 RECORD = all
 SEED = 1
@@ -40,7 +42,7 @@ demo:
 
 test:
 	scripts/setup test
-	cargo test --locked
+	cargo test --locked -- --test-threads=$(TEST_THREADS)
 
 contract:
 	scripts/setup test

@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use tower_service::Service;
 
 /// For the head of the next request. A load balancer reuses an idle connection for up to a minute.
-const MAX_IDLE_TIME: Duration = Duration::from_secs(75);
+const MAX_IDLE_TIME: Duration = Duration::from_secs(62);
 const BACKLOG: i32 = 1024;
 
 /// `[::]` takes both families, and stands for `0.0.0.0` on a machine without IPv6.

@@ -15,7 +15,7 @@ use crate::support::Daemon;
 use crate::workloads;
 
 const SAMPLE_PAUSE: Duration = Duration::from_secs(2);
-/// For each thousand stacks.
+/// One interval. A first run is planned in a runner process, so the check after it is a full one.
 const CATCHING_UP: Duration = Duration::from_secs(60);
 
 /// The window is shorter than a process lives by default, yet it must see one retire.
@@ -77,7 +77,7 @@ fn watch(
         settle(daemon, stacks, "in_sync");
         let time = began.elapsed();
         // First runs go ahead of checks, which then have to catch up.
-        sleep(CATCHING_UP.mul_f64(stacks as f64 / 1000.0));
+        sleep(CATCHING_UP);
         time
     });
     row.note(format!("first runs of {stacks} stacks"), time.as_secs_f64(), Seconds);
