@@ -58,7 +58,7 @@ fn a_person_reads_and_answers_a_plan_and_no_escape_reaches_the_terminal() {
         ("status .", "\".\" is not a name"),
         ("pause ", "\"\" is not a name"),
         ("runs --status waiting", "[possible values: planning, planned,"),
-        ("audit --since 2026-03-02T09:00", "zone"),
+        ("audit --since 2026-03-02T09:00", "write a date, or a time with its zone"),
     ];
     for (line, part) in refusals {
         assert_mentions(Process::refusal(&mut command(line)), part);

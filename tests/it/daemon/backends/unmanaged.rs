@@ -186,7 +186,10 @@ fn a_port_that_was_opened_by_hand_is_kept_as_one_more_block() {
         "+  ingress {\n+    cidr_blocks = [\"0.0.0.0/0\"]\n+    from_port   = 22\n",
     );
     managed.0.reaches(STACK, &merge(&site, &answer.json()), "in_sync");
-    assert_eq!(managed.0.history(STACK).last().unwrap(), "commit no_changes");
+    // Whether a check shows the drift before the merge is a matter of timing.
+    let mut history = managed.0.history(STACK);
+    history.retain(|run| run != "drift planned");
+    assert_eq!(history, ["commit applied", "commit no_changes"]);
 }
 
 #[test]
