@@ -100,7 +100,7 @@ pub fn providers(daemon: &Daemon) -> BTreeSet<u32> {
     all.filter(|(_, name)| name.starts_with("terraform-prov")).map(|(id, _)| id).collect()
 }
 
-/// Takes a sample after each `pause`, for as long as `work` runs.
+/// Takes a sample before `work`, after each `pause` within it, and at its end.
 pub fn during<S: Send, T>(
     pause: Duration,
     sample: impl Fn() -> S + Send,
@@ -113,6 +113,7 @@ pub fn during<S: Send, T>(
             while ended.recv_timeout(pause) == Err(std::sync::mpsc::RecvTimeoutError::Timeout) {
                 samples.push(sample());
             }
+            samples.push(sample());
             samples
         });
         let result = work();

@@ -79,6 +79,14 @@ mod tests {
     use super::*;
     use crate::api::body;
 
+    #[tokio::test]
+    async fn the_unspecified_ipv6_address_takes_ipv4_clients_too() {
+        let listener = listen("[::]:0".parse().unwrap()).unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let client = tokio::net::TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+        assert_eq!(listener.accept().await.unwrap().1.port(), client.local_addr().unwrap().port());
+    }
+
     #[tokio::test(start_paused = true)]
     async fn a_connection_is_closed_if_it_is_silent_idle_or_stops_halfway() {
         let read = async |request: Request| body::read(request, body::MAX_BYTES).await;

@@ -83,8 +83,8 @@ impl Leases {
         self.standby.lock().remove(stack);
     }
 
-    /// Never returns. Calls `requested` for each held stack that someone wants reconciled.
-    pub async fn keep(&self, store: &Store, requested: impl Fn(&str)) {
+    /// Never returns. Shows each heartbeat to `observer`.
+    pub async fn keep(&self, store: &Store, observer: impl Fn(&Heartbeat)) {
         // Work stops a little before another daemon could take over.
         let interval = RENEWAL_INTERVAL.min(store.lease_time / 10);
         let patience = store.lease_time - 2 * interval;
@@ -110,11 +110,11 @@ impl Leases {
                     Heartbeat::default()
                 }
             };
-            let held = HashSet::<_>::from_iter(heartbeat.held);
+            let held = HashSet::<_>::from_iter(&heartbeat.held);
             work.iter()
                 .filter(|(stack, _)| !held.contains(stack))
                 .for_each(|(_, stop)| stop.cancel());
-            heartbeat.requested.iter().for_each(|name| requested(name));
+            observer(&heartbeat);
             let standby = self.standby.lock();
             heartbeat
                 .free

@@ -61,7 +61,7 @@ pub use self::setup::Setup;
 use self::work_queue::WorkQueue;
 use crate::settings::Settings;
 use crate::store::restore::ApplyCounter;
-use crate::store::{self, Store, StoreError};
+use crate::store::{self, Heartbeat, Store, StoreError};
 use tokio::sync::Semaphore;
 
 const SCRATCH_RUNS: usize = 2;
@@ -79,6 +79,8 @@ pub struct Controller {
     reshuffle: Notify,
     /// A webhook has left something in the database.
     heard: Notify,
+    /// A notification waits in the database.
+    outbox: Notify,
     work_queue: WorkQueue,
     apply_counter: ApplyCounter,
     /// Proposals and listings take turns here, and not among the reconciliations.
@@ -120,6 +122,7 @@ impl Controller {
             closing: CancellationToken::new(),
             reshuffle: Notify::new(),
             heard: Notify::new(),
+            outbox: Notify::new(),
             leases,
             apply_counter,
             work_queue: WorkQueue::new(cores),
@@ -134,11 +137,10 @@ impl Controller {
         let mut helpers = JoinSet::new();
         let keeper = Arc::clone(&self);
         helpers.spawn(
-            async move { keeper.leases.keep(&keeper.store, |name| keeper.wake(name)).await },
+            async move { keeper.leases.keep(&keeper.store, |it| keeper.dispatch(it)).await },
         );
         helpers.spawn(keys::keep(self.store.clone()));
         helpers.spawn(upkeep::run(Arc::clone(&self)));
-        helpers.spawn(schedule::hints::poll(Arc::clone(&self)));
         helpers.spawn(propose::follow(Arc::clone(&self)));
         helpers.spawn(discovery::run(Arc::clone(&self)));
         let (closing, stopping) = (self.closing.clone(), shutdown.clone());
@@ -162,6 +164,15 @@ impl Controller {
         }
     }
 
+    /// Wakes whatever has work waiting in the database.
+    fn dispatch(&self, heartbeat: &Heartbeat) {
+        heartbeat.requested.iter().for_each(|name| self.wake(name));
+        heartbeat.hinted.iter().for_each(|name| self.hint(name));
+        if heartbeat.has_notifications {
+            self.outbox.notify_one();
+        }
+    }
+
     /// A reconciliation keeps the one that it began with.
     pub fn setup(&self) -> Arc<Setup> {
         Arc::clone(&self.setup.lock())
@@ -174,6 +185,7 @@ impl Controller {
         (settings.sandbox, settings.log_format) = (old.settings.sandbox, old.settings.log_format);
         *self.setup.lock() = Arc::new(Setup::new(settings, Some(&old), &self.metrics));
         old.runner.pool.close();
+        self.outbox.notify_one();
         self.metrics.settings_valid.set(1);
         self.reshuffle();
     }

@@ -43,7 +43,7 @@ fn thread_cpu_time() -> Duration {
 }
 
 /// glibc keeps freed memory for the thread that used it, and the next large plan runs on another.
-fn release_free_memory() {
+pub fn release_free_memory() {
     #[cfg(target_env = "gnu")]
     // SAFETY: it takes no pointer, and may be called from any thread.
     unsafe {

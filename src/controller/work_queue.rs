@@ -22,6 +22,8 @@ use crate::runner::ReadLimits;
 const MAX_SHORT_TIME: Duration = Duration::from_secs(3);
 /// Nothing is known of the provider of a first check, so one that hangs would hold up all others.
 const MAX_FIRST_CHECK_TIME: Duration = Duration::from_secs(10);
+/// Routine plans that hang come back again and again, so they make way sooner than urgent ones.
+const MAX_ROUTINE_PLAN_TIME: Duration = Duration::from_secs(10);
 /// After this, work whose provider hangs no longer counts against the other work of that provider.
 const MAX_PROVIDER_TIME: Duration = Duration::from_secs(30);
 
@@ -53,7 +55,10 @@ enum Key {
     },
     Reads(pool::Key),
     FirstCheck,
-    CloudPlan,
+    /// Routine plans wait for their read limits, and must not keep the others waiting meanwhile.
+    CloudPlan {
+        is_routine: bool,
+    },
 }
 
 pub struct WorkQueue {
@@ -95,7 +100,7 @@ impl WorkQueue {
             Key::Reads(_) => return 4,
             Key::FirstCheck => 1,
             // A fresh process of a cloud's provider takes over a hundred megabytes.
-            Key::CloudPlan => 2,
+            Key::CloudPlan { .. } => 2,
         };
         for_each_core * self.cores
     }
@@ -122,10 +127,11 @@ impl WorkQueue {
         self.take(keys, priority, due).await
     }
 
-    pub async fn cloud_plan<T>(&self, plan: impl Future<Output = T>) -> T {
-        let permit = self.take(vec![Key::CloudPlan], Priority::Urgent, Instant::now()).await;
+    pub async fn cloud_plan<T>(&self, is_routine: bool, plan: impl Future<Output = T>) -> T {
+        let permit =
+            self.take(vec![Key::CloudPlan { is_routine }], Priority::Urgent, Instant::now()).await;
         let leaving = async {
-            sleep(MAX_PROVIDER_TIME).await;
+            sleep(if is_routine { MAX_ROUTINE_PLAN_TIME } else { MAX_PROVIDER_TIME }).await;
             permit.release(|_| true);
         };
         alongside(plan, leaving).await
@@ -356,12 +362,15 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn cloud_plans_go_two_for_each_core_unless_they_hang() {
-        for (seconds, all_done) in [(10, 30), (600, 660)] {
+    async fn routine_and_urgent_cloud_plans_each_go_two_for_each_core_unless_they_hang() {
+        for (seconds, routine, urgent) in [(5, 15, 15), (600, 620, 660)] {
             let (queue, began) = (WorkQueue::new(1), Instant::now());
-            let plan = |_| queue.cloud_plan(async { sleep(Duration::from_secs(seconds)).await });
-            join_all((0..6).map(plan)).await;
-            assert_eq!(began.elapsed().as_secs(), all_done);
+            let six = async |is_routine| {
+                let plan = || async { sleep(Duration::from_secs(seconds)).await };
+                join_all((0..6).map(|_| queue.cloud_plan(is_routine, plan()))).await;
+                began.elapsed().as_secs()
+            };
+            assert_eq!(tokio::join!(six(true), six(false)), (routine, urgent));
         }
     }
 }

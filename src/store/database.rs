@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use sqlx::migrate::MigrateError;
 use sqlx::postgres::PgPoolOptions;
-use sqlx::{Connection, PgConnection, PgPool};
+use sqlx::{Connection, Executor, PgConnection, PgPool};
 
 use super::connect::{ConnectError, Servers, takes_writes};
 use super::readiness::LastWrite;
@@ -109,9 +109,10 @@ impl Store {
                 Box::pin(async move { Ok(takes_writes(connection).await.unwrap_or(false)) })
             })
             // A daemon that freezes in a transaction must not keep its stack's row locked.
+            // And compiling a query takes longer than running any of ours.
             .after_connect(|connection, _| {
-                let limit = sqlx::query("SET idle_in_transaction_session_timeout = '15s'");
-                Box::pin(async move { limit.execute(connection).await.map(drop) })
+                let settings = "SET idle_in_transaction_session_timeout = '15s'; SET jit = off";
+                Box::pin(async move { connection.execute(settings).await.map(drop) })
             })
             .connect_lazy_with(options);
         if let Err(error) = sqlx::migrate!().run(&pool).await {

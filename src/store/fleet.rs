@@ -21,9 +21,9 @@ macro_rules! stacks_in_scope {
 /// `$2` to `$5` are the fields of a [`Search`].
 macro_rules! is_found {
     () => {
-        "(($2::text IS NULL OR repository = $2) AND name ~* ALL($3)
-          AND NOT EXISTS (SELECT FROM unnest($4::text[]) AS word WHERE strpos(
-              lower(concat_ws(' ', name, repository, path, status, replace(status, '_', ' '))), word) = 0)
+        "(($2::text IS NULL OR repository = $2) AND ($3::text[] = '{}' OR name ~* ALL($3))
+          AND ($4::text[] = '{}' OR NOT EXISTS (SELECT FROM unnest($4) AS word WHERE strpos(
+              lower(concat_ws(' ', name, repository, path, status, replace(status, '_', ' '))), word) = 0))
           AND ($5::text[] IS NULL OR coalesce(pattern, name) IN (SELECT unnest($5))))"
     };
 }
@@ -40,7 +40,7 @@ pub struct Search {
     pub tables: Option<Vec<String>>,
 }
 
-/// Stacks that are alike for a list.
+/// Quiet stacks that are alike for a list, or one other stack.
 #[derive(sqlx::FromRow)]
 pub struct Group {
     pub repository: Option<String>,
@@ -48,20 +48,19 @@ pub struct Group {
     pub table: String,
     pub status: StackStatus,
     pub is_found: bool,
-    pub quiet: i64,
-    /// The names of those that are not quiet.
-    pub others: Vec<String>,
+    pub count: i64,
+    /// The name of a stack that is not quiet.
+    pub other: Option<String>,
 }
 
 pub async fn groups(store: &Store, scope: &Scope, search: &Search) -> Result<Vec<Group>> {
     let query = sqlx::query_as(concat!(
         "SELECT repository, coalesce(pattern, name) AS table, status, coalesce(",
         is_found!(),
-        ", false) AS is_found, count(*) FILTER (WHERE is_quiet) AS quiet,
-             coalesce(array_agg(name) FILTER (WHERE NOT is_quiet), '{}') AS others
+        ", false) AS is_found, CASE WHEN NOT is_quiet THEN name END AS other, count(*)
          FROM ",
         stacks_in_scope!(),
-        " GROUP BY 1, 2, 3, 4",
+        " GROUP BY 1, 2, 3, 4, 5",
     ));
     let query =
         query.persistent(false).bind(scope.regexes()).bind(&search.repository).bind(&search.names);
@@ -79,7 +78,7 @@ pub async fn quiet(
     let query = sqlx::query_scalar(concat!(
         "SELECT name FROM ",
         stacks_in_scope!(),
-        " WHERE is_quiet AND status = coalesce($6, status) AND ",
+        " WHERE is_quiet AND ($6 IS NULL OR status = $6) AND ",
         is_found!(),
         " ORDER BY status = 'in_sync', name OFFSET $7 LIMIT $8",
     ));

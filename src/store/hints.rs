@@ -103,14 +103,6 @@ pub async fn add(store: &Store, scope: &Scope, hints: &[Hint]) -> Result<Vec<Str
     Ok(query.bind(serde_json::Value::from(rows).to_string()).fetch_all(&store.pool).await?)
 }
 
-/// The stacks of `holder` that have new ones.
-pub async fn waiting(store: &Store, holder: &str) -> Result<Vec<String>> {
-    let query = sqlx::query_scalar(
-        "SELECT name FROM stacks WHERE holder = $1 AND id IN (SELECT stack_id FROM hints WHERE NOT is_taken)",
-    );
-    Ok(query.bind(holder).fetch_all(&store.pool).await?)
-}
-
 /// Their addresses, if `holder` has the stack.
 pub async fn take(store: &Store, stack: &str, holder: &str) -> Result<Vec<(StackId, String)>> {
     let query = sqlx::query_as(

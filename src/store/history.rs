@@ -13,7 +13,7 @@ use crate::engine::plan::Summary;
 use crate::runner::Notes;
 
 /// A bitmap scan reads every match before the first is known, and compiling takes longer than a page.
-const BEGIN_SEARCH: &str = "BEGIN; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off";
+const BEGIN_SEARCH: &str = "BEGIN; SET LOCAL enable_bitmapscan = off";
 
 #[derive(sqlx::FromRow)]
 pub struct Run {

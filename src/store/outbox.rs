@@ -32,13 +32,6 @@ pub struct Expired {
     pub attempts: i32,
 }
 
-pub async fn has_mail(store: &Store) -> Result<bool> {
-    let query = sqlx::query_scalar(
-        "SELECT EXISTS (SELECT FROM notices) OR EXISTS (SELECT FROM deliveries)",
-    );
-    Ok(query.fetch_one(&store.pool).await?)
-}
-
 /// Turns notices into deliveries. `targets` gives the names of those who want a notice, each with
 /// the time after which it is given up.
 pub async fn address_notices<'a>(

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 
 use sqlx::{Executor, PgConnection};
 
-use super::connect::takes_writes;
 use super::{Result, StackId, Store};
 
 /// Shows that this process exists, also while it is frozen.
@@ -13,15 +12,19 @@ pub struct Presence {
     connection: Option<PgConnection>,
 }
 
-/// What a replica learns as it renews its leases.
+/// What a replica learns as it renews its leases. An idle one asks for little else.
 #[derive(Default, sqlx::FromRow)]
 pub struct Heartbeat {
-    /// How many more stacks it holds than its share.
+    /// How many more stacks it holds than its share. 0 if it is alone.
     pub surplus: i64,
     /// Those of the stacks that it works on which it still holds.
     pub held: Vec<StackId>,
     /// The names of its stacks that someone wants reconciled.
     pub requested: Vec<String>,
+    /// The names of its stacks whose objects an event has named.
+    pub hinted: Vec<String>,
+    /// Whether any notification is still to be sent.
+    pub has_notifications: bool,
     /// The names of the stacks that no live replica holds. Empty unless it has asked.
     pub free: Vec<String>,
 }
@@ -39,53 +42,71 @@ impl Presence {
         working: &[StackId],
         lists_free: bool,
     ) -> Result<Heartbeat> {
-        let mut kept = self.connection.take();
-        if let Some(connection) = &mut kept
-            && !takes_writes(connection).await.unwrap_or(false)
+        let holder = &self.holder;
+        // After a fail-over, the connection is broken or takes no writes.
+        if let Some(mut kept) = self.connection.take()
+            && let Ok(heartbeat) = beat(&mut kept, store, holder, working, lists_free).await
         {
-            kept = None;
+            self.connection = Some(kept);
+            return Ok(heartbeat);
         }
-        let mut connection = match kept {
-            Some(connection) => connection,
-            None => {
-                let mut connection = store.connect().await?;
-                // A host that loses power closes no connection, and would be waited for.
-                let probes = sqlx::raw_sql(
-                    "SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 5;
-                     SET tcp_keepalives_count = 3; SET tcp_user_timeout = '20s'",
-                );
-                connection.execute(probes).await?;
-                // An earlier connection that the server has not given up yet may still have the lock.
-                let lock = sqlx::query("SELECT pg_advisory_lock(presence_lock($1))");
-                let evict = sqlx::query(
-                    "SELECT pg_terminate_backend(pid) FROM pg_locks
-                     WHERE locktype = 'advisory' AND mode = 'ExclusiveLock' AND objsubid = 1
-                         AND (classid::bigint << 32 | objid::bigint) = presence_lock($1)",
-                );
-                evict.bind(&self.holder).execute(&mut connection).await?;
-                lock.bind(&self.holder).execute(&mut connection).await?;
-                connection
-            }
-        };
-        let query = sqlx::query_as(
-            "WITH forgotten AS (
-                 DELETE FROM replicas WHERE alive_until < now() - interval '1 day' AND holder <> $1),
-             seen AS (
-                 INSERT INTO replicas VALUES ($1, now() + $2)
-                 ON CONFLICT (holder) DO UPDATE SET alive_until = excluded.alive_until)
-             SELECT surplus($1),
-                 ARRAY(SELECT id FROM stacks WHERE id = ANY($3) AND holder = $1) AS held,
-                 ARRAY(SELECT name FROM stacks WHERE check_requested AND holder = $1) AS requested,
-                 ARRAY(SELECT name FROM stacks
-                       WHERE $4 AND configured AND NOT gone AND client_lock IS NULL
-                           AND (holder IS NULL OR holder <> $1 AND lease_until < now()
-                               AND holder NOT IN (SELECT holder FROM replicas WHERE alive_until > now()))) AS free",
-        );
-        let query = query.bind(&self.holder).bind(store.lease_time);
-        let heartbeat = query.bind(working).bind(lists_free).fetch_one(&mut connection).await?;
+        let mut connection = connect_as(store, holder).await?;
+        let heartbeat = beat(&mut connection, store, holder, working, lists_free).await?;
         self.connection = Some(connection);
         Ok(heartbeat)
     }
+}
+
+/// A connection that holds the lock by which `holder` is present.
+async fn connect_as(store: &Store, holder: &str) -> Result<PgConnection> {
+    let mut connection = store.connect().await?;
+    // A host that loses power closes no connection, and would be waited for. And planning a
+    // heartbeat anew would cost more than running it.
+    let settings = sqlx::raw_sql(
+        "SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 5;
+         SET tcp_keepalives_count = 3; SET tcp_user_timeout = '20s';
+         SET plan_cache_mode = force_generic_plan; SET jit = off",
+    );
+    connection.execute(settings).await?;
+    // An earlier connection that the server has not given up yet may still have the lock.
+    let lock = sqlx::query("SELECT pg_advisory_lock(presence_lock($1))");
+    let evict = sqlx::query(
+        "SELECT pg_terminate_backend(pid) FROM pg_locks
+         WHERE locktype = 'advisory' AND mode = 'ExclusiveLock' AND objsubid = 1
+             AND (classid::bigint << 32 | objid::bigint) = presence_lock($1)",
+    );
+    evict.bind(holder).execute(&mut connection).await?;
+    lock.bind(holder).execute(&mut connection).await?;
+    Ok(connection)
+}
+
+async fn beat(
+    connection: &mut PgConnection,
+    store: &Store,
+    holder: &str,
+    working: &[StackId],
+    lists_free: bool,
+) -> Result<Heartbeat> {
+    let query = sqlx::query_as(
+        "WITH forgotten AS (
+             DELETE FROM replicas WHERE alive_until < now() - interval '1 day' AND holder <> $1),
+         seen AS (
+             INSERT INTO replicas VALUES ($1, now() + $2)
+             ON CONFLICT (holder) DO UPDATE SET alive_until = excluded.alive_until),
+         live AS (SELECT holder FROM replicas WHERE alive_until > now() AND holder <> $1)
+         SELECT CASE WHEN EXISTS (SELECT FROM live) THEN surplus($1) ELSE 0 END AS surplus,
+             ARRAY(SELECT id FROM stacks WHERE id = ANY($3) AND holder = $1) AS held,
+             ARRAY(SELECT name FROM stacks WHERE check_requested AND holder = $1) AS requested,
+             ARRAY(SELECT name FROM stacks
+                   WHERE holder = $1 AND id IN (SELECT stack_id FROM hints WHERE NOT is_taken)) AS hinted,
+             EXISTS (SELECT FROM notices) OR EXISTS (SELECT FROM deliveries) AS has_notifications,
+             ARRAY(SELECT name FROM stacks
+                   WHERE $4 AND configured AND NOT gone AND client_lock IS NULL
+                       AND (holder IS NULL OR holder <> $1 AND lease_until < now()
+                           AND holder NOT IN (SELECT holder FROM live))) AS free",
+    );
+    let query = query.bind(holder).bind(store.lease_time).bind(working).bind(lists_free);
+    Ok(query.fetch_one(connection).await?)
 }
 
 /// The stacks whose metrics `holder` gives: its own, and if it is the first of the replicas, those

@@ -44,7 +44,7 @@ pub fn search(text: &str) -> Search {
 impl FleetList {
     pub async fn read(app: &App, scope: &Scope, search: &Search) -> Result<Self, StoreError> {
         let groups = fleet::groups(&app.store, scope, search).await?;
-        let names = Vec::from_iter(groups.iter().flat_map(|it| it.others.iter().cloned()));
+        let names = Vec::from_iter(groups.iter().filter_map(|it| it.other.clone()));
         let mut others = store::stacks::named(&app.store, &names).await?;
         others.sort_by_key(|stack| {
             let urgency = BY_URGENCY.iter().position(|status| has_status(stack, *status));
@@ -106,7 +106,8 @@ impl FleetList {
     }
 
     fn count_quiet(&self, counts: impl Fn(&&Group) -> bool) -> usize {
-        self.groups.iter().filter(counts).map(|it| it.quiet as usize).sum()
+        let quiet = self.groups.iter().filter(|it| it.other.is_none());
+        quiet.filter(counts).map(|it| it.count as usize).sum()
     }
 
     fn found_others(&self, status: Option<StackStatus>) -> impl Iterator<Item = &StackRecord> {

@@ -22,14 +22,12 @@ const CHECKS_PER_FULL_RUN: f64 = 60.0;
 struct Pace {
     interval: Duration,
     lifetimes: u32,
-    /// How long its provider takes to start, which does not get shorter with the rest.
-    start: Duration,
 }
 
 impl Pace {
     /// To follow the table of a stack.
     fn settings(&self) -> String {
-        let max_age = self.interval * CHECKS_PER_PROCESS - self.interval / 2 - self.start;
+        let max_age = self.interval * CHECKS_PER_PROCESS - self.interval / 2;
         format!(
             "interval = '{}ms'\nfull_check_interval = '24h'\n[pool]\nmax_age = '{}ms'\n",
             self.interval.as_millis(),
@@ -58,8 +56,7 @@ pub fn aws_by_identity(bench: &Bench, row: &mut Row) {
 
 fn aws_with(bench: &Bench, row: &mut Row, settings: &str) {
     let tofu = bench.cloud.tofu_plans(bench.repeats);
-    let pace =
-        Pace { interval: Duration::from_secs(2), lifetimes: 2, start: Duration::from_secs(1) };
+    let pace = Pace { interval: Duration::from_secs(2), lifetimes: 2 };
     let lab = bench.cloud.new_lab();
     let daemon = bench.cloud.serve(&lab, 1, &format!("{settings}{}", pace.settings()));
     let check = compare(row, &daemon, &pace, tofu, 45.0);
@@ -67,17 +64,11 @@ fn aws_with(bench: &Bench, row: &mut Row, settings: &str) {
 }
 
 pub fn ten_files(bench: &Bench, row: &mut Row) {
-    files(
-        bench,
-        row,
-        10,
-        &Pace { interval: Duration::from_millis(300), lifetimes: 5, start: Duration::ZERO },
-        15.0,
-    );
+    files(bench, row, 10, &Pace { interval: Duration::from_millis(300), lifetimes: 5 }, 15.0);
 }
 
 pub fn thousand_files(bench: &Bench, row: &mut Row) {
-    let pace = Pace { interval: Duration::from_secs(2), lifetimes: 2, start: Duration::ZERO };
+    let pace = Pace { interval: Duration::from_secs(2), lifetimes: 2 };
     let check = files(bench, row, bench.scaled(1000), &pace, 6.0);
     let own = (check.daemon + check.database) / check.providers;
     row.judge("daemon and PostgreSQL / floor", own, Times, Under(1.0 / 3.0));
@@ -110,7 +101,8 @@ fn compare(row: &mut Row, daemon: &Daemon, pace: &Pace, tofu: &[Cost], target: f
 
     // The first quick check has nothing remembered yet. It counts with the full run below.
     end_of_check();
-    end_of_check();
+    let before = Scrape::of(daemon).quick_checks();
+    poll(pace.interval / 10, || Scrape::of(daemon).quick_checks(), |count| *count > before);
     let length = pace.interval * CHECKS_PER_PROCESS * pace.lifetimes - pace.interval / 2;
     let (seen, (cpu, counts)) =
         meter::during(pace.interval, || meter::providers(daemon), || window(&|| sleep(length)));

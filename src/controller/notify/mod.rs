@@ -8,7 +8,6 @@ mod webhook;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -18,8 +17,6 @@ use super::Controller;
 use crate::settings::Labels;
 use crate::source::http::Client;
 use crate::store::{self, Expired, Member, Notice, StoreError};
-
-const POLL: Duration = Duration::from_secs(1);
 
 /// The values of the label `result`.
 const DELIVERED: &str = "delivered";
@@ -45,7 +42,7 @@ pub async fn run(controller: Arc<Controller>, shutdown: CancellationToken) {
             tracing::warn!("notifications have to wait: {error}");
         }
         was_failing = result.is_err();
-        shutdown.run_until_cancelled(tokio::time::sleep(POLL)).await;
+        shutdown.run_until_cancelled(dispatcher.controller.outbox.notified()).await;
     }
     for sender in dispatcher.senders.into_values() {
         let _ = sender.await;
@@ -62,9 +59,6 @@ impl Dispatcher {
             for result in [DELIVERED, FAILED, GIVEN_UP] {
                 metrics.notifications.with_label_values(&[name, result]);
             }
-        }
-        if !store::outbox::has_mail(store).await? {
-            return Ok(());
         }
         for Expired { id, target, stack, attempts } in
             store::outbox::expire_deliveries(store).await?

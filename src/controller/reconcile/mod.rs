@@ -13,6 +13,7 @@ mod unplanned;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::task::JoinError;
 use tracing::Span;
 
@@ -49,6 +50,9 @@ pub struct Job {
     pub wakeup: Wakeup,
     /// Inputs that wait and have given a plan, so that a routine check needs no process for them.
     pub planned_before: Option<Target>,
+    /// It outlasts a commit that is only recorded. A load drops it, so that a large stack's state
+    /// is not in memory twice.
+    pub old_cache: Arc<Mutex<Option<Box<PlanCache>>>>,
 }
 
 pub struct Reconciled {
@@ -235,7 +239,11 @@ impl Executor for StackExecutor<'_> {
                 (desired, self.read) = desired::read(job, snapshot, memos.get()?).await?;
                 return Ok(Report::Desired(Box::new(desired)));
             }
-            Command::Load => return plans.load_desired(snapshot, memos, reports).await,
+            Command::Load => {
+                let old_cache = job.old_cache.lock().take();
+                old_cache.into_iter().for_each(|it| it.discard());
+                return plans.load_desired(snapshot, memos, reports).await;
+            }
             Command::SyncBackend => {
                 let backend = match &mut self.backend {
                     Some(backend) => backend,

@@ -292,14 +292,12 @@ impl<'a> Plans<'a> {
             Ok(false) => order.spec.pinned.answers = None,
             Err(error) => return Ok(Err(errors_of(error)?)),
         }
-        // Routine checks have queued for their read limits already.
-        let is_limited = session.report.uses_cloud && signals.urgent.is_cancelled();
         let planning = async {
             let _timer = controller.metrics.check_duration.start_timer();
             planner.plan(session, &order, &state).await
         };
-        let planned = if is_limited {
-            controller.work_queue.cloud_plan(planning).await
+        let planned = if session.report.uses_cloud {
+            controller.work_queue.cloud_plan(!signals.urgent.is_cancelled(), planning).await
         } else {
             planning.await
         };
@@ -359,6 +357,9 @@ impl<'a> Plans<'a> {
             Ok(session) => {
                 self.unplanned =
                     Some(recover::resolve(self.job, &session.stack, state, memos).await?);
+                // After an apply, this ends the runner process, which still holds the old state.
+                let same = self.desired.as_mut().filter(|it| it.target == session.target);
+                same.into_iter().for_each(|it| it.clone_from(&session));
                 Ok(Ok(self.session.insert(session).clone()))
             }
         }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -101,8 +102,8 @@ impl Worker {
         }
         let began = Instant::now();
         *self.settled.lock() = None;
-        let (followed, plan_cache) =
-            (self.followed.take(), self.plan_cache.take().filter(|_| may_skip));
+        let followed = self.followed.take();
+        let old_cache = Arc::new(Mutex::new(self.plan_cache.take()));
         let Some((lease, claim)) =
             controller.store.acquire(&self.name, &controller.leases.holder).await?
         else {
@@ -157,7 +158,9 @@ impl Worker {
                 preview_home: None,
             };
             let (claim, planned_before) = (claim.clone(), planned_before.clone());
-            let job = Job { planner, lease: lease.clone(), claim, tip, wakeup, planned_before };
+            let (own_lease, old_cache) = (lease.clone(), Arc::clone(&old_cache));
+            let job =
+                Job { planner, lease: own_lease, claim, tip, wakeup, planned_before, old_cache };
             let running = isolated(&lease, async move { Box::pin(job.run()).await });
             match alongside(running, pass_on_tips(self.spec.clone(), newest)).await {
                 Err(Abort::NeedsFetch) => must_fetch = false,
@@ -170,7 +173,7 @@ impl Worker {
             Ending::CommitRecorded => {
                 self.settle(&lease, &spec).await?;
                 self.planned = planned_before;
-                (self.followed, self.plan_cache) = (Some(spec), plan_cache);
+                (self.followed, self.plan_cache) = (Some(spec), old_cache.lock().take());
                 self.plan_cache.iter_mut().for_each(|cache| cache.lease = lease.clone());
                 return Ok(WorkResult::Recorded);
             }

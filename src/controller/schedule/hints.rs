@@ -22,23 +22,12 @@ const MAX_URGENT_OBJECTS: usize = 10;
 const AFTER_NOTHING_NEW: Duration = Duration::from_secs(1);
 const AFTER_NEWS: Duration = Duration::from_secs(5);
 const AFTER_WHOLE_CHECK: Duration = Duration::from_secs(30);
-const POLL: Duration = Duration::from_secs(1);
 
 pub struct Hints {
     added: Arc<Notify>,
     not_before: Instant,
     /// Set while the next full run needs them, to say who has changed what.
     pub kept_in: Option<StackId>,
-}
-
-/// Finds the hints that other replicas have taken in. Never returns, and may be dropped at any time.
-pub async fn poll(controller: Arc<Controller>) {
-    loop {
-        tokio::time::sleep(POLL).await;
-        // An outage is reported by those whom it holds up.
-        let names = store::hints::waiting(&controller.store, &controller.leases.holder).await;
-        names.into_iter().flatten().for_each(|name| controller.hint(&name));
-    }
 }
 
 impl Hints {

@@ -1,7 +1,7 @@
 //! One stack's loop: wait until it is due, take a turn, and check it quickly or in full.
 
 mod check;
-pub mod hints;
+mod hints;
 
 use std::pin::pin;
 use std::sync::Arc;

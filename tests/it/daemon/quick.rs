@@ -243,3 +243,21 @@ fn processes_are_retired_by_age_by_size_and_for_room_without_failing_a_check() {
         assert_eq!(quick(&daemon, "closer"), 0.0, "{limit}");
     }
 }
+
+#[test]
+fn only_a_pooled_process_whose_reads_have_a_limit_keeps_to_one_core() {
+    for (reads_per_second, pooled) in [(100, "1"), (0, "all")] {
+        let site = Site::without_sandbox();
+        site.configure(&[("app", OFTEN)]);
+        site.add_settings(&format!(
+            "providers.'hashicorp/external'.reads_per_second = {reads_per_second}"
+        ));
+        let module = external("(printenv GOMAXPROCS || echo all) >> $SITE/cores; echo {}");
+        let commit = site.push(&[("app", &module)]);
+        let daemon = site.serve();
+        daemon.reaches("app", &commit, "in_sync");
+        let_it_check(&daemon, "app");
+        let cores = site.read("cores");
+        assert_eq!((cores.lines().next(), cores.lines().last()), (Some("all"), Some(pooled)));
+    }
+}

@@ -161,7 +161,7 @@ impl Processes {
     }
 
     async fn start(&self, source: &ProviderSource) -> Result<Arc<Plugin>, Diagnostic> {
-        let plugin = Arc::new(self.launch(source, None).await?);
+        let plugin = Arc::new(self.launch(source, None, false).await?);
         self.running.lock().push(plugin.clone());
         Ok(plugin)
     }
@@ -172,6 +172,7 @@ impl Processes {
         &self,
         source: &ProviderSource,
         shared_folder: Option<&Path>,
+        is_rate_limited: bool,
     ) -> Result<Plugin, Diagnostic> {
         let Installed { binary, .. } = self.installed(source)?;
         let environment = &self.environment;
@@ -181,6 +182,7 @@ impl Processes {
             folder: shared_folder.unwrap_or(&self.folder),
             sandbox: self.sandbox.as_ref(),
             is_shared: shared_folder.is_some(),
+            is_rate_limited,
             environment,
             observer: self.observer.clone(),
             operation_timeout: self.operation_timeout,

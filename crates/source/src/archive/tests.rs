@@ -110,3 +110,13 @@ fn a_cut_archive_is_an_error() {
         assert!(check(format, &bytes[..bytes.len() - 6]).unwrap_err().contains("cannot unpack"));
     }
 }
+
+#[test]
+fn zeros_after_a_tgz_and_a_zip_that_lists_its_top_are_taken() {
+    let padded = [pack(Format::TarGz, &[(FILE, "a", "text")]), vec![0; 512]].concat();
+    let with_top = pack(Format::Zip, &[(FILE, "/", ""), (FILE, "a", "text")]);
+    for (format, bytes) in [(Format::TarGz, padded), (Format::Zip, with_top)] {
+        let outer = check(format, &bytes).unwrap();
+        assert_eq!(fs::read_to_string(outer.path().join("in/a")).unwrap(), "text");
+    }
+}

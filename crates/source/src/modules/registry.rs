@@ -172,6 +172,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn versions_are_read_as_loosely_as_registries_write_them() {
+        for (text, expected) in [
+            ("2024.01.5", Some("2024.1.5")),
+            ("v1.2", Some("1.2.0")),
+            ("1-rc.1", Some("1.0.0-rc.1")),
+            ("latest", None),
+        ] {
+            assert_eq!(parse_version(text).map(|it| it.to_string()).as_deref(), expected);
+        }
+    }
+
+    #[test]
     fn the_meta_tag_is_found_however_it_is_written() {
         for (page, expected) in [
             (r#"<meta name="terraform-get" content="a?b=1&amp;c=2" />"#, Some("a?b=1&c=2")),

@@ -344,6 +344,12 @@ async fn a_schema_is_asked_for_once_and_a_damaged_or_unwritable_cache_only_costs
     let kinds = join_all(benches.iter().map(|it| it.kind(Mode::Managed, "local_file"))).await;
     assert!(kinds.iter().all(|kind| Arc::ptr_eq(kind, &kinds[0])));
     assert_eq!(benches.iter().map(|bench| bench.count("GetProviderSchema")).sum::<usize>(), 1);
+
+    // As in runner processes, which share only the folder.
+    fs::remove_file(&file).unwrap();
+    let benches = [(); 3].map(|()| bench(Arc::new(SchemaCache::new(Some(folder.clone())))));
+    join_all(benches.iter().map(|it| it.kind(Mode::Managed, "local_file"))).await;
+    assert_eq!(benches.iter().map(|bench| bench.count("GetProviderSchema")).sum::<usize>(), 1);
 }
 
 #[tokio::test]

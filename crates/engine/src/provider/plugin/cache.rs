@@ -22,6 +22,8 @@ const FORMAT: &str = concat!("2 ", env!("CARGO_PKG_VERSION"));
 /// The oldest files go when there are more. The largest providers take about 10 MB each.
 const MAX_FILES: usize = 200;
 const IDLE_LIFETIME: Duration = Duration::from_secs(3600);
+const LOCK_POLL: Duration = Duration::from_millis(20);
+const MAX_LOCK_WAIT: Duration = Duration::from_secs(20);
 
 /// Any number of them, in any number of processes, may share a folder.
 #[derive(Default)]
@@ -61,8 +63,12 @@ impl SchemaCache {
         };
         let slot = self.slot(&before);
         let mut slot = slot.lock().await;
+        let lock = match self.recall(&before, &mut slot) {
+            None if self.folder.is_some() => lock_across_processes(program).await,
+            _ => None,
+        };
         if let Some(known) = self.recall(&before, &mut slot) {
-            drop(slot);
+            drop((slot, lock));
             return Plugin::start(launch, Some(known)).await;
         }
         let connection = launch.connect().await?;
@@ -98,6 +104,18 @@ impl SchemaCache {
         }
         slot.clone()
     }
+}
+
+/// A large provider takes hundreds of megabytes to give its schema, so runner processes that start
+/// together let one of them ask. `None` if it takes too long, or the file cannot be locked.
+async fn lock_across_processes(program: &Path) -> Option<fs::File> {
+    let file = fs::File::open(program).ok()?;
+    let locking = async {
+        while let Err(fs::TryLockError::WouldBlock) = file.try_lock() {
+            tokio::time::sleep(LOCK_POLL).await;
+        }
+    };
+    tokio::time::timeout(MAX_LOCK_WAIT, locking).await.ok().map(|()| file)
 }
 
 /// Changes whenever the program may have, and reads none of it: no write leaves a file's `ctime`

@@ -44,6 +44,8 @@ pub struct Launch<'a> {
     pub sandbox: Option<&'a Sandbox>,
     /// Whether other stacks may use the process too.
     pub is_shared: bool,
+    /// Whether it only serves checks, whose reads have a limit.
+    pub is_rate_limited: bool,
     pub observer: Option<CallObserver>,
     pub operation_timeout: OperationTimeout,
 }
@@ -61,7 +63,7 @@ impl Launch<'_> {
         command.current_dir(self.folder).env_clear();
         let environment =
             super::identity_token::filled_in(self.environment).map_err(Diagnostic::error)?;
-        command.envs(tuning::defaults(self.source)).envs(environment);
+        command.envs(tuning::defaults(self.source, self.is_rate_limited)).envs(environment);
         let mut sandbox = self.sandbox.cloned();
         if let Some(sandbox) = &mut sandbox {
             sandbox.readable.extend(self.binary.path.parent().map(Path::to_owned));

@@ -12,9 +12,16 @@ const FOR_ALL: [(&str, &str); 5] = [
     ("GOGC", "200"),
 ];
 
+/// For a process that mostly waits, in which Go's idle threads would spin.
+const ONE_CORE: (&str, &str) = ("GOMAXPROCS", "1");
+
 /// The environment that a provider is given wins over each of these.
-pub fn defaults(source: &ProviderSource) -> impl Iterator<Item = (String, &'static str)> {
+pub fn defaults(
+    source: &ProviderSource,
+    is_rate_limited: bool,
+) -> impl Iterator<Item = (String, &'static str)> {
     // A provider's own log, which for `aws` has every request and response, heeds only this.
     let own_log = format!("TF_LOG_PROVIDER_{}", source.name.to_uppercase().replace('-', "_"));
-    FOR_ALL.into_iter().map(|(name, value)| (name.into(), value)).chain([(own_log, "off")])
+    let all = FOR_ALL.into_iter().chain(is_rate_limited.then_some(ONE_CORE));
+    all.map(|(name, value)| (name.into(), value)).chain([(own_log, "off")])
 }

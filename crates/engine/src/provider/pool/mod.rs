@@ -104,7 +104,9 @@ impl Pool {
             if let Some(folder) = folder {
                 std::fs::create_dir_all(folder).map_err(|it| vec![Diagnostic::error(it).into()])?;
             }
-            let plugin = processes.launch(source, folder).await.map_err(|it| vec![it.into()])?;
+            let is_rate_limited = self.rules.of(source).reads_per_second.is_some();
+            let launched = processes.launch(source, folder, is_rate_limited).await;
+            let plugin = launched.map_err(|it| vec![it.into()])?;
             if let Some(config) = config {
                 let reply = plugin.configure(config).await;
                 reply.value.ok_or(reply.problems)?;
