@@ -100,7 +100,8 @@ impl WorkQueue {
             Key::Reads(_) => return 4,
             Key::FirstCheck => 1,
             // A fresh process of a cloud's provider takes over a hundred megabytes.
-            Key::CloudPlan { .. } => 2,
+            Key::CloudPlan { is_routine: true } => 1,
+            Key::CloudPlan { is_routine: false } => 2,
         };
         for_each_core * self.cores
     }
@@ -362,8 +363,8 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn routine_and_urgent_cloud_plans_each_go_two_for_each_core_unless_they_hang() {
-        for (seconds, routine, urgent) in [(5, 15, 15), (600, 620, 660)] {
+    async fn each_core_runs_one_routine_and_two_urgent_cloud_plans_unless_they_hang() {
+        for (seconds, routine, urgent) in [(5, 30, 15), (600, 650, 660)] {
             let (queue, began) = (WorkQueue::new(1), Instant::now());
             let six = async |is_routine| {
                 let plan = || async { sleep(Duration::from_secs(seconds)).await };
