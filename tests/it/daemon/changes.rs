@@ -75,17 +75,11 @@ fn an_event_has_only_its_object_read_and_says_who_has_changed_it() {
     assert_eq!(report(handshake).json(), json!({ "validationResponse": "7" }));
     assert_eq!(report(json!({ "id": "dev_7" })).status, 400);
     assert_eq!(daemon.send("GET", "/api/v1/stacks", Some(&reporter), "").status, 403);
-    assert_eq!(
-        daemon
-            .send(
-                "POST",
-                &format!("/api/v1/changes?token={}", daemon.token),
-                None,
-                r#"{"ids": []}"#
-            )
-            .status,
-        401
-    );
+    let admin = String::from_iter(url::form_urlencoded::byte_serialize(daemon.token.as_bytes()));
+    let refused =
+        daemon.send("POST", &format!("/api/v1/changes?token={admin}"), None, r#"{"ids": []}"#);
+    assert_eq!(refused.status, 403);
+    assert_mentions(refused.text, "only a token with the role `reporter` may be in the URL");
 }
 
 #[test]
