@@ -36,7 +36,7 @@ impl Scrape {
     }
 
     /// Quick checks that called for a full run, or were throttled.
-    pub fn surprises(&self) -> f64 {
+    pub fn cache_misses(&self) -> f64 {
         self.sum("aplomb_quick_checks_total") - self.quick_checks()
     }
 

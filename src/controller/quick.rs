@@ -12,7 +12,6 @@ use super::decide::ReconcileResult;
 use super::planner::Planner;
 use super::setup::Setup;
 use super::spec::StackSpec;
-use super::tasks::release_free_memory;
 use super::{Controller, identity, inputs, producers};
 use crate::module::addr::InstanceAddr;
 use crate::report::DriftKind;
@@ -20,9 +19,6 @@ use crate::runner::{
     CacheMiss, CachedPlan, CheckSpec, Inputs, QuickCheckResult, Signals, Versions,
 };
 use crate::store::{self, Lease, StackStatus, StoreError};
-
-/// In objects.
-const LARGE_STATE: usize = 500;
 
 /// The last full run of a stack.
 pub struct PlanCache {
@@ -76,15 +72,6 @@ impl PlanCache {
             full_check_by: now + full_check,
             saw_surplus: controller.leases.has_surplus(),
         })))
-    }
-
-    /// Drops it, and lets another thread or process have the memory of a large one.
-    pub fn discard(self: Box<Self>) {
-        let is_large = self.plan.objects() > LARGE_STATE;
-        drop(self);
-        if is_large {
-            release_free_memory();
-        }
     }
 
     /// The wait until the result may change by itself.

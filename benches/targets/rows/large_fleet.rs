@@ -76,13 +76,12 @@ pub fn measure(bench: &Bench, row: &mut Row) {
         Seconds,
         Under(2.0),
     );
-    let [small, large] = pushes.map(|all| median(all.iter().map(|it| it.1)));
-    compare(row, "transactions of a push", [small, large], Count, 2.0);
-    row.note(
-        "  those of the same time without a push",
-        fleets[1].transactions_during(|| {}),
-        Count,
-    );
+    let with_push = pushes.map(|all| median(all.iter().map(|it| it.1)));
+    // Those of routine checks, which come ten times as often in the large fleet.
+    let without = both(&|it| it.transactions_during(|| {}));
+    let of_push = [0, 1].map(|it| with_push[it] - without[it]);
+    compare(row, "transactions of a push", of_push, Count, 2.0);
+    row.note("  beyond those of the same time without a push", without[1], Count);
 }
 
 fn compare(

@@ -19,12 +19,12 @@ const CHECKS_PER_PROCESS: u32 = 10;
 const CHECKS_PER_FULL_RUN: f64 = 60.0;
 
 /// Checks come this fast, and processes age as much faster.
-struct Pace {
+struct Timing {
     interval: Duration,
     lifetimes: u32,
 }
 
-impl Pace {
+impl Timing {
     /// To follow the table of a stack.
     fn settings(&self) -> String {
         let max_age = self.interval * CHECKS_PER_PROCESS - self.interval / 2;
@@ -56,40 +56,40 @@ pub fn aws_by_identity(bench: &Bench, row: &mut Row) {
 
 fn aws_with(bench: &Bench, row: &mut Row, settings: &str) {
     let tofu = bench.cloud.tofu_plans(bench.repeats);
-    let pace = Pace { interval: Duration::from_secs(2), lifetimes: 2 };
+    let timing = Timing { interval: Duration::from_secs(2), lifetimes: 2 };
     let lab = bench.cloud.new_lab();
-    let daemon = bench.cloud.serve(&lab, 1, &format!("{settings}{}", pace.settings()));
-    let check = compare(row, &daemon, &pace, tofu, 45.0);
+    let daemon = bench.cloud.serve(&lab, 1, &format!("{settings}{}", timing.settings()));
+    let check = compare(row, &daemon, &timing, tofu, 45.0);
     row.judge("check / floor", check.total() / check.providers, Times, Under(1.15));
 }
 
 pub fn ten_files(bench: &Bench, row: &mut Row) {
-    files(bench, row, 10, &Pace { interval: Duration::from_millis(300), lifetimes: 5 }, 15.0);
+    files(bench, row, 10, &Timing { interval: Duration::from_millis(300), lifetimes: 5 }, 15.0);
 }
 
 pub fn thousand_files(bench: &Bench, row: &mut Row) {
-    let pace = Pace { interval: Duration::from_secs(2), lifetimes: 2 };
-    let check = files(bench, row, bench.scaled(1000), &pace, 6.0);
+    let timing = Timing { interval: Duration::from_secs(2), lifetimes: 2 };
+    let check = files(bench, row, bench.scaled(1000), &timing, 6.0);
     let own = (check.daemon + check.database) / check.providers;
     row.judge("daemon and PostgreSQL / floor", own, Times, Under(1.0 / 3.0));
 }
 
-fn files(bench: &Bench, row: &mut Row, count: usize, pace: &Pace, target: f64) -> Shares {
+fn files(bench: &Bench, row: &mut Row, count: usize, timing: &Timing, target: f64) -> Shares {
     let (lab, module) = (Lab::new(), workloads::files(count));
     lab.apply("tofu", &module);
     let tofu = lab.tofu_plans("tofu", bench.repeats);
     let repository = lab.repository("files", 1, &module);
-    let daemon = lab.serve(&format!("{repository}{AUTO}\n{}", pace.settings()));
-    compare(row, &daemon, pace, &tofu, target)
+    let daemon = lab.serve(&format!("{repository}{AUTO}\n{}", timing.settings()));
+    compare(row, &daemon, timing, &tofu, target)
 }
 
 /// Gives the CPU of one check.
-fn compare(row: &mut Row, daemon: &Daemon, pace: &Pace, tofu: &[Cost], target: f64) -> Shares {
+fn compare(row: &mut Row, daemon: &Daemon, timing: &Timing, tofu: &[Cost], target: f64) -> Shares {
     let stack = format!("/stacks/{}", settle(daemon, 1, "in_sync")[0]);
     let end_of_check = || {
         let look = || daemon.get(&stack)["last_check_at"].take();
         let last = look();
-        poll(pace.interval / 10, look, |time| *time != last);
+        poll(timing.interval / 10, look, |time| *time != last);
     };
     // From the end of one check to the end of another, with the scrapes left outside.
     let window = |work: &dyn Fn()| {
@@ -102,14 +102,14 @@ fn compare(row: &mut Row, daemon: &Daemon, pace: &Pace, tofu: &[Cost], target: f
     // The first quick check has nothing remembered yet. It counts with the full run below.
     end_of_check();
     let before = Scrape::of(daemon).quick_checks();
-    poll(pace.interval / 10, || Scrape::of(daemon).quick_checks(), |count| *count > before);
-    let length = pace.interval * CHECKS_PER_PROCESS * pace.lifetimes - pace.interval / 2;
+    poll(timing.interval / 10, || Scrape::of(daemon).quick_checks(), |count| *count > before);
+    let length = timing.interval * CHECKS_PER_PROCESS * timing.lifetimes - timing.interval / 2;
     let (seen, (cpu, counts)) =
-        meter::during(pace.interval, || meter::providers(daemon), || window(&|| sleep(length)));
+        meter::during(timing.interval, || meter::providers(daemon), || window(&|| sleep(length)));
     let started = BTreeSet::from_iter(seen.iter().flatten().filter(|id| !seen[0].contains(id)));
     let (started, checks, quick) = (started.len() as f64, counts.checks(), counts.quick_checks());
     // A check that ends during a scrape is in one counter and not yet in the other.
-    let were_quick = counts.surprises() == 0.0 && quick + 1.0 >= checks;
+    let were_quick = counts.cache_misses() == 0.0 && quick + 1.0 >= checks;
     row.require(were_quick, format!("only {quick} of {checks} checks were quick ones"));
     let fewest = (checks / f64::from(CHECKS_PER_PROCESS)).floor().max(1.0);
     row.require(started >= fewest, format!("{checks} checks retired only {started} processes"));

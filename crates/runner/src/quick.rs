@@ -147,10 +147,6 @@ impl CachedPlan {
         self.state.serial
     }
 
-    pub fn objects(&self) -> usize {
-        self.state.objects.len()
-    }
-
     /// Whether it still holds once its check has written to the state.
     pub fn outlasts_its_refresh(&self) -> bool {
         self.is_empty && self.state.intents.is_empty()

@@ -240,8 +240,7 @@ impl Executor for StackExecutor<'_> {
                 return Ok(Report::Desired(Box::new(desired)));
             }
             Command::Load => {
-                let old_cache = job.old_cache.lock().take();
-                old_cache.into_iter().for_each(|it| it.discard());
+                *job.old_cache.lock() = None;
                 return plans.load_desired(snapshot, memos, reports).await;
             }
             Command::SyncBackend => {

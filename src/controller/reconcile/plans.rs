@@ -14,12 +14,16 @@ use crate::controller::driver::Abort;
 use crate::controller::inputs::InputFingerprint;
 use crate::controller::planner::{LoadOrder, Planner, Session};
 use crate::controller::secrets::secrets_for_plan;
+use crate::controller::tasks::release_free_memory;
 use crate::runner::{
     CachedPlan, Errors, Inputs, LoadError, LoadReport, PlanHandle, ReadLimits, RunnerExit,
     VersionChoice, Versions,
 };
 use crate::state::State;
 use crate::store::{self, Cause, Memos, Predecessor, RunOrigin, StoreError, StoredStack};
+
+/// In objects.
+const LARGE_STATE: usize = 500;
 
 pub struct Plans<'a> {
     job: &'a Job,
@@ -355,6 +359,10 @@ impl<'a> Plans<'a> {
             Err(LoadError::Exited(exit)) => Ok(Err(LoadError::Failed(exit.into()))),
             Err(error) => Ok(Err(error)),
             Ok(session) => {
+                if session.stack.has_own_process() && state.objects.len() > LARGE_STATE {
+                    // The rows and the message that the state has passed through are free by now.
+                    release_free_memory();
+                }
                 self.unplanned =
                     Some(recover::resolve(self.job, &session.stack, state, memos).await?);
                 // After an apply, this ends the runner process, which still holds the old state.

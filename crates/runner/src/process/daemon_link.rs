@@ -1,7 +1,7 @@
 //! A runner process's end of the socket, through which it gets all that only the daemon has.
 
 use std::collections::HashMap;
-use std::io::Write;
+use std::io::BufWriter;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -41,8 +41,8 @@ impl DaemonLink {
     }
 
     pub fn send(&self, message: &FromRunner) {
-        let line = protocol::line(message).unwrap_or_else(|error| give_up(error));
-        self.socket.lock().write_all(&line).unwrap_or_else(|error| give_up(error));
+        let written = protocol::write_line(BufWriter::new(&*self.socket.lock()), message);
+        written.unwrap_or_else(|error| give_up(error));
     }
 
     pub fn deliver(&self, id: u64, answer: Box<RawValue>) {

@@ -1,6 +1,7 @@
 //! What the daemon and a runner process say to each other: one line of JSON for each message.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use aplomb_engine::engine::recovery::Resolution;
@@ -11,6 +12,7 @@ use aplomb_lang::module::VersionConstraint;
 use aplomb_lang::module::addr::{ObjectAddr, ProviderSource};
 use aplomb_lang::state::{Edit, State};
 use serde::{Deserialize, Serialize};
+use serde_json::ser::{Formatter, Serializer};
 use serde_json::value::RawValue;
 
 use crate::{ApplyCredentials, ApplyEvent, PlanSpec, RunSpec};
@@ -90,10 +92,38 @@ pub enum Question {
 /// Where in its package a module is and the package's files, or an error's summary and detail.
 pub type InstallAnswer = Result<(String, Vec<PathBuf>), (String, Option<String>)>;
 
-pub fn line(message: &impl Serialize) -> serde_json::Result<Vec<u8>> {
-    let mut line = serde_json::to_vec(message)?;
-    // A raw value may have been stored with line breaks. Those in strings are escaped.
-    line.iter_mut().filter(|byte| **byte == b'\n').for_each(|byte| *byte = b' ');
-    line.push(b'\n');
+pub fn line(message: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut line = Vec::new();
+    write_line(&mut line, message)?;
     Ok(line)
+}
+
+/// It makes no copy of the message, which may be a whole plan.
+pub fn write_line(mut writer: impl Write, message: &impl Serialize) -> io::Result<()> {
+    message.serialize(&mut Serializer::with_formatter(&mut writer, OneLine))?;
+    writer.write_all(b"\n")?;
+    writer.flush()
+}
+
+struct OneLine;
+
+impl Formatter for OneLine {
+    /// A raw value may have been stored with line breaks. Those in strings are escaped.
+    fn write_raw_fragment<W: ?Sized + Write>(&mut self, to: &mut W, raw: &str) -> io::Result<()> {
+        raw.split_inclusive('\n').try_for_each(|part| match part.strip_suffix('\n') {
+            Some(line) => write!(to, "{line} "),
+            None => to.write_all(part.as_bytes()),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_raw_value_with_line_breaks_goes_on_one_line() {
+        let raw = RawValue::from_string("[\n\"a\\nb\"\n]".into()).unwrap();
+        assert_eq!(line(&FromRunner::Done(raw)).unwrap(), b"{\"Done\":[ \"a\\nb\" ]}\n");
+    }
 }
