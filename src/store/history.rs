@@ -12,7 +12,7 @@ use super::{Page, Request, Result, RunCause, RunId, RunStatus, Scope, StackId, S
 use crate::engine::plan::Summary;
 use crate::runner::Notes;
 
-/// A bitmap scan reads every match before the first is known, and compiling takes longer than a page.
+/// A bitmap scan reads every match before the first is known.
 const BEGIN_SEARCH: &str = "BEGIN; SET LOCAL enable_bitmapscan = off";
 
 #[derive(sqlx::FromRow)]
